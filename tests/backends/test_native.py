@@ -1,4 +1,5 @@
 import shutil
+import time
 from functools import partial
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 from cnn_mr.backends import NativeBackend, Unavailable, native
 from cnn_mr.backends.native import build, fusion
+from cnn_mr.backends.native.team import Team
 from cnn_mr.training.inner import AdamW, Sgd
 from tests.backends.problem import Problem, conv, dense
 
@@ -49,3 +51,21 @@ def test_a_failed_build_is_explained_at_run_time(tmp_path, monkeypatch, compiler
     build.build_or_record_failure(tmp_path)
     with pytest.raises(Unavailable, match=cause):
         NativeBackend(folder=tmp_path)
+
+
+def test_a_thread_sleeps_while_another_has_no_core(instruction_sets, monkeypatch):
+    replay_of, spent = Team.replay_of, []
+
+    def with_a_late_thread(team, work):
+        def late(thread, times):
+            time.sleep(0.3 * thread)
+            before = time.thread_time()
+            work(thread, times)
+            spent.append(time.thread_time() - before)
+
+        return replay_of(team, late)
+
+    expected = Problem([]).gradient(NativeBackend)
+    monkeypatch.setattr(Team, "replay_of", with_a_late_thread)
+    assert np.array_equal(Problem([]).gradient(partial(NativeBackend, 2)), expected)
+    assert max(spent) < 0.05

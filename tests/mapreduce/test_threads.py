@@ -1,10 +1,14 @@
 import pytest
 
+import cnn_mr
+from cnn_mr.backends import BACKENDS, NativeBackend
 from cnn_mr.commands import runner_for
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.jobs.iteration import IterationJob
 from cnn_mr.mapreduce.runners import local, runner
 from cnn_mr.mapreduce.work import Needs, Work
+from tests.samples import fashion
 
 
 @pytest.mark.parametrize(
@@ -26,3 +30,11 @@ def test_tasks_on_one_host_divide_its_twelve_cores(monkeypatch, name, options, m
     work = Work(IterationJob, None, mappers, {}, Needs(useful_threads=useful))
     with runner_for(name, Configuration(), **options) as tasks:
         assert (tasks._tasks_at_once(work), tasks._threads(work)) == expected
+
+
+def test_a_task_starts_no_more_threads_than_it_has_cores(finished_run, dataset, monkeypatch, instruction_sets):
+    asked = []
+    monkeypatch.setitem(BACKENDS, "native", lambda threads=1: asked.append(threads) or NativeBackend(threads))
+    cnn_mr.evaluate(finished_run, dataset, backend="native", threads=1000)
+    cnn_mr.load(finished_run, backend="native", threads=1000).predict(fashion("t10k", 2)[0])
+    assert max(asked) == usable_cores()

@@ -17,6 +17,7 @@ from cnn_mr.datasets.manifest import ShardEntry
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce import failure
 from cnn_mr.mapreduce.aside import PREFIX, Aside, Folder
+from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.wire import WireProtocol
 from cnn_mr.training.model import Model
 
@@ -91,7 +92,8 @@ class ShardJob(MRJob):
     @cached_property
     def model(self) -> Model:
         modules = Path(self.options.modules).read_bytes() if self.options.modules else b"{}"
-        return _model(Path(self.options.checkpoint).read_bytes(), modules, self.options.threads)
+        # Threads meet after every kernel, so one without a core of its own holds all the others up.
+        return _model(Path(self.options.checkpoint).read_bytes(), modules, min(self.options.threads, usable_cores()))
 
     def execute(self) -> None:
         self._stdout = self.stdout  # A stage's thread redirects sys.stdout while a user's layer runs.

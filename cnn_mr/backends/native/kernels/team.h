@@ -3,8 +3,7 @@
 // Threads divide a kernel's outputs, never the terms of one sum, so their number cannot change the bits.
 #pragma once
 
-#include <sched.h>
-
+#include "barrier.h"
 #include "lanes.h"
 
 // To learn how much temporary memory is needed, each kernel is first run on none.
@@ -24,11 +23,6 @@ class Scratch {
  private:
   char* memory_;
   int64_t used_ = 0;
-};
-
-struct Barrier {
-  alignas(64) int64_t arrived;
-  alignas(64) int64_t round;
 };
 
 struct Range {
@@ -59,19 +53,7 @@ struct Team {
     }
   }
 
-  // Kernels take microseconds, so waiting spins. A long wait means that the cores are oversubscribed.
   void wait() const {
-    if (threads == 1) return;
-    int64_t round = __atomic_load_n(&barrier->round, __ATOMIC_RELAXED);
-    if (__atomic_add_fetch(&barrier->arrived, 1, __ATOMIC_ACQ_REL) == threads) {
-      __atomic_store_n(&barrier->arrived, 0, __ATOMIC_RELAXED);
-      __atomic_store_n(&barrier->round, round + 1, __ATOMIC_RELEASE);
-    }
-    for (int64_t spins = 0; __atomic_load_n(&barrier->round, __ATOMIC_ACQUIRE) == round; spins++) {
-      if (spins > 200) sched_yield();
-#if defined(__SSE2__)
-      _mm_pause();
-#endif
-    }
+    if (threads > 1) barrier->pass(threads);
   }
 };
