@@ -1,18 +1,26 @@
 """How BLAS splits a product between threads can change its rounding, so NumPy code that computes weights gets one."""
 
+import sys
 import threading
 from contextlib import ExitStack
+from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
 
 _lock, _limit, _inside = threading.Lock(), ExitStack(), list["OneThread"]()
 
 
+@lru_cache(maxsize=1)
+def _pools(imported_modules: int) -> ThreadpoolController:
+    """Finding the loaded libraries takes milliseconds, and only an import brings another."""
+    return ThreadpoolController()
+
+
 class OneThread:
     """A context that can be entered again. The limit is the whole process's, so it holds until all have left."""
 
     def __init__(self) -> None:
-        self._pools = ThreadpoolController()
+        self._pools = _pools(len(sys.modules))
 
     def __enter__(self) -> None:
         with _lock:

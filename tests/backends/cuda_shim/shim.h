@@ -15,7 +15,8 @@
 inline void spoil_shared_memory() {}
 #else
 #define __shared__ static __attribute__((section("shared_memory")))
-extern char __start_shared_memory[], __stop_shared_memory[];
+// A library of kernels that share nothing has no such section.
+extern char __start_shared_memory[] __attribute__((weak)), __stop_shared_memory[] __attribute__((weak));
 inline void spoil_shared_memory() { memset(__start_shared_memory, 0xff, __stop_shared_memory - __start_shared_memory); }
 #endif
 
@@ -38,42 +39,56 @@ namespace shim {
 constexpr int kMaxThreads = 1024, kStackBytes = 1 << 15;
 enum Result { kDone, kDivergentBarrier };
 
+// setcontext makes a system call, so it only starts a thread. After that, turns change by jumps.
+using Jump = void* [8];
+
 struct Thread {
-  ucontext_t context;
+  Jump resume;
+  bool started;
   int barrier;  // The source line where it waits, or 0 once it has returned.
 };
 static Thread threads[kMaxThreads];
 static char stacks[kMaxThreads][kStackBytes];
-static ucontext_t scheduler;
+static Jump scheduler;
 static void (*entry)(void**);
 static void** arguments;
 
-inline void wait_at(int line) {
+__attribute__((noinline)) static void jump(Jump to) { __builtin_longjmp(to, 1); }
+
+__attribute__((noinline)) static void wait_at(int line) {
   threads[threadIdx.x].barrier = line;
-  swapcontext(&threads[threadIdx.x].context, &scheduler);
+  if (!__builtin_setjmp(threads[threadIdx.x].resume)) jump(scheduler);
 }
 
-inline void run_thread() {
-  entry(arguments);
-  threads[threadIdx.x].barrier = 0;
+// A thread serves one block after another.
+static void run_thread() {
+  for (;; wait_at(0)) entry(arguments);
 }
 
-inline Result run_block(bool reverse) {
+__attribute__((noinline)) static void give_turn() {
+  if (__builtin_setjmp(scheduler)) return;
+  Thread& thread = threads[threadIdx.x];
+  if (thread.started) jump(thread.resume);
+  thread.started = true;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks[threadIdx.x], 0, kStackBytes};
+  makecontext(&context, run_thread, 0);
+  setcontext(&context);
+}
+
+static Result run_block(bool reverse) {
   spoil_shared_memory();
-  for (unsigned t = 0; t < blockDim.x; t++) {
-    ucontext_t& context = threads[t].context;
-    if (!context.uc_link) getcontext(&context);
-    context.uc_stack = {stacks[t], 0, kStackBytes};
-    context.uc_link = &scheduler;
-    makecontext(&context, run_thread, 0);
-  }
   do {
     for (unsigned turn = 0; turn < blockDim.x; turn++) {
       threadIdx.x = reverse ? blockDim.x - 1 - turn : turn;
-      swapcontext(&scheduler, &threads[threadIdx.x].context);
+      give_turn();
     }
     for (unsigned t = 1; t < blockDim.x; t++)
-      if (threads[t].barrier != threads[0].barrier) return kDivergentBarrier;
+      if (threads[t].barrier != threads[0].barrier) {
+        memset(threads, 0, sizeof(threads));
+        return kDivergentBarrier;
+      }
   } while (threads[0].barrier);
   return kDone;
 }
