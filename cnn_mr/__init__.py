@@ -1,18 +1,35 @@
 """Train convolutional networks as MapReduce jobs. These names, and the command line, are the whole public API."""
 
-from cnn_mr.commands.compress import compress
-from cnn_mr.commands.demo import demo
-from cnn_mr.commands.diff import diff
-from cnn_mr.commands.doctor import doctor
-from cnn_mr.commands.evaluate import evaluate
-from cnn_mr.commands.export import export
-from cnn_mr.commands.inspect import inspect
-from cnn_mr.commands.load import load
-from cnn_mr.commands.predict import predict
-from cnn_mr.commands.prepare import prepare
-from cnn_mr.commands.report import report
-from cnn_mr.commands.train import train
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from cnn_mr.errors import Error
+from cnn_mr.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from cnn_mr.commands.compress import compress
+    from cnn_mr.commands.demo import demo
+    from cnn_mr.commands.diff import diff
+    from cnn_mr.commands.doctor import doctor
+    from cnn_mr.commands.evaluate import evaluate
+    from cnn_mr.commands.export import export
+    from cnn_mr.commands.inspect import inspect
+    from cnn_mr.commands.load import load
+    from cnn_mr.commands.predict import predict
+    from cnn_mr.commands.prepare import prepare
+    from cnn_mr.commands.report import report
+    from cnn_mr.commands.train import train
+else:
+    # Each function is imported on first use. A task needs none, and the command line must first get ready for Ctrl-C.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with uninterrupted():
+            return getattr(import_module(f"{__name__}.commands.{name}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Error",

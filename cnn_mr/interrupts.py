@@ -1,4 +1,7 @@
-"""Holds back Ctrl-C for the few steps that must not be left half done."""
+"""Holds back Ctrl-C for the few steps that must not be left half done.
+
+Importing a large library is one: interrupted, it may report an error of its own, or print a traceback and go on.
+"""
 
 import signal
 import threading

@@ -7,19 +7,22 @@ JSON key and value for each iteration and for each array of weights. As with any
 is an --output-dir, which then holds the run.
 """
 
-import logging
-import sys
-import tempfile
-from collections.abc import Iterator
-from typing import Any
+from cnn_mr.cli.process import INTERRUPTED, ending_without_traceback, importing
 
-from mrjob.job import MRJob
-from mrjob.options import _RUNNER_OPTS, _parse_raw_args
-from mrjob.util import log_to_stream
+with importing():
+    import logging
+    import sys
+    from collections.abc import Iterator
+    from typing import Any
 
-import cnn_mr
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.mapreduce.configuration import Configuration
+    from mrjob.job import MRJob
+    from mrjob.options import _RUNNER_OPTS, _parse_raw_args
+    from mrjob.util import log_to_stream
+
+    from cnn_mr import Error, train
+    from cnn_mr.checkpoints.run import open_checkpoint
+    from cnn_mr.mapreduce.configuration import Configuration
+    from cnn_mr.storage.temporary import temporary_folder
 
 log = logging.getLogger("cnn_mr")
 
@@ -56,16 +59,16 @@ class MRTrain(MRJob):
         if self.options.verbose:
             log_to_stream("mrjob", debug=True)
         try:
-            with tempfile.TemporaryDirectory() as scratch:
-                status = self.train(self.options.output_dir or scratch)
+            with temporary_folder() as scratch:
+                status = self.train(self.options.output_dir or str(scratch))
                 if self._should_cat_output():
                     for key, value in self.output(status):
                         self.stdout.write(self.output_protocol().write(key, value) + b"\n")
-        except cnn_mr.Error as error:
+        except Error as error:
             sys.exit(f"error: {error}")
         except KeyboardInterrupt:
             print("Interrupted. A run in an --output-dir goes on if you add --resume.", file=sys.stderr)
-            sys.exit(130)
+            sys.exit(INTERRUPTED)
 
     def runner_arguments(self) -> list[str]:
         return [
@@ -76,7 +79,7 @@ class MRTrain(MRJob):
         ]
 
     def train(self, run: str) -> dict[str, Any]:
-        return cnn_mr.train(
+        return train(
             self.options.args[0],
             run,
             runner=self.options.runner or "inline",
@@ -100,4 +103,5 @@ class MRTrain(MRJob):
 
 
 if __name__ == "__main__":
-    MRTrain.run()
+    with ending_without_traceback():
+        MRTrain.run()

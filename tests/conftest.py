@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 from functools import partial
@@ -28,12 +29,16 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# The tests start Python some hundreds of times, and each would compile all of cnn-mr again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_personal_mrjob_configuration(tmp_path_factory):
     path = tmp_path_factory.mktemp("mrjob") / "mrjob.conf"
     path.write_text("runners: {}")
     os.environ["MRJOB_CONF"] = str(path)
+    logging.getLogger("mrjob.conf").setLevel(logging.ERROR)  # It says that the file is empty, once for each job.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,6 +15,7 @@ from PIL import Image
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.storage import Local
+from tests import program
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "cnn_mr"]
@@ -121,8 +122,12 @@ def pairs(images, labels):
     return sorted((image.tobytes(), str(label)) for image, label in zip(images, labels, strict=True))
 
 
-def cli(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+def cli(*arguments, cwd=None, **options):
+    """With any of `subprocess.run`'s other options, the command gets a new interpreter."""
+    arguments = list(map(str, arguments))
+    if not options:
+        return program.run(arguments, cwd)
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, cwd=cwd, check=False, **options)
 
 
 def contents(folder):

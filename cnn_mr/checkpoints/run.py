@@ -14,7 +14,7 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint, Record
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
 from cnn_mr.storage.location import Listing
-from cnn_mr.storage.locks import Check, exclusive
+from cnn_mr.storage.locks import Claim, exclusive
 
 CHECKPOINTS = "checkpoints"
 _CHECKPOINT_NAME = re.compile(r"iteration-([0-9]+)\.h5")
@@ -27,7 +27,7 @@ def _name(iteration: int) -> str:
 class Run:
     def __init__(self, folder: Location) -> None:
         self.folder = folder
-        self._still_ours: Check = lambda: None
+        self._claim: Claim
         self._recipe_written: object = None
 
     def path(self, iteration: int) -> Location:
@@ -66,26 +66,25 @@ class Run:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other trainers out."""
-        with exclusive(self.folder, "trainer") as self._still_ours:
+        """Keep other trainers out. Only within this can the run be changed."""
+        with exclusive(self.folder, "trainer") as self._claim:
             vars(self).pop("iterations", None)
             yield
 
     def store(self, checkpoint: Checkpoint) -> None:
         """Keep it, `keep` before it to fall back on, and the best by validation."""
-        self._still_ours()
         iteration = checkpoint.facts.iteration
         kept = {*self.iterations, iteration}
         recent = [it for it in kept if it >= iteration - checkpoint.facts.keep]
-        self.folder.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
+        self._claim.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
-        self.folder.remove(map(_name, kept.difference(self.iterations)))
+        self._claim.remove(map(_name, kept.difference(self.iterations)))
 
     def go_back(self) -> None:
         """Drop the latest checkpoint, unless it is the only one."""
         if len(self.iterations) > 1:
-            self.folder.remove([_name(self.iterations.pop())])
-            self.folder.put(self._copies_for_people(self.latest()))
+            self._claim.remove([_name(self.iterations.pop())])
+            self._claim.put(self._copies_for_people(self.latest()))
 
     def _copies_for_people(self, checkpoint: Checkpoint) -> dict[str, bytes]:
         table = io.StringIO()

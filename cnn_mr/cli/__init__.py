@@ -1,14 +1,10 @@
 """The command line: arguments in, tables and progress out."""
 
-import signal
-
-from cnn_mr.cli.app import app
-from cnn_mr.interrupts import STOP_SIGNALS
+from cnn_mr.cli.process import ending_without_traceback, importing
 
 
 def main() -> None:
-    # A closed terminal or a `kill` must clear up as Ctrl-C does, or it would leave a cluster running.
-    for number in STOP_SIGNALS:
-        if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, SIGHUP stays ignored.
-            signal.signal(number, signal.default_int_handler)
-    app(prog_name="cnn-mr")
+    with importing():
+        from cnn_mr.cli.app import app
+    with ending_without_traceback():
+        app(prog_name="cnn-mr")

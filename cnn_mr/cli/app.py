@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -29,14 +30,15 @@ from cnn_mr.cli.options import (
     for_runner,
 )
 from cnn_mr.cli.progress import decoding_progress, training_progress
-from cnn_mr.cli.tables import checkpoints, datasets, jobs, scores
-from cnn_mr.cli.terminal import reporting, show, write_csv
+from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
+from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.commands.compress import SHARE
+from cnn_mr.commands.evaluate import sparse_evaluation
+from cnn_mr.reports import predictions
 
 RECIPES = "lenet5, mlp, plates, vgg-small, resnet, crnn, language. The default suits the data"
 
 app = typer.Typer(
-    help="Train convolutional networks as MapReduce jobs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -48,6 +50,21 @@ runs_jobs = app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     epilog="mrjob's other options may follow these.",
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"cnn-mr {metadata.version('cnn-mr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train convolutional networks as MapReduce jobs."""
 
 
 @app.command()
@@ -197,7 +214,7 @@ def evaluate(
 ) -> None:
     """Measure a checkpoint's accuracy."""
     with reporting():
-        result = cnn_mr.evaluate(
+        result = sparse_evaluation(
             checkpoint,
             dataset,
             split=split,
@@ -217,6 +234,7 @@ def predict(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Pictures, folders, archives, tables or data sets.")
     ],
+    out: Annotated[str | None, Option(metavar="FILE.csv", help="Write the result to this table.")] = None,
     top: Annotated[int, Option("--top", "--top-k", metavar="K", help="How many classes to give for each.")] = 1,
     beam: Beam = 1,
     split: Split = None,
@@ -245,6 +263,7 @@ def predict(
         result = cnn_mr.predict(
             checkpoint,
             inputs,
+            out=out,
             top=top,
             beam=beam,
             split=split,
@@ -255,7 +274,9 @@ def predict(
             **for_runner(context),
         )
     if as_csv:
-        write_csv(scores.prediction_rows(result))
+        sys.stdout.buffer.write(predictions.as_csv(result))
+    elif out and not as_json:
+        show(out, as_json, lambda out: iter([f"Wrote {counted(len(result), 'prediction')} to {out}."]))
     else:
         show(result, as_json, scores.predictions)
 

@@ -1,30 +1,23 @@
 """Where output goes: results to stdout, everything else to stderr."""
 
-import csv
-import io
 import json
 import logging
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console, RenderableType
 
+from cnn_mr.cli.process import INTERRUPTED
 from cnn_mr.errors import Error
-
-_FORMULA = re.compile(r"(?![-+]?[0-9]+(\.[0-9]+)?\Z)\s*[=+@-]")
+from cnn_mr.reports.confusion import Confusion
+from cnn_mr.reports.text import printable
 
 
 def console(stderr: bool) -> Console:
     # The stream is fixed now, because the inline runner swaps sys.stderr while a task runs. Users' text is not markup.
     return Console(file=sys.stderr if stderr else sys.stdout, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a file or class name cannot steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 class _Notes(logging.Handler):
@@ -50,14 +43,14 @@ def reporting(interrupted: str = "Interrupted.") -> Iterator[Console]:
         sys.exit(1)
     except KeyboardInterrupt:
         stderr.print(printable(interrupted), soft_wrap=True)
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
     finally:
         logger.removeHandler(handler)
 
 
 def show(result: Any, as_json: bool, render: Callable[[Any], Iterator[RenderableType]]) -> None:
     if as_json:
-        print(json.dumps(result, indent=2))
+        _print_json(result)
         return
     stdout = console(stderr=False)
     for part in render(result):
@@ -67,9 +60,16 @@ def show(result: Any, as_json: bool, render: Callable[[Any], Iterator[Renderable
             stdout.print(part)
 
 
-def write_csv(rows: Iterable[Sequence[str]]) -> None:
-    """In UTF-8. A cell that a spreadsheet would run as a formula gets an apostrophe before it, as if typed so."""
-    text = io.StringIO()
-    quoted = ([f"'{cell}" if _FORMULA.match(cell) else cell for cell in map(printable, row)] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(quoted)
-    sys.stdout.buffer.write(text.getvalue().encode())
+def _print_json(result: Any) -> None:
+    """A confusion matrix comes last, and is written a row at a time."""
+    if not (isinstance(result, dict) and isinstance(confusion := result.get("confusion"), Confusion)):
+        print(json.dumps(result, indent=2))
+        return
+    others = json.dumps({key: value for key, value in result.items() if key != "confusion"}, indent=2)
+    print(others.removesuffix("\n}"), '  "confusion": [', sep=",\n", end="")
+    for number, row in enumerate(confusion.rows()):
+        cells = ["0"] * len(row)  # Ten times as fast as `json.dumps`, where nearly all are zero.
+        for column in row.nonzero()[0]:
+            cells[column] = str(row[column])
+        print(f"{',' if number else ''}\n    [{','.join(cells)}]", end="")
+    print("\n  ]\n}")

@@ -1,6 +1,7 @@
 """One function for each command. Each returns what `--json` prints."""
 
 import os
+import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from cnn_mr.datasets.manifest import KINDS, Inputs
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
-from cnn_mr.storage import Location
+from cnn_mr.storage import Local, Location
 from cnn_mr.training.decoding import MAX_BEAM
 
 # A local path, or an hdfs:// or s3:// address.
@@ -23,8 +24,10 @@ def runner_for(
     workers: int | None = None,
     threads: int | None = None,
     environment: StrPath | None = None,
-    owner: str = "",
+    out: Location | None = None,
 ) -> Runner:
+    """`out` is the run or data set that the jobs are for, which the caller keeps claimed while they run."""
+    owner = f"{platform.node()} {out.absolute()}" if isinstance(out, Local) else str(out or "")
     return make_runner(
         name, Settings(configuration, workers, threads, Path(environment) if environment else None, owner)
     )
@@ -34,7 +37,7 @@ def output_file(place: Location, *suffixes: str) -> Callable[[bytes], None]:
     """A function that writes the file. It may replace another only of its own kind, so that a slip loses no data."""
     kind, name = place.look().kind, str(place).rpartition("/")[2]
     if kind == "folder" or (kind == "file" and not name.lower().endswith(suffixes)):
-        raise Error(f"{place} exists, and is not an {suffixes[0]} file.\nChoose another --out.")
+        raise Error(f"{place} exists, and is not a file ending in {suffixes[0]}.\nChoose another --out.")
     return lambda content: place.parent.put({name: content})
 
 

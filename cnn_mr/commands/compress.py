@@ -6,7 +6,8 @@ from typing import Any
 
 from cnn_mr.checkpoints.run import Run, open_checkpoint
 from cnn_mr.commands import Code, StrPath
-from cnn_mr.commands.evaluate import evaluate
+from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.evaluate import sparse_evaluation
 from cnn_mr.commands.load import model_here
 from cnn_mr.commands.train import train
 from cnn_mr.datasets.dataset import DataSet
@@ -23,6 +24,7 @@ SHARE = 0.4
 _FIGURES = ("accuracy", "loss", "character_error_rate", "bits_per_character")
 
 
+@checked
 def compress(
     checkpoint: StrPath,
     dataset: StrPath,
@@ -70,7 +72,7 @@ def compress(
     options |= {"workers": workers, "threads": threads, "environment": environment, "backend": backend}
 
     def figures(place: StrPath, which: int) -> dict[str, Any]:
-        scores = evaluate(place, dataset, split=split, **options)
+        scores = sparse_evaluation(place, dataset, split=split, **options)
         return {
             "parameters": models[which].network.size,
             "rebuilt_microseconds": 1e6 * seconds[which][0],

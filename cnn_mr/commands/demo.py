@@ -7,6 +7,7 @@ from typing import Any
 
 from cnn_mr import datasets
 from cnn_mr.commands import StrPath
+from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.evaluate import evaluate
 from cnn_mr.commands.prepare import prepare
 from cnn_mr.commands.report import report
@@ -15,6 +16,7 @@ from cnn_mr.commands.train import train
 SAMPLE = Path(datasets.__file__).parent / "sample"
 
 
+@checked
 def demo(out: StrPath = "cnn-mr-demo", *, progress: Callable[[dict[str, Any]], None] | None = None) -> dict[str, Any]:
     """Prepare 5,000 Fashion-MNIST images, train LeNet-5, evaluate on 1,000 more and write a report, all in `out`."""
     dataset, run = os.path.join(out, "dataset"), os.path.join(out, "run")

@@ -7,10 +7,12 @@ import numpy as np
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import StrPath
+from cnn_mr.commands.arguments import checked
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.network.network import length
 
 
+@checked
 def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
     """Compare two checkpoints, or runs' latest, layer by layer. Layers are matched by name."""
     storage = Configuration(conf_path).storage

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from cnn_mr.commands import StrPath, runner_for
+from cnn_mr.commands.arguments import checked
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.nodes import ask_nodes, fastest_on
+from cnn_mr.mapreduce.nodes import ask_nodes, fastest_on, warn_of_idle_gpus
 
 TASKS = 8
 
 
+@checked
 def doctor(
     *,
     runner: str = "inline",
@@ -23,7 +25,8 @@ def doctor(
     Raises `Error`, saying what is missing, if a node cannot run cnn-mr at all.
     """
     with runner_for(runner, Configuration(conf_path, mrjob_args), environment=environment) as tasks:
-        nodes = ask_nodes(tasks, tasks=max(1, workers or TASKS))
+        nodes = ask_nodes(tasks, "all", max(1, workers or TASKS))
+    warn_of_idle_gpus(nodes)
     return {
         "runner": runner,
         "backend": fastest_on(nodes),

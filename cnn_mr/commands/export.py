@@ -5,11 +5,14 @@ from typing import Any
 
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import StrPath, output_file
+from cnn_mr.commands.arguments import checked
 from cnn_mr.errors import Error
+from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.training.model import Model
 
 
+@checked
 def export(checkpoint: StrPath, out: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
     """Write a model that takes float32 N×C×H×W pixel values from 0 to 255, and gives each class's probability.
 
@@ -17,7 +20,8 @@ def export(checkpoint: StrPath, out: StrPath, *, conf_path: StrPath | None = Non
     """
     if not find_spec("onnx"):
         raise Error("export needs the onnx package.\nInstall cnn-mr with its `onnx` extra, or run: pip install onnx")
-    from cnn_mr.reports.onnx import as_onnx
+    with uninterrupted():
+        from cnn_mr.reports.onnx import as_onnx
 
     storage = Configuration(conf_path).storage
     write, loaded = output_file(storage.locate(out), ".onnx"), open_checkpoint(storage.locate(checkpoint))

@@ -5,11 +5,13 @@ from typing import Any
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import StrPath
+from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.reports.layers import describe_layers
 
 
+@checked
 def inspect(path: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
     """Describe a checkpoint, a run's latest checkpoint, or a data set."""
     place = Configuration(conf_path).storage.locate(path)

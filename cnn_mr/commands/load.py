@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import Code, StrPath, check_beam, require_images, runner_for
+from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.pixels import Target, as_array, converted
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.source import Images, Samples
@@ -31,6 +32,7 @@ class Classifier:
         samples = self._samples(images)
         return np.concatenate(list(self._model.predict(fitted_to(self._model, samples), len(samples.labels))))
 
+    @checked
     def predict(self, images: ArrayLike, *, beam: int = 1) -> list[str]:
         """Each image's likeliest class, or its text. That is read greedily, or with a `beam` of that many prefixes."""
         check_beam(beam, self._model.facts.inputs, "this network")
@@ -51,6 +53,7 @@ class Classifier:
         return as_samples(array, None, "the array")
 
 
+@checked
 def load(
     checkpoint: StrPath,
     *,
@@ -69,7 +72,7 @@ def model_here(checkpoint: Checkpoint, backend: str = "auto", threads: int | Non
     with runner_for("inline", Configuration(mrjob_args=["--no-conf"]), threads=threads) as here:
         checkpoint, _ = choose_backend(here, backend, checkpoint)
     cores = max(1, usable_cores() // here.stages)
-    return Model(checkpoint, threads or min(cores, Model(checkpoint).useful_threads()))
+    return Model(checkpoint, min(cores, threads or Model(checkpoint).useful_threads()))
 
 
 def fitted_to(model: Model, samples: Samples) -> Iterator[Images]:

@@ -11,16 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cnn_mr.commands import StrPath, runner_for
+from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.inspect import describe_dataset
 from cnn_mr.datasets import corpus, readers, splits
+from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
+from cnn_mr.datasets.manifest import Splitting
 from cnn_mr.datasets.pixels import Decoded, Target, as_array, decode_all, parse_size
 from cnn_mr.datasets.pool import Pool, Rows
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples, Source
-from cnn_mr.datasets.writer import Contents, contents_of, staging_for, write_dataset
+from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import per_image
 from cnn_mr.mapreduce.configuration import Configuration
@@ -32,6 +35,7 @@ log = logging.getLogger(__name__)
 Given = StrPath | tuple[ArrayLike, ArrayLike]
 
 
+@checked
 def prepare(
     source: Given,
     out: StrPath,
@@ -64,15 +68,19 @@ def prepare(
     """
     _check(shards, seed, channels, holdout=holdout, validation=validation)
     target, configuration = Target(parse_size(size), channels), Configuration(conf_path, mrjob_args)
-    place, tasks = configuration.storage.locate(out), runner_for(runner, configuration, workers, threads, environment)
+    place = configuration.storage.locate(out)
+    tasks, destination = runner_for(runner, configuration, workers, threads, environment, place), Destination(place)
+    destination.require_same_options(shards, target, seed)
     with Workspace() as workspace:
         given, second = (_fetched(it, configuration, workspace) for it in (source, test))
         if isinstance(given, Path) and is_prose(given):
             if size or channels:
                 raise Error(f"{source} is a text, and has no use for --size or --channels.")
-            contents, rows = _windows(given, second, window, holdout, validation)
-            with staging_for(place) as staging:
-                return describe_dataset(write_dataset(contents, rows, shards, seed, staging, place))
+            validation = splits.DEFAULT_VALIDATION if validation is None else validation
+            splitting = Splitting(seed=seed, holdout=holdout or None, validation=validation)
+            contents, rows = _windows(given, second, window, splitting)
+            with destination.claimed() as staging:
+                return describe_dataset(write_dataset(contents, rows, shards, splitting, staging, destination))
         if window is not None:
             raise Error(f"--window is for a plain text in a .txt file, which {_called(source, 'source')} is not.")
         samples = _read(given, "source", workspace)
@@ -90,6 +98,8 @@ def prepare(
             validation = splits.DEFAULT_VALIDATION
         elif validation is not None and "validation" in samples:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
+        splitting = Splitting(seed=seed, holdout=holdout or None, validation=validation)
+        destination.require_same_samples(samples, splitting, skip_bad)
         total, done = sum(len(it) for it in samples.values() if isinstance(it, list)), 0
 
         def decoder(paths: Sequence[Path], target: Target) -> Iterator[Decoded]:
@@ -105,7 +115,7 @@ def prepare(
                     progress(done, total)
                 yield image
 
-        with staging_for(place) as staging, tempfile.TemporaryFile(dir=staging) as spool:
+        with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as spool:
             with tasks:
                 pool = Pool(spool, samples, target, decoder, skip_bad)
             if len(pool.classes) < 2 and not pool.is_text:
@@ -117,12 +127,12 @@ def prepare(
                     f"{_called(source, 'source')} has another label for each image. Are they row numbers?\n"
                     "If they are texts to read, name their column `text`."
                 )
-            rows = splits.assign(pool, holdout, validation, seed)
+            rows = splits.assign(pool, splitting)
             if holdout and "test" not in rows:
                 raise Error(
                     f"{_called(source, 'source')} has too few different images to hold out {holdout:g} of them."
                 )
-            dataset = write_dataset(contents_of(pool, rows["train"]), rows, shards, seed, staging, place)
+            dataset = write_dataset(contents_of(pool, rows["train"]), rows, shards, splitting, staging, destination)
         return describe_dataset(dataset) | {"found": findings(pool, rows, workspace.shown)}
 
 
@@ -146,18 +156,16 @@ def _fetched(given: Given | None, configuration: Configuration, workspace: Works
     return workspace.fetch(configuration.storage.locate(given)) if isinstance(given, str | os.PathLike) else given
 
 
-def _windows(
-    path: Path, test: object, window: int | None, holdout: float | None, validation: float | None
-) -> tuple[Contents, dict[str, Rows]]:
+def _windows(path: Path, test: object, window: int | None, splitting: Splitting) -> tuple[Contents, dict[str, Rows]]:
     window = corpus.DEFAULT_WINDOW if window is None else window
     if not 2 <= window <= corpus.MAX_WINDOW:
         raise Error(f"--window must be from 2 to {corpus.MAX_WINDOW:,}, not {window}.")
     texts = {"train": corpus.read(path)}
     if test is not None:
-        if holdout or not (isinstance(test, Path) and is_prose(test)):
+        if splitting.holdout or not (isinstance(test, Path) and is_prose(test)):
             raise Error(f"{path} is a text, so its test split comes from either --holdout or a second .txt file.")
         texts["test"] = corpus.read(test)
-    return corpus.cut(path, texts, window, holdout, splits.DEFAULT_VALIDATION if validation is None else validation)
+    return corpus.cut(path, texts, window, splitting.holdout, splitting.validation)
 
 
 def _read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace) -> Source:

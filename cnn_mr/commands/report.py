@@ -5,10 +5,12 @@ from typing import Any
 
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import Code, StrPath, output_file
+from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
+from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.reports.outcomes import outcomes_on
 from cnn_mr.training.model import in_stages, with_code
@@ -17,6 +19,7 @@ from cnn_mr.training.user_code import read_modules
 log = logging.getLogger(__name__)
 
 
+@checked
 def report(
     run: StrPath,
     out: StrPath,
@@ -32,7 +35,8 @@ def report(
     Mistakes and feature maps come from `split` of `dataset`: by default the run's own test split, or failing that its
     validation or training split. If the run's data set is gone, the page does without them.
     """
-    from cnn_mr.reports.page import page  # matplotlib takes longer to import than most commands to run.
+    with uninterrupted():  # matplotlib takes longer to import than most commands to run.
+        from cnn_mr.reports.page import page
 
     storage = Configuration(conf_path).storage
     write, loaded = output_file(storage.locate(out), ".html", ".htm"), open_checkpoint(storage.locate(run))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import platform
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run, open_checkpoint
 from cnn_mr.commands import Code, StrPath, runner_for
+from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.nodes import check_backend_name, choose_backend, profiled
 from cnn_mr.reports.tensorboard import curves_in
-from cnn_mr.storage import Local
 from cnn_mr.training.model import Model
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.start import Request, first_checkpoint, resumed
@@ -25,6 +24,7 @@ from cnn_mr.training.user_code import read_modules
 log = logging.getLogger(__name__)
 
 
+@checked
 def train(
     dataset: StrPath,
     out: StrPath,
@@ -69,8 +69,7 @@ def train(
     pretrained = Pretrained(open_checkpoint(configuration.storage.locate(init)), os.fspath(init)) if init else None
     name = None if recipe is None else os.fspath(recipe)
     request = Request(name, method, iterations, target_loss, seed, pretrained, read_modules(code), stages, truncate)
-    owner = f"{platform.node()} {run.folder}" if isinstance(run.folder, Local) else str(run.folder)
-    tasks = runner_for(runner, configuration, workers, threads, environment, owner)
+    tasks = runner_for(runner, configuration, workers, threads, environment, run.folder)
 
     first = cache(lambda: first_checkpoint(request, data))
 

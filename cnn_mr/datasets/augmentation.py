@@ -1,17 +1,37 @@
 """Draws how each training image is varied. The back end does the varying, as it gathers a batch."""
 
-from typing import Annotated
+import re
+from fractions import Fraction
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from cnn_mr.network.buffers import Shape
 from cnn_mr.network.calls import Variation
 from cnn_mr.network.description import Description, Whole
 from cnn_mr.randomness import Draws
 
-Pixels = Annotated[Whole, Field(le=2**20)]
+_WHOLE = TypeAdapter[int](Annotated[Whole, Field(le=2**20)], config={"defer_build": True})
+
+
+def _pixels_or_percentage(value: Any) -> int | str:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,9})? ?%", value):
+        return value
+    try:
+        return _WHOLE.validate_python(value)
+    except ValueError:
+        raise ValueError("should be a number of pixels or a percentage") from None
+
+
+# A percentage is of the image's shorter side.
+Pixels = Annotated[int | str, BeforeValidator(_pixels_or_percentage)]
+
+
+def in_pixels(amount: int | str, shape: Shape) -> int:
+    """Rounded down."""
+    return amount if isinstance(amount, int) else int(Fraction(amount.rstrip("% ")) * min(shape[1:]) / 100)
 
 
 def unvaried(count: int) -> NDArray[np.int32]:
@@ -27,14 +47,21 @@ class Augmentation(Description):
     flip: bool = False
     cutout: Pixels = 0
 
+    def percentages(self) -> dict[str, str]:
+        return {name: amount for name, amount in self if isinstance(amount, str)}
+
+    def resolved(self, shape: Shape) -> Self:
+        return self.model_copy(update={name: in_pixels(amount, shape) for name, amount in self.percentages().items()})
+
     def draw(self, count: int, shape: Shape, shifts: Draws, others: Draws) -> NDArray[np.int32]:
         drawn = unvaried(count)
-        crops = others.integers(self.crop, 2 * count).reshape(-1, 2)
-        drawn[:, [Variation.DOWN, Variation.RIGHT]] = shifts.integers(self.shift, 2 * count).reshape(-1, 2) + crops
+        shift, crop, cutout = (in_pixels(amount, shape) for amount in (self.shift, self.crop, self.cutout))
+        crops = others.integers(crop, 2 * count).reshape(-1, 2)
+        drawn[:, [Variation.DOWN, Variation.RIGHT]] = shifts.integers(shift, 2 * count).reshape(-1, 2) + crops
         drawn[:, [Variation.BLANK_ROWS, Variation.BLANK_COLUMNS]] = crops
         drawn[:, Variation.MIRROR] = others.below(1 + self.flip, count)
-        drawn[:, Variation.HOLE_TOP] = others.below(shape.height, count) - self.cutout // 2
-        drawn[:, Variation.HOLE_LEFT] = others.below(shape.width, count) - self.cutout // 2
-        drawn[:, Variation.HOLE_SIZE] = self.cutout
+        drawn[:, Variation.HOLE_TOP] = others.below(shape.height, count) - cutout // 2
+        drawn[:, Variation.HOLE_LEFT] = others.below(shape.width, count) - cutout // 2
+        drawn[:, Variation.HOLE_SIZE] = cutout
         drawn[:, Variation.SEED] = others.below(2**31, count)
         return drawn

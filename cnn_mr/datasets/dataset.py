@@ -7,16 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from pydantic import ValidationError
 
-from cnn_mr.datasets.manifest import FORMAT_VERSION, Manifest, shard_name
+from cnn_mr.datasets.manifest import Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels, Samples, Source
 from cnn_mr.datasets.stream import images_of
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location, local_files
 from cnn_mr.storage.location import Listing
-from cnn_mr.storage.versions import check_format
 
 MANIFEST = "manifest.json"
 NAMES = "names.json"
@@ -38,14 +36,7 @@ class DataSet:
             raise Error(f"{folder} does not exist.")
         if MANIFEST not in found.names:
             raise Error(f"{folder} is not a data set (it has no {MANIFEST}).\nMake one with `cnn-mr prepare`.")
-        path = folder / MANIFEST
-        try:
-            fields = json.loads(path.read())
-            check_format(path, "data set", fields.get("format"), fields.get("format_version"), FORMAT_VERSION)
-            manifest = Manifest.model_validate(fields)
-        except (ValueError, AttributeError) as error:
-            cause = "fields are missing or wrong" if isinstance(error, ValidationError | AttributeError) else error
-            raise Error(f"{path} is damaged ({cause}).\nPrepare the data set again.") from error
+        manifest = Manifest.decode((folder / MANIFEST).read(), folder / MANIFEST)
         for name in sorted(set(manifest.shard_names) - found.names):
             raise Error(f"{folder / name} is missing.\nPrepare the data set again.")
         return cls(folder.absolute(), manifest)
@@ -55,6 +46,12 @@ class DataSet:
         """Itself, or a temporary copy if it is remote."""
         with local_files(self.folder, self.manifest.shard_names) as folder:
             yield DataSet(Local(folder), self.manifest)
+
+    def verify(self) -> None:
+        """Raise `Error` if a shard is damaged."""
+        with self.on_this_machine() as local:
+            for shard in local.shards:
+                shard.verify()
 
     @property
     def address(self) -> str:

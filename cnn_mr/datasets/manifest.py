@@ -3,17 +3,18 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from cnn_mr.errors import Error
 from cnn_mr.network.buffers import Shape
 from cnn_mr.network.description import Description
+from cnn_mr.storage.versions import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPLITS = ("train", "validation", "test")
 
 # A sample is an image of one class, an image of a text, or a window of a running text.
@@ -101,6 +102,14 @@ class ShardEntry(Description):
     sha256: str
 
 
+class Splitting(Description):
+    """How `prepare` was asked to divide the samples. None keeps the source's own split."""
+
+    seed: int
+    holdout: float | None
+    validation: float | None
+
+
 class Manifest(Description):
     """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text."""
 
@@ -111,6 +120,33 @@ class Manifest(Description):
     shards: tuple[ShardEntry, ...] = Field(min_length=1)
     named: bool = False
     steps: int = 1
+    splitting: Splitting | None = None
+
+    @classmethod
+    def decode(cls, content: bytes, path: object, may_be_edited: bool = False) -> "Manifest":
+        try:
+            fields = json.loads(content)
+            check_format(path, "data set", fields.get("format"), fields.get("format_version"), FORMAT_VERSION)
+            checksum = fields.pop("sha256", None)
+            manifest = cls.model_validate(fields)
+        except (ValueError, AttributeError) as error:
+            cause = "fields are missing or wrong" if isinstance(error, ValidationError | AttributeError) else error
+            raise Error(f"{path} is damaged ({cause}).\nPrepare the data set again.") from error
+        is_unchecked = may_be_edited or (manifest.format_version == 1 and not checksum)
+        if not is_unchecked and checksum != _checksum(manifest.model_dump(mode="json", exclude_unset=True)):
+            raise Error(
+                f"{path} has been edited or damaged (its checksum does not match).\nPrepare the data set again."
+            )
+        return manifest
+
+    def encode(self) -> bytes:
+        fields = self.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
+        return json.dumps(fields | {"sha256": _checksum(fields)}, indent=1, ensure_ascii=False).encode()
+
+    def describes_the_same_as(self, other: "Manifest") -> bool:
+        """Whichever release wrote each."""
+        history = {"format_version", "splitting"}
+        return self.model_dump(exclude=history) == other.model_dump(exclude=history)
 
     @property
     def fingerprint(self) -> str:
@@ -122,8 +158,10 @@ class Manifest(Description):
     def shard_names(self) -> list[str]:
         return [shard_name(number) for number in range(len(self.shards))]
 
-    def encode(self) -> bytes:
-        return self.model_dump_json(indent=1).encode()
-
     def samples(self, split: str) -> int:
         return sum(it.samples.get(split, 0) for it in self.shards)
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    """Of the values, so that a tool may lay the file out in another way."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

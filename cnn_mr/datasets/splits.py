@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cnn_mr.datasets.manifest import SPLITS
+from cnn_mr.datasets.manifest import SPLITS, Splitting
 from cnn_mr.datasets.pool import Pool, Rows
 from cnn_mr.datasets.source import Labels
 from cnn_mr.randomness import Draws, Purpose
@@ -18,8 +18,9 @@ def default_shards(samples: int) -> int:
     return min(32, math.ceil(samples / 7500))
 
 
-def assign(pool: Pool, holdout: float | None, validation: float | None, seed: int) -> dict[str, Rows]:
+def assign(pool: Pool, splitting: Splitting) -> dict[str, Rows]:
     """The source's own splits, with a test split cut from the training samples and validation cut anew, if asked."""
+    seed, holdout, validation = splitting.seed, splitting.holdout, splitting.validation
     rows, strata = dict(pool.rows), np.zeros_like(pool.labels) if pool.is_text else pool.labels
     if validation is not None and "validation" in rows:
         rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])

@@ -12,7 +12,7 @@ import yaml
 from mrjob.conf import combine_opts, find_mrjob_conf, load_opts_from_mrjob_confs
 from mrjob.fs.hadoop import HadoopFilesystem
 from mrjob.job import MRJob
-from mrjob.options import _RUNNER_OPTS, _combiners
+from mrjob.options import _RUNNER_OPTS, _STEP_OPTS, _combiners
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Access
@@ -24,13 +24,30 @@ log = logging.getLogger(__name__)
 logging.getLogger("mrjob").addHandler(logging.NullHandler())
 
 
+class _Options(MRJob):
+    """Parses what follows our own options."""
+
+    def __init__(self, args: list[str]) -> None:
+        super().__init__(args)
+        if self.options.output_dir:
+            raise ValueError("--output-dir cannot be used, since cnn-mr reads each job's output itself")
+        for name, (flags, _) in _STEP_OPTS.items():
+            if getattr(self.options, name, None):
+                raise ValueError(f"{flags[0]} cannot be used, since it is for a single task")
+
+    def configure_args(self) -> None:
+        # Or a slip such as --out, on a command that has none, would pass for the start of one of mrjob's.
+        self.arg_parser.allow_abbrev = False
+        super().configure_args()
+
+
 class Configuration:
     def __init__(self, conf_path: str | os.PathLike[str] | None = None, mrjob_args: Sequence[str] = ()) -> None:
         self.arguments = (*(["--conf-path", os.fspath(conf_path)] if conf_path else []), *mrjob_args)
         try:
-            self._given = MRJob(list(self.arguments)).options
+            self._given = _Options(list(self.arguments)).options
         except ValueError as error:
-            raise Error(f"{error}.\nThe options are those in --help, and mrjob's own.") from error
+            raise Error(f"{error}.\nThe options are those in --help, and mrjob's own, spelt in full.") from error
         if self._given.args:
             raise Error(f"unexpected argument: {self._given.args[0]}.")
         paths = self._given.conf_paths
@@ -68,7 +85,7 @@ class Configuration:
             )
         return [os.path.abspath(found), *arguments]
 
-    def aws_client(self, service: str) -> Any:
+    def aws_client(self, service: str, attempts: int = 6) -> Any:
         import boto3
         from botocore.config import Config
 
@@ -79,5 +96,5 @@ class Configuration:
             return boto3.Session(region_name=options.get("region"), **keys).client(
                 service,
                 endpoint_url=endpoint and (endpoint if "://" in endpoint else f"https://{endpoint}"),
-                config=Config(connect_timeout=10, retries={"mode": "standard", "max_attempts": 5}),
+                config=Config(connect_timeout=10, retries={"mode": "standard", "total_max_attempts": attempts}),
             )

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 PROBES = 4
 
 
-def ask_nodes(runner: Runner, backend: str = "auto", tasks: int = PROBES) -> list[Node]:
+def ask_nodes(runner: Runner, backend: str, tasks: int) -> list[Node]:
     """One answer from each machine that got a task."""
     needs = Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB // 3)  # It opens a GPU, but puts nothing on it.
     work = Work(ProbeJob, None, tasks if runner.is_cluster else 1, {"backend": backend}, needs)
@@ -31,6 +31,14 @@ def ask_nodes(runner: Runner, backend: str = "auto", tasks: int = PROBES) -> lis
 
 def fastest_on(nodes: list[Node]) -> str:
     return next(name for name in BACKENDS if all(name in node.usable for node in nodes))
+
+
+def warn_of_idle_gpus(nodes: list[Node]) -> None:
+    """Their owner pays for them, and would otherwise learn only from the speed."""
+    causes = {node.host: node.unusable["cuda"] for node in nodes if "cuda" in node.unusable}
+    for host in dict.fromkeys(node.host for node in nodes if node.has_gpu and causes):
+        cause = causes.get(host) or "every node needs one, and on {}, {}".format(*next(iter(causes.items())))
+        log.warning("%s has an NVIDIA GPU that cannot be used, so its CPUs compute instead: %s.", host, cause)
 
 
 def check_backend_name(name: str) -> None:
@@ -48,6 +56,7 @@ def choose_backend(runner: Runner, wanted: str, checkpoint: Checkpoint) -> tuple
         host, reason = problems[wanted]
         raise Error(f"the {wanted} back end cannot run on {host}: {reason}.\nChoose another with --backend.")
     chosen = fastest_on(nodes)
+    warn_of_idle_gpus(nodes)
     if chosen == "numpy" and wanted == "auto":
         log.warning("Using the slow numpy back end, because the native one cannot run on %s: %s.", *problems["native"])
     parts = max(Model(checkpoint).parts_to_fit(node.memory[chosen]) for node in nodes)

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from cnn_mr.mapreduce.jobs.decoding import DecodingJob
 from cnn_mr.mapreduce.jobs.prediction import PredictionJob
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import INTERPRETER_MB, MB, Needs, Work
+from cnn_mr.storage.temporary import temporary_folder
 from cnn_mr.training.model import Model
 from cnn_mr.training.scoring import Answer
 
@@ -81,8 +81,8 @@ def _over_files(
 ) -> Iterator[Any]:
     for batch in _stretches(paths, max(1, JOB_OUTPUT_BYTES // output_each), JOB_INPUT_BYTES):
         parts = list(_stretches(batch, TASK_FILES, TASK_BYTES))
-        with os_errors("pack pictures for a job"), tempfile.TemporaryDirectory(prefix="cnn-mr-") as folder:
-            dataset, unread = parcels.pack(parts, Path(folder), with_contents=runner.is_cluster)
+        with os_errors("pack pictures for a job"), temporary_folder() as folder:
+            dataset, unread = parcels.pack(parts, folder, with_contents=runner.is_cluster)
             results = _in_order(runner, Work(job, dataset, len(parts), options, needs), list(map(len, parts)))
             runner.forget(dataset)
         yield from (unread.get(path, result) for path, result in zip(batch, results, strict=True))

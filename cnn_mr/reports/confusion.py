@@ -1,7 +1,8 @@
-"""The figures that follow from a network's mistakes. A confusion matrix's rows are the true classes."""
+"""The figures that follow from a network's mistakes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.training.scoring import Score
 
+Counts = NDArray[np.int64]
+
 _PER_CHARACTER = {"texts": "character_error_rate", "language": "bits_per_character"}
 
 
@@ -17,41 +20,69 @@ def figures_for(inputs: Inputs, scores: Sequence[Score]) -> dict[str, Any]:
     if inputs.kind != "classes":
         characters, name = sum(it.characters for it in scores), _PER_CHARACTER[inputs.kind]
         return {name: math.fsum(it.errors for it in scores) / characters, "characters": characters}
-    matrix = np.zeros((len(inputs.classes),) * 2, np.int64)
-    for true, predicted, samples in (score.outcomes.T for score in scores):
-        matrix[true, predicted] += samples
-    return {"per_class": per_class(matrix, inputs.classes), "macro": macro(matrix), "confusion": matrix.tolist()}
+    confusion = Confusion(len(inputs.classes), *np.concatenate([score.outcomes for score in scores]).T)
+    return {"per_class": confusion.per_class(inputs.classes), "macro": confusion.macro(), "confusion": confusion}
 
 
-def per_class(confusion: NDArray[np.int64], classes: Sequence[str]) -> dict[str, dict[str, Any]]:
-    return {
-        name: {
-            "samples": int(confusion[i].sum()),
-            "precision": _share(confusion[i, i], confusion[:, i].sum()),
-            "recall": _share(confusion[i, i], confusion[i].sum()),
+class Confusion:
+    """A confusion matrix, whose rows are the true classes. It keeps only the cells that are not zero.
+
+    All the cells of 10,000 classes would take 800 MB.
+    """
+
+    def __init__(self, classes: int, true: NDArray[Any], predicted: NDArray[Any], samples: Counts | None = None):
+        """A pair of classes may come several times. Without `samples`, each time counts once."""
+        self.classes = classes
+        cells, which = np.unique(true.astype(np.int64) * classes + predicted, return_inverse=True)
+        self._true, self._predicted = np.divmod(cells, classes)
+        self._samples = np.bincount(which, samples).astype(np.int64)
+        self._row_sums, self._column_sums, self._diagonal = (
+            np.bincount(places, counts, classes).astype(np.int64)
+            for places, counts in (
+                (self._true, self._samples),
+                (self._predicted, self._samples),
+                (self._true, self._samples * (self._true == self._predicted)),
+            )
+        )
+
+    def rows(self, chosen: Iterable[int] | None = None) -> Iterator[Counts]:
+        """Each is made when it is asked for."""
+        bounds = list(pairwise(np.searchsorted(self._true, np.arange(self.classes + 1))))
+        for start, stop in bounds if chosen is None else (bounds[number] for number in chosen):
+            row = np.zeros(self.classes, np.int64)
+            row[self._predicted[start:stop]] = self._samples[start:stop]
+            yield row
+
+    def largest(self) -> int:
+        return int(self._samples.max())
+
+    def per_class(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        counts = zip(names, self._diagonal.tolist(), self._row_sums.tolist(), self._column_sums.tolist(), strict=True)
+        return {
+            name: {"samples": true, "precision": _share(right, predicted), "recall": _share(right, true)}
+            for name, right, true, predicted in counts
         }
-        for i, name in enumerate(classes)
-    }
 
+    def macro(self) -> dict[str, float]:
+        """Means over the classes that have samples. One that is never predicted has a precision of zero."""
+        present = self._row_sums > 0
+        right, true, predicted = (sums[present] for sums in (self._diagonal, self._row_sums, self._column_sums))
+        return {
+            "precision": float((right / np.maximum(predicted, 1)).mean()),
+            "recall": float((right / true).mean()),
+            "f1": float((2 * right / (true + predicted)).mean()),
+        }
 
-def macro(confusion: NDArray[np.int64]) -> dict[str, float]:
-    """Means over the classes that have samples. One that is never predicted has a precision of zero."""
-    present = confusion.sum(axis=1) > 0
-    right, true, predicted = (
-        it[present] for it in (confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0))
-    )
-    return {
-        "precision": float((right / np.maximum(predicted, 1)).mean()),
-        "recall": float((right / true).mean()),
-        "f1": float((2 * right / (true + predicted)).mean()),
-    }
+    def commonest_mistakes(self, count: int) -> list[list[int]]:
+        """[true class, predicted class, samples]."""
+        wrong = np.column_stack([self._true, self._predicted, self._samples])[self._true != self._predicted]
+        return list(wrong[np.argsort(-wrong[:, 2], kind="stable")[:count]].tolist())
 
-
-def commonest_mistakes(confusion: NDArray[np.int64], count: int) -> list[tuple[int, int, int]]:
-    """(true class, predicted class, samples)."""
-    wrong = [(int(i), int(j), int(confusion[i, j])) for i, j in zip(*np.nonzero(confusion), strict=True) if i != j]
-    return sorted(wrong, key=lambda it: -it[2])[:count]
+    def most_confused(self, count: int) -> Counts:
+        """The classes that take part in the most mistakes, in their own order."""
+        mistakes = self._row_sums + self._column_sums - 2 * self._diagonal
+        return np.sort(np.argsort(-mistakes, kind="stable")[:count])
 
 
 def _share(part: int, whole: int) -> float | None:
-    return float(part / whole) if whole else None
+    return part / whole if whole else None

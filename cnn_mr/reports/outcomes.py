@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import Images, Labels
+from cnn_mr.reports.confusion import Confusion
 from cnn_mr.training.decoding import edit_distance
 from cnn_mr.training.model import Model
 
@@ -29,7 +29,7 @@ class Outcomes:
     split: str
     samples: int
     accuracy: float
-    confusion: NDArray[np.int64] | None
+    confusion: Confusion | None
     character_error_rate: float | None
     mistakes: list[Example]
     sample: Example
@@ -51,8 +51,7 @@ def outcomes_on(model: Model, dataset: DataSet, split: str, numbers: Labels) -> 
             image = local.image(split, row)
             return Example(names[row], image, classes[labels[row]], classes[predicted[row]], float(probability[row]))
 
-        confusion = np.zeros((len(classes), len(classes)), np.int64)
-        np.add.at(confusion, (labels, predicted), 1)
+        confusion = Confusion(len(classes), labels, predicted)
         wrong = np.flatnonzero(predicted != labels)
         worst = wrong[np.argsort(of_true[wrong], kind="stable")[:MISTAKES]]
         examples = list(map(example, worst)), example(int((predicted == labels).argmax()))

@@ -6,11 +6,11 @@ from typing import Any
 import jinja2
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.network.layers import Activation, BatchNorm, Conv, Dense, Residual
-from cnn_mr.reports import confusion, pictures, plots
+from cnn_mr.reports import pictures, plots
+from cnn_mr.reports.confusion import Confusion
 from cnn_mr.reports.layers import describe_layers, outputs
 from cnn_mr.reports.outcomes import Outcomes
 from cnn_mr.training.model import Model
@@ -62,14 +62,14 @@ def _first_filters(model: Model, checkpoint: Checkpoint) -> tuple[str, list[str]
     )
 
 
-def _of_classes(matrix: NDArray[np.int64], classes: tuple[str, ...]) -> dict[str, Any]:
-    errors = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * matrix.diagonal()
-    shown = np.sort(np.argsort(-errors, kind="stable")[:MATRIX_CLASSES])
+def _of_classes(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:
+    shown = confusion.most_confused(MATRIX_CLASSES)
+    rows = zip(shown, confusion.rows(shown), strict=True)
     return {
-        "macro": confusion.macro(matrix),
-        "per_class": confusion.per_class(matrix, classes),
-        "commonest": [(classes[i], classes[j], count) for i, j, count in confusion.commonest_mistakes(matrix, 10)],
-        "matrix": [(classes[i], matrix[i, shown].tolist(), max(1, int(matrix[i].sum()))) for i in shown],
+        "macro": confusion.macro(),
+        "per_class": confusion.per_class(classes),
+        "commonest": [(classes[i], classes[j], count) for i, j, count in confusion.commonest_mistakes(10)],
+        "matrix": [(classes[i], row[shown].tolist(), max(1, int(row.sum()))) for i, row in rows],
     }
 
 

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 from cnn_mr.checkpoints.checkpoint import Record
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.interrupts import uninterrupted
 
 _TAGS = {
     "loss": "loss/train",
@@ -22,7 +23,8 @@ def curves_in(folder: str | os.PathLike[str] | None) -> Iterator[Callable[[Seque
         yield lambda _: None
         return
     try:
-        from tensorboard.summary import Writer
+        with uninterrupted():
+            from tensorboard.summary import Writer
     except ImportError as error:
         raise Error("--tensorboard needs the tensorboard package.\nRun: pip install tensorboard") from error
     if "://" in os.fspath(folder):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from cnn_mr.storage.hdfs import Hdfs
 from cnn_mr.storage.local import Local
 from cnn_mr.storage.location import Location, Remote
 from cnn_mr.storage.s3 import S3
+from cnn_mr.storage.temporary import temporary_folder
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def local_files(folder: Location, names: Iterable[str]) -> Iterator[Path]:
         yield folder.path
         return
     assert isinstance(folder, Remote)
-    with tempfile.TemporaryDirectory(prefix="cnn-mr-") as copy:
-        folder.download(names, Path(copy))
-        yield Path(copy)
+    with temporary_folder() as copy:
+        folder.download(names, copy)
+        yield copy
 
 
 __all__ = ["S3", "Access", "Hdfs", "Local", "Location", "Remote", "local_files"]

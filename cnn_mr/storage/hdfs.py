@@ -2,13 +2,13 @@
 
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage.location import Listing, Remote
+from cnn_mr.storage.temporary import temporary_folder
 
 # Hadoop reads these as patterns or separators, and has no escape that all its commands understand.
 SPECIAL = re.compile(r"[*?\[\]{}\\,:]")
@@ -82,9 +82,9 @@ class Hdfs(Remote):
 
     def _put(self, files: Mapping[str, bytes | Path], *flags: str) -> None:
         # Hadoop parses local paths as URIs, so it is given only our own plain names.
-        with os_errors(f"write {self}"), tempfile.TemporaryDirectory(prefix="cnn-mr-") as folder:
+        with os_errors(f"write {self}"), temporary_folder() as folder:
             for name, content in files.items():
-                path = Path(folder, name)
+                path = folder / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if isinstance(content, bytes):
                     path.write_bytes(content)
@@ -103,7 +103,7 @@ class Hdfs(Remote):
         if addresses := [f"{self.address}/{name}" for name in names]:
             self._run("remove from", "-rm", "-r", "-f", "-skipTrash", *addresses)
 
-    def _run(self, action: str, *arguments: str, folder: Path | str | None = None) -> bytes:
+    def _run(self, action: str, *arguments: str, folder: Path | None = None) -> bytes:
         settings = [word for key, value in IMPATIENT.items() for word in ("-D", f"{key}={value}")]
         with os_errors(f"run {self.hadoop[0]}"):
             command = [*self.hadoop, "fs", *settings, *arguments]

@@ -12,6 +12,17 @@ from cnn_mr.storage.location import Listing, Location
 PARTIAL = ".partial"
 
 
+def write_to_disk(path: Path, content: bytes | Path) -> None:
+    """A file given by its path is moved."""
+    if isinstance(content, Path):
+        content.replace(path)
+        return
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 @dataclass(frozen=True)
 class Local(Location):
     path: Path
@@ -29,6 +40,9 @@ class Local(Location):
     def absolute(self) -> "Local":
         return Local(self.path.absolute())
 
+    def is_same_as(self, other: Location) -> bool:
+        return isinstance(other, Local) and os.path.realpath(self.path) == os.path.realpath(other.path)
+
     def look(self) -> Listing:
         with os_errors(f"read {self}"):
             if self.path.is_dir():
@@ -40,19 +54,14 @@ class Local(Location):
             return self.path.read_bytes()
 
     def put(self, files: Mapping[str, bytes | Path]) -> None:
-        """A file given by its path is moved."""
         for name, content in files.items():
             path = self.path / name
             partial = path.with_name(f".{path.name}{PARTIAL}")
             with os_errors(f"write {path}"):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    if isinstance(content, bytes):
-                        with partial.open("wb") as file:
-                            file.write(content)
-                            file.flush()
-                            os.fsync(file.fileno())
-                    (partial if isinstance(content, bytes) else content).replace(path)
+                    write_to_disk(partial, content)
+                    partial.replace(path)
                 finally:
                     partial.unlink(missing_ok=True)
 

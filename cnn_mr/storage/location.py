@@ -27,6 +27,9 @@ class Location(ABC):
     def absolute(self) -> Self:
         return self
 
+    def is_same_as(self, other: "Location") -> bool:
+        return str(self) == str(other)
+
     @abstractmethod
     def look(self) -> Listing: ...
 

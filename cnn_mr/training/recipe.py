@@ -66,11 +66,14 @@ class Recipe(Description):
         return self if "loss" in self.model_fields_set else self.model_copy(update={"loss": _DEFAULT_LOSS[kind]})
 
     def resolved(self, manifest: Manifest) -> "Recipe":
-        """With a value for every `auto`, so that a later release's defaults cannot change a run."""
+        """With a value for every `auto` and percentage, so that a later release's defaults cannot change a run."""
         stop, shards = self.stop.filled_in(**(_FEW if self.takes_local_steps else _MANY)), len(manifest.shards)
         local_sgd = self.local_sgd.resolved(shards, math.ceil(manifest.samples("train") / shards / self.batch))
         loss = self.loss.resolved(dict(zip(manifest.inputs.classes, manifest.class_counts["train"], strict=True)))
-        return self.model_copy(update={"local_sgd": local_sgd, "stop": stop, "loss": loss})
+        augmentation = self.augmentation.resolved(manifest.inputs.shape)
+        return self.model_copy(
+            update={"local_sgd": local_sgd, "stop": stop, "loss": loss, "augmentation": augmentation}
+        )
 
     def with_pipeline(self, pipeline: Pipeline) -> "Recipe":
         return self.model_copy(update={"pipeline": pipeline})

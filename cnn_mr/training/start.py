@@ -12,6 +12,7 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint, Facts
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.statistics import warn_if_edited
 from cnn_mr.errors import Error
 from cnn_mr.training import suitability
 from cnn_mr.training.fitting import fitted
@@ -86,6 +87,7 @@ def first_checkpoint(request: Request, dataset: DataSet) -> Checkpoint:
         suitability.check(recipe, network, inputs.kind, len(manifest.shards))
     except Error as error:
         raise Error(f"{name}: {error}") from error
+    warn_if_edited(dataset)
     facts = Facts(
         recipe=recipe.fields(),
         inputs=inputs,
@@ -157,6 +159,9 @@ def _same_but_for_stopping(old: Recipe, request: Request, run: Run, manifest: Ma
         # A flag that started the run, such as --seed, need not be repeated.
         kept = {"method", "seed", "truncate"} - given.model_fields_set | {"stop"}
         base = given.model_copy(update={name: getattr(old, name) for name in kept})
+        if request.recipe in BUILT_IN:  # An earlier release's gave these in pixels, whatever the image's size.
+            amounts = {name: getattr(old.augmentation, name) for name in given.augmentation.percentages()}
+            base = base.model_copy(update={"augmentation": given.augmentation.model_copy(update=amounts)})
         base = base.with_pipeline(given.pipeline.with_stages(request.stages).completed_by(old.pipeline))
     new = request.applied_to(base).resolved(manifest)
     if new.user_modules() == list(code):

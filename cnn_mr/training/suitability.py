@@ -1,6 +1,6 @@
 """Refuses a recipe that would run on a data set, but could not learn from it."""
 
-from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.augmentation import Augmentation, in_pixels
 from cnn_mr.datasets.manifest import KINDS, Kind
 from cnn_mr.errors import Error
 from cnn_mr.network.layers import Conv, Dense, GlobalAveragePool, Pool, Recurrence
@@ -33,7 +33,7 @@ def check(recipe: Recipe, network: Network, kind: Kind, shards: int) -> None:
             raise Error(f"{placed.name} would normalise a single value, which leaves nothing of it.\n{remedy}.")
         if kind == "language" and _looks_ahead(placed):
             raise Error(f"{placed.name} would see later characters, which a language model is to foretell.")
-    if (side := recipe.augmentation.cutout) >= 2 * max(network.input[1:]):
+    if (side := in_pixels(recipe.augmentation.cutout, network.input)) >= 2 * max(network.input[1:]):
         raise Error(f"a cutout of {side} would blank the whole of every {network.input} image.")
     if kind == "language" and recipe.augmentation != Augmentation():
         raise Error("augmentation is for images, not for a running text.")

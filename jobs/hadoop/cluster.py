@@ -54,6 +54,7 @@ def install() -> None:
         "data": f"{HOME}/data/${{cluster.daemon}}",
         "logs": f"{HOME}/logs/containers/${{cluster.daemon}}",
         "classpath": f"{HOME}/conf,{HOME}/lib/*",
+        "limit-virtual-memory": "true",
     }
     lines = [
         f"<property><name>cluster.{key}</name><value>{escape(it)}</value></property>" for key, it in values.items()

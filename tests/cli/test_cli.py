@@ -1,5 +1,4 @@
 import json
-import os
 import platform
 import re
 import resource
@@ -9,9 +8,12 @@ import signal
 import subprocess
 
 import pytest
+import typer
 
 import cnn_mr
-from cnn_mr.cli.terminal import printable
+from cnn_mr.cli.app import app
+from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.reports.text import printable
 from tests.samples import COMMAND, cli
 
 
@@ -59,8 +61,9 @@ def assert_short_error(done, message):
         (["-c", "missing.conf"], "cannot read missing.conf"),
     ],
 )
-def test_a_bad_option_gets_a_short_error(dataset, tmp_path, arguments, message):
-    done = cli("train", dataset, "--out", tmp_path, *arguments, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+def test_a_bad_option_gets_a_short_error(dataset, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = cli("train", dataset, "--out", tmp_path, *arguments)
     assert_short_error(done, message)
     assert not list(tmp_path.rglob("*.h5"))
 
@@ -121,3 +124,19 @@ def test_doctor_reports_this_machine():
 )
 def test_an_option_that_neither_we_nor_mrjob_know_is_refused(dataset, tmp_path, words, message):
     assert_short_error(cli("train", dataset, "--out", tmp_path, *words), message)
+
+
+def test_no_option_of_ours_or_its_abbreviation_is_taken_for_one_of_mrjobs():
+    commands = typer.main.get_command(app).commands.values()
+    ours = {name for command in commands for option in command.params for name in option.opts if name[:2] == "--"}
+    shared = {"--runner", "--conf-path", "--jobconf", "--cluster-id", "--spark-master"}
+    assert {"--out", "--iterations", *shared} <= ours
+    for word in {name[:length] for name in ours for length in range(3, len(name) + 1)} - shared:
+        with pytest.raises(cnn_mr.Error, match=rf"unrecognized arguments: {word}[ .]|^{word} cannot be used"):
+            Configuration(mrjob_args=[word, "1"])
+
+
+@pytest.mark.parametrize("words", [["--output-dir", "folder"], ["-o", "folder"], ["--mapper"], ["--step-num", "1"]])
+def test_mrjobs_options_that_would_divert_a_job_are_refused(finished_run, dataset, words):
+    with pytest.raises(cnn_mr.Error, match="cannot be used"):
+        cnn_mr.evaluate(finished_run, dataset, mrjob_args=words)

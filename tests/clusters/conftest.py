@@ -25,12 +25,22 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.cluster)
 
 
-@pytest.fixture(scope="session")
-def bare_python(tmp_path_factory):
+def as_another_user():
+    """A command's prefix. That user can write nothing of ours, but may read it, as Python itself may lie in /root."""
+    need(os.geteuid() == 0, "only root can run a task as another user")
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", *reading]
+
+
+def python_in(folder):
     """An interpreter of the driver's version with no packages, not even pip."""
-    folder = tmp_path_factory.mktemp("bare")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     return str(folder / "bin/python")
+
+
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    return python_in(tmp_path_factory.mktemp("bare"))
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,39 @@
 """Does what EMR would with the clusters and steps that moto only records."""
 
 import os
+import shlex
 import subprocess
 import sys
 import threading
+from importlib import metadata
+from pathlib import Path
 
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.emr.models import emr_backends
 
 from cnn_mr.mapreduce.runners.emr import NODE_FOLDER
-from tests.clusters.conftest import HADOOP
+from tests.clusters.conftest import HADOOP, as_another_user
 
-# Only the commands that would change this machine or reach AWS are stood in for.
+# Only the commands that would change this machine or reach AWS are stood in for. pip gives the tests' own CuPy.
 STAND_INS = {
-    "sudo": '#!/bin/sh\nif [ "$1" = install ]; then exec "$@"; fi\n',
+    "sudo": '#!/bin/sh\ncase "$*" in\n  install*) exec "$@" ;;\n'
+    '  *"pip install"*cupy*) cp -a "$(dirname "$0")"/cupy/* "$(dirname "$1")"/../lib/*/site-packages ;;\nesac\n',
     "aws": f"#!{sys.executable}\nimport boto3, sys\nassert sys.argv[1:3] + sys.argv[4:] == ['s3', 'cp', '-']\n"
     "boto3.client('s3').download_fileobj(*sys.argv[3][5:].split('/', 1), sys.stdout.buffer)\n",
+    # What it runs sees an NVIDIA device on the bus, with no driver, and has a /var/tmp of the node's own.
+    "on-node": '#!/bin/sh\nexec unshare --mount sh -c \'mount --bind "$0/bus" /sys/bus && '
+    'mount --bind "$0/var-tmp" /var/tmp && exec "$@"\' "$(dirname "$0")" "$@"\n',
 }
+# EMR's default up to 7.9. Hadoop has no such class, so a step that does not name its own committer fails here.
+DIRECT_COMMITTER = "mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter"
+
+
+def link_cupy(folder):
+    folder.mkdir()
+    for name in ("cupy-cuda13x", "cuda-pathfinder"):
+        distribution = metadata.distribution(name)
+        for top in {path.parts[0] for path in distribution.files} - {".."}:
+            (folder / top).symlink_to(Path(distribution.locate_file(top)))
 
 
 def clusters():
@@ -52,7 +69,10 @@ class Emr:
 
 
 class OnLocalHadoop:
-    """Runs the bootstrap actions and each step's own arguments. S3 is mirrored in HDFS, and /mnt in `folder`."""
+    """Runs the bootstrap actions and each step's own arguments. S3 is mirrored in HDFS, and /mnt in `folder`.
+
+    As on EMR, tasks run as another user than the bootstrap actions do.
+    """
 
     def __init__(self, aws, hdfs, folder):
         self._s3, self._mirror, self._folder = aws.client("s3"), hdfs / "s3", folder
@@ -73,8 +93,11 @@ class OnLocalHadoop:
         assert (step.jar, step.args[0]) == ("command-runner.jar", "hadoop-streaming")
         assert len("".join(step.args)) <= 10_240
         arguments = [self._local(it).replace("s3://", f"{self._mirror}/") for it in step.args[1:]]
+        for place in (place for place, word in enumerate(arguments, 1) if word in ("-mapper", "-reducer")):
+            arguments[place] = f"{self._folder / 'on-node'} {self._folder / 'as-yarn'} {arguments[place]}"
         [streaming] = HADOOP.glob("lib/hadoop-streaming-*.jar")
-        done = subprocess.run([HADOOP / "bin/hadoop", "jar", streaming, *arguments], capture_output=True, text=True)
+        command = [HADOOP / "bin/hadoop", "jar", streaming, "-D", DIRECT_COMMITTER, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True)
         assert not done.returncode, done.stderr[-3000:]
         output = step.args[step.args.index("-output") + 1].removeprefix("s3://").rstrip("/")
         bucket, key = f"{output}/part-00000".split("/", 1)
@@ -90,9 +113,18 @@ class OnLocalHadoop:
 
     def _bootstrap(self, cluster):
         scripts = {f"action{i}": self._read(it.script_path).decode() for i, it in enumerate(cluster.bootstrap_actions)}
-        for name, text in (STAND_INS | scripts).items():
+        # YARN gives a task its working folder, and the job's rights in HDFS.
+        as_yarn = f'#!/bin/sh\nchown nobody . && HADOOP_USER_NAME=root exec {shlex.join(as_another_user())} "$@"\n'
+        link_cupy(self._folder / "cupy")
+        (device := self._folder / "bus/pci/devices/0000:00:1e.0").mkdir(parents=True)
+        (device / "vendor").write_text("0x10de\n")
+        (device / "class").write_text("0x030200\n")
+        (self._folder / "var-tmp").mkdir()
+        (self._folder / "var-tmp").chmod(0o1777)
+        for name, text in (STAND_INS | {"as-yarn": as_yarn} | scripts).items():
             (self._folder / name).write_text(text)
             (self._folder / name).chmod(0o755)
         environment = os.environ | {"PATH": f"{self._folder}:{os.environ['PATH']}"}
         for name, action in zip(scripts, cluster.bootstrap_actions, strict=True):
-            subprocess.run([self._folder / name, *map(self._local, action.args)], env=environment, check=True)
+            command = [self._folder / "on-node", self._folder / name, *map(self._local, action.args)]
+            subprocess.run(command, env=environment, umask=0o077, check=True)

@@ -1,12 +1,18 @@
 import json
+import re
 import signal
+import stat
 import subprocess
 
 import botocore.session
 import pytest
+from botocore.exceptions import ConnectionClosedError
+from botocore.httpsession import URLLib3Session
 from botocore.validate import validate_parameters
 
 import cnn_mr
+from cnn_mr.mapreduce.runners import emr_api
+from tests.clusters.conftest import as_another_user, python_in
 from tests.samples import COMMAND, ROOT, cli
 
 QUICKLY = ["--check-cluster-every", "0.1"]
@@ -25,7 +31,9 @@ def keys(aws):
     return [item["Key"] for name in buckets for item in s3.list_objects_v2(Bucket=name).get("Contents", ())]
 
 
-def test_one_cluster_serves_the_run_and_gives_the_same_weights(aws, s3, harness, hdfs, dataset, bare_python, tmp_path):
+def test_one_cluster_serves_the_run_and_gives_the_same_weights(aws, s3, harness, hdfs, dataset, tmp_path, caplog):
+    as_another_user()
+    python = python_in(tmp_path / "python")
     options = {"recipe": ROOT / "jobs/recipes/own-layers.yaml", "method": "full-batch", "iterations": 1, "stages": 2}
     options["truncate"] = 0.5
     (s3 / "my data").put({path.name: path.read_bytes() for path in dataset.iterdir()})
@@ -35,13 +43,16 @@ def test_one_cluster_serves_the_run_and_gives_the_same_weights(aws, s3, harness,
             f"{s3}/run",
             runner="emr",
             conf_path=ROOT / "jobs/emr/cpu.conf",
-            mrjob_args=[*QUICKLY, "--python-bin", bare_python, "--cloud-tmp-dir", "s3://mine/tmp"],
+            mrjob_args=[*QUICKLY, "--python-bin", python, "--cloud-tmp-dir", "s3://mine/tmp"],
             **options,
         )
     assert result["weights_sha256"] == cnn_mr.train(dataset, tmp_path / "inline", **options)["weights_sha256"]
     [cluster] = harness.clusters()
     assert (cluster.state, [step.state for step in cluster.steps]) == ("TERMINATED", ["COMPLETED"] * 3)
     assert list(tmp_path.glob("mnt/*/*/ready"))
+    assert all(path.stat().st_mode & stat.S_IROTH for path in (tmp_path / "mnt").rglob("*"))
+    # Only a CuPy that has loaded can ask CUDA for its devices.
+    assert re.search(r"has an NVIDIA GPU that cannot be used.*no usable GPU was found \(cudaError", caplog.text)
     assert all(key.startswith("work/") for key in keys(aws))
 
 
@@ -101,6 +112,58 @@ def test_a_dry_run_prints_a_valid_request_and_touches_nothing(aws, harness, data
     operation = botocore.session.get_session().get_service_model("emr").operation_model("RunJobFlow")
     validate_parameters(request, operation.input_shape)
     assert request["ReleaseLabel"].startswith("emr-7.")
+    [yarn] = [entry["Properties"] for entry in request["Configurations"] if entry["Classification"] == "yarn-site"]
+    assert yarn["yarn.nodemanager.vmem-check-enabled"] == "false"
+    assert ("yarn.scheduler.minimum-allocation-mb" in yarn) == (conf == "gpu")
     assert 60 <= request["AutoTerminationPolicy"]["IdleTimeout"] <= 3600
     assert {"Key": "for-use-with-amazon-emr-managed-policies", "Value": "true"} in request["Tags"]
     assert (harness.clusters(), aws.client("s3").list_buckets()["Buckets"], list(tmp_path.iterdir())) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    "release", ["--release-label=emr-6.15.0", "--release-label=emr-5.36.2", "--image-version=6.0.0"]
+)
+def test_a_release_that_cannot_build_cnn_mr_is_refused_before_anything_is_made(
+    aws, harness, dataset, tmp_path, release
+):
+    with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match=r"Use emr-7\.0\.0 or later"):
+        cnn_mr.train(dataset, tmp_path, runner="emr", mrjob_args=[*QUICKLY, release])
+    assert (harness.clusters(), aws.client("s3").list_buckets()["Buckets"], list(tmp_path.iterdir())) == ([], [], [])
+
+
+@pytest.fixture
+def lose(monkeypatch):
+    """Breaks the connection once for an operation, before or after EMR has carried it out."""
+
+    def lose(operation, arrives):
+        send, lost = URLLib3Session.send, []
+
+        def send_and_lose(session, request):
+            if lost or not request.headers.get("X-Amz-Target", b"").endswith(operation.encode()):
+                return send(session, request)
+            lost.append(arrives and send(session, request))
+            raise ConnectionClosedError(endpoint_url=request.url)
+
+        monkeypatch.setattr(URLLib3Session, "send", send_and_lose)
+        return lost
+
+    return lose
+
+
+@pytest.mark.parametrize("operation", ["RunJobFlow", "AddJobFlowSteps"])
+@pytest.mark.parametrize("arrives", [True, False], ids=["the answer", "the request"])
+def test_a_lost_message_starts_one_cluster_and_one_step(aws, harness, lose, operation, arrives):
+    lost = lose(operation, arrives)
+    with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match=r"EMR step s-\w+ is FAILED"):
+        cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)
+    assert (len(lost), [(it.state, len(it.steps)) for it in harness.clusters()]) == (1, [("TERMINATED", 1)])
+
+
+def test_a_cluster_that_is_listed_late_is_terminated_too(aws, harness, lose, monkeypatch):
+    lose("RunJobFlow", arrives=True)
+    monkeypatch.setattr(emr_api, "LOOKS", 1)
+    named = emr_api.EmrApi._clusters_named
+    monkeypatch.setattr(emr_api.EmrApi, "_clusters_named", lambda *it: named(*it) * (len(harness.clusters()) > 1))
+    with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match="FAILED"):
+        cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)
+    assert [cluster.state for cluster in harness.clusters()] == ["TERMINATED"] * 2

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -55,8 +56,10 @@ def test_the_same_weights_after_losing_a_mapper_a_node_and_the_driver(
     arguments = ["train", dataset, "--out", f"{hdfs}/Tom's run", "--recipe", recipe, "-r", "hadoop", "-c", hadoop_conf]
     command = [*COMMAND, *arguments, "--stages", "2", "--resume", "--json", "-D", "mapreduce.job.queuename=training"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    (temporary := tmp_path / "my files, 100% #1 [é]").mkdir()
+    pipes["env"] = os.environ | {"TMPDIR": str(temporary)}
 
-    with subprocess.Popen(command, **pipes, env=os.environ | {"TMPDIR": str(tmp_path)}) as trainer:
+    with subprocess.Popen(command, **pipes) as trainer:
         assert "Uploading the data set" in read_until(trainer, "warm start")
         os.kill(running_mapper(bare_python), signal.SIGKILL)
         read_until(trainer, "iteration 1/2")
@@ -75,6 +78,7 @@ def test_the_same_weights_after_losing_a_mapper_a_node_and_the_driver(
     for name in ("weights_sha256", "loss", "validation_accuracy"):
         assert json.loads(result)[name] == expected[name]
     assert not (hdfs / "temporary files/cnn-mr/tmp").look().names
+    assert not list(temporary.iterdir())
 
 
 def test_nodes_of_another_python_build_and_evaluate_a_data_set_in_place(dataset, finished_run, hdfs, hadoop_conf):
@@ -120,6 +124,17 @@ def test_a_mappers_error_reaches_the_user(dataset, recipe, hdfs, hadoop_conf):
     (hdfs / "damaged").put({path.name: path for path in dataset.iterdir()} | {"shard-00001.h5": bytes(2**15)})
     with pytest.raises(cnn_mr.Error, match=r"shard-00001\.h5 is damaged"):
         iterate("hadoop", DataSet.open(hdfs / "damaged"), recipe, hadoop_conf, "-Dmapreduce.map.maxattempts=2")
+
+
+def test_the_cluster_kills_a_task_past_its_virtual_memory_and_the_error_has_the_figures(hadoop_conf, tmp_path):
+    (tmp_path / "python").write_text(
+        f"#!{sys.executable}\nimport mmap, time\nas_cuda_does = mmap.mmap(-1, 2**33, prot=0)\ntime.sleep(60)"
+    )
+    (tmp_path / "python").chmod(0o755)
+    options = ["--python-bin", str(tmp_path / "python"), "-Dmapreduce.map.maxattempts=1"]
+    figures = r"physical memory used; [\d.]+ GB of [\d.]+ GB virtual memory used"
+    with pytest.raises(cnn_mr.Error, match=rf"for its virtual memory .*{figures}\).\n.*vmem-check-enabled"):
+        cnn_mr.doctor(runner="hadoop", conf_path=hadoop_conf, workers=1, mrjob_args=options)
 
 
 @pytest.fixture

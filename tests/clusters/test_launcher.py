@@ -66,3 +66,9 @@ def test_a_slow_task_reports_status_and_its_error_is_retried_before_it_is_emitte
         "error",
         "a task failed with ZeroDivisionError: division by zero",
     )
+
+
+def test_a_task_maps_no_memory_for_each_of_the_nodes_cores(launch, bare_python, tmp_path):
+    (tmp_path / "threads.py").write_text("import os, numpy\nraise Exception(len(os.listdir('/proc/self/task')))")
+    # The task's own thread, and the one that reports its status.
+    assert reported(launch(bare_python, script="threads.py", OPENBLAS_NUM_THREADS="64"))[1].endswith("Exception: 2")

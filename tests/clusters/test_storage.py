@@ -105,11 +105,10 @@ def test_a_claim_holds_until_its_owner_is_dead_or_silent(s3, dataset, recipe, ho
 
 
 @pytest.mark.parametrize("successor", ["at work", "finished"])
-def test_a_trainer_that_slept_through_its_claim_stops_writing(s3, dataset, recipe, monkeypatch, successor):
+def test_a_trainer_that_has_lost_its_claim_stops_writing(s3, dataset, recipe, successor):
     def sleep_and_lose_the_run(status):
         if status["iteration"] == 1:
             s3.put({locks.LOCK: b'{"token": "theirs"}'}) if successor == "at work" else s3.remove([locks.LOCK])
-            monkeypatch.setattr(locks, "LEASE_SECONDS", 0)
 
     with pytest.raises(cnn_mr.Error, match="taken over"):
         cnn_mr.train(dataset, str(s3), recipe=recipe, progress=sleep_and_lose_the_run)
@@ -123,3 +122,9 @@ def test_a_claim_is_renewed(s3, monkeypatch):
         first, deadline = (s3 / locks.LOCK).read(), time.monotonic() + 30
         while (s3 / locks.LOCK).read() == first:
             assert time.monotonic() < deadline
+
+
+def test_a_prepare_that_has_lost_its_claim_writes_nothing(s3, pictures):
+    with pytest.raises(cnn_mr.Error, match="taken over"):
+        cnn_mr.prepare(pictures, str(s3), progress=lambda done, total: done == total and s3.remove([locks.LOCK]))
+    assert s3.look().kind == "missing"

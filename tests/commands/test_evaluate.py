@@ -1,9 +1,14 @@
+import json
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.reports.confusion import macro
-from tests.samples import fashion, write_idx_folder
+from cnn_mr.reports.confusion import Confusion
+from tests.samples import COMMAND, cli, fashion, write_idx_folder
 
 
 def test_the_figures_agree_with_each_other_and_with_the_data(dataset, finished_run):
@@ -38,5 +43,38 @@ def test_unsuitable_data_is_refused(finished_run, tmp_path, change, split, messa
 
 
 def test_the_macro_average_counts_each_class_that_has_samples_once():
-    confusion = np.array([[90, 0, 10], [1, 0, 0], [0, 0, 0]])
-    assert macro(confusion) == pytest.approx({"precision": 45 / 91, "recall": 0.45, "f1": 90 / 191})
+    confusion = Confusion(3, *np.array([(0, 0, 50), (0, 2, 10), (1, 0, 1), (0, 0, 40)]).T)
+    assert [row.tolist() for row in confusion.rows()] == [[90, 0, 10], [1, 0, 0], [0, 0, 0]]
+    assert confusion.macro() == pytest.approx({"precision": 45 / 91, "recall": 0.45, "f1": 90 / 191})
+
+
+def test_the_streamed_json_is_what_python_gets(dataset, finished_run):
+    printed, returned = cli("evaluate", finished_run, dataset, "--json").stdout, cnn_mr.evaluate(finished_run, dataset)
+    assert json.dumps(json.loads(printed)) == json.dumps(returned)
+
+
+def peak_megabytes(out, *arguments):
+    """A child's figure starts from its parent's size, so a small process comes between."""
+    program = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    program += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"
+    with out.open("w") as stdout:
+        command = [sys.executable, "-c", program, *COMMAND, *arguments]
+        said = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True, check=True).stderr
+    return int(said.split()[-1]) / 1000
+
+
+@pytest.mark.slow
+def test_ten_thousand_classes_are_scored_in_400_mb(tmp_path):
+    images, labels = np.random.default_rng(0).integers(0, 256, (20_000, 8, 8), np.uint8), np.arange(20_000) // 2
+    data, run, out = tmp_path / "data", tmp_path / "run", tmp_path / "out"
+    cnn_mr.prepare((images, labels), data, test=(images, labels), validation=0, shards=1)
+    cnn_mr.train(data, run, iterations=1)
+    for command in (
+        ["report", run, "--out", f"{out}.html"],
+        ["evaluate", run, data],
+        ["evaluate", run, data, "--json"],
+    ):
+        assert peak_megabytes(out, *command) < 400
+    with out.open() as lines:
+        rows = (json.loads(line.rstrip(",\n")) for line in lines if re.match(r" +\[[0-9]", line))
+        assert [(len(row), sum(row)) for row in rows] == [(10_000, 2)] * 10_000

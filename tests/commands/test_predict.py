@@ -9,7 +9,7 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr.mapreduce import per_image
-from tests.samples import HOSTILE, cli, fashion, write_pictures
+from tests.samples import HOSTILE, cli, contents, fashion, write_pictures
 
 X, Y = fashion("t10k", 200)
 
@@ -93,3 +93,27 @@ def test_names_stay_text_in_the_terminal(hostile_run, pictures):
         said = cli(*command).stdout
         assert "\x1b" not in said
         assert all(name in said for name in ("<script>", "=1+1", "[red]a[/b]", r"\x1b[2J"))
+
+
+def test_out_writes_the_table_and_can_be_given_again(finished_run, pictures, tmp_path):
+    (tmp_path / "labels.csv").write_text("from the last time")
+    picture = next(pictures.rglob("*.png"))
+    done = cli("predict", finished_run, picture, "--out", "labels.csv", cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "Wrote 1 prediction to labels.csv.\n", "")
+    [result] = cnn_mr.predict(finished_run, picture, out=tmp_path / "again.CSV")
+    expected = f"input,label,probability\n{picture},{result['label']},{result['probability']:.6f}\n"
+    assert [path.read_text() for path in tmp_path.iterdir()] == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [("notes.txt", r"ending in \.csv"), ("folder.csv", "exists"), ("folder.csv/../a.csv", "one of the inputs")],
+)
+def test_out_replaces_nothing_but_a_table_of_its_own(finished_run, tmp_path, out, message):
+    np.savetxt(tmp_path / "a.csv", X.reshape(200, -1), "%d", ",")
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "folder.csv").mkdir()
+    before = contents(tmp_path)
+    with pytest.raises(cnn_mr.Error, match=message):
+        cnn_mr.predict(finished_run, tmp_path / "a.csv", out=tmp_path / out)
+    assert contents(tmp_path) == before

@@ -1,7 +1,10 @@
+import re
+
+import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.recipe_file import read_recipe
+from cnn_mr.training.recipe_file import BUILT_IN, read_recipe
 from tests.samples import ROOT, SMALL_RECIPE
 
 LAST = "{type: dense, units: classes}"
@@ -25,6 +28,7 @@ LAST = "{type: dense, units: classes}"
         ("[{type: conv, maps: 1, size: [3, 0]}]", r"size\[2\] should be greater"),
         (f"layers: [{LAST}]\nlocal_sgd: {{inner: {{rate: 1}}}}", "inner needs a `type`, as in .type: adamw"),
         (f"layers: [{LAST}]\nstop:", "stop should hold keys and values"),
+        (f"layers: [{LAST}]\naugmentation: {{shift: a tenth}}", "shift should be a number of pixels or a percentage"),
         ("[{type: conv, maps: yes}]", "should be a number"),
         (f"layers: [{LAST}]\nlocal_sgd: {{decay: '0,5'}}", "local_sgd.decay should be a valid number.*`0,5`"),
         (f"layers: [{LAST}]\nbatch: 1\nbatch: 2", "line 3.*`batch` is given twice"),
@@ -65,3 +69,18 @@ def test_every_shipped_recipe_learns(tmp_path, name):
     iterations = 20 if read_recipe(str(name)).method == "full-batch" else 1
     result = cnn_mr.train(tmp_path / "data", tmp_path / "run", recipe=name, iterations=iterations)
     assert result["validation_accuracy"] > 0.4
+
+
+@pytest.mark.parametrize(("shape", "shift"), [((8, 8), 0), ((8, 60), 0), ((28, 28), 2), ((60, 60), 6)])
+def test_lenet5_shifts_images_by_a_share_of_their_size(tmp_path, shape, shift):
+    images = np.random.default_rng(0).integers(0, 256, (8, *shape), np.uint8)
+    cnn_mr.prepare((images, np.arange(8) % 2), tmp_path / "data")
+    cnn_mr.train(tmp_path / "data", tmp_path / "run", iterations=1)
+    assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["shift"] == shift
+
+
+def test_a_run_that_began_with_a_shift_in_pixels_resumes_under_the_recipes_name(dataset, tmp_path):
+    (tmp_path / "earlier.yaml").write_text(re.sub(r"shift: \d+%", "shift: 2", BUILT_IN["lenet5"].read_text()))
+    cnn_mr.train(dataset, tmp_path / "run", recipe=tmp_path / "earlier.yaml", iterations=1)
+    cnn_mr.train(dataset, tmp_path / "run", recipe="lenet5", iterations=2, resume=True)
+    assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["shift"] == 2

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Unavailable
 from cnn_mr.backends.cuda.grids import STREAMS, THREADS
+from cnn_mr.interrupts import uninterrupted
 
 KERNELS = Path(__file__).parent / "kernels"
 OPTIONS = ("--std=c++17", f"-DMAX_THREADS={THREADS}")
@@ -27,12 +28,22 @@ def source() -> str:
 
 def import_cupy() -> Any:
     try:
-        import cupy
-    except (ImportError, OSError) as error:
-        missing = isinstance(error, ImportError) and error.name == "cupy"
-        reason = "CuPy is not installed" if missing else f"CuPy does not load ({str(error).strip().splitlines()[-1]})"
-        raise Unavailable("cuda", f"{reason}. It needs an NVIDIA GPU and the cuda12 or cuda13 extra") from error
+        with uninterrupted():
+            import cupy
+    except Exception as error:  # It makes folders and loads libraries, so it can fail in any way.
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            reason = "CuPy is not installed. It needs an NVIDIA GPU and the cuda12 or cuda13 extra"
+        else:
+            reason = f"CuPy does not load, so no GPU can be used ({_first_cause(error)})"
+        raise Unavailable("cuda", reason) from error
     return cupy
+
+
+def _first_cause(error: BaseException) -> str:
+    """CuPy wraps it in a page of general advice."""
+    while error.__cause__:
+        error = error.__cause__
+    return f"{type(error).__name__}: {' '.join(word for word in str(error).split() if word.strip('='))}"[:400]
 
 
 def current(stage: int = 0) -> "Device":

@@ -7,9 +7,9 @@ from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
-from cnn_mr.cli.terminal import printable
 from cnn_mr.datasets.manifest import summary
 from cnn_mr.network.buffers import Shape
+from cnn_mr.reports.text import printable
 
 Result = dict[str, Any]
 Parts = Iterator[RenderableType]

@@ -56,6 +56,8 @@ def read_folder(folder: Path, workspace: Workspace) -> Source:
             )
         return read_file(collections[0], workspace)
     pictured = [it for it in subfolders if folders.holds_pictures(it)]
+    if pictured or not subfolders:
+        folders.refuse_lost_folders(files)
     if (
         len(pictured) == 1
         and not folders.pictures_in(files)

@@ -1,6 +1,7 @@
 """Finds the classes of a folder of pictures: `cat/1.jpg`, or `train/cat/1.jpg`."""
 
 import logging
+import mimetypes
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,8 +20,24 @@ LISTED = 3
 def entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its files and its subfolders."""
     with os_errors(f"read {folder}"), os.scandir(folder) as found:
-        kept = sorted((it.name, it.is_dir()) for it in found if it.name[0] != "." and it.name.lower() not in _LITTER)
+        kept = sorted((it.name, _is_folder(it)) for it in found if it.name[0] != "." and it.name.lower() not in _LITTER)
     return [folder / name for name, is_dir in kept if not is_dir], [folder / name for name, is_dir in kept if is_dir]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # The second raises for a loop of links.
+
+
+def lost_folders(files: Iterable[Path]) -> list[Path]:
+    """The links that lead nowhere, and whose names are not those of files."""
+    unknown = (path for path in files if not is_picture(path.name) and not mimetypes.guess_type(path.name)[0])
+    return [path for path in unknown if path.is_symlink() and not os.path.exists(path)]
+
+
+def refuse_lost_folders(files: Iterable[Path]) -> None:
+    """One may be a whole class or split, on a disk that is not mounted."""
+    for link in lost_folders(files):
+        raise Error(f"{link} is a link to {link.readlink()}, which cannot be found.\nMend the link, or remove it.")
 
 
 def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -75,6 +92,7 @@ def read_class_folders(root: Path) -> Source:
             empty += [] if paths else [subfolder]
     used = {picture.path for pictures in found.values() for picture in pictures}
     left = [it for it in files_under(root) if it not in used]
+    refuse_lost_folders(left)
     note_left_out(root, empty, "class folder", "with no pictures")
     note_left_out(root, pictures_in(left), "picture", "in no class folder")
     note_left_out(root, [it for it in left if not is_picture(it.name)], "file", "not named as a picture")

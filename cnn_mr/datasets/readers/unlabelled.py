@@ -26,9 +26,11 @@ def inputs_in(place: Location, split: str | None, workspace: Workspace) -> list[
         path = archives.unpack(path, workspace)
     if path.is_dir() and not split:
         files = list(folders.files_under(path))
-        if not (pictures := folders.pictures_in(files)):
+        lost = folders.lost_folders(files)  # These fail as a broken picture does, or are skipped like one.
+        if not (pictures := lost + folders.pictures_in(files)):
             raise Error(f"{path} holds no pictures, and is not a data set.")
-        folders.note_left_out(path, [it for it in files if not is_picture(it.name)], "file", "not named as a picture")
+        others = [it for it in files if not is_picture(it.name) and it not in lost]
+        folders.note_left_out(path, others, "file", "not named as a picture")
         return list(pictures)
     if path.is_dir():
         source = readers.read_folder(path, workspace)

@@ -1,12 +1,12 @@
 """Temporary folders for what must be downloaded or unpacked before it can be read."""
 
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from cnn_mr.errors import Error, os_errors
+from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location, Remote
+from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 
 class Workspace(ExitStack):
@@ -14,14 +14,14 @@ class Workspace(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
+        remove_abandoned_folders()
         self._stands_for: dict[str, str] = {}
         self._remote: dict[Path, Remote] = {}
 
     def folder(self, stands_for: object) -> Path:
-        with os_errors("make a temporary folder"):
-            folder = self.enter_context(tempfile.TemporaryDirectory(prefix="cnn-mr-"))
-        self._stands_for[folder] = self.shown(stands_for)
-        return Path(folder)
+        folder = self.enter_context(temporary_folder())
+        self._stands_for[str(folder)] = self.shown(stands_for)
+        return folder
 
     def shown(self, text: object) -> str:
         shown = str(text)

@@ -4,6 +4,7 @@ import platform
 from typing import NamedTuple
 
 from cnn_mr.backends import BACKENDS, Unavailable
+from cnn_mr.backends.cuda import hardware
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
 
 
@@ -12,6 +13,7 @@ class Node(NamedTuple):
 
     host: str
     python: str
+    has_gpu: bool
     usable: dict[str, str]
     unusable: dict[str, str]
     memory: dict[str, int | None]
@@ -21,11 +23,14 @@ class Node(NamedTuple):
 class ProbeJob(ShardJob):
     def configure_args(self) -> None:
         super().configure_args()
-        self.add_passthru_arg("--backend", default="auto")
+        self.add_passthru_arg("--backend", default="auto", help="one, or `auto` for those worth trying, or `all`")
 
     def mapper(self, _: None, shard: None) -> Pairs:
-        node = Node(platform.node(), platform.python_version(), {}, {}, {}, {})
-        for name in BACKENDS if self.options.backend == "auto" else [self.options.backend]:
+        node = Node(platform.node(), platform.python_version(), hardware.has_nvidia_device(), {}, {}, {}, {})
+        names = list(BACKENDS) if self.options.backend in ("auto", "all") else [self.options.backend]
+        if self.options.backend == "auto" and not (node.has_gpu or hardware.has_driver()):
+            node.unusable["cuda"] = "it has no NVIDIA GPU"
+        for name in (name for name in names if name not in node.unusable):
             try:
                 backend = BACKENDS[name]()
                 node.usable[name], node.memory[name] = backend.describe(), backend.memory()

@@ -20,7 +20,7 @@ PACKAGE = Path(__file__).parents[2]
 BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
-_DRIVER_ONLY = {"boto3", "Jinja2", "matplotlib", "packaging", "rich", "typer"}
+_DRIVER_ONLY = {"boto3", "Jinja2", "matplotlib", "packaging", "psutil", "rich", "typer"}
 _NOT_SHIPPED = {"..", "tests", "sample"}
 
 
@@ -43,14 +43,17 @@ def _distributions() -> dict[str, metadata.Distribution]:
 def _files(libraries: Sequence[metadata.Distribution]) -> Iterator[tuple[Path, Path]]:
     """Each file's place under site/, and where it is now."""
     for path in PACKAGE.rglob("*"):
-        yield path.relative_to(PACKAGE.parent), path
+        if ".pyc." not in path.name:  # Another process is writing that, and is about to rename it.
+            yield path.relative_to(PACKAGE.parent), path
     for library in libraries:
         for listed in library.files or ():
             yield Path(listed), Path(str(listed.locate()))
 
 
 def _launch_script(pythons: Sequence[Sequence[str]]) -> str:
-    lines = [
+    # OpenBLAS would map memory for a thread on each of the node's cores, and malloc an arena. YARN counts all of it.
+    lines = ["export OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=2"]
+    lines += [
         f'command -v {shlex.quote(python[0])} >/dev/null && exec {shlex.join(python)} "$(dirname "$0")/launch.py" "$@"'
         for python in pythons
     ]

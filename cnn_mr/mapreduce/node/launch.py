@@ -44,8 +44,12 @@ def activate() -> None:
     facts = json.loads((BUNDLE / "bundle.json").read_text())
     if sys.version_info < (3, 11):  # noqa: UP036
         raise Unfit(f"it has {kind_of_python()}. {WAYS_OUT}")
-    if not os.access(os.path.expanduser("~"), os.W_OK):  # As under YARN. CuPy would fail to import.
-        os.environ.setdefault("CUPY_CACHE_DIR", str(_node_folder() / "cupy-cache"))
+    # CuPy makes its cache folder as it is imported. Under YARN, a task cannot write in its home.
+    if "CUPY_CACHE_DIR" not in os.environ and not _can_write(Path(os.path.expanduser("~/.cupy/kernel_cache"))):
+        try:
+            os.environ["CUPY_CACHE_DIR"] = str(_writable(f"cupy-cache-{os.getuid()}"))
+        except (Unfit, OSError):  # In the task's own folder it is lost with the task, but CuPy loads.
+            os.environ["CUPY_CACHE_DIR"] = os.path.abspath("cupy-cache")
     if facts["packed_environment"]:
         from importlib.util import find_spec
 
@@ -55,7 +59,10 @@ def activate() -> None:
                 "the --environment does not hold the same cnn-mr as the driver. Install it there and pack again."
             )
         return
-    folder = _node_folder() / facts["key"] / kind_of_python().replace(" ", "-")
+    name = f"{facts['key']}/{kind_of_python().replace(' ', '-')}"
+    folder = _node_folder() / name
+    if not os.path.exists(folder / "ready"):
+        folder = _writable(name)
     if not (folder / "ready").exists():
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "lock").open("w") as lock:
@@ -74,8 +81,21 @@ def _use(folder: str) -> None:
 
 def _node_folder() -> Path:
     """Outlives the job, so that a node builds once."""
-    if os.environ.get("CNN_MR_NODE_DIR"):
-        return Path(os.environ["CNN_MR_NODE_DIR"])
+    return Path(os.environ.get("CNN_MR_NODE_DIR") or _own_folder())
+
+
+def _writable(name: str) -> Path:
+    """In the node's folder if this user may write there. On EMR, another user has made it."""
+    return _node_folder() / name if _can_write(_node_folder() / name) else _own_folder() / name
+
+
+def _can_write(folder: Path) -> bool:
+    """Or make it, if it does not exist."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def _own_folder() -> Path:
     folder = Path(f"/var/tmp/cnn-mr-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
@@ -87,8 +107,8 @@ def _shipped_libraries_load() -> bool:
     """They may need a newer C library than the node has."""
     check = (
         "import ctypes, glob, site, sys; folder = sys.argv[1]; sys.path.insert(0, folder); site.addsitedir(folder); "
-        "import cnn_mr; [ctypes.CDLL(path) for path in glob.glob(glob.escape(folder) + '/cnn_mr/**/*portable.so', "
-        "recursive=True)]"
+        "import cnn_mr.mapreduce.node.streaming, cnn_mr.mapreduce.jobs.prediction; "
+        "[ctypes.CDLL(path) for path in glob.glob(glob.escape(folder) + '/cnn_mr/**/*portable.so', recursive=True)]"
     )
     return not subprocess.call([sys.executable, "-c", check, str(BUNDLE / "site")], stdout=sys.stderr)
 

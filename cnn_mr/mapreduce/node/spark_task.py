@@ -2,7 +2,6 @@
 
 import io
 import pkgutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from cnn_mr.datasets.manifest import ShardEntry, shard_name
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce import aside, failure
 from cnn_mr.mapreduce.jobs.base import ShardPointers, job_arguments
+from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 Options = Mapping[str, str | bytes]
 Records = list[tuple[bytes, bytes]]
@@ -21,30 +21,31 @@ LEFT = b""
 def map_partition(
     number: int, pieces: Iterable[bytes], job: str, options: Options, entries: list[Any] | None, given: bytes = b""
 ) -> Records:
-    with tempfile.TemporaryDirectory(prefix="cnn-mr-") as folder:
-        path = Path(folder, shard_name(number))
+    remove_abandoned_folders()  # A lost executor leaves its copy of a shard.
+    with temporary_folder() as folder:
+        path = folder / shard_name(number)
         with path.open("wb") as file:
             file.writelines(pieces)
-        Path(folder, aside.of_mapper(number)).write_bytes(given)
+        (folder / aside.of_mapper(number)).write_bytes(given)
         shard = Shard(number, path, ShardEntry.model_validate(entries[number])) if entries else None
         records = _execute(job, folder, "--mapper", options, [ShardPointers().write(None, shard)])
-        return records + [(LEFT, it.read_bytes()) for it in Path(folder).glob(f"{aside.PREFIX}*")]
+        return records + [(LEFT, it.read_bytes()) for it in folder.glob(f"{aside.PREFIX}*")]
 
 
 def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, options: Options, __: object) -> Records:
     """A reducer's own file comes among its records, as a line whose key is the file's name."""
-    with tempfile.TemporaryDirectory(prefix="cnn-mr-") as folder:
+    with temporary_folder() as folder:
         lines = []
         for key, line in sorted(records):
             if line.startswith((name := aside.of_reducer(key.decode())).encode()):
-                Path(folder, name).write_bytes(line)
+                (folder / name).write_bytes(line)
             else:
                 lines.append(line)
         return _execute(job, folder, "--reducer", options, lines)
 
 
-def _execute(job: str, folder: str, task: str, options: Options, lines: Iterable[bytes]) -> Records:
-    arguments, output = [task, f"--aside={folder}", *job_arguments(options, Path(folder))], io.BytesIO()
+def _execute(job: str, folder: Path, task: str, options: Options, lines: Iterable[bytes]) -> Records:
+    arguments, output = [task, f"--aside={folder}", *job_arguments(options, folder)], io.BytesIO()
     try:
         pkgutil.resolve_name(job)(arguments).sandbox(iter(lines), output).execute()
     except Exception as error:

@@ -20,6 +20,13 @@ from cnn_mr.training.contribution import MissingShard
 
 _ERROR = f"{failure.KEY}\t".encode()
 
+# By default a JVM maps over a gigabyte for classes and compiled code, and stacks for a collector on each core.
+# A cluster's own options come first, and Java refuses to start with two collectors.
+SMALL_JVM = ["-XX:CompressedClassSpaceSize=64m", "-XX:ReservedCodeCacheSize=64m"]
+SMALL_JVM += ["-XX:-UseG1GC", "-XX:-UseParallelGC", "-XX:+UseSerialGC"]
+# For the JVM with which a task fetches and leaves files.
+SHELL_HEAP_MB = 100
+
 
 def run_task(script: str, arguments: list[str]) -> str:
     """Returns what went wrong, or nothing."""
@@ -56,7 +63,7 @@ class _InClusterStorage:
     def _shell(self, *arguments: str, content: bytes = b"") -> bytes:
         """The container has Hadoop's class path and the job's credentials, but need not have a `hadoop` command."""
         java = os.path.join(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else "java"
-        options = ["-Xmx100m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:+DisplayVMOutputToStderr"]
+        options = [f"-Xmx{SHELL_HEAP_MB}m", *SMALL_JVM, "-XX:TieredStopAtLevel=1", "-XX:+DisplayVMOutputToStderr"]
         command = [java, *options, "org.apache.hadoop.fs.FsShell", "-conf", "job.xml", *arguments]
         done = subprocess.run(command, input=content, capture_output=True, check=False)
         if done.returncode:
@@ -76,7 +83,7 @@ def _spooled_shard() -> io.BytesIO:
     with path.open("wb") as file:
         while header := stdin.read(16):
             file.write(stdin.read(struct.unpack(">iqi", header)[2]))
-    manifest = Manifest.model_validate_json(Path(MANIFEST).read_bytes())
+    manifest = Manifest.decode(Path(MANIFEST).read_bytes(), MANIFEST)
     number = manifest.shard_names.index(path.name)
     return io.BytesIO(ShardPointers().write(None, Shard(number, path, manifest.shards[number])))
 

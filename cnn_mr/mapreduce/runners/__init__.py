@@ -3,6 +3,7 @@
 import pkgutil
 
 from cnn_mr.errors import Error
+from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.runners.runner import Runner, Settings
 
 # Imported on demand: mrjob's cluster runners bring in boto3 and PySpark, which take longer than a small job.
@@ -18,8 +19,9 @@ RUNNERS = {
 def make_runner(name: str, settings: Settings) -> Runner:
     if name not in RUNNERS:
         raise Error(f"there is no runner called {name}. The choices are: {', '.join(RUNNERS)}.")
-    runner: Runner = pkgutil.resolve_name(f"{__name__}.{name}:{RUNNERS[name]}")(settings)
-    return runner
+    with uninterrupted():
+        kind: type[Runner] = pkgutil.resolve_name(f"{__name__}.{name}:{RUNNERS[name]}")
+    return kind(settings)
 
 
 __all__ = ["Runner", "Settings", "make_runner"]

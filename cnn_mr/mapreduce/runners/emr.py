@@ -15,6 +15,8 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.jobs.base import ShardJob
+from cnn_mr.mapreduce.runners.containers import killed_for_memory
+from cnn_mr.mapreduce.runners.emr_api import EmrApi
 from cnn_mr.mapreduce.runners.runner import Settings
 from cnn_mr.mapreduce.runners.streaming import ARCHIVE, StreamingArguments, StreamingRunner
 from cnn_mr.storage import S3, Remote
@@ -34,6 +36,8 @@ DEFAULTS = {
     "max_mins_idle": 15,
 }
 POLL_SECONDS = 5
+# Earlier releases run Amazon Linux 1 or 2, which have neither dnf nor Python 3.11.
+OLDEST_RELEASE = 7
 
 
 class _Arguments(StreamingArguments, EMRJobRunner):
@@ -70,7 +74,16 @@ class _Arguments(StreamingArguments, EMRJobRunner):
         request.setdefault("AutoTerminationPolicy", {"IdleTimeout": max(60, int(self._opts["max_mins_idle"] * 60))})
         # mrjob adds tags afterwards, which is too late for policies that depend on them.
         request.setdefault("Tags", [{"Key": key, "Value": value} for key, value in self._opts["tags"].items()])
+        request["Configurations"] = _without_virtual_limit(request.get("Configurations", []))
         return request
+
+
+def _without_virtual_limit(configurations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """CUDA maps tens of GB that it never uses. EMR takes each classification once, and the user's setting stands."""
+    given = {entry["Classification"]: entry for entry in configurations}
+    yarn = given.get("yarn-site", {"Classification": "yarn-site"})
+    properties = {"yarn.nodemanager.vmem-check-enabled": "false", **yarn.get("Properties", {})}
+    return list((given | {"yarn-site": yarn | {"Properties": properties}}).values())
 
 
 class EmrRunner(StreamingRunner):
@@ -81,10 +94,22 @@ class EmrRunner(StreamingRunner):
         if self.options.get("pool_clusters"):
             raise Error("cnn-mr does not pool clusters. Name one to keep using with --cluster-id.")
         self._named_cluster: str | None = self.options.get("cluster_id")
+        self._poll_seconds: float = self.options.get("check_cluster_every") or POLL_SECONDS
+        release = str(self.options.get("release_label") or self.options.get("image_version") or "")
+        needs_bootstrap = not (self._named_cluster or settings.environment)
+        if needs_bootstrap and (major := re.search("[0-9]+", release)) and int(major[0]) < OLDEST_RELEASE:
+            raise Error(
+                f"cnn-mr cannot be built on EMR release {release}, which has no Python 3.11.\n"
+                f"Use emr-{OLDEST_RELEASE}.0.0 or later, or pack an --environment for the nodes."
+            )
 
     @cached_property
+    def _api(self) -> EmrApi:
+        return EmrApi(self.settings.configuration, self._poll_seconds)
+
+    @property
     def _emr(self) -> Any:
-        return self.settings.configuration.aws_client("emr")
+        return self._api.client
 
     @cached_property
     def _home(self) -> Remote:
@@ -105,7 +130,8 @@ class EmrRunner(StreamingRunner):
                     return str(bucket["Name"])
             name = prefix + uuid.uuid4().hex[:16]
             where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            s3.create_bucket(Bucket=name, **where)
+            with suppress(s3.exceptions.BucketAlreadyOwnedByYou):  # The request was sent again.
+                s3.create_bucket(Bucket=name, **where)
         log.info("Made the bucket %s for the jobs' files.", name)
         return name
 
@@ -146,16 +172,18 @@ class EmrRunner(StreamingRunner):
         self._scratch.put(files)
         # Between the request and its answer, a cluster would exist that we could not terminate.
         with uninterrupted(), aws_errors("start an EMR cluster"):
-            cluster = str(self._emr.run_job_flow(**request)["JobFlowId"])
-            self._resources.callback(self._terminate, cluster)
+            self._resources.callback(self._terminate)
+            cluster = self._api.start_cluster(request)
         log.info("Started the cluster %s, which takes some minutes. Its logs go to %s.", cluster, request["LogUri"])
         return cluster
 
-    def _terminate(self, cluster: str) -> None:
+    def _terminate(self) -> None:
         try:
-            with uninterrupted(), aws_errors(f"terminate the cluster {cluster}"):
-                self._emr.terminate_job_flows(JobFlowIds=[cluster])
-            log.info("Terminated the cluster %s.", cluster)
+            with uninterrupted(), aws_errors("find the cluster that was started"):
+                for cluster in self._api.own_clusters():
+                    with aws_errors(f"terminate the cluster {cluster}"):
+                        self._emr.terminate_job_flows(JobFlowIds=[cluster])
+                    log.info("Terminated the cluster %s.", cluster)
         except Error as error:
             log.warning("%s\nIt ends by itself once it has been idle, or with: aws emr terminate-clusters", error)
 
@@ -168,7 +196,7 @@ class EmrRunner(StreamingRunner):
         folder.put({address.removeprefix(f"{folder}/"): path for address, path in arguments.uploads().items()})
         cluster = self._cluster
         with aws_errors(f"run a step on the cluster {cluster}"):
-            [number] = self._emr.add_job_flow_steps(JobFlowId=cluster, Steps=[step])["StepIds"]
+            number = self._api.add_step(cluster, step)
             try:
                 status = self._wait(cluster, number)
             except KeyboardInterrupt:
@@ -180,7 +208,7 @@ class EmrRunner(StreamingRunner):
 
     def _wait(self, cluster: str, step: str) -> dict[str, Any]:
         while True:
-            time.sleep(self.options.get("check_cluster_every") or POLL_SECONDS)
+            time.sleep(self._poll_seconds)
             status: dict[str, Any] = self._emr.describe_step(ClusterId=cluster, StepId=step)["Step"]["Status"]
             if status["State"] in ("COMPLETED", "CANCELLED", "FAILED", "INTERRUPTED"):
                 return status
@@ -192,5 +220,6 @@ class EmrRunner(StreamingRunner):
         else:
             details = status.get("FailureDetails", {})
             cause = details.get("Message") or details.get("Reason") or "EMR gives no reason"
+            cause = killed_for_memory(cause) or cause
         logs = f"\nLogs reach {described['LogUri']}{cluster}/ within minutes." if described.get("LogUri") else ""
         return f"the EMR step {step} is {status['State']}: {cause}{logs}"

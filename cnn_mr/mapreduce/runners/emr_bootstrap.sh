@@ -3,6 +3,7 @@
 # Arguments: the bundle's address in S3, the folder to build in, and the Python to use.
 set -euo pipefail
 bundle=$1 folder=$2 python=$3
+umask 022  # Tasks run as another user.
 
 sudo dnf install -y gcc-c++
 case $python in  # Any other interpreter is the user's to install.
@@ -17,6 +18,5 @@ fi
 sudo install -d -m 755 -o "$(id -u)" "$folder"
 unpacked=$(mktemp -d -p "$folder")
 aws s3 cp "$bundle" - | tar -xz -C "$unpacked"
-umask 022  # Tasks run as another user.
 CNN_MR_NODE_DIR=$folder "$python" "$unpacked/launch.py" --install
 rm -rf "$unpacked"

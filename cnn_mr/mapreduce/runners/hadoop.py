@@ -12,6 +12,7 @@ from urllib.parse import quote
 from mrjob.hadoop import HadoopJobRunner, fully_qualify_hdfs_path
 
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.mapreduce.runners.containers import killed_for_memory
 from cnn_mr.mapreduce.runners.streaming import StreamingArguments, StreamingRunner
 from cnn_mr.storage import Hdfs, Remote
 from cnn_mr.storage.hdfs import IMPATIENT
@@ -24,7 +25,6 @@ _IMPATIENT = IMPATIENT | {
 }
 # Most telling first.
 _CAUSES = [
-    r"Container .* is running .*beyond .*memory limit.*?used",
     r"Error [Ll]aunching job.*",
     r"failed with state \w+ due to: .+",
     r"(?:Exception|Error|ERROR).*",
@@ -38,13 +38,13 @@ class _Arguments(StreamingArguments, HadoopJobRunner):
         return None
 
     def _upload_args(self) -> list[str]:
+        """As properties: -files and -archives decode an address and then parse it again, which fails on a space."""
         arguments = []
         for kind in ("file", "archive"):
             named = sorted(self._working_dir_mgr.name_to_path(kind).items())
-            local = [f"{Path(path).absolute().as_uri()}#{name}" for name, path in named if "://" not in path]
-            remote = [f"{quote(path, safe='/:')}#{name}" for name, path in named if "://" in path]
-            arguments += [f"-{kind}s", ",".join(local)] if local else []
-            # The flags decode an address and then parse it again, which fails on a space. The property does not.
+            local = [f"{Path(path).absolute().as_uri()}#{quote(name)}" for name, path in named if "://" not in path]
+            remote = [f"{quote(path, safe='/:')}#{quote(name)}" for name, path in named if "://" in path]
+            arguments += ["-D", f"tmp{kind}s={','.join(local)}"] if local else []
             arguments += ["-D", f"mapreduce.job.cache.{kind}s={','.join(remote)}"] if remote else []
         return arguments
 
@@ -95,9 +95,8 @@ class HadoopRunner(StreamingRunner):
 
 
 def _explain(said: str, job: str | None) -> str | None:
-    for pattern in _CAUSES:
-        if found := re.search(pattern, said):
-            cause = found[0].partition("; For more details")[0].strip()[:400]
-            logs = f"\nIts logs are at: yarn logs -applicationId {job.replace('job', 'application')}" if job else ""
-            return f"the Hadoop job failed: {cause}{logs if 'Running job' in said else ''}"
-    return None
+    lines = (found[0] for pattern in _CAUSES if (found := re.search(pattern, said)))
+    if not (cause := killed_for_memory(said) or next(lines, "").partition("; For more details")[0].strip()[:400]):
+        return None
+    logs = f"\nIts logs are at: yarn logs -applicationId {job.replace('job', 'application')}" if job else ""
+    return f"the Hadoop job failed: {cause}{logs if 'Running job' in said else ''}"

@@ -1,9 +1,11 @@
 """Runs tasks side by side in worker processes on this machine."""
 
+import logging
 import os
 import subprocess
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,8 +17,11 @@ from cnn_mr.mapreduce import failure
 from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.runners.runner import Runner, Settings
 from cnn_mr.mapreduce.runners.simulated import Simulated
+from cnn_mr.mapreduce.runners.stalls import Stalled, wait_unless_stopped
 from cnn_mr.mapreduce.runners.workers import Task, Workers
 from cnn_mr.mapreduce.work import Output, Work
+
+log = logging.getLogger(__name__)
 
 # As on Hadoop.
 ATTEMPTS = 4
@@ -48,10 +53,11 @@ class _WarmRunner(Simulated, LocalMRJobRunner):
                 raise
 
     def _invoke_task_func(self, task_type: str, step_num: int, task_num: int) -> Callable[..., None]:
-        return partial(self._invoke, task_type, step_num)
+        return partial(self._invoke, f"{task_type} {task_num} of {self._job.__name__}", task_type, step_num)
 
     def _invoke(
         self,
+        name: str,
         task_type: str,
         step: int,
         stdin: BinaryIO,
@@ -62,21 +68,40 @@ class _WarmRunner(Simulated, LocalMRJobRunner):
     ) -> None:
         job, arguments = f"{self._job.__module__}:{self._job.__name__}", self._args_for_task(step, task_type)
         task = Task(job, arguments, stdin.name, stdout.name, stderr.name, wd, env)
-        for _ in range(ATTEMPTS):
-            if self._setup_wrapper_script_path:  # `setup` commands prepare each task's own environment.
-                with open(task.stdin, "rb") as lines, open(task.stdout, "wb") as output:
-                    command = self._substep_args(step, task_type)
-                    status = subprocess.call(
-                        command, stdin=lines, stdout=output, stderr=stderr, cwd=wd, env=os.environ | env
-                    )
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                # `setup` commands prepare each task's own environment.
+                if self._setup_wrapper_script_path:
+                    status = _run_alone(self._substep_args(step, task_type), task)
+                else:
+                    status = self._workers.run(self._task_python_bin(), task)
+            except Stalled as stalled:
+                cause, advice = str(stalled), ""
             else:
-                status = self._workers.run(self._task_python_bin(), task)
-            if not status:
-                return
-            if status > 0:
-                log = Path(task.stderr).read_text("utf-8", "replace").strip()
-                raise Error(failure.found_in(log) or f"a task failed: {log.rpartition(chr(10))[2] or status}")
-        raise Error(f"a task was killed {ATTEMPTS} times, last by signal {-status}. Is the machine short of memory?")
+                if not status:
+                    return
+                if status > 0:
+                    said = Path(task.stderr).read_text("utf-8", "replace").strip()
+                    raise Error(failure.found_in(said) or f"a task failed: {said.rpartition(chr(10))[2] or status}")
+                cause, advice = f"it was killed by signal {-status}", " Is the machine short of memory?"
+            if attempts_left and not self._workers.closed:
+                log.warning("Running %s again in another process, because %s.", name, cause)
+        raise Error(f"{name} was lost {ATTEMPTS} times, last because {cause}.{advice}")
+
+
+def _run_alone(command: list[str], task: Task) -> int:
+    with open(task.stdin, "rb") as stdin, open(task.stdout, "wb") as stdout, open(task.stderr, "ab") as stderr:
+        environment = os.environ | task.environment
+        process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=task.folder, env=environment)
+
+    def has_ended(seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)
+        return process.returncode is not None
+
+    with process:
+        wait_unless_stopped(process.pid, has_ended)
+    return process.returncode
 
 
 class LocalRunner(Runner):

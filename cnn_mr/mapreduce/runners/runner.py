@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.jobs.base import ShardPointers, job_arguments
 from cnn_mr.mapreduce.wire import WireProtocol
 from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,7 @@ class Runner(ABC):
             log.warning("The %s runner makes no use of --workers; -r local does.", self.alias)
 
     def __enter__(self) -> Self:
+        remove_abandoned_folders()
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -118,8 +119,7 @@ class Runner(ABC):
     @cached_property
     def _folder(self) -> Path:
         """For the jobs' inputs and mrjob's own files."""
-        with os_errors("make a temporary folder"):
-            return Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="cnn-mr-")))
+        return self._resources.enter_context(temporary_folder())
 
     @contextmanager
     def _prepared(self, work: Work, inputs: str | None = None, *more: str) -> Iterator[dict[str, Any]]:

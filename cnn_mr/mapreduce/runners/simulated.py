@@ -16,6 +16,10 @@ class Simulated:
         self._work, self._reducers = work, 0
         super().__init__(**options)
 
+    def _input_paths_for_step(self, step_num: int) -> list[str]:
+        """In order, so that a mapper has its shard's number."""
+        return sorted(super()._input_paths_for_step(step_num))  # type: ignore[misc]
+
     def _sort_reducer_input(self: Any, step_num: int, num_map_tasks: int) -> None:
         """The shuffle, straight into the reducers' inputs. mrjob would write one sorted file, and then cut it up."""
         by_key = defaultdict(list)

@@ -15,6 +15,7 @@ from typing import Any
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
+from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce import aside, failure
 from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.node import bundle, spark_task
@@ -37,7 +38,8 @@ class SparkRunner(Runner):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         try:
-            import pyspark
+            with uninterrupted():
+                import pyspark
         except ImportError as error:
             raise Error("the spark runner needs PySpark.\nInstall cnn-mr with its `spark` extra.") from error
         self._pyspark = pyspark

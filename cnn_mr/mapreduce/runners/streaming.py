@@ -2,8 +2,6 @@
 
 import hashlib
 import logging
-import math
-import tempfile
 import uuid
 from abc import abstractmethod
 from functools import cached_property
@@ -17,18 +15,18 @@ from cnn_mr.datasets.shard import RECORD_BYTES
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce import failure
 from cnn_mr.mapreduce.node import bundle
+from cnn_mr.mapreduce.runners import containers
 from cnn_mr.mapreduce.runners.runner import Runner, Settings, parse_output
 from cnn_mr.mapreduce.work import MB, Output, Work
 from cnn_mr.storage import Remote
 from cnn_mr.storage.hdfs import SPECIAL
+from cnn_mr.storage.temporary import temporary_folder
 
 log = logging.getLogger(__name__)
 
 ARCHIVE = "cnn-mr.tar.gz"
 # Removing a job's output costs a JVM on HDFS, so it waits until there is this much.
 LITTER_BYTES = 256 * MB
-# For the JVM with which a task fetches and leaves files.
-ASIDE_MB = 200
 
 
 class StreamingArguments:
@@ -125,11 +123,11 @@ class StreamingRunner(Runner):
         # Listed now, while the run is ours: by the end it may have a new driver.
         earlier = [it for it in temporary.look().names if it.startswith(owner)] if self.settings.owner else []
         scratch = temporary / name
-        with os_errors("pack cnn-mr for the nodes"), tempfile.TemporaryDirectory(prefix="cnn-mr-") as folder:
-            files: dict[str, bytes | Path] = {ARCHIVE: Path(folder, ARCHIVE)}
+        with os_errors("pack cnn-mr for the nodes"), temporary_folder() as folder:
+            files: dict[str, bytes | Path] = {ARCHIVE: folder / ARCHIVE}
             python = self.options.get("task_python_bin") or self.options.get("python_bin")
             bundle.pack(
-                Path(folder, ARCHIVE), None if self.settings.environment else python, bool(self.settings.environment)
+                folder / ARCHIVE, None if self.settings.environment else python, bool(self.settings.environment)
             )
             if self.settings.environment:
                 files[self._archives[bundle.ENVIRONMENT]] = self.settings.environment
@@ -166,8 +164,7 @@ class StreamingRunner(Runner):
             if not dataset.temporary:
                 log.info("Uploading the data set to %s, where later runs will find it.", place)
             with dataset.on_this_machine() as local:
-                for shard in local.shards:  # A damaged copy would be found again by its fingerprint.
-                    shard.verify()
+                local.verify()  # A damaged copy would be found again by its fingerprint.
                 place.put(
                     {**{shard.path.name: shard.path for shard in local.shards}, MANIFEST: dataset.manifest.encode()}
                 )
@@ -176,22 +173,18 @@ class StreamingRunner(Runner):
 
     def _jobconf(self, work: Work, reduces: bool) -> dict[str, Any]:
         """Defaults, which the user's -D and configuration override."""
-        needs = work.needs
-        # Streaming holds several copies of a line, and a mapper's JVM also has the sort buffer.
-        heap = 200 + 8 * needs.record_mb
         jobconf = {
             "mapreduce.job.name": f"cnn-mr {work.job.__name__} {self._jobs}",
-            "mapreduce.job.reduces": needs.reducers if reduces else 0,
+            "mapreduce.job.reduces": work.needs.reducers if reduces else 0,
             "mapreduce.map.cpu.vcores": self._cores_a_task,
             "mapreduce.task.io.sort.mb": 16,
             "mapreduce.client.progressmonitor.pollinterval": 200,
             "mapreduce.input.fileinputformat.split.minsize": 2**60,
             "mapreduce.output.fileoutputformat.compress": "false",
+            # Up to 7.9, EMR's own committer writes straight to S3, and so never collects the files that tasks leave.
+            "mapred.output.committer.class": "org.apache.hadoop.mapred.FileOutputCommitter",
+            **containers.memory_settings(work),
         }
-        jvms = heap + 150 + (ASIDE_MB if work.aside else 0)
-        for task, python in (("map", needs.mapper_mb), ("reduce", needs.reducer_mb)):
-            jobconf[f"mapreduce.{task}.java.opts"] = f"-Xmx{heap}m"
-            jobconf[f"mapreduce.{task}.memory.mb"] = math.ceil((python + jvms) / 256) * 256
         if work.dataset:
             return jobconf | {"stream.map.input": "rawbytes", "fixedlengthinputformat.record.length": RECORD_BYTES}
         # A probe is there to find the nodes that fail. Hadoop still tries again if it loses the task.

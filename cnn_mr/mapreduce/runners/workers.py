@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import queue
+import selectors
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.mapreduce.runners.stalls import wait_unless_stopped
 
 
 class Task(NamedTuple):
@@ -33,10 +35,10 @@ class Workers:
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         self._all: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
-        self._closed = False
+        self.closed = False
 
     def run(self, python: list[str], task: Task) -> int:
-        """The task's exit status, which is negative if a signal killed the worker."""
+        """The task's exit status, which is negative if a signal killed the worker. Raises `Stalled`."""
         try:
             while (worker := self._idle.get_nowait()).poll() is not None:
                 pass  # It died while idle, which is no fault of this task.
@@ -47,6 +49,9 @@ class Workers:
         with suppress(BrokenPipeError, ValueError):
             worker.stdin.write(json.dumps(task).encode() + b"\n")
             worker.stdin.flush()
+            with selectors.PollSelector() as answers:
+                answers.register(worker.stdout, selectors.EVENT_READ)
+                wait_unless_stopped(worker.pid, lambda seconds: self.closed or bool(answers.select(seconds)))
             if answer := worker.stdout.readline():
                 self._idle.put(worker)
                 return int(answer)
@@ -55,7 +60,7 @@ class Workers:
     def _start(self, python: list[str], task: Task) -> subprocess.Popen[bytes]:
         # A fresh interpreter inherits no CUDA context and no lock. In its own session, Ctrl-C reaches only the driver.
         with self._lock, os_errors(f"start {python[0]}"), open(task.stderr, "ab") as stderr:
-            if self._closed:
+            if self.closed:
                 raise Error("the run has ended.")
             command = [*python, "-P", "-c", f"from {__name__} import serve; serve()"]
             pipe = subprocess.PIPE
@@ -73,7 +78,7 @@ class Workers:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self.closed = True
             while self._all:
                 with suppress(BrokenPipeError), self._all.pop() as worker:
                     worker.kill()

@@ -11,4 +11,4 @@ layers:
   - {type: dense, units: 84}
   - relu
   - {type: dense, units: classes}
-augmentation: {shift: 2}
+augmentation: {shift: 10%}

@@ -5,6 +5,6 @@ layers:
   - {type: dense, units: 128}
   - relu
   - {type: dense, units: classes}
-augmentation: {shift: 1}
+augmentation: {shift: 5%}
 local_sgd:
   inner: {type: adamw, rate: 0.001}

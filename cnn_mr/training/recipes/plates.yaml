@@ -13,5 +13,5 @@ layers:
   - relu
   - {type: dropout, rate: 0.2}
   - {type: dense, units: classes}
-augmentation: {shift: 1}
+augmentation: {shift: 5%}
 local_sgd: {decay: 0.6}

@@ -8,7 +8,7 @@ layers:
   - {type: residual, maps: 64, stride: 2, blocks: 3}
   - global_average_pool
   - {type: dense, units: classes}
-augmentation: {crop: 4, flip: true}
+augmentation: {crop: 12.5%, flip: true}
 local_sgd:
   inner: {type: sgd, rate: 0.1, weight_decay: 0.0005}
   warm_up: 100

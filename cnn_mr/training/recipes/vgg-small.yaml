@@ -20,7 +20,7 @@ layers:
   - relu
   - {type: dropout, rate: 0.2}
   - {type: dense, units: classes}
-augmentation: {shift: 1}
+augmentation: {shift: 5%}
 local_sgd:
   inner: {type: adamw, rate: 0.002, weight_decay: 0.1}
   decay: 0.6

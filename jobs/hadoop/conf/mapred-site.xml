@@ -9,8 +9,6 @@
   <property><name>mapreduce.jobhistory.webapp.address</name><value>${cluster.resourcemanager}:19888</value></property>
   <property><name>mapreduce.jobhistory.bind-host</name><value>${cluster.bind}</value></property>
   <property><name>mapreduce.client.submit.file.replication</name><value>1</value></property>
-  <property><name>yarn.app.mapreduce.am.resource.mb</name><value>768</value></property>
-  <property><name>yarn.app.mapreduce.am.command-opts</name><value>-Xmx400m</value></property>
   <property><name>yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms</name><value>250</value></property>
   <property><name>mapreduce.reduce.shuffle.fetch.retry.enabled</name><value>false</value></property>
 

@@ -19,8 +19,13 @@
   <property><name>yarn.application.classpath</name><value>${cluster.classpath}</value></property>
   <property><name>yarn.nodemanager.resource.memory-mb</name><value>3072</value></property>
   <property><name>yarn.scheduler.minimum-allocation-mb</name><value>256</value></property>
-  <property><name>yarn.nodemanager.vmem-check-enabled</name><value>false</value></property>
   <property><name>yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage</name><value>99.5</value></property>
+
+  <!-- Kill a container that passes its memory. Hadoop leaves that to cgroups unless `enforced` is false. -->
+  <property><name>yarn.nodemanager.resource.memory.enforced</name><value>false</value></property>
+  <property><name>yarn.nodemanager.pmem-check-enabled</name><value>true</value></property>
+  <property><name>yarn.nodemanager.vmem-check-enabled</name><value>${cluster.limit-virtual-memory}</value></property>
+  <property><name>yarn.nodemanager.container-monitor.interval-ms</name><value>1000</value></property>
 
   <!-- Hand out containers sooner, and give up on a lost node after seconds instead of ten minutes. -->
   <property><name>yarn.resourcemanager.nodemanagers.heartbeat-interval-ms</name><value>250</value></property>

@@ -21,6 +21,9 @@
     </value>
   </property>
 
-  <!-- A task's HOME is otherwise /home/, where `import cupy` fails to make its cache. -->
+  <!-- CUDA maps tens of GB that it never uses. -->
+  <property><name>cluster.limit-virtual-memory</name><value>false</value></property>
+
+  <!-- A task's HOME is otherwise /home/, where it cannot write. -->
   <property><name>yarn.nodemanager.user-home-dir</name><value>/var/lib/hadoop/home</value></property>
 </configuration>

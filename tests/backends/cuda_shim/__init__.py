@@ -7,23 +7,27 @@ import re
 import shlex
 import subprocess
 import threading
+import uuid
 from collections import Counter
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
-from cnn_mr.backends.cuda import device
+from cnn_mr.backends.cuda import device, hardware
 from tests.backends.cuda_shim.streams import Event, Stream
 
 SHIM = Path(__file__).with_name("shim.h")
 CACHE = Path(__file__).parents[3] / "build/cuda-shim"
+SPECIALISATION = re.compile(r"^SPECIALISE\(.*", re.MULTILINE)
 
 
 def install(monkeypatch, **properties):
     cupy = Cupy(**properties)
     monkeypatch.setattr(device, "import_cupy", lambda: cupy)
+    monkeypatch.setattr(hardware, "has_driver", lambda: True)
     return cupy
 
 
@@ -33,15 +37,25 @@ def kernel_names(code):
 
 @cache
 def compile_for_cpu(code, options):
-    code += "".join(f"\nSHIM_EXPORT({name})" for name in kernel_names(code))
+    """Each kernel's library. Networks share most kernels, so each is compiled once and found again by a link."""
     command = [*shlex.split(os.environ.get("CXX") or "c++"), "-Og", "-shared", "-fPIC", "-include", str(SHIM), *options]
-    library = CACHE / f"{hashlib.sha256(repr([code, command, SHIM.read_text()]).encode()).hexdigest()}.so"
-    if not library.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        unfinished = library.with_suffix(f".{os.getpid()}")
-        subprocess.run([*command, "-x", "c++", "-", "-o", unfinished], input=code, text=True, check=True)
-        unfinished.replace(library)
-    return ctypes.CDLL(library)
+    lines = {kernel_names(line)[0]: line for line in re.findall(SPECIALISATION, code)}
+    source = re.sub(SPECIALISATION, "", code).rstrip()
+    folder = CACHE / hashlib.sha256(repr([source, command, SHIM.read_text()]).encode()).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    if missing := [name for name in kernel_names(code) if not (folder / name).exists()]:
+        # The compiler drops a static function that nothing calls.
+        text = re.sub(r"(?m)^KERNEL (\w+)", lambda it: it[0] if it[1] in missing else f"static void {it[1]}", source)
+        text += "".join(f"\n{lines.get(name, '')}\nSHIM_EXPORT({name})" for name in missing)
+        library = folder / f"{uuid.uuid4().hex}.so"
+        subprocess.run([*command, "-pipe", "-x", "c++", "-", "-o", library], input=text, text=True, check=True)
+        for name in missing:
+            with suppress(FileExistsError):  # Another process was as quick.
+                (folder / name).symlink_to(library.name)
+    return {name: load((folder / name).resolve()) for name in kernel_names(code)}
+
+
+load = cache(ctypes.CDLL)
 
 
 class DeviceArray:
@@ -113,8 +127,8 @@ class Cupy:
     def RawModule(self, *, code, options):
         self.forbid_in_capture("compiling")
         self.counts["modules"] += 1
-        library = compile_for_cpu(code, options)
-        return SimpleNamespace(compile=lambda: None, get_function=lambda name: self._kernel(library, name))
+        libraries = compile_for_cpu(code, options)
+        return SimpleNamespace(compile=lambda: None, get_function=lambda name: self._kernel(libraries[name], name))
 
     def _kernel(self, library, name):
         signature = getattr(library, f"{name}_signature")

@@ -109,3 +109,30 @@ def test_cutting_again_keeps_the_files_names(pictures, finished_run, tmp_path):
     )
     assert len(first) == 100
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("present", "link"),
+    [
+        (["cat", "dog"], "fox"),
+        (["cat"], "001.ak47"),
+        (["train/cat", "train/dog"], "test"),
+        (["train/cat", "train/dog"], "train/St. Bernard"),
+        (["all/cat", "all/dog"], "all/cat/more"),
+    ],
+)
+def test_a_link_to_a_folder_that_is_gone_is_an_error(tmp_path, present, link):
+    write_pictures(tmp_path / "in", IMAGES[:4], present * (4 // len(present)))
+    (tmp_path / "in" / link).symlink_to("/unmounted/disk")
+    with pytest.raises(cnn_mr.Error, match=f"{link} is a link to /unmounted/disk, which cannot be found"):
+        cnn_mr.prepare(tmp_path / "in", tmp_path / "out", skip_bad=True)
+
+
+def test_predict_names_such_a_link_and_one_to_another_file_is_left_out(finished_run, tmp_path, caplog):
+    write_pictures(tmp_path / "in", IMAGES[:4], ["cat", "dog"] * 2)
+    (tmp_path / "in/notes.txt").symlink_to("gone")
+    assert cnn_mr.prepare(tmp_path / "in", tmp_path / "out")["classes"] == ["cat", "dog"]
+    (tmp_path / "in/fox").symlink_to("gone")
+    with pytest.raises(cnn_mr.Error, match="fox does not exist"):
+        cnn_mr.predict(finished_run, tmp_path / "in")
+    assert len(cnn_mr.predict(finished_run, tmp_path / "in", skip_bad=True)) == 4
