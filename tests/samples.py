@@ -5,6 +5,7 @@ import os
 import struct
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +57,14 @@ def recipe_with(folder, **fields):
     return path
 
 
-def fashion(split, count):
-    def read(name):
-        return gzip.decompress((ROOT / "data/fashion-mnist" / f"{split}-{name}-ubyte.gz").read_bytes())
+@cache
+def _sample(name):
+    return gzip.decompress((ROOT / "data/fashion-mnist" / f"{name}-ubyte.gz").read_bytes())
 
-    images = np.frombuffer(read("images-idx3"), np.uint8, offset=16).reshape(-1, 28, 28)
-    return images[:count, ::2, ::2], np.frombuffer(read("labels-idx1"), np.uint8, offset=8)[:count]
+
+def fashion(split, count, step=2):
+    images = np.frombuffer(_sample(f"{split}-images-idx3"), np.uint8, offset=16).reshape(-1, 28, 28)
+    return images[:count, ::step, ::step], np.frombuffer(_sample(f"{split}-labels-idx1"), np.uint8, offset=8)[:count]
 
 
 def idx(array):

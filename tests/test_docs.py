@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 
 import cnn_mr
@@ -23,6 +24,7 @@ def test_the_documented_defaults_are_the_defaults():
     assert documented.keys() == recipe.fields().keys()
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(pictures, tmp_path):
     (tmp_path / "photos").symlink_to(pictures)
     (tmp_path / "new").symlink_to(pictures / "3")

@@ -125,7 +125,7 @@ def test_an_edited_manifest_is_refused(out, recipe, tmp_path, change):
 
 
 @pytest.mark.parametrize("change", [change_the_mean, lambda _: None])
-def test_an_edited_manifest_of_format_1_is_warned_of(tmp_path, caplog, change):
+def test_an_edited_manifest_of_format_1_is_warned_of(recipe, tmp_path, caplog, change):
     edit(shutil.copytree(FORMAT_1, tmp_path / "data"), change)
-    cnn_mr.train(tmp_path / "data", tmp_path / "run", recipe="mlp", iterations=1)
+    cnn_mr.train(tmp_path / "data", tmp_path / "run", recipe=recipe, iterations=1)
     assert ["The `mean` in" in note for note in caplog.messages] == [True] * (change is change_the_mean)

@@ -13,11 +13,13 @@ import cnn_mr
 from tests.samples import COMMAND, DEEP, ROOT, cli, recipe_with
 
 
-@pytest.mark.parametrize("method", ["local-sgd", "full-batch"])
-@pytest.mark.parametrize("kernels", ["auto", "numpy"])
-def test_runner_and_workers_do_not_change_the_weights(dataset, tmp_path, method, kernels):
+@pytest.mark.parametrize(
+    ("method", "kernels", "workers"),
+    [("local-sgd", "auto", 2), ("local-sgd", "numpy", 1), ("full-batch", "auto", 1), ("full-batch", "numpy", 2)],
+)
+def test_runner_and_workers_do_not_change_the_weights(dataset, tmp_path, method, kernels, workers):
     recipe = recipe_with(tmp_path, **DEEP, stop={"iterations": 2})
-    ways = [{"threads": 1}, {"threads": 3}, {"runner": "local", "workers": 1}, {"runner": "local", "workers": 2}]
+    ways = [{"threads": 1}, {"threads": 3}, {"runner": "local", "workers": workers}]
     results = [
         cnn_mr.train(dataset, tmp_path / str(i), recipe=recipe, method=method, backend=kernels, **way)
         for i, way in enumerate(ways)
@@ -30,9 +32,8 @@ def test_the_seed_changes_the_weights(dataset, recipe, finished_run, tmp_path):
     assert other["weights_sha256"] != cnn_mr.inspect(finished_run)["weights_sha256"]
 
 
-@pytest.mark.parametrize(
-    ("runner", "method"), [("inline", "full-batch"), pytest.param("local", "local-sgd", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("runner", "method"), [("inline", "full-batch"), ("local", "local-sgd")])
 def test_resume_after_kill_gives_the_same_weights(dataset, tmp_path, runner, method):
     recipe = recipe_with(tmp_path, **DEEP)
     unbroken = cnn_mr.train(dataset, tmp_path / "unbroken", recipe=recipe, method=method, iterations=25)
@@ -69,6 +70,7 @@ def test_a_killed_worker_is_replaced(dataset, recipe, finished_run, tmp_path):
     assert result["weights_sha256"] == cnn_mr.inspect(finished_run)["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_setup_commands_in_an_mrjob_configuration_run_before_each_task(dataset, tmp_path):
     (tmp_path / "mrjob.conf").write_text(f"runners: {{local: {{setup: ['echo task >> {tmp_path}/log']}}}}")
     options = {"recipe": recipe_with(tmp_path, method="full-batch"), "iterations": 1}

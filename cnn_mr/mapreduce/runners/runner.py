@@ -160,7 +160,7 @@ class Runner(ABC):
         return str(folder)
 
 
-@lru_cache(maxsize=1)  # Every iteration has the same arguments, which mrjob takes 20 ms to parse.
+@lru_cache(maxsize=4)  # Every iteration's jobs have the same arguments, which mrjob takes 20 ms to parse.
 def _keywords(job: Any, arguments: tuple[str, ...]) -> dict[str, Any]:
     # Without a sandbox mrjob asks for sys.stdin's buffer, which a notebook's does not have.
     return dict(job(list(arguments)).sandbox()._runner_kwargs())

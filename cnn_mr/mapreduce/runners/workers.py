@@ -1,5 +1,6 @@
 """Worker processes that stay up for a whole run and execute one task after another."""
 
+import gc
 import json
 import os
 import pkgutil
@@ -62,7 +63,7 @@ class Workers:
         with self._lock, os_errors(f"start {python[0]}"), open(task.stderr, "ab") as stderr:
             if self.closed:
                 raise Error("the run has ended.")
-            command = [*python, "-P", "-c", f"from {__name__} import serve; serve()"]
+            command = [*python, "-P", "-c", f"import gc; gc.disable(); from {__name__} import serve; serve()"]
             pipe = subprocess.PIPE
             self._all.append(
                 subprocess.Popen(
@@ -86,6 +87,8 @@ class Workers:
 
 def serve() -> None:
     """A worker's main loop: a task for each line of stdin, its status on stdout."""
+    gc.freeze()  # What the imports made lives to the end, so it was not searched for garbage, and never need be.
+    gc.enable()
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # What a library prints must not pass for an answer.
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
