@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from xml.sax.saxutils import escape
 HERE = Path(__file__).resolve().parent
 HOME = HERE.parents[1] / "build" / "hadoop"
 HADOOP = HOME / "bin" / "hadoop"
+SHARED_CLASSES = HOME / "classes.jsa"
 NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 DAEMONS = {
     "namenode": "org.apache.hadoop.hdfs.server.namenode.NameNode",
@@ -36,6 +38,7 @@ def install() -> None:
     if not pom.exists() or pom.read_bytes() != (HERE / "pom.xml").read_bytes():
         print("Fetching Hadoop's jars")
         shutil.rmtree(HOME / "lib", ignore_errors=True)
+        SHARED_CLASSES.unlink(missing_ok=True)
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={HOME / 'lib'}"]
         subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", HERE / "pom.xml", *goal], check=True)
         shutil.copy(HERE / "pom.xml", pom)
@@ -55,6 +58,9 @@ def install() -> None:
         "logs": f"{HOME}/logs/containers/${{cluster.daemon}}",
         "classpath": f"{HOME}/conf,{HOME}/lib/*",
         "limit-virtual-memory": "true",
+        # As in the `hadoop` command, which explains them.
+        "java": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true -Xlog:disable "
+        f"-XX:SharedArchiveFile={SHARED_CLASSES} -cp '{HOME}/lib/*':$CLASSPATH",
     }
     lines = [
         f"<property><name>cluster.{key}</name><value>{escape(it)}</value></property>" for key, it in values.items()
@@ -77,7 +83,10 @@ def process_of(daemon: str) -> int | None:
 def launch(daemon: str, *arguments: str) -> subprocess.Popen[bytes]:
     java = Path(shutil.which("java") or "java").resolve()
     environment = {"JAVA_HOME": str(java.parents[1])} | os.environ
-    environment |= {"HADOOP_OPTS": f"-Dcluster.daemon={daemon}", "LD_PRELOAD": str(HOME / "bin/loopback.so")}
+    # Without its native library, a NodeManager starts a `chmod` for each file that it unpacks. vfork is quickest.
+    options = f"-Dcluster.daemon={daemon} -Djdk.lang.Process.launchMechanism=VFORK"
+    options += "" if SHARED_CLASSES.exists() else f" -XX:DumpLoadedClassList={HOME}/logs/{daemon}.classes"
+    environment |= {"HADOOP_OPTS": options, "LD_PRELOAD": str(HOME / "bin/loopback.so")}
     with (HOME / "logs" / f"{daemon}.log").open("ab") as log:
         process = subprocess.Popen(
             [HADOOP, DAEMONS[daemon], *arguments],
@@ -124,6 +133,21 @@ def bring_up(daemons: list[str], ready: Callable[[], bool]) -> None:
     sys.exit(f"error: Hadoop did not come up in 3 minutes. See {HOME}/logs/.")
 
 
+def share_classes() -> None:
+    """Most of a short-lived JVM's time goes into loading classes. From an archive of them it starts twice as fast."""
+    # Between them, these two daemons load the RPC, HDFS, YARN and web classes that jobs need too.
+    lists = [path for daemon in ("historyserver", "nodemanager1") for path in HOME.glob(f"logs/{daemon}.classes")]
+    names = {line.split()[0] for path in lists for line in path.read_text().splitlines() if line[:1] not in "#@"}
+    for part in ("common", "hdfs-client", "mapreduce-client-app", "mapreduce-client-core", "streaming"):
+        with zipfile.ZipFile(next(HOME.glob(f"lib/hadoop-{part}-[0-9]*.jar"))) as jar:
+            names |= {name.removesuffix(".class") for name in jar.namelist() if name.endswith(".class")}
+    (listed := HOME / "logs/shared.classes").write_text("\n".join(sorted(names)))
+    unfinished = SHARED_CLASSES.with_suffix(".partial")
+    options = ["-Xshare:dump", f"-XX:SharedClassListFile={listed}", f"-XX:SharedArchiveFile={unfinished}"]
+    subprocess.run(["java", *options, "-cp", f"{HOME}/lib/*"], stdout=subprocess.DEVNULL, check=True)
+    unfinished.rename(SHARED_CLASSES)
+
+
 def start() -> None:
     """Starts whatever is not running. HDFS keeps its files from one start to the next."""
     HOME.mkdir(parents=True, exist_ok=True)
@@ -132,6 +156,8 @@ def start() -> None:
         sys.exit(f"error: HDFS could not be formatted. See {HOME}/logs/namenode.log.")
     bring_up(list(DAEMONS)[:2], hdfs_is_ready)
     bring_up(list(DAEMONS)[2:], yarn_is_ready)
+    if not SHARED_CLASSES.exists():
+        share_classes()
     print(f"Hadoop is up; YARN's page is http://127.0.0.1:18088. Use: -r hadoop -c {HOME / 'mrjob.conf'}")
 
 

@@ -30,11 +30,13 @@ def test_the_cuda_kernels_pass_on_the_shim_under_sanitizers():
     )
 
 
-def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypatch):
+def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypatch, instruction_sets):
     environment = sanitized()
     monkeypatch.setenv("CXX", "g++")
     for name in ("cnn_mr", "tests"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so", "sample"))
+    for name in build.INSTRUCTION_SETS.keys() - instruction_sets:  # This processor could not run them.
+        monkeypatch.delitem(build.INSTRUCTION_SETS, name)
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     build.build(tmp_path / "cnn_mr/backends/native", flags)
 

@@ -56,7 +56,7 @@ def test_the_same_weights_after_losing_a_mapper_a_node_and_the_driver(
     arguments = ["train", dataset, "--out", f"{hdfs}/Tom's run", "--recipe", recipe, "-r", "hadoop", "-c", hadoop_conf]
     command = [*COMMAND, *arguments, "--stages", "2", "--resume", "--json", "-D", "mapreduce.job.queuename=training"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    (temporary := tmp_path / "my files, 100% #1 [é]").mkdir()
+    (temporary := tmp_path / "my files, 100% [é]").mkdir()
     pipes["env"] = os.environ | {"TMPDIR": str(temporary)}
 
     with subprocess.Popen(command, **pipes) as trainer:

@@ -21,6 +21,8 @@ def on_loopback():
     need(importlib.util.find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        # These JVMs live for seconds, and the optimising compiler would take half of their time.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
         yield
 
 

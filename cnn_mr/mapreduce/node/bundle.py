@@ -21,7 +21,7 @@ BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {"boto3", "Jinja2", "matplotlib", "packaging", "psutil", "rich", "typer"}
-_NOT_SHIPPED = {"..", "tests", "sample"}
+_NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 
 
 def task_requirements() -> list[Requirement]:
@@ -87,5 +87,5 @@ def pack(path: Path, python: Sequence[str] | None, packed_environment: bool) -> 
         archive.add(launch.__file__, "launch.py")
         for place, source in _files(libraries):
             # Compiled bytecode travels too: a node cannot write any into the unpacked bundle.
-            if source.is_file() and not _NOT_SHIPPED.intersection(place.parts):
+            if source.is_file() and place.suffix != ".pyi" and not _NOT_SHIPPED.intersection(place.parts):
                 archive.add(source, f"site/{place}")

@@ -1,7 +1,10 @@
 """What all runners do: lay out a job's inputs for mrjob, and read its output."""
 
+import glob
 import logging
+import os
 import shutil
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -124,6 +127,8 @@ class Runner(ABC):
     @contextmanager
     def _prepared(self, work: Work, inputs: str | None = None, *more: str) -> Iterator[dict[str, Any]]:
         """The keywords for mrjob's runner. By default the job's inputs point at shards on this machine."""
+        if "#" in str(self._folder) or os.path.expandvars(self._folder) != str(self._folder):
+            raise Error(f"mrjob cannot use {tempfile.gettempdir()}, for its `#` or `$`.\nSet TMPDIR to another folder.")
         with os_errors(f"run a job in {self._folder}"):
             arguments = [
                 "-r",
@@ -157,7 +162,7 @@ class Runner(ABC):
                 (folder / f"{number:05d}").write_bytes(
                     ShardPointers().write(None, shards[number] if shards else None) + b"\n"
                 )
-        return str(folder)
+        return glob.escape(str(folder))
 
 
 @lru_cache(maxsize=4)  # Every iteration's jobs have the same arguments, which mrjob takes 20 ms to parse.

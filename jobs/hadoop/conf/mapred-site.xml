@@ -12,9 +12,7 @@
   <property><name>yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms</name><value>250</value></property>
   <property><name>mapreduce.reduce.shuffle.fetch.retry.enabled</name><value>false</value></property>
 
-  <!-- These JVMs live for seconds, so they start faster without the optimising compiler. -->
   <property><name>yarn.app.mapreduce.am.admin-command-opts</name><value>${cluster.java}</value></property>
   <property><name>mapreduce.admin.map.child.java.opts</name><value>${cluster.java}</value></property>
   <property><name>mapreduce.admin.reduce.child.java.opts</name><value>${cluster.java}</value></property>
-  <property><name>cluster.java</name><value>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true</value></property>
 </configuration>

@@ -21,6 +21,9 @@
     </value>
   </property>
 
+  <!-- A job's JVMs live for seconds, so they start faster without the optimising compiler. -->
+  <property><name>cluster.java</name><value>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true</value></property>
+
   <!-- CUDA maps tens of GB that it never uses. -->
   <property><name>cluster.limit-virtual-memory</name><value>false</value></property>
 
