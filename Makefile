@@ -5,11 +5,15 @@ KERNELS := $(wildcard cnn_mr/backends/native/kernels/*) cnn_mr/backends/native/b
 # An interpreter that has PyTorch, which only the benchmarks need.
 TORCH_PYTHON ?= $(BIN)/python
 CUDA ?= 13
+GPU_VENV := build/gpu-venv
 GPU_TOOLS := hypothesis pytest pytest-timeout pytest-xdist
-# With WHEELS, pip asks no index.
-OFFLINE := $(if $(WHEELS),--no-index --find-links "$(WHEELS)")
+# A folder made by gpu-kit. With it, or with WHEELS, pip asks no index.
+ifdef KIT
+WHEELS ?= $(KIT)/wheels
+gpu-check: CNN_MR_DATA := $(KIT)/data
+endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent experiments bench-accuracy bench-clusters gpu-check wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent experiments bench-accuracy bench-clusters gpu-check gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -58,11 +62,15 @@ bench-clusters: $(VENV)/installed-clusters hadoop ## Compare an iteration's over
 	$(BIN)/python -m benchmarks.cluster_overhead hadoop --data "$(CNN_MR_DATA)/mnist"
 	$(BIN)/python -m benchmarks.cluster_overhead spark --data "$(CNN_MR_DATA)/mnist" --rounds 9
 
-gpu-check: | $(BIN)/python ## Test and measure on a GPU (set CNN_MR_DATA; see docs/gpu.md)
-	$(BIN)/pip install --quiet $(OFFLINE) --editable ".[cuda$(CUDA)]" $(GPU_TOOLS)
-	$(BIN)/python -m benchmarks.gpu_check --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)"
+gpu-check: ## Test and measure on a GPU (set CNN_MR_DATA or KIT; see docs/gpu.md)
+	$(PYTHON) benchmarks/gpu_kit.py install $(GPU_VENV) --cuda $(CUDA) $(if $(WHEELS),--wheels "$(WHEELS)")
+	$(GPU_VENV)/bin/python -m benchmarks.gpu_check --data "$(CNN_MR_DATA)" \
+	  $(if $(filter file,$(origin TORCH_PYTHON)),,--torch-python "$(TORCH_PYTHON)")
 
-wheels: | $(BIN)/python ## Gather in build/wheels what gpu-check installs
+gpu-kit: ## Gather in build/gpu-kit what gpu-check needs besides CuPy, h5py and pytest (set CNN_MR_DATA)
+	$(PYTHON) benchmarks/gpu_kit.py gather build/gpu-kit --data "$(CNN_MR_DATA)" $(FOR_PYTHON:%=--python-version %)
+
+wheels: | $(BIN)/python ## Gather in build/wheels all that gpu-check installs into a bare Python
 	$(BIN)/pip download --quiet --dest build/wheels ".[cuda$(CUDA)]" $(GPU_TOOLS) setuptools
 
 hadoop: ## Start HDFS and YARN on loopback, and write build/hadoop/mrjob.conf

@@ -51,7 +51,7 @@ def against_pytorch(python: str, case: int) -> Callable[[Path, Path], Figures]:
         if subprocess.run(probe, capture_output=True, check=False).returncode:
             return {"skipped": f"{python} has no PyTorch for CUDA"}
         # Enough samples that an iteration on a GPU is not all overhead.
-        whole = replace(CASES[case], limit=None)
+        whole = replace(CASES[case], limit=CASES[case].limit and 20_000)
         return throughput(whole, data, folder, python, 3, "cuda", ["cuda eager", "cuda graph"])
 
     return measure

@@ -62,7 +62,8 @@ class Case:
     def samples(self, data: Path) -> Samples:
         if self.shape[0] == 3:
             images, labels = cifar(data)
-            return images[: self.limit], labels[: self.limit]
+            rows = np.arange(self.limit or len(labels)) % len(labels)  # For speed, images may as well repeat.
+            return images[rows], labels[rows]
         images, labels = mnist(data)
         margin = (28 - self.shape[1]) // 2
         return images[: self.limit, margin : 28 - margin, margin : 28 - margin], labels[: self.limit]

@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import cnn_mr.cli.app
-import cnn_mr.reports.page
+import cnn_mr.cli
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__, "pytest", *(f"cnn_mr.commands.{name}" for name in cnn_mr.__all__)])
+COMMANDS = [f"cnn_mr.commands.{name}" for name in cnn_mr.__all__ if name != "Error"]
+FORKS.set_forkserver_preload([__name__, "pytest", "cnn_mr.cli.app", "cnn_mr.reports.page", *COMMANDS])
 
 
 def run(arguments, cwd=None):

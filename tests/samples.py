@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,11 @@ def cli(*arguments, cwd=None, **options):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def link_installed(folder, *names):
+    """Puts these of the tests' own packages into another `site-packages`."""
+    folder.mkdir(exist_ok=True)
+    for distribution in map(metadata.distribution, names):
+        for top in {path.parts[0] for path in distribution.files} - {"..", "__pycache__"}:
+            (folder / top).symlink_to(distribution.locate_file(top))

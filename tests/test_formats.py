@@ -7,11 +7,21 @@ from pathlib import Path
 import pytest
 
 import cnn_mr
+from tests.samples import everything
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_data_set_opens_whole(stored, tmp_path):
+    assert json.loads((stored / "dataset/manifest.json").read_text())["format_version"] == int(stored.name)
+    for split in ("train", "validation", "test"):
+        assert everything(stored / "dataset", split) == everything(VERSIONS[0] / "dataset", split) != []
+    assert cnn_mr.train(stored / "dataset", tmp_path, recipe=VERSIONS[0] / "local-sgd/recipe.yaml")["stopped"]
+
+
+# Format 2 has changed only data sets.
+@pytest.mark.parametrize("stored", VERSIONS[:1], ids=lambda path: path.name)
 @pytest.mark.parametrize("name", ["local-sgd", "full-batch", "deep", "ring", "language"])
 def test_a_stored_run_opens_whole_and_goes_on(stored, name, tmp_path):
     expected = json.loads((stored / "expected.json").read_text())[name]

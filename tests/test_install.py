@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.samples import ROOT, need
+from benchmarks import gpu_check
+from tests.samples import ROOT, link_installed, need
 
 pytestmark = pytest.mark.slow
 
@@ -49,3 +50,26 @@ def test_a_git_url_installs_without_a_compiler(clone, tmp_path):
     said = demo_after_installing(f"git+{clone.as_uri()}", tmp_path, CXX="no-such-compiler")
     assert "slow numpy back end" in said
     assert "no C++ compiler was found" in said
+
+
+def test_gpu_check_sets_itself_up_beside_cupy_h5py_and_pytest_from_a_kit_of_40_mb(clone, real_data, tmp_path):
+    subprocess.run(["make", "gpu-kit", f"PYTHON={sys.executable}", f"CNN_MR_DATA={real_data}"], cwd=clone, check=True)
+    assert sum(path.stat().st_size for path in clone.glob("build/gpu-kit/**/*")) < 40e6
+
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "theirs"], check=True)
+    [packages] = tmp_path.glob("theirs/lib/*/site-packages")
+    link_installed(packages, "pip", "numpy", "h5py", "cupy-cuda13x", "cuda-pathfinder")
+    link_installed(packages, "pytest", "iniconfig", "packaging", "pluggy", "pygments")
+    before = sorted(packages.iterdir())
+    # With the GPU hidden, the check gets as far as asking for one. The CPU's kernels would only take time to compile.
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "CXX": "no-such-compiler"}
+    command = ["make", "gpu-check", "KIT=build/gpu-kit", f"PYTHON={tmp_path}/theirs/bin/python"]
+    said = subprocess.run(command, cwd=clone, env=environment, capture_output=True, text=True).stderr
+    assert "error: the cuda back end cannot run here: no usable GPU was found" in said
+    assert [path for path in sorted(packages.iterdir()) if path.name != "__pycache__"] == before
+
+    python, data = clone / "build/gpu-venv/bin/python", "pathlib.Path('build/gpu-kit/data')"
+    subprocess.run([python, *gpu_check.TESTS[1:], "numpy and optimisers", "-n", "1"], cwd=clone, check=True)
+    program = f"import pathlib, benchmarks.networks as n; print(*(len(it.samples({data})[1]) for it in n.CASES))"
+    assert subprocess.check_output([python, "-c", program], cwd=clone, text=True) == "60000 60000 4000\n"
+    subprocess.run([python, "-m", "cnn_mr", "prepare", "build/gpu-kit/data/mnist", "--out", "d"], cwd=clone, check=True)

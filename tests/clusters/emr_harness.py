@@ -5,14 +5,13 @@ import shlex
 import subprocess
 import sys
 import threading
-from importlib import metadata
-from pathlib import Path
 
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.emr.models import emr_backends
 
 from cnn_mr.mapreduce.runners.emr import NODE_FOLDER
 from tests.clusters.conftest import HADOOP, as_another_user
+from tests.samples import link_installed
 
 # Only the commands that would change this machine or reach AWS are stood in for. pip gives the tests' own CuPy.
 STAND_INS = {
@@ -26,14 +25,6 @@ STAND_INS = {
 }
 # EMR's default up to 7.9. Hadoop has no such class, so a step that does not name its own committer fails here.
 DIRECT_COMMITTER = "mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter"
-
-
-def link_cupy(folder):
-    folder.mkdir()
-    for name in ("cupy-cuda13x", "cuda-pathfinder"):
-        distribution = metadata.distribution(name)
-        for top in {path.parts[0] for path in distribution.files} - {".."}:
-            (folder / top).symlink_to(Path(distribution.locate_file(top)))
 
 
 def clusters():
@@ -115,7 +106,7 @@ class OnLocalHadoop:
         scripts = {f"action{i}": self._read(it.script_path).decode() for i, it in enumerate(cluster.bootstrap_actions)}
         # YARN gives a task its working folder, and the job's rights in HDFS.
         as_yarn = f'#!/bin/sh\nchown nobody . && HADOOP_USER_NAME=root exec {shlex.join(as_another_user())} "$@"\n'
-        link_cupy(self._folder / "cupy")
+        link_installed(self._folder / "cupy", "cupy-cuda13x", "cuda-pathfinder")
         (device := self._folder / "bus/pci/devices/0000:00:1e.0").mkdir(parents=True)
         (device / "vendor").write_text("0x10de\n")
         (device / "class").write_text("0x030200\n")
