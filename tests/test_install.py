@@ -9,9 +9,11 @@ import sys
 import pytest
 
 from benchmarks import gpu_check
-from tests.samples import ROOT, link_installed, need
+from tests.samples import ROOT, cli, link_installed, need
 
 pytestmark = pytest.mark.slow
+
+PIP = [sys.executable, "-m", "pip"]
 
 
 @pytest.fixture
@@ -27,29 +29,30 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-def demo_after_installing(requirement, folder, python=sys.executable, **environment):
-    subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
-    subprocess.run([folder / "venv/bin/pip", "install", "-q", requirement], check=True, env=os.environ | environment)
-    done = subprocess.run([folder / "venv/bin/cnn-mr", "demo", "--json"], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["accuracy"] > 0.83
-    return done.stderr
-
-
 def test_a_wheel_built_from_the_source_package_runs_on_python_3_13(clone, tmp_path):
     python = os.environ.get("CNN_MR_PYTHON_3_13")
     need(python, "CNN_MR_PYTHON_3_13 does not name an interpreter")
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, clone], check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
-    said = demo_after_installing(wheel, tmp_path, python)
-    assert "numpy" not in said
-    assert "Warning" not in said
+    subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    subprocess.run([*PIP, "--python", tmp_path / "venv/bin/python", "install", "-q", "--no-compile", wheel], check=True)
+    done = subprocess.run(
+        [tmp_path / "venv/bin/cnn-mr", "demo", "--json"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["accuracy"] > 0.83
+    assert "numpy" not in done.stderr
+    assert "Warning" not in done.stderr
 
 
-def test_a_git_url_installs_without_a_compiler(clone, tmp_path):
-    said = demo_after_installing(f"git+{clone.as_uri()}", tmp_path, CXX="no-such-compiler")
-    assert "slow numpy back end" in said
-    assert "no C++ compiler was found" in said
+def test_a_git_url_installs_without_a_compiler(clone, dataset, recipe, tmp_path):
+    install = [*PIP, "install", "-q", "--no-deps", "--target", tmp_path / "site", f"git+{clone.as_uri()}"]
+    subprocess.run(install, check=True, env=os.environ | {"CXX": "no-such-compiler"})
+    arguments = "train", dataset, "--out", "run", "--recipe", recipe, "--json"
+    done = cli(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert "slow numpy back end" in done.stderr
+    assert "no C++ compiler was found" in done.stderr
+    assert json.loads(done.stdout)["validation_accuracy"] > 0.5
 
 
 def test_gpu_check_sets_itself_up_beside_cupy_h5py_and_pytest_from_a_kit_of_40_mb(clone, real_data, tmp_path):

@@ -31,9 +31,9 @@ DAEMONS = {
 
 
 def install() -> None:
-    for tool in ("java", "mvn", "cc"):
+    for tool in ("javac", "mvn", "cc"):
         if not shutil.which(tool):
-            sys.exit(f"error: {tool} was not found. The local Hadoop needs Java 17, Maven and a C compiler.")
+            sys.exit(f"error: {tool} was not found. The local Hadoop needs a JDK 17, Maven and a C compiler.")
     pom = HOME / "pom.xml"
     if not pom.exists() or pom.read_bytes() != (HERE / "pom.xml").read_bytes():
         print("Fetching Hadoop's jars")
@@ -51,6 +51,8 @@ def install() -> None:
     for pages in ("hdfs", "datanode"):  # HDFS wants these folders, but its web pages are not in Maven's jars.
         (HOME / "conf/webapps" / pages).mkdir(parents=True, exist_ok=True)
     subprocess.run(["cc", "-shared", "-fPIC", HERE / "loopback.c", "-o", HOME / "bin/loopback.so"], check=True)
+    java = ["javac", "-nowarn", "-proc:none", "-cp", f"{HOME}/lib/*", "-d", str(HOME / "conf")]
+    subprocess.run([*java, HERE / "QuickLocalFs.java"], check=True)
     values = {
         **dict.fromkeys(["namenode", "resourcemanager", "bind"], "127.0.0.1"),
         "daemon": "client",  # Each daemon overrides this with a system property.
@@ -62,9 +64,10 @@ def install() -> None:
         "java": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true -Xlog:disable "
         f"-XX:SharedArchiveFile={SHARED_CLASSES} -cp '{HOME}/lib/*':$CLASSPATH",
     }
-    lines = [
-        f"<property><name>cluster.{key}</name><value>{escape(it)}</value></property>" for key, it in values.items()
-    ]
+    settings = {f"cluster.{key}": it for key, it in values.items()} | {
+        "fs.AbstractFileSystem.file.impl": "QuickLocalFs"
+    }
+    lines = [f"<property><name>{key}</name><value>{escape(it)}</value></property>" for key, it in settings.items()]
     (HOME / "conf/cluster.xml").write_text("\n".join(["<configuration>", *lines, "</configuration>\n"]))
     [streaming] = HOME.glob("lib/hadoop-streaming-*.jar")
     options = {"hadoop_bin": [str(HADOOP)], "hadoop_streaming_jar": str(streaming)}
@@ -83,8 +86,7 @@ def process_of(daemon: str) -> int | None:
 def launch(daemon: str, *arguments: str) -> subprocess.Popen[bytes]:
     java = Path(shutil.which("java") or "java").resolve()
     environment = {"JAVA_HOME": str(java.parents[1])} | os.environ
-    # Without its native library, a NodeManager starts a `chmod` for each file that it unpacks. vfork is quickest.
-    options = f"-Dcluster.daemon={daemon} -Djdk.lang.Process.launchMechanism=VFORK"
+    options = f"-Dcluster.daemon={daemon}"
     options += "" if SHARED_CLASSES.exists() else f" -XX:DumpLoadedClassList={HOME}/logs/{daemon}.classes"
     environment |= {"HADOOP_OPTS": options, "LD_PRELOAD": str(HOME / "bin/loopback.so")}
     with (HOME / "logs" / f"{daemon}.log").open("ab") as log:

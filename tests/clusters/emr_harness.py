@@ -51,7 +51,9 @@ class Emr:
     def _serve(self):
         seen = set()
         while not self._done.wait(0.05):
-            for cluster, step in [(it, step) for it in clusters() for step in it.steps if step.id not in seen]:
+            # moto lists a cluster while it is still making it, before it has any `steps`.
+            steps = [(it, step) for it in clusters() for step in getattr(it, "steps", ())]
+            for cluster, step in [(it, step) for it, step in steps if step.id not in seen]:
                 seen.add(step.id)
                 try:
                     step.state = self._execute(cluster, step) or step.state

@@ -3,6 +3,7 @@ import re
 import signal
 import stat
 import subprocess
+import time
 
 import botocore.session
 import pytest
@@ -167,3 +168,13 @@ def test_a_cluster_that_is_listed_late_is_terminated_too(aws, harness, lose, mon
     with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match="FAILED"):
         cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)
     assert [cluster.state for cluster in harness.clusters()] == ["TERMINATED"] * 2
+
+
+@pytest.mark.timeout(60)
+def test_the_harness_outlasts_a_cluster_that_moto_is_still_making(aws, harness, monkeypatch):
+    from moto.emr.models import Cluster
+
+    add = Cluster.add_bootstrap_action
+    monkeypatch.setattr(Cluster, "add_bootstrap_action", lambda *arguments: time.sleep(0.2) or add(*arguments))
+    with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match="FAILED"):
+        cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -86,7 +85,21 @@ def test_nodes_of_another_python_build_and_evaluate_a_data_set_in_place(dataset,
     need(python, "CNN_MR_PYTHON_3_13 does not name an interpreter")
     (hdfs / "my 'data'").put({path.name: path for path in dataset.iterdir()})
     for_pip = [f"--cmdenv={name}={os.environ[name]}" for name in ("PIP_CERT", "PIP_INDEX_URL") if name in os.environ]
-    options = ["-r", "hadoop", "-c", hadoop_conf, "--json", "--python-bin", python, *for_pip]
+    (compiler := hadoop_conf.with_name("c++")).write_text(
+        '#!/bin/sh\nexec c++ "$@" -O0\n'
+    )  # It is five times as quick.
+    compiler.chmod(0o755)
+    options = [
+        "-r",
+        "hadoop",
+        "-c",
+        hadoop_conf,
+        "--json",
+        "--python-bin",
+        python,
+        *for_pip,
+        f"--cmdenv=CXX={compiler}",
+    ]
     done = cli("evaluate", finished_run, f"{hdfs}/my 'data'", *options)
     assert "Uploading" not in done.stderr
     assert json.loads(done.stdout or "null") == cnn_mr.evaluate(finished_run, dataset), done.stderr
@@ -116,7 +129,7 @@ def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_co
     data = DataSet.open(Local(dataset))
     on_hadoop = iterate("hadoop", data, recipe, hadoop_conf)
     assert sum(array.size for array in on_hadoop.weights.values()) > 10_000_000
-    assert re.search("Launched reduce tasks=[3-6]", caplog.text)  # Hadoop may start a slow one twice.
+    assert "Launched reduce tasks=3" in caplog.text
     assert on_hadoop.weights_sha256 == iterate("inline", data, recipe).weights_sha256
 
 
@@ -131,7 +144,7 @@ def test_the_cluster_kills_a_task_past_its_virtual_memory_and_the_error_has_the_
         f"#!{sys.executable}\nimport mmap, time\nas_cuda_does = mmap.mmap(-1, 2**33, prot=0)\ntime.sleep(60)"
     )
     (tmp_path / "python").chmod(0o755)
-    options = ["--python-bin", str(tmp_path / "python"), "-Dmapreduce.map.maxattempts=1"]
+    options = ["--python-bin", str(tmp_path / "python"), "-Dmapreduce.map.maxattempts=2"]
     figures = r"physical memory used; [\d.]+ GB of [\d.]+ GB virtual memory used"
     with pytest.raises(cnn_mr.Error, match=rf"for its virtual memory .*{figures}\).\n.*vmem-check-enabled"):
         cnn_mr.doctor(runner="hadoop", conf_path=hadoop_conf, workers=1, mrjob_args=options)

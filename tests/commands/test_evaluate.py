@@ -8,7 +8,7 @@ import pytest
 
 import cnn_mr
 from cnn_mr.reports.confusion import Confusion
-from tests.samples import COMMAND, cli, fashion, write_idx_folder
+from tests.samples import COMMAND, cli, fashion, recipe_with, write_idx_folder
 
 
 def test_the_figures_agree_with_each_other_and_with_the_data(dataset, finished_run):
@@ -68,7 +68,7 @@ def test_ten_thousand_classes_are_scored_in_400_mb(tmp_path):
     images, labels = np.random.default_rng(0).integers(0, 256, (20_000, 8, 8), np.uint8), np.arange(20_000) // 2
     data, run, out = tmp_path / "data", tmp_path / "run", tmp_path / "out"
     cnn_mr.prepare((images, labels), data, test=(images, labels), validation=0, shards=1)
-    cnn_mr.train(data, run, iterations=1)
+    cnn_mr.train(data, run, recipe=recipe_with(tmp_path, batch=500, local_sgd={"passes": 1}), iterations=1)
     for command in (
         ["report", run, "--out", f"{out}.html"],
         ["evaluate", run, data],
@@ -76,5 +76,5 @@ def test_ten_thousand_classes_are_scored_in_400_mb(tmp_path):
     ):
         assert peak_megabytes(out, *command) < 400
     with out.open() as lines:
-        rows = (json.loads(line.rstrip(",\n")) for line in lines if re.match(r" +\[[0-9]", line))
-        assert [(len(row), sum(row)) for row in rows] == [(10_000, 2)] * 10_000
+        rows = (line.strip(" [],\n") for line in lines if re.match(r" +\[[0-9]", line))
+        assert [(row.count(",") + 1, row.count("1") + 2 * row.count("2")) for row in rows] == [(10_000, 2)] * 10_000

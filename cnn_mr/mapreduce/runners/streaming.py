@@ -4,6 +4,7 @@ import hashlib
 import logging
 import uuid
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,7 @@ class StreamingRunner(Runner):
         name, inputs = f"job-{self._jobs}", self._inputs(work)
         folder = self._scratch / name
         if work.aside:
-            (folder / "aside").put(work.aside)
+            _put(self._scratch, f"{name}/aside", work.aside)
         with self._prepared(work, inputs, "--output-dir", str(folder / "output")) as options:
             options["defaults"] = self._jobconf(work, "reducer" in options["steps"][0])
             archives = [f"{self._scratch / file}#{it}" for it, file in self._archives.items()]
@@ -122,7 +123,6 @@ class StreamingRunner(Runner):
         name, temporary = f"{owner}-{uuid.uuid4().hex[:8]}", self._home / "tmp"
         # Listed now, while the run is ours: by the end it may have a new driver.
         earlier = [it for it in temporary.look().names if it.startswith(owner)] if self.settings.owner else []
-        scratch = temporary / name
         with os_errors("pack cnn-mr for the nodes"), temporary_folder() as folder:
             files: dict[str, bytes | Path] = {ARCHIVE: folder / ARCHIVE}
             python = self.options.get("task_python_bin") or self.options.get("python_bin")
@@ -132,8 +132,8 @@ class StreamingRunner(Runner):
             if self.settings.environment:
                 files[self._archives[bundle.ENVIRONMENT]] = self.settings.environment
             self._resources.callback(self._clear_up, [name, *earlier])
-            scratch.put(files)
-        return scratch
+            _put(temporary, name, files)
+        return temporary / name
 
     def _clear_up(self, names: list[str]) -> None:
         try:
@@ -143,9 +143,9 @@ class StreamingRunner(Runner):
 
     def _inputs(self, work: Work) -> str:
         if not work.dataset:
-            folder = self._scratch / f"input-{self._jobs}"
-            folder.put({f"{number:05d}": b"null\n" for number in range(work.mappers)})
-            return str(folder)
+            name = f"input-{self._jobs}"
+            _put(self._scratch, name, {f"{number:05d}": b"null\n" for number in range(work.mappers)})
+            return str(self._scratch / name)
         # A pattern, because an EMR step's arguments are limited to 10,240 characters.
         return f"{self._staged(work.dataset)}/{'shard-00000.h5' if work.mappers == 1 else 'shard-*.h5'}"
 
@@ -189,3 +189,8 @@ class StreamingRunner(Runner):
             return jobconf | {"stream.map.input": "rawbytes", "fixedlengthinputformat.record.length": RECORD_BYTES}
         # A probe is there to find the nodes that fail. Hadoop still tries again if it loses the task.
         return jobconf | {"cnn_mr.report.at.once": "true"}
+
+
+def _put(parent: Remote, new_folder: str, files: Mapping[str, bytes | Path]) -> None:
+    """On HDFS this takes one JVM, where writing into a folder that does not exist takes three."""
+    parent.put({f"{new_folder}/{name}": content for name, content in files.items()})

@@ -12,6 +12,10 @@
   <property><name>yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms</name><value>250</value></property>
   <property><name>mapreduce.reduce.shuffle.fetch.retry.enabled</name><value>false</value></property>
 
+  <!-- All nodes share one machine, where a second attempt at a slow task only slows it further. -->
+  <property><name>mapreduce.map.speculative</name><value>false</value></property>
+  <property><name>mapreduce.reduce.speculative</name><value>false</value></property>
+
   <property><name>yarn.app.mapreduce.am.admin-command-opts</name><value>${cluster.java}</value></property>
   <property><name>mapreduce.admin.map.child.java.opts</name><value>${cluster.java}</value></property>
   <property><name>mapreduce.admin.reduce.child.java.opts</name><value>${cluster.java}</value></property>
