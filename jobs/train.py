@@ -7,9 +7,11 @@ JSON key and value for each iteration and for each array of weights. As with any
 is an --output-dir, which then holds the run.
 """
 
+from contextlib import nullcontext
+
 from cnn_mr.cli.process import INTERRUPTED, ending_without_traceback, importing
 
-with importing():
+with importing() if __name__ == "__main__" else nullcontext():
     import logging
     import sys
     from collections.abc import Iterator

@@ -3,6 +3,9 @@
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
+from typer.core import TyperGroup
+
+from cnn_mr.errors import Error
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 DataSet = Annotated[str, Argument(metavar="DATASET", help="A folder made by `prepare`.")]
@@ -24,9 +27,19 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out broken pictures, 
 Split = Annotated[str | None, Option(metavar="train|validation|test", help="Default: test, if there is one.")]
 
 
+def refuse_abbreviations(words: list[str], program: TyperGroup) -> None:
+    """mrjob completes what it is given, so --out, on a command that has none, would pass for its --output-dir."""
+    ours = {name for command in program.commands.values() for option in command.params for name in option.opts}
+    for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
+        if any(name.startswith(flag) for name in ours):
+            raise Error(f"unrecognized option: {flag}.\nThis command's are in --help, and cannot be abbreviated.")
+
+
 def for_runner(context: Context) -> dict[str, Any]:
     """The keywords for those of the runner's options that a command has, with mrjob's own that follow them."""
-    given = context.params
+    given, program = context.params, context.find_root().command
+    assert isinstance(program, TyperGroup)
+    refuse_abbreviations(context.args, program)
     flags = [("--jobconf", it) for it in given["jobconf"] or ()]
     flags += [("--cluster-id", given["cluster_id"]), ("--spark-master", given["spark_master"])]
     return {

@@ -7,6 +7,7 @@ import reprlib
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from numbers import Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, ParamSpec, TypeVar
 
@@ -28,6 +29,8 @@ _NAMES: dict[object, str] = {
     Sequence: "a list",
     tuple: "a pair",
 }
+# Python takes "no" for true as well.
+_SPELT_FLAGS = ("", "1", "y", "yes", "on", "true")
 
 
 class WrongType(Error, TypeError):
@@ -72,18 +75,18 @@ def _converted(value: Any, annotation: Any) -> Any:
     for alternative in _alternatives(annotation):
         with suppress(TypeError, ValueError):
             return _as(value, _kind(alternative), typing.get_args(alternative))
-    if value is False and NoneType in _alternatives(annotation):  # As `verbose and print` gives.
+    if isinstance(value, int | str) and not value and NoneType in _alternatives(annotation):  # `verbose and print`
         return None
     raise TypeError
 
 
 def _as(value: Any, kind: Any, parts: tuple[Any, ...]) -> Any:
-    is_flag = isinstance(value, bool | np.bool_)
-    if kind is bool and (is_flag or value is None or isinstance(value, int | np.integer)):
+    is_text = isinstance(value, str | bytes)
+    if kind is bool and (value.lower() in _SPELT_FLAGS if is_text else isinstance(value, Real | np.bool_ | None)):
         return bool(value)
-    if kind in (int, float) and not is_flag and (kind is float or isinstance(value, str) or int(value) == value):
+    if kind in (int, float) and value is not True and (kind is float or is_text or int(value) == value):
         return kind(value)
-    if kind is Sequence and isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    if kind is Sequence and isinstance(value, Iterable) and not (is_text and value):
         return [_converted(item, parts[0]) for item in value]
     if kind is tuple and isinstance(value, tuple | list):
         return tuple(_converted(item, part) for item, part in zip(value, parts, strict=True))

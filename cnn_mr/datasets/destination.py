@@ -85,7 +85,7 @@ class Destination:
         """The manifest is written last. If the same data set is there, it stays as it is, unless it needs mending."""
         found = self.folder.look()
         if held := self._manifest_in(found):
-            self._require(held.fingerprint == manifest.fingerprint, "other samples")
+            self._require(held.fingerprint == manifest.fingerprint, "other pixels, or in another order")
             with suppress(Error):
                 dataset = DataSet.open(self.folder, found)
                 if held.describes_the_same_as(manifest) and dataset.names() == _names_in(files):

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import os
 import re
 import warnings
 from collections import deque
@@ -97,6 +98,8 @@ def decode(file: Path | bytes, target: Target) -> Decoded:
 def content_of(path: Path) -> bytes | str:
     """Or what is wrong."""
     try:
+        if path.is_symlink() and not os.path.exists(path):
+            return f"is a link to {path.readlink()}, which cannot be found"
         if not path.is_file():
             return "is not a file" if path.exists() else "does not exist"
         return (

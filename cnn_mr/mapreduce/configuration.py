@@ -35,11 +35,6 @@ class _Options(MRJob):
             if getattr(self.options, name, None):
                 raise ValueError(f"{flags[0]} cannot be used, since it is for a single task")
 
-    def configure_args(self) -> None:
-        # Or a slip such as --out, on a command that has none, would pass for the start of one of mrjob's.
-        self.arg_parser.allow_abbrev = False
-        super().configure_args()
-
 
 class Configuration:
     def __init__(self, conf_path: str | os.PathLike[str] | None = None, mrjob_args: Sequence[str] = ()) -> None:
@@ -47,7 +42,7 @@ class Configuration:
         try:
             self._given = _Options(list(self.arguments)).options
         except ValueError as error:
-            raise Error(f"{error}.\nThe options are those in --help, and mrjob's own, spelt in full.") from error
+            raise Error(f"{error}.\nThe options are those in --help, and mrjob's own.") from error
         if self._given.args:
             raise Error(f"unexpected argument: {self._given.args[0]}.")
         paths = self._given.conf_paths

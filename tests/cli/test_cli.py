@@ -8,11 +8,8 @@ import signal
 import subprocess
 
 import pytest
-import typer
 
 import cnn_mr
-from cnn_mr.cli.app import app
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.reports.text import printable
 from tests.samples import COMMAND, cli
 
@@ -126,17 +123,17 @@ def test_an_option_that_neither_we_nor_mrjob_know_is_refused(dataset, tmp_path, 
     assert_short_error(cli("train", dataset, "--out", tmp_path, *words), message)
 
 
-def test_no_option_of_ours_or_its_abbreviation_is_taken_for_one_of_mrjobs():
-    commands = typer.main.get_command(app).commands.values()
-    ours = {name for command in commands for option in command.params for name in option.opts if name[:2] == "--"}
-    shared = {"--runner", "--conf-path", "--jobconf", "--cluster-id", "--spark-master"}
-    assert {"--out", "--iterations", *shared} <= ours
-    for word in {name[:length] for name in ours for length in range(3, len(name) + 1)} - shared:
-        with pytest.raises(cnn_mr.Error, match=rf"unrecognized arguments: {word}[ .]|^{word} cannot be used"):
-            Configuration(mrjob_args=[word, "1"])
+@pytest.mark.parametrize("word", ["--out", "--ou", "--jobc", "--conf", "--spark-m", "--cluster", "--se"])
+def test_no_option_of_ours_or_its_abbreviation_is_taken_for_one_of_mrjobs(finished_run, dataset, tmp_path, word):
+    assert_short_error(cli("evaluate", finished_run, dataset, f"{word}=a=b", cwd=tmp_path), f"option: {word}\\.")
+    assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("words", [["--output-dir", "folder"], ["-o", "folder"], ["--mapper"], ["--step-num", "1"]])
+def test_mrjobs_own_options_may_still_be_abbreviated(finished_run, dataset):
+    assert cli("evaluate", finished_run, dataset, "--cmd", "A=b").returncode == 0
+
+
+@pytest.mark.parametrize("words", [["--output-dir", "folder"], ["--out", "folder"], ["--mapper"], ["--step-num", "1"]])
 def test_mrjobs_options_that_would_divert_a_job_are_refused(finished_run, dataset, words):
     with pytest.raises(cnn_mr.Error, match="cannot be used"):
         cnn_mr.evaluate(finished_run, dataset, mrjob_args=words)

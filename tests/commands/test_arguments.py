@@ -40,10 +40,11 @@ def test_the_error_says_what_is_wanted(options, message):
 
 
 def test_values_with_one_meaning_are_taken(dataset, recipe, finished_run, pictures, tmp_path):
-    options = {"iterations": np.int64(4), "seed": 0.0, "threads": "1", "resume": None, "progress": False}
+    options = {"iterations": np.int64(4), "seed": 0.0, "threads": "1", "resume": "yes", "dry_run": None, "progress": 0}
     result = cnn_mr.train(dataset, tmp_path, recipe=recipe, code=set(), **options)
     assert result["weights_sha256"] == cnn_mr.inspect(finished_run)["weights_sha256"]
-    assert cnn_mr.evaluate(tmp_path, dataset, split=None)["split"] == "test"
+    assert cnn_mr.evaluate(tmp_path, dataset, split=None, mrjob_args="")["split"] == "test"
+    assert list(cnn_mr.prepare(pictures, tmp_path / "data", validation=False)["splits"]) == ["train"]
     assert len(cnn_mr.predict(tmp_path, pictures.glob("3/*"))) == len(list(pictures.glob("3/*")))
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.pixels import content_of
 from cnn_mr.datasets.readers import archives, arrays, cifar, folders, tables
 from cnn_mr.datasets.readers.idx import read_idx_folder
 from cnn_mr.datasets.readers.workspace import Workspace
@@ -56,14 +57,14 @@ def read_folder(folder: Path, workspace: Workspace) -> Source:
             )
         return read_file(collections[0], workspace)
     pictured = [it for it in subfolders if folders.holds_pictures(it)]
-    if pictured or not subfolders:
-        folders.refuse_lost_folders(files)
     if (
         len(pictured) == 1
         and not folders.pictures_in(files)
         and not folders.pictures_in(folders.entries(pictured[0])[0])
     ):
         return read_folder(pictured[0], workspace)  # Archives wrap everything in a folder.
+    for link in folders.lost_folders(files) if pictured or not subfolders else ():
+        raise Error(f"{link} {content_of(link)}.\nMend the link, or remove it.")
     if folders.pictures_in(files):
         raise Error(
             f"{folder} holds pictures, but no labels.\nPut them in one subfolder for each class, or list them in a CSV."

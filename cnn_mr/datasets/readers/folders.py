@@ -1,7 +1,6 @@
 """Finds the classes of a folder of pictures: `cat/1.jpg`, or `train/cat/1.jpg`."""
 
 import logging
-import mimetypes
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ log = logging.getLogger(__name__)
 
 # What file managers leave behind, besides names that start with a dot.
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_DOCUMENTS = {".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml"}
 LISTED = 3
 
 
@@ -28,16 +28,14 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # The second raises for a loop of links.
 
 
+def leads_nowhere(path: Path) -> bool:
+    return path.is_symlink() and not os.path.exists(path)
+
+
 def lost_folders(files: Iterable[Path]) -> list[Path]:
-    """The links that lead nowhere, and whose names are not those of files."""
-    unknown = (path for path in files if not is_picture(path.name) and not mimetypes.guess_type(path.name)[0])
-    return [path for path in unknown if path.is_symlink() and not os.path.exists(path)]
-
-
-def refuse_lost_folders(files: Iterable[Path]) -> None:
-    """One may be a whole class or split, on a disk that is not mounted."""
-    for link in lost_folders(files):
-        raise Error(f"{link} is a link to {link.readlink()}, which cannot be found.\nMend the link, or remove it.")
+    """The links that may have led to a folder, such as a class on a disk that is not mounted."""
+    others = (path for path in files if not is_picture(path.name) and path.suffix.lower() not in _DOCUMENTS)
+    return list(filter(leads_nowhere, others))
 
 
 def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -83,19 +81,21 @@ def read_class_folders(root: Path) -> Source:
     found: dict[str, list[Picture]] = {}
     empty = []
     for folder, split in (splits or {root: "train"}).items():
-        subfolders = entries(folder)[1]
+        files, subfolders = entries(folder)
         if [it.name for it in subfolders] == [folder.name]:  # As unzipping train.zip into train/ leaves it.
-            subfolders = entries(subfolders[0])[1]
+            files, subfolders = entries(subfolders[0])
+        # In place of a class or a split, each fails as a broken picture does, or is skipped like one.
+        for link in dict.fromkeys(lost_folders([*files, *(entries(root)[0] if not found else ())])):
+            found.setdefault(split, []).append(Picture(link.name, link.relative_to(root).as_posix(), link))
         for subfolder in subfolders:
             label, paths = _label(subfolder), pictures_in(files_under(subfolder))
             found.setdefault(split, []).extend(Picture(label, it.relative_to(root).as_posix(), it) for it in paths)
             empty += [] if paths else [subfolder]
     used = {picture.path for pictures in found.values() for picture in pictures}
     left = [it for it in files_under(root) if it not in used]
-    refuse_lost_folders(left)
     note_left_out(root, empty, "class folder", "with no pictures")
     note_left_out(root, pictures_in(left), "picture", "in no class folder")
-    note_left_out(root, [it for it in left if not is_picture(it.name)], "file", "not named as a picture")
+    note_other_files(root, left)
     for table in [it for it in left if it.parent == root and it.suffix.lower() in (".csv", ".tsv")][:1]:
         log.warning("The classes come from the folders. If %s has the labels, give that file instead.", table.name)
     return {split: pictures for split, pictures in found.items() if pictures}
@@ -113,6 +113,12 @@ def _label(folder: Path) -> str:
     except UnicodeEncodeError as error:
         raise Error(f"{folder} has a name that is not UTF-8.\nRename it.") from error
     return class_name(folder.name) or folder.name
+
+
+def note_other_files(root: Path, files: Iterable[Path]) -> None:
+    others = {path: leads_nowhere(path) for path in files if not is_picture(path.name)}
+    note_left_out(root, [path for path in others if others[path]], "link", "to something that cannot be found")
+    note_left_out(root, [path for path in others if not others[path]], "file", "not named as a picture")
 
 
 def note_left_out(root: Path, paths: list[Path], noun: str, why: str) -> None:

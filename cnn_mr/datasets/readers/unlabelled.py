@@ -4,7 +4,6 @@ from pathlib import Path
 
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
-from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import archives, folders
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples, choose_split
@@ -26,11 +25,9 @@ def inputs_in(place: Location, split: str | None, workspace: Workspace) -> list[
         path = archives.unpack(path, workspace)
     if path.is_dir() and not split:
         files = list(folders.files_under(path))
-        lost = folders.lost_folders(files)  # These fail as a broken picture does, or are skipped like one.
-        if not (pictures := lost + folders.pictures_in(files)):
+        if not (pictures := folders.pictures_in(files)):
             raise Error(f"{path} holds no pictures, and is not a data set.")
-        others = [it for it in files if not is_picture(it.name) and it not in lost]
-        folders.note_left_out(path, others, "file", "not named as a picture")
+        folders.note_other_files(path, files)
         return list(pictures)
     if path.is_dir():
         source = readers.read_folder(path, workspace)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 from cnn_mr.mapreduce.node.streaming import SHELL_HEAP_MB, SMALL_JVM
@@ -14,6 +15,7 @@ JVM_MB, JVM_VIRTUAL_MB = 150, 800
 # What Python maps beyond what it uses: libraries, threads' stacks and malloc's arenas.
 PYTHON_VIRTUAL_MB = 300
 
+_MASTER_JAVA, _MASTER_MB = "yarn.app.mapreduce.am.command-opts", "yarn.app.mapreduce.am.resource.mb"
 _KILLED = re.compile(r"beyond (?:the )?'?(\w+)'? memory limits?\. Current usage: (.*? virtual memory used)")
 _REMEDIES = {
     "physical": "Ask for more with -D mapreduce.map.memory.mb=N, or likewise for `reduce`.",
@@ -22,7 +24,8 @@ _REMEDIES = {
 }
 
 
-def memory_settings(work: Work) -> dict[str, Any]:
+def memory_settings(work: Work, given: Collection[str]) -> dict[str, Any]:
+    """`given` are the names of the user's own settings."""
     needs, settings = work.needs, dict[str, Any]()
     # Streaming holds several copies of a line, and a mapper's JVM also has the sort buffer.
     heap = 200 + 8 * needs.record_mb
@@ -30,10 +33,12 @@ def memory_settings(work: Work) -> dict[str, Any]:
     for task, python in (("map", needs.mapper_mb), ("reduce", needs.reducer_mb)):
         settings[f"mapreduce.{task}.java.opts"] = _java_options(heap)
         settings[f"mapreduce.{task}.memory.mb"] = _container_mb(heaps, python, python + PYTHON_VIRTUAL_MB)
+    if _MASTER_JAVA in given or _MASTER_MB in given:  # The cluster's value for the other may be what they rely on.
+        return settings
     # The application master keeps a little about each task, and has many more threads than they do.
     heap = 400 + (work.mappers + needs.reducers) // 10
-    settings["yarn.app.mapreduce.am.command-opts"] = _java_options(heap)
-    settings["yarn.app.mapreduce.am.resource.mb"] = _container_mb([heap], 200, 600)
+    settings[_MASTER_JAVA] = _java_options(heap)
+    settings[_MASTER_MB] = _container_mb([heap], 200, 600)
     return settings
 
 

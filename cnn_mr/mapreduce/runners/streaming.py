@@ -183,7 +183,7 @@ class StreamingRunner(Runner):
             "mapreduce.output.fileoutputformat.compress": "false",
             # Up to 7.9, EMR's own committer writes straight to S3, and so never collects the files that tasks leave.
             "mapred.output.committer.class": "org.apache.hadoop.mapred.FileOutputCommitter",
-            **containers.memory_settings(work),
+            **containers.memory_settings(work, self.options.get("jobconf") or ()),
         }
         if work.dataset:
             return jobconf | {"stream.map.input": "rawbytes", "fixedlengthinputformat.record.length": RECORD_BYTES}

@@ -114,25 +114,27 @@ def test_cutting_again_keeps_the_files_names(pictures, finished_run, tmp_path):
 @pytest.mark.parametrize(
     ("present", "link"),
     [
-        (["cat", "dog"], "fox"),
+        (["cat", "dog"], "felis.cat"),
         (["cat"], "001.ak47"),
         (["train/cat", "train/dog"], "test"),
         (["train/cat", "train/dog"], "train/St. Bernard"),
-        (["all/cat", "all/dog"], "all/cat/more"),
+        (["all/cat", "all/dog"], "all/fox"),
     ],
 )
 def test_a_link_to_a_folder_that_is_gone_is_an_error(tmp_path, present, link):
     write_pictures(tmp_path / "in", IMAGES[:4], present * (4 // len(present)))
     (tmp_path / "in" / link).symlink_to("/unmounted/disk")
     with pytest.raises(cnn_mr.Error, match=f"{link} is a link to /unmounted/disk, which cannot be found"):
-        cnn_mr.prepare(tmp_path / "in", tmp_path / "out", skip_bad=True)
+        cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
 
 
-def test_predict_names_such_a_link_and_one_to_another_file_is_left_out(finished_run, tmp_path, caplog):
+def test_such_a_link_can_be_skipped_and_any_other_gets_a_true_note(finished_run, tmp_path, caplog):
     write_pictures(tmp_path / "in", IMAGES[:4], ["cat", "dog"] * 2)
-    (tmp_path / "in/notes.txt").symlink_to("gone")
+    for name in ("notes.txt", "cat/LICENSE"):
+        (tmp_path / "in" / name).symlink_to("gone")
     assert cnn_mr.prepare(tmp_path / "in", tmp_path / "out")["classes"] == ["cat", "dog"]
     (tmp_path / "in/fox").symlink_to("gone")
-    with pytest.raises(cnn_mr.Error, match="fox does not exist"):
-        cnn_mr.predict(finished_run, tmp_path / "in")
-    assert len(cnn_mr.predict(finished_run, tmp_path / "in", skip_bad=True)) == 4
+    [skipped] = cnn_mr.prepare(tmp_path / "in", tmp_path / "out", skip_bad=True)["found"]["skipped"]
+    assert skipped == {"input": str(tmp_path / "in/fox"), "cause": "is a link to gone, which cannot be found"}
+    assert len(cnn_mr.predict(finished_run, tmp_path / "in")) == 4
+    assert caplog.messages[-1] == "Leaving out 3 links to something that cannot be found: fox, notes.txt, cat/LICENSE"
