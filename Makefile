@@ -94,5 +94,5 @@ $(VENV)/installed-dev: setup.cfg setup.py $(KERNELS) | $(BIN)/python
 	touch $(VENV)/installed $@
 
 $(VENV)/installed-clusters: $(VENV)/installed-dev
-	$(BIN)/pip install --quiet "moto[server]" pyspark
+	$(BIN)/pip install --quiet "moto[s3]" flask flask-cors pyspark
 	touch $@

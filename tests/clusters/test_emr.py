@@ -12,6 +12,7 @@ from botocore.httpsession import URLLib3Session
 from botocore.validate import validate_parameters
 
 import cnn_mr
+from cnn_mr.mapreduce.node import bundle
 from cnn_mr.mapreduce.runners import emr_api
 from tests.clusters.conftest import as_another_user, python_in
 from tests.samples import COMMAND, ROOT, cli
@@ -20,9 +21,11 @@ QUICKLY = ["--check-cluster-every", "0.1"]
 
 
 @pytest.fixture
-def harness(aws):
+def harness(aws, request, monkeypatch):
     from tests.clusters import emr_harness
 
+    if "hdfs" not in request.fixturenames:  # No task runs, and packing the libraries would be most of the test.
+        monkeypatch.setattr(bundle, "_distributions", dict)
     return emr_harness
 
 
