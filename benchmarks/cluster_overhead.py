@@ -14,6 +14,9 @@ import cnn_mr
 from benchmarks.timing import RESULTS
 from cnn_mr.commands.demo import SAMPLE
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.jobs.iteration import IterationJob
+from cnn_mr.mapreduce.runners.containers import memory_settings
+from cnn_mr.mapreduce.work import Needs, Work
 
 SHARDS = 8
 
@@ -24,8 +27,9 @@ def empty_hadoop_job(conf: Path) -> tuple[Callable[[], object], Callable[[], obj
     temporary = configuration.storage.locate("hdfs:///tmp")
     (temporary / name).put({f"input/{number}": b"x\n" for number in range(SHARDS)})
     command = [*configuration.hadoop_command(), "jar", configuration.options("hadoop")["hadoop_streaming_jar"]]
-    # Containers of the size that cnn-mr asks for, so that as many run at once.
-    command += [f"-Dmapreduce.{task}.memory.mb=768" for task in ("map", "reduce")]
+    # The containers and JVMs that cnn-mr asks for, so that as many run at once and none is killed.
+    settings = memory_settings(Work(IterationJob, None, SHARDS, {}, Needs()), ())
+    command += [f"-D{name}={value}" for name, value in settings.items()]
     command += ["-mapper", "cat", "-reducer", "cat", "-input", f"{temporary}/{name}/input", "-output"]
     return (
         lambda: subprocess.run([*command, f"{temporary}/{name}/{uuid.uuid4().hex}"], check=True, capture_output=True),
