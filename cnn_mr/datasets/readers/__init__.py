@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
-from cnn_mr.datasets.pixels import content_of
 from cnn_mr.datasets.readers import archives, arrays, cifar, folders, tables
 from cnn_mr.datasets.readers.idx import read_idx_folder
 from cnn_mr.datasets.readers.workspace import Workspace
@@ -64,7 +63,7 @@ def read_folder(folder: Path, workspace: Workspace) -> Source:
     ):
         return read_folder(pictured[0], workspace)  # Archives wrap everything in a folder.
     for link in folders.lost_folders(files) if pictured or not subfolders else ():
-        raise Error(f"{link} {content_of(link)}.\nMend the link, or remove it.")
+        raise Error(f"{link} is a link to {link.readlink()}, which cannot be found.\nMend the link, or remove it.")
     if folders.pictures_in(files):
         raise Error(
             f"{folder} holds pictures, but no labels.\nPut them in one subfolder for each class, or list them in a CSV."
