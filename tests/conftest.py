@@ -33,6 +33,14 @@ hypothesis.settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The CUDA shim must compile the kernels of each shape that hypothesis draws."""
+    for item in items:
+        if hypothesis.is_hypothesis_test(item.obj) and "cuda-shim" in item.name:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_personal_mrjob_configuration(tmp_path_factory):
     path = tmp_path_factory.mktemp("mrjob") / "mrjob.conf"

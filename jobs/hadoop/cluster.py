@@ -164,13 +164,16 @@ def start() -> None:
 
 
 def stop() -> None:
-    for daemon in reversed(DAEMONS):  # NodeManagers need the ResourceManager to end their containers.
+    # NodeManagers need the ResourceManager to end their containers. The others lose nothing if they are killed.
+    nodes = [daemon for daemon, main in DAEMONS.items() if main == NODE_MANAGER]
+    for daemons, patience in ((nodes, 20), (list(DAEMONS), 3)):
         for sign in (signal.SIGTERM, signal.SIGKILL):
-            if pid := process_of(daemon):
-                os.kill(pid, sign)
-                deadline = time.monotonic() + 20
-                while process_of(daemon) and time.monotonic() < deadline:
-                    time.sleep(0.1)
+            for pid in filter(None, map(process_of, daemons)):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, sign)
+            deadline = time.monotonic() + patience
+            while any(map(process_of, daemons)) and time.monotonic() < deadline:
+                time.sleep(0.1)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from cnn_mr.reports.text import printable
 from tests.samples import COMMAND, cli
 
 
+@pytest.mark.slow
 def test_demo_trains_on_the_sample_and_can_be_run_again(tmp_path):
     first, second = (cli("demo", cwd=tmp_path) for _ in range(2))
     assert float(re.search(r"test accuracy: ([\d.]+)%", first.stdout)[1]) > 83
