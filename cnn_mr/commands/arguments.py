@@ -29,7 +29,7 @@ _NAMES: dict[object, str] = {
     Sequence: "a list",
     tuple: "a pair",
 }
-# Python takes "no" for true as well.
+# Only the words that Python reads as they are meant. It would take "no" for true.
 _SPELT_FLAGS = ("", "1", "y", "yes", "on", "true")
 
 
