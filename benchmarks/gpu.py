@@ -19,7 +19,7 @@ from benchmarks.networks import CASES, mnist, prepared
 from benchmarks.timing import iterations
 from cnn_mr.backends.cuda import CudaBackend, tiling
 from cnn_mr.backends.cuda.grids import UNUSED, product
-from cnn_mr.network.buffers import Vector
+from cnn_mr.graph.tensors import Vector
 
 Figures = dict[str, Any]
 

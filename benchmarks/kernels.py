@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.networks import CASES, Case
 from cnn_mr.backends.native import NativeBackend
 from cnn_mr.backends.native.fusion import fused
-from cnn_mr.network import calls
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.network import Network
-from cnn_mr.network.plan import Plan, Task
+from cnn_mr.graph import calls
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.training.recipe_file import parse_recipe
 
 
@@ -45,13 +45,13 @@ def _flops(call: calls.Call) -> int:
 
 def measure(case: Case, instruction_set: str | None = None) -> list[dict[str, Any]]:
     recipe = parse_recipe({"layers": case.layers}, case.name)
-    network = Network(recipe.layers, Shape(*case.shape), 10)
+    network = Graph(recipe.layers, Shape(*case.shape), 10)
     plan, backend = Plan(network, recipe.loss, recipe.batch, steps=1), NativeBackend(1, instruction_set)
     backend.write(plan.pixels, np.random.default_rng(0).integers(0, 256, plan.pixels.size))
     backend.write(plan.scale, np.full(plan.scale.size, 0.01))
     backend.write(plan.weights, network.initial_weights(0))
     backend.write(plan.cursor, np.array([0, recipe.batch]))
-    step = plan.program(Task.TRAIN, recipe.local_sgd.inner.lower(plan.cursor, 1, plan.weights, plan.gradient))[:-1]
+    step = plan.program(Goal.TRAIN, recipe.local_sgd.inner.lower(plan.cursor, 1, plan.weights, plan.gradient))[:-1]
     rows = []
     for call, more in fused(step):
         at = step.index(call)

@@ -15,7 +15,7 @@ class Purpose(IntEnum):
     LOCAL_STEPS = 4
     TEST_SPLIT = 5
     PROBES = 6
-    VARIATIONS = 7
+    AUGMENTATION = 7
 
 
 class Draws:

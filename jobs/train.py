@@ -36,6 +36,7 @@ TRAINING_OPTIONS = {
     "target_loss": float,
     "seed": int,
     "stages": int,
+    "freeze": str,
     "code": str,
     "backend": str,
     "threads": int,
@@ -93,7 +94,12 @@ class MRTrain(MRJob):
 
     def report(self, status: dict[str, Any]) -> None:
         if status["iteration"]:
-            log.info("Iteration %(iteration)d of %(iterations)d: loss %(loss).4f", status)
+            # A resumed run's first report may be of an earlier release's iteration, which stored no epochs.
+            epochs = status["history"][-1]["epochs"]
+            length = f" ({epochs:.3g} epoch{'s' * (epochs != 1)})" if epochs else ""
+            log.info(
+                "Iteration %d of %d%s: loss %.4f", status["iteration"], status["iterations"], length, status["loss"]
+            )
 
     def output(self, status: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for record in status["history"]:

@@ -2,8 +2,8 @@ import pytest
 
 from benchmarks.pipeline.simulation import seconds_a_batch
 from benchmarks.pipeline.speed import GPIPE
-from cnn_mr.training.pipeline.costs import Costs
-from cnn_mr.training.pipeline.schedule import CONTINUOUS
+from cnn_mr.runtime.pipeline.costs import Costs
+from cnn_mr.runtime.pipeline.schedule import CONTINUOUS
 
 
 @pytest.mark.parametrize(("stages", "micro_batches"), [(2, 2), (4, 8), (8, 3)])

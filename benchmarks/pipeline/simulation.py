@@ -4,8 +4,8 @@ from collections import deque
 from itertools import pairwise
 from typing import NamedTuple
 
-from cnn_mr.training.pipeline.costs import Costs
-from cnn_mr.training.pipeline.schedule import Schedule
+from cnn_mr.runtime.pipeline.costs import Costs
+from cnn_mr.runtime.pipeline.schedule import Schedule
 
 BATCHES = 100
 

@@ -14,24 +14,24 @@ from numpy.typing import NDArray
 from benchmarks.networks import Case
 from benchmarks.pipeline.simulation import seconds_a_batch
 from cnn_mr.backends.native import NativeBackend
-from cnn_mr.datasets.augmentation import unvaried
+from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.plan import Plan, Task
-from cnn_mr.training.pipeline import costs
-from cnn_mr.training.pipeline.allocation import units
-from cnn_mr.training.pipeline.engine import Layout
-from cnn_mr.training.pipeline.schedule import INTERMITTENT, Schedule
-from cnn_mr.training.pipeline.settings import Pipeline
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.runtime.pipeline import costs
+from cnn_mr.runtime.pipeline.allocation import units
+from cnn_mr.runtime.pipeline.engine import Layout
+from cnn_mr.runtime.pipeline.schedule import INTERMITTENT, Schedule
+from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.training.recipe_file import parse_recipe
-from cnn_mr.training.replica import Replica
-from cnn_mr.training.user_code import NO_CODE
+from cnn_mr.runtime.executor import Executor
+from cnn_mr.runtime.user_code import NO_CODE
 
 GPIPE = Schedule(drains=True, alternates=False)
 ROUNDS, SECONDS = 9, 1.0
 
-Work = Callable[[Replica, list[Block]], None]
+Work = Callable[[Executor, list[Block]], None]
 
 
 class Way(NamedTuple):
@@ -60,10 +60,10 @@ class Subject:
         mean, deviation = (it(self._images[:1000], axis=(0, 2, 3)).tolist() for it in (np.mean, np.std))
         self._inputs = Inputs(shape=Shape(*case.shape), mean=mean, deviation=deviation, classes=tuple("0123456789"))
         self._recipe = parse_recipe({"layers": case.layers}, case.name)
-        self._network = self._recipe.network(self._inputs)
+        self._graph = self._recipe.graph(self._inputs)
 
     def training(self) -> dict[str, Figures]:
-        layout = self._layout(Task.TRAIN)
+        layout = self._layout(Goal.TRAIN)
         halves = layout._replace(micro_batches=2)
         ways = {
             "continuous": Way(1, layout),
@@ -74,35 +74,35 @@ class Subject:
         return self._compare(ways | PEERS, self._train)
 
     def forward(self) -> dict[str, Figures]:
-        return self._compare({"2 stages": Way(1, self._layout(Task.PREDICT))} | PEERS, self._predict)
+        return self._compare({"2 stages": Way(1, self._layout(Goal.PREDICT))} | PEERS, self._predict)
 
     def forward_bound(self) -> float:
         """The whole network's time over the slower stage's, on one core."""
-        seconds, [cut] = self._timed(self._recipe.batch, Task.PREDICT).forward, self._cuts(self._layout(Task.PREDICT))
+        seconds, [cut] = self._timed(self._recipe.batch, Goal.PREDICT).forward, self._cuts(self._layout(Goal.PREDICT))
         return sum(seconds) / max(sum(seconds[:cut]), sum(seconds[cut:]))
 
     def simulated(self, stages: int) -> float | None:
         """Continuous training's speed against one core's. There is none if the network has too few layers."""
-        if stages > len(units(self._network)):
+        if stages > len(units(self._graph)):
             return None
-        layout = self._layout(Task.TRAIN, stages)
-        whole = part = self._timed(self._recipe.batch, Task.TRAIN)
+        layout = self._layout(Goal.TRAIN, stages)
+        whole = part = self._timed(self._recipe.batch, Goal.TRAIN)
         if layout.micro_batches > 1:
-            part = self._timed(self._recipe.batch // layout.micro_batches, Task.TRAIN)
+            part = self._timed(self._recipe.batch // layout.micro_batches, Goal.TRAIN)
         seconds = seconds_a_batch(part, self._cuts(layout), layout.micro_batches, layout.schedule)
         return float(np.sum(whole[:3])) / seconds
 
     def _layout(self, task: Task, stages: int = 2) -> Layout:
         """What `--stages` chooses."""
-        layout = Pipeline(stages=stages).resolved(self._recipe.plan(self._network), task).layout(self._network)
+        layout = Pipeline(stages=stages).resolved(self._recipe.plan(self._graph), task).layout(self._graph)
         assert layout
         return layout
 
     def _cuts(self, layout: Layout) -> list[int]:
-        return [number for number, it in enumerate(units(self._network)) if it.start in layout.cuts]
+        return [number for number, it in enumerate(units(self._graph)) if it.start in layout.cuts]
 
     def _timed(self, batch: int, task: Task) -> costs.Costs:
-        plan = Plan(self._network, self._recipe.loss, batch, steps=1)
+        plan = Plan(self._graph, self._recipe.loss, batch, steps=1)
         return costs.timed(NativeBackend(), plan, task, self._recipe.local_sgd.inner, NO_CODE)
 
     def _compare(self, ways: Mapping[str, Way], work: Work) -> dict[str, Figures]:
@@ -122,8 +122,8 @@ class Subject:
 
     def _seconds(self, way: Way, work: Work, samples: int) -> tuple[float, float]:
         """For one mapper's `samples`, and the stages' mean busy share."""
-        settings = self._network, self._recipe.loss, self._inputs, self._recipe.batch, samples
-        replicas = [Replica(NativeBackend(way.threads), *settings, layout=way.layout) for _ in range(way.mappers)]
+        settings = self._graph, self._recipe.loss, self._inputs, self._recipe.batch, samples
+        replicas = [Executor(NativeBackend(way.threads), *settings, layout=way.layout) for _ in range(way.mappers)]
         chosen, size = np.arange(samples) % len(self._labels), replicas[0].block_size
         blocks = [self._block(chosen[at : at + size]) for at in range(0, samples, size)]
         started = time.perf_counter()
@@ -134,12 +134,12 @@ class Subject:
 
     def _block(self, chosen: NDArray[np.intp]) -> Block:
         images = self._images[chosen]
-        return Block(None, lambda: images, np.arange(len(chosen)), self._labels[chosen], unvaried(len(chosen)))
+        return Block(None, lambda: images, np.arange(len(chosen)), self._labels[chosen], unaugmented(len(chosen)))
 
-    def _train(self, replica: Replica, blocks: list[Block]) -> None:
+    def _train(self, replica: Executor, blocks: list[Block]) -> None:
         steps = sum(len(it.labels) for it in blocks) // replica.batch
-        replica.train(self._network.initial_weights(0), blocks, self._recipe.local_sgd.inner, np.ones(steps))
+        replica.train(self._graph.initial_weights(0), blocks, self._recipe.local_sgd.inner, np.ones(steps))
 
-    def _predict(self, replica: Replica, blocks: list[Block]) -> None:
-        for _ in replica.score(self._network.initial_weights(0), self._network.initial_statistics(), blocks, False):
+    def _predict(self, replica: Executor, blocks: list[Block]) -> None:
+        for _ in replica.score(self._graph.initial_weights(0), self._graph.initial_statistics(), blocks, False):
             pass

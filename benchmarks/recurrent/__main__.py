@@ -14,12 +14,12 @@ import numpy as np
 from benchmarks.recurrent.step_by_step import unrolled
 from benchmarks.timing import on_cores, spread
 from cnn_mr.backends.native import NativeBackend
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.layers import Recurrent, StepDense
-from cnn_mr.network.losses import CrossEntropy
-from cnn_mr.network.network import Network
-from cnn_mr.network.plan import Plan, Task
-from cnn_mr.training.inner import AdamW
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.ops import Recurrent, StepDense
+from cnn_mr.graph.losses import CrossEntropy
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.training.optimizers import AdamW
 
 ALPHABET, STEPS, SECONDS = 65, 100, 1
 # Batch and units.
@@ -29,7 +29,7 @@ SIZES = [(32, 256), (32, 512), (32, 1024)]
 def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
     """Each gives its characters a second. They are checked to give the same gradient first."""
     layers = [Recurrent(type="gru", units=units), StepDense(units="classes")]
-    network = Network(layers, Shape(ALPHABET, 1, STEPS), ALPHABET, stepwise=True)
+    network = Graph(layers, Shape(ALPHABET, 1, STEPS), ALPHABET, stepwise=True)
     plan, labels = (
         Plan(network, CrossEntropy(), batch, 1),
         np.random.default_rng(0).integers(ALPHABET, size=(batch, STEPS)),
@@ -38,13 +38,13 @@ def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
     at_once, in_steps = NativeBackend(), NativeBackend()
     usual, (_, *decoupled, _) = (
         unrolled(plan, in_steps),
-        plan.program(Task.TRAIN, AdamW().lower(plan.cursor, 1, plan.weights, plan.gradient)),
+        plan.program(Goal.TRAIN, AdamW().lower(plan.cursor, 1, plan.weights, plan.gradient)),
     )
 
-    at_once.write_maps(next(plan.layer_by_layer())[2], shown)
+    at_once.write_tensor(next(plan.layer_by_layer())[2], shown)
     at_once.write(plan.labels, labels)
     for step in range(STEPS):
-        in_steps.write_maps(usual.inputs[step], shown[..., step : step + 1])
+        in_steps.write_tensor(usual.inputs[step], shown[..., step : step + 1])
         in_steps.write(usual.labels[step], labels[:, step])
     replays = {
         "decoupled": at_once.bind(decoupled),

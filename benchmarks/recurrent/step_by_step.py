@@ -3,53 +3,53 @@
 from typing import NamedTuple
 
 from cnn_mr.backends.native import NativeBackend
-from cnn_mr.network import calls
-from cnn_mr.network.buffers import Maps, Shape, Slice, Vector
-from cnn_mr.network.calls import Call
-from cnn_mr.network.layers import Recurrence
-from cnn_mr.network.plan import Plan
+from cnn_mr.graph import calls
+from cnn_mr.graph.tensors import Tensor, Shape, Slice, Vector
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops import Recurrence
+from cnn_mr.graph.plan import Plan
 
 
 class Unrolled(NamedTuple):
     """`inputs` and `labels` are each step's. `gradient` is that of the sum over the steps of their mean losses."""
 
     calls: list[Call]
-    inputs: list[Maps]
+    inputs: list[Tensor]
     labels: list[Vector]
     gradient: Vector
 
 
 def unrolled(plan: Plan, backend: NativeBackend) -> Unrolled:
     """For a network of one recurrent layer and a `step_dense`."""
-    batch, (maps, _, steps), layer = plan.batch, plan.network.input, plan.network.layers[1].layer
+    batch, (maps, _, steps), layer = plan.batch, plan.graph.input, plan.graph.layers[1].layer
     assert isinstance(layer, Recurrence)
     (projection, recurrent, output), (d_projection, d_recurrent, d_output) = (
         [
             (Slice(vector, it.start, it.weight_count), Slice(vector, it.stop - it.bias_count, it.bias_count))
-            for it in plan.network.layers
+            for it in plan.graph.layers
         ]
         for vector in (plan.weights, plan.gradient)
     )
-    units, cell, total = layer.units, layer.cell, Vector("total", plan.network.size)
+    units, cell, total = layer.units, layer.cell, Vector("total", plan.graph.size)
 
-    def one(name: str, size: int) -> Maps:
-        return Maps(name, batch, Shape(size, 1, 1))
+    def one(name: str, size: int) -> Tensor:
+        return Tensor(name, batch, Shape(size, 1, 1))
 
-    def each(name: str, size: int) -> list[Maps]:
+    def each(name: str, size: int) -> list[Tensor]:
         return [one(f"{name} {step}", size) for step in range(steps)]
 
-    x, h, dscores = each("x", maps), [one("start", units), *each("h", units)], each("dscores", plan.network.classes)
+    x, h, dscores = each("x", maps), [one("start", units), *each("h", units)], each("dscores", plan.graph.classes)
     gates, labels = each("gates", cell.gates * units), [Vector(f"labels {it}", batch, "int32") for it in range(steps)]
     p, dp, ds = one("p", cell.projected * units), one("dp", cell.projected * units), one("ds", cell.fed_back * units)
     scores, dh, later, unused = (
-        one("scores", plan.network.classes),
+        one("scores", plan.graph.classes),
         one("dh", units),
         one("later", units),
         one("unused", units),
     )
 
     # The gradients are added up in float32, by the kernel that adds feature maps.
-    sums = [Maps(name, 16, Shape(-(-total.size // 16), 1, 1)) for name in ("total", "gradient", "zeros")]
+    sums = [Tensor(name, 16, Shape(-(-total.size // 16), 1, 1)) for name in ("total", "gradient", "zeros")]
     backend._arrays[sums[0]], backend._arrays[sums[1]] = backend._array(total), backend._array(plan.gradient)
 
     program: list[Call] = []

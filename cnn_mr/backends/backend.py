@@ -8,8 +8,8 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
-from cnn_mr.network.buffers import Maps, Slice, Vector
-from cnn_mr.network.calls import Call
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
 Replay = Callable[[int], None]
 # A point in a back end's work, which it may not have reached yet.
@@ -59,12 +59,12 @@ class Backend(ABC):
         """A copy of `vector`."""
 
     @abstractmethod
-    def write_maps(self, maps: Maps, values: NDArray[Any]) -> None:
-        """`values` are the whole batch, as [sample][map][row][column]."""
+    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
+        """`values` are the whole batch, as [sample][channel][row][column]."""
 
     @abstractmethod
-    def read_maps(self, maps: Maps) -> NDArray[Any]:
-        """A copy, as [sample][map][row][column]."""
+    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
+        """A copy, as [sample][channel][row][column]."""
 
     @abstractmethod
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
@@ -78,8 +78,8 @@ class Backend(ABC):
         """Another of its kind, with buffers of its own, that a pipeline's thread can use beside this one."""
 
     @abstractmethod
-    def copy(self, source: Maps | Vector, to: Self, target: Maps | Vector) -> None:
-        """Into a buffer of the same size, which is its own or another stage's."""
+    def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
+        """Into a tensor or vector of the same size, which is its own or another stage's."""
 
     def mark(self) -> Mark:
         """The end of the work that it has been given so far."""

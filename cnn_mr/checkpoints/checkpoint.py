@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.network.description import Count, Description
+from cnn_mr.descriptions import Count, Description
 
 StopReason = Literal["target_loss", "plateau", "iterations"]
 SpanKind = Literal["forward", "backward", "update"]
@@ -32,6 +32,7 @@ class Record(Description):
     Of its `seconds`, at least one mapper was computing for `map_seconds`, and a reducer for `reduce_seconds`.
     `stages_busy` is the share of the time that each stage of a pipeline was computing, as a mean over the mappers.
     `shuffle_bytes` is the size of the updates that the mappers sent to the reducers, before their encoding as text.
+    `epochs` is its `samples` as a multiple of the training split.
     """
 
     iteration: int
@@ -46,9 +47,10 @@ class Record(Description):
     reduce_seconds: float | None = None
     stages_busy: tuple[float, ...] = ()
     shuffle_bytes: int | None = None
+    epochs: float | None = None
 
 
-class Facts(Description):
+class Metadata(Description):
     """The part of a checkpoint that is not arrays.
 
     `change` is how far each layer's weights moved in the last iteration, as a share of their length before it.
@@ -77,12 +79,13 @@ class Facts(Description):
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """`weights` include the running statistics. `code` is the text of the user's modules, and is never stored.
+    """`weights` include what is frozen, and the running statistics.
 
+    `code` is the text of the user's modules, and is never stored.
     Each array that is `carried` has a row for each shard, which only that shard's tasks and their neighbours get.
     """
 
-    facts: Facts
+    metadata: Metadata
     weights: dict[str, NDArray[np.float32]]
     optimizer: dict[str, NDArray[Any]] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
@@ -96,14 +99,14 @@ class Checkpoint:
     def arrays_of(self, layer: str) -> dict[str, NDArray[np.float32]]:
         return {name.partition("/")[2]: array for name, array in self.weights.items() if name.startswith(f"{layer}/")}
 
-    def amended(self, **facts: Any) -> "Checkpoint":
-        return replace(self, facts=self.facts.model_copy(update=facts))
+    def amended(self, **metadata: Any) -> "Checkpoint":
+        return replace(self, metadata=self.metadata.changed(**metadata))
 
     def best_iteration(self, since: int = 0) -> int | None:
         """The first with the highest validation accuracy, ties going to the lower validation loss."""
         scored = [
             (-record.validation_accuracy, record.validation_loss, record.iteration)
-            for record in self.facts.history
+            for record in self.metadata.history
             if record.validation_accuracy is not None and record.iteration >= since
         ]
         return min(scored)[2] if scored else None

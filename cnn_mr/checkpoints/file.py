@@ -1,4 +1,4 @@
-"""A checkpoint as an HDF5 file: `facts` (JSON), `weights/LAYER/…`, `optimizer/…` and `carried/…`."""
+"""A checkpoint as an HDF5 file: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…` and `carried/…`."""
 
 import hashlib
 import io
@@ -10,12 +10,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Facts
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
 from cnn_mr.storage.versions import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Damaged(Error):
@@ -26,7 +26,7 @@ class Damaged(Error):
 def encode(checkpoint: Checkpoint) -> bytes:
     # Text is stored with a fixed length, because HDF5 keeps no checksum on the heap of its variable-length strings.
     arrays: dict[str, NDArray[Any]] = {
-        "facts": np.array(checkpoint.facts.model_dump_json().encode()),
+        "facts": np.array(checkpoint.metadata.model_dump_json().encode()),
         **{f"weights/{name}": array for name, array in checkpoint.weights.items()},
         **{f"optimizer/{name}": array for name, array in checkpoint.optimizer.items()},
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
@@ -61,10 +61,12 @@ def decode(content: bytes, path: object) -> Checkpoint:
             arrays = {name: np.asarray(dataset[()]) for name, dataset in stored.items()}
         if _checksum(arrays).encode() != attributes["sha256"]:
             raise ValueError("its checksum does not match")
-        facts = Facts.model_validate_json(arrays["facts"].item())
+        metadata = Metadata.model_validate_json(arrays["facts"].item())
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Damaged(f"{path} is damaged: {str(error).strip(chr(39))}.") from error
-    return Checkpoint(facts, _group(arrays, "weights/"), _group(arrays, "optimizer/"), {}, _group(arrays, "carried/"))
+    return Checkpoint(
+        metadata, _group(arrays, "weights/"), _group(arrays, "optimizer/"), {}, _group(arrays, "carried/")
+    )
 
 
 def _group(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:

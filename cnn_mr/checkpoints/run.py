@@ -73,9 +73,9 @@ class Run:
 
     def store(self, checkpoint: Checkpoint) -> None:
         """Keep it, `keep` before it to fall back on, and the best by validation."""
-        iteration = checkpoint.facts.iteration
+        iteration = checkpoint.metadata.iteration
         kept = {*self.iterations, iteration}
-        recent = [it for it in kept if it >= iteration - checkpoint.facts.keep]
+        recent = [it for it in kept if it >= iteration - checkpoint.metadata.keep]
         self._claim.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
@@ -91,9 +91,9 @@ class Run:
         columns = [name for name in Record.model_fields if name not in ("mapper_seconds", "stages_busy")]
         writer = csv.DictWriter(table, columns, extrasaction="ignore")
         writer.writeheader()
-        writer.writerows(map(vars, checkpoint.facts.history))
+        writer.writerows(map(vars, checkpoint.metadata.history))
         copies = {"history.csv": table.getvalue().encode()}
-        if (recipe := checkpoint.facts.recipe) != self._recipe_written:
+        if (recipe := checkpoint.metadata.recipe) != self._recipe_written:
             copies["recipe.yaml"] = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None).encode()
             self._recipe_written = recipe
         return copies

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from typing import Annotated
 
@@ -25,9 +26,8 @@ from cnn_mr.cli.options import (
     SparkMaster,
     Split,
     Stages,
-    Threads,
-    Workers,
     for_runner,
+    with_runner_options,
 )
 from cnn_mr.cli.progress import decoding_progress, training_progress
 from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
@@ -46,10 +46,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-runs_jobs = app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-    epilog="mrjob's other options may follow these.",
-)
+
+def runs_jobs(command: Callable[..., None]) -> Callable[..., None]:
+    settings = {"allow_extra_args": True, "ignore_unknown_options": True}
+    return app.command(context_settings=settings, epilog="mrjob's other options may follow these.")(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -79,6 +79,7 @@ def demo(
 
 
 @runs_jobs
+@with_runner_options
 def prepare(
     context: Context,
     source: Annotated[
@@ -98,14 +99,6 @@ def prepare(
     validation: Annotated[float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05.")] = None,
     skip_bad: SkipBad = False,
     seed: Annotated[int, Option(metavar="S", help="Decides the splits and the shuffle.")] = 0,
-    runner: Runner = "inline",
-    conf_path: ConfPath = None,
-    workers: Workers = None,
-    threads: Threads = None,
-    environment: Environment = None,
-    jobconf: JobConf = None,
-    cluster_id: ClusterId = None,
-    spark_master: SparkMaster = None,
     as_json: Json = False,
 ) -> None:
     """Cut labelled images, or a text, into shuffled shards."""
@@ -129,6 +122,7 @@ def prepare(
 
 
 @runs_jobs
+@with_runner_options
 def train(
     context: Context,
     dataset: DataSet,
@@ -145,19 +139,14 @@ def train(
         int | None, Option(metavar="N", help="Pipeline the layers in stages, each with --threads. Default: 1.")
     ] = None,
     init: Annotated[str | None, Option(metavar="CHECKPOINT", help="Fine-tune this network.")] = None,
+    freeze: Annotated[
+        str | None, Option(metavar="all|LAYER", help="Train only the head, or leave a layer and all that feeds it.")
+    ] = None,
     code: Code = None,
     keep: Annotated[
         int | None, Option(metavar="N", help="Checkpoints besides the latest and best. Default: 1.")
     ] = None,
     tensorboard: Annotated[str | None, Option(metavar="DIR", help="Also write TensorBoard's event files.")] = None,
-    runner: Runner = "inline",
-    conf_path: ConfPath = None,
-    workers: Workers = None,
-    threads: Threads = None,
-    environment: Environment = None,
-    jobconf: JobConf = None,
-    cluster_id: ClusterId = None,
-    spark_master: SparkMaster = None,
     backend: Backend = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be created, and touch nothing.")] = False,
@@ -180,6 +169,7 @@ def train(
             seed=seed,
             stages=stages,
             init=init,
+            freeze=freeze,
             code=code or (),
             keep=keep,
             tensorboard=tensorboard,
@@ -193,6 +183,7 @@ def train(
 
 
 @runs_jobs
+@with_runner_options
 def evaluate(
     context: Context,
     checkpoint: Checkpoint,
@@ -201,14 +192,6 @@ def evaluate(
     beam: Beam = 1,
     stages: Stages = 1,
     code: Code = None,
-    runner: Runner = "inline",
-    conf_path: ConfPath = None,
-    workers: Workers = None,
-    threads: Threads = None,
-    environment: Environment = None,
-    jobconf: JobConf = None,
-    cluster_id: ClusterId = None,
-    spark_master: SparkMaster = None,
     backend: Backend = "auto",
     as_json: Json = False,
 ) -> None:
@@ -228,6 +211,7 @@ def evaluate(
 
 
 @runs_jobs
+@with_runner_options
 def predict(
     context: Context,
     checkpoint: Checkpoint,
@@ -241,14 +225,6 @@ def predict(
     stages: Stages = 1,
     code: Code = None,
     skip_bad: SkipBad = False,
-    runner: Runner = "inline",
-    conf_path: ConfPath = None,
-    workers: Workers = None,
-    threads: Threads = None,
-    environment: Environment = None,
-    jobconf: JobConf = None,
-    cluster_id: ClusterId = None,
-    spark_master: SparkMaster = None,
     backend: Backend = "auto",
     as_csv: Annotated[bool, Option("--csv", help="Print the result as CSV.")] = False,
     as_json: Json = False,
@@ -334,6 +310,7 @@ def export(
 
 
 @runs_jobs
+@with_runner_options
 def compress(
     context: Context,
     checkpoint: Checkpoint,
@@ -343,14 +320,6 @@ def compress(
     iterations: Annotated[int, Option(metavar="N", help="Fine-tune for this many.")] = 0,
     split: Split = None,
     code: Code = None,
-    runner: Runner = "inline",
-    conf_path: ConfPath = None,
-    workers: Workers = None,
-    threads: Threads = None,
-    environment: Environment = None,
-    jobconf: JobConf = None,
-    cluster_id: ClusterId = None,
-    spark_master: SparkMaster = None,
     backend: Backend = "auto",
     as_json: Json = False,
 ) -> None:

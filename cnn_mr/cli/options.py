@@ -1,5 +1,8 @@
 """The options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -27,6 +30,33 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out broken pictures, 
 Split = Annotated[str | None, Option(metavar="train|validation|test", help="Default: test, if there is one.")]
 
 
+def _runner_options(
+    *,
+    runner: Runner = "inline",
+    conf_path: ConfPath = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    environment: Environment = None,
+    jobconf: JobConf = None,
+    cluster_id: ClusterId = None,
+    spark_master: SparkMaster = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_runner_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the runner's options. It finds their values with `for_runner`."""
+    own, added = inspect.signature(command), inspect.signature(_runner_options).parameters
+
+    @functools.wraps(command)
+    def call(**options: Any) -> None:
+        command(**{name: value for name, value in options.items() if name not in added})
+
+    call.__signature__ = own.replace(parameters=[*own.parameters.values(), *added.values()])  # type: ignore[attr-defined]
+    call.__annotations__ = command.__annotations__ | _runner_options.__annotations__
+    return call
+
+
 def refuse_abbreviations(words: list[str], program: TyperGroup) -> None:
     """mrjob completes what it is given, so --out, on a command that has none, would pass for its --output-dir."""
     ours = {name for command in program.commands.values() for option in command.params for name in option.opts}
@@ -40,7 +70,7 @@ def for_runner(context: Context) -> dict[str, Any]:
     given, program = context.params, context.find_root().command
     assert isinstance(program, TyperGroup)
     refuse_abbreviations(context.args, program)
-    flags = [("--jobconf", it) for it in given["jobconf"] or ()]
+    flags = [("--jobconf", setting) for setting in given["jobconf"] or ()]
     flags += [("--cluster-id", given["cluster_id"]), ("--spark-master", given["spark_master"])]
     return {
         **{name: given[name] for name in ("runner", "conf_path", "workers", "threads", "environment") if name in given},

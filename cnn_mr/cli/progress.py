@@ -52,7 +52,11 @@ def _line(status: Status) -> str:
     history, total = status["history"], status["iterations"]
     last = history[-1]
     title = f"iteration {last['iteration']:>{len(str(total))}}/{total}"
-    parts = [title if last["iteration"] else "warm start".ljust(len(title)), f"loss {last['loss']:#.4g}"]
+    parts = [
+        title if last["iteration"] else "warm start".ljust(len(title)),
+        _epochs(history),
+        f"loss {last['loss']:#.4g}",
+    ]
     # Each job validates the checkpoint that it started from.
     if len(history) > 1 and (accuracy := history[-2]["validation_accuracy"]) is not None:
         parts.append(f"validation {accuracy:.2%} (at {history[-2]['iteration']})")
@@ -61,3 +65,11 @@ def _line(status: Status) -> str:
         pace = statistics.median(record["seconds"] for record in history[-5:] if record["iteration"])
         parts.append(f"{timedelta(seconds=round(pace * (total - last['iteration'])))} left")
     return "  ".join([*parts, last["backend"]])
+
+
+def _epochs(history: list[dict[str, Any]]) -> str:
+    """The last iteration's, and the whole run's. An earlier release's records have only their samples."""
+    last = history[-1]
+    own = last["epochs"]
+    total = own * sum(record["samples"] for record in history) / last["samples"]
+    return f"{own:.3g} epoch{'s' * (own != 1)} ({total:,.1f} in all)"

@@ -11,8 +11,8 @@ from rich.console import Console, RenderableType
 
 from cnn_mr.cli.process import INTERRUPTED
 from cnn_mr.errors import Error
-from cnn_mr.reports.confusion import Confusion
 from cnn_mr.reports.text import printable
+from cnn_mr.tasks.confusion import Confusion
 
 
 def console(stderr: bool) -> Console:

@@ -5,12 +5,15 @@ import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cnn_mr.datasets.manifest import KINDS, Inputs
+from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
 from cnn_mr.storage import Local, Location
-from cnn_mr.training.decoding import MAX_BEAM
+from cnn_mr.tasks.decoding import MAX_BEAM
+from cnn_mr.tasks.task import Task
+from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe_file import model_of
 
 # A local path, or an hdfs:// or s3:// address.
 StrPath = str | os.PathLike[str]
@@ -41,13 +44,18 @@ def output_file(place: Location, *suffixes: str) -> Callable[[bytes], None]:
     return lambda content: place.parent.put({name: content})
 
 
-def check_beam(beam: int, inputs: Inputs, checkpoint: object) -> None:
+def open_model(place: Location) -> TrainingModel:
+    """`place` is a checkpoint, or a run, which means its latest."""
+    return model_of(open_checkpoint(place))
+
+
+def check_beam(beam: int, task: Task, checkpoint: object) -> None:
     if not 1 <= beam <= MAX_BEAM:
         raise Error(f"--beam must be from 1 to {MAX_BEAM:,}, not {beam}.")
-    if beam > 1 and inputs.kind != "texts":
-        raise Error(f"--beam is for reading texts, but {checkpoint} is for {KINDS[inputs.kind]}.")
+    if beam > task.max_beam:
+        raise Error(f"--beam is for reading texts, but {checkpoint} is for {task.subject}.")
 
 
-def require_images(inputs: Inputs, checkpoint: object) -> None:
-    if inputs.kind == "language":
-        raise Error(f"{checkpoint} is a language model, which takes no images.\nUse `evaluate` or `export`.")
+def require_images(task: Task, checkpoint: object) -> None:
+    if not task.takes_images:
+        raise Error(f"{checkpoint} is for {task.subject}, and takes no images.\nUse `evaluate` or `export`.")

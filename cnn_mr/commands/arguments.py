@@ -14,6 +14,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnn_mr.commands.runner_options import DEFAULTS, RunnerOptions
 from cnn_mr.errors import Error
 
 Parameters = ParamSpec("Parameters")
@@ -40,9 +41,9 @@ class WrongType(Error, TypeError):
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """A value with only one meaning is converted, such as NumPy's numbers, 3.0 for 3, or a generator for a list.
 
-    The text of an `Annotated` parameter is added to its error.
+    The text of an `Annotated` parameter is added to its error. `**options` become the runner's keywords.
     """
-    signature = inspect.signature(function)
+    signature = _with_runner_options(inspect.signature(function))
 
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
@@ -58,7 +59,18 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
                 raise WrongType(f"`{name}` must be {_described(annotation)}, not {found}. {advice}".strip()) from None
         return function(*bound.args, **bound.kwargs)
 
+    call.__signature__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def _with_runner_options(signature: inspect.Signature) -> inspect.Signature:
+    *parameters, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    annotations = typing.get_type_hints(RunnerOptions)
+    for name, default in DEFAULTS.items():
+        parameters.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=default, annotation=annotations[name]))
+    return signature.replace(parameters=parameters)
 
 
 def _kind(annotation: Any) -> Any:

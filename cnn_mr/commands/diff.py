@@ -8,21 +8,22 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.commands import StrPath
 from cnn_mr.commands.arguments import checked
+from cnn_mr.graph.graph import length
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.network.network import length
+from cnn_mr.training.recipe_file import parse_recipe
 
 
 @checked
 def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
     """Compare two checkpoints, or runs' latest, layer by layer. Layers are matched by name."""
     storage = Configuration(conf_path).storage
-    a, b = (open_checkpoint(storage.locate(it)) for it in (first, second))
-    names = dict.fromkeys(name.partition("/")[0] for it in (a, b) for name in it.weights)
+    a, b = (open_checkpoint(storage.locate(address)) for address in (first, second))
+    names = dict.fromkeys(name.partition("/")[0] for checkpoint in (a, b) for name in checkpoint.weights)
     layers = [{"name": name, **_compare(a.arrays_of(name), b.arrays_of(name))} for name in names]
     ours, theirs = _settings(a), _settings(b)
     return {
-        "identical": all(it["status"] == "same" for it in layers),
-        "iterations": [a.facts.iteration, b.facts.iteration],
+        "identical": all(layer["status"] == "same" for layer in layers),
+        "iterations": [a.metadata.iteration, b.metadata.iteration],
         "weights_sha256": [a.weights_sha256, b.weights_sha256],
         "layers": layers,
         "settings": {
@@ -32,14 +33,16 @@ def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -
 
 
 def _compare(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    shapes = [list(it["weight"].shape) if it else None for it in (first, second)]
+    shapes = [list(arrays["weight"].shape) if arrays else None for arrays in (first, second)]
     if shapes[0] != shapes[1]:
         status = "only in first" if not second else "only in second" if not first else "other shape"
         return {"status": status, "shapes": shapes, "change": None, "max_difference": None, "cosine": None}
-    same = [it.tobytes() for it in first.values()] == [it.tobytes() for it in second.values()]
+    same = [array.tobytes() for array in first.values()] == [array.tobytes() for array in second.values()]
     a, b = (  # Batch normalisation's statistics count for the status, but are not weights.
-        np.concatenate([it[name].ravel() for name in ("weight", "bias") if name in it], dtype=np.float64)
-        for it in (first, second)
+        np.concatenate(
+            [array.ravel() for name, array in arrays.items() if name not in ("mean", "variance")], dtype=np.float64
+        )
+        for arrays in (first, second)
     )
     return {
         "status": "same" if same else "changed",
@@ -51,12 +54,13 @@ def _compare(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 
 def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    facts = checkpoint.facts
-    flat = {**facts.inputs.model_dump(mode="json"), "fingerprint": facts.fingerprint, "backend": facts.backend}
-    waiting = list(facts.recipe.items())
+    metadata = checkpoint.metadata
+    flat = {**metadata.inputs.fields(), "fingerprint": metadata.fingerprint, "backend": metadata.backend}
+    # Parsing fills in the keys that an earlier release did not store.
+    waiting = list(parse_recipe(metadata.recipe, "the checkpoint's recipe").fields().items())
     for key, value in waiting:
         if isinstance(value, dict):
-            waiting += [(f"{key}.{name}", it) for name, it in value.items()]
+            waiting += [(f"{key}.{name}", inner) for name, inner in value.items()]
         elif key == "layers":
             flat |= {f"layers[{number}]": layer for number, layer in enumerate(value, 1)}
         else:

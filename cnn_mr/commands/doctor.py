@@ -24,8 +24,8 @@ def doctor(
 
     Raises `Error`, saying what is missing, if a node cannot run cnn-mr at all.
     """
-    with runner_for(runner, Configuration(conf_path, mrjob_args), environment=environment) as tasks:
-        nodes = ask_nodes(tasks, "all", max(1, workers or TASKS))
+    with runner_for(runner, Configuration(conf_path, mrjob_args), environment=environment) as chosen:
+        nodes = ask_nodes(chosen, "all", max(1, workers or TASKS))
     warn_of_idle_gpus(nodes)
     return {
         "runner": runner,

@@ -3,13 +3,11 @@
 from importlib.util import find_spec
 from typing import Any
 
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.commands import StrPath, output_file
+from cnn_mr.commands import StrPath, open_model, output_file
 from cnn_mr.commands.arguments import checked
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.training.model import Model
 
 
 @checked
@@ -21,17 +19,19 @@ def export(checkpoint: StrPath, out: StrPath, *, conf_path: StrPath | None = Non
     if not find_spec("onnx"):
         raise Error("export needs the onnx package.\nInstall cnn-mr with its `onnx` extra, or run: pip install onnx")
     with uninterrupted():
-        from cnn_mr.reports.onnx import as_onnx
+        from cnn_mr.models.onnx import as_onnx
 
     storage = Configuration(conf_path).storage
-    write, loaded = output_file(storage.locate(out), ".onnx"), open_checkpoint(storage.locate(checkpoint))
-    if modules := Model(loaded).recipe.user_modules(with_loss=False):
-        raise Error(f"{checkpoint} has a layer from {modules[0]}.py, and NumPy code cannot be exported to ONNX.")
-    write(as_onnx(loaded))
-    inputs = loaded.facts.inputs
+    write, model = output_file(storage.locate(out), ".onnx"), open_model(storage.locate(checkpoint))
+    try:
+        exported = as_onnx(model)
+    except Error as error:
+        raise Error(f"{checkpoint} {error}") from error
+    write(exported)
+    inputs = model.metadata.inputs
     return {
         "out": str(out),
-        "iteration": loaded.facts.iteration,
+        "iteration": model.metadata.iteration,
         "shape": list(inputs.shape),
         "classes": list(inputs.classes),
     }

@@ -9,6 +9,7 @@ from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.reports.layers import describe_layers
+from cnn_mr.training.recipe_file import model_of
 
 
 @checked
@@ -39,20 +40,20 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
 
 
 def describe_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
-    facts, layers = checkpoint.facts, describe_layers(checkpoint)
+    metadata, layers = checkpoint.metadata, describe_layers(model_of(checkpoint))
     return {
-        "iteration": facts.iteration,
-        "stopped": facts.stopped,
+        "iteration": metadata.iteration,
+        "stopped": metadata.stopped,
         "weights_sha256": checkpoint.weights_sha256,
-        "kind": facts.inputs.kind,
-        "classes": list(facts.inputs.classes),
-        "shape": list(facts.inputs.shape),
+        "kind": metadata.inputs.kind,
+        "classes": list(metadata.inputs.classes),
+        "shape": list(metadata.inputs.shape),
         "parameters": sum(layer["parameters"] for layer in layers),
-        "backend": facts.backend,
-        "fingerprint": facts.fingerprint,
+        "backend": metadata.backend,
+        "fingerprint": metadata.fingerprint,
         "best_iteration": checkpoint.best_iteration(),
         "layers": layers,
         "warnings": [f"{layer['name']} is {warning}" for layer in layers for warning in layer["warnings"]],
-        "history": [record.model_dump(mode="json") for record in facts.history],
-        "recipe": facts.recipe,
+        "history": [record.fields() for record in metadata.history],
+        "recipe": metadata.recipe,
     }

@@ -6,27 +6,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.commands import Code, StrPath, check_beam, output_file, require_images, runner_for
+from cnn_mr.commands import Code, StrPath, check_beam, open_model, output_file, require_images
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import fitted_to, model_here
+from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
 from cnn_mr.datasets.readers.unlabelled import Input, inputs_in
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import per_image
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.models import inference
 from cnn_mr.reports.predictions import as_csv
+from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
-from cnn_mr.training.decoding import MAX_BEAM
-from cnn_mr.training.model import in_stages, with_code
-from cnn_mr.training.scoring import Answer
-from cnn_mr.training.user_code import read_modules
+from cnn_mr.tasks import task_for
+from cnn_mr.tasks.task import Answer
+from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +42,8 @@ def predict(
     skip_bad: bool = False,
     stages: int = 1,
     code: Code = (),
-    runner: str = "inline",
-    conf_path: StrPath | None = None,
-    mrjob_args: Sequence[str] = (),
-    workers: int | None = None,
-    threads: int | None = None,
-    environment: StrPath | None = None,
     backend: str = "auto",
+    **options: Unpack[RunnerOptions],
 ) -> list[dict[str, Any]]:
     """Classify picture files, folders and archives of them, tables, files of arrays, or a data set's `split`.
 
@@ -60,29 +54,28 @@ def predict(
     addresses = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     if top < 1:
         raise Error(f"--top must be 1 or more, not {top}.")
-    configuration = Configuration(conf_path, mrjob_args)
-    places = list(map(configuration.storage.locate, addresses))
-    write = None if out is None else _table_in(configuration.storage.locate(out), places)
-    loaded = open_checkpoint(configuration.storage.locate(checkpoint))
-    loaded = in_stages(with_code(loaded, read_modules(code), checkpoint, with_loss=False), stages)
-    known, results = loaded.facts.inputs, []
-    require_images(known, checkpoint)
-    check_beam(beam, known, checkpoint)
-    search = per_image.Search(min(top, len(known.classes) if known.kind == "classes" else MAX_BEAM), beam)
-    with Workspace() as workspace, runner_for(runner, configuration, workers, threads, environment) as tasks:
-        found = [it for place in places for it in inputs_in(place, split, workspace)]
-        for it in found:
-            if isinstance(it, tuple):
-                known.require_shape_of(it[0].manifest.inputs, checkpoint, it[0].folder)
-            elif isinstance(it, Path) and known.shape.maps not in (1, 3):
-                raise Error(f"{checkpoint} takes {known.shape.maps} channels, but pictures are read as 1 or 3.")
-        for name, answer in _answers(tasks, loaded, backend, search, found):
+    choice = RunnerChoice(**options)
+    places = list(map(choice.locate, addresses))
+    write = None if out is None else _table_in(choice.locate(out), places)
+    model = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint, with_loss=False)
+    model, results = model.for_inference(stages), []
+    require_images(model.task, checkpoint)
+    check_beam(beam, model.task, checkpoint)
+    search, channels = per_image.Search(min(top, model.task.max_answers), beam), model.graph.input.channels
+    with Workspace() as workspace, choice.runner() as runner:
+        found = [given for place in places for given in inputs_in(place, split, workspace)]
+        for given in found:
+            if isinstance(given, tuple):
+                model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
+            elif isinstance(given, Path) and channels not in (1, 3):
+                raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
+        for name, answer in _answers(runner, model, backend, search, found):
             if isinstance(answer, str):
                 if not skip_bad:
                     raise Error(f"{name} {answer}.\nFix or remove it, or pass --skip-bad to leave such files out.")
                 log.warning("Skipped %s, which %s.", workspace.shown(name), answer)
                 continue
-            ranked = [{"label": label, "probability": it} for label, it in zip(*answer, strict=True)]
+            ranked = [{"label": label, "probability": share} for label, share in zip(*answer, strict=True)]
             results.append({"input": workspace.shown(name), **ranked[0], **({"top": ranked} if top > 1 else {})})
     if not results:
         raise Error("every input is broken, so nothing was predicted.")
@@ -100,21 +93,23 @@ def _table_in(out: Location, inputs: Iterable[Location]) -> Callable[[bytes], No
 
 
 def _answers(
-    tasks: Runner, checkpoint: Checkpoint, backend: str, search: per_image.Search, inputs: Iterable[Input]
+    runner: Runner, model: TrainingModel, backend: str, search: per_image.Search, inputs: Iterable[Input]
 ) -> Iterator[tuple[object, Answer | str]]:
-    on_nodes = cache(lambda: choose_backend(tasks, backend, checkpoint)[0])
-    for are_files, group in groupby(inputs, lambda it: isinstance(it, Path)):
+    on_nodes = cache(lambda: choose_backend(runner, backend, model)[0])
+    for are_files, group in groupby(inputs, lambda given: isinstance(given, Path)):
         if are_files:
-            paths = [it for it in group if isinstance(it, Path)]
-            yield from zip(paths, per_image.predicted_files(tasks, on_nodes(), search, paths), strict=True)
+            paths = [given for given in group if isinstance(given, Path)]
+            yield from zip(paths, per_image.predicted_files(runner, on_nodes(), search, paths), strict=True)
             continue
-        for it in group:
-            if isinstance(it, tuple):
-                dataset, split = it
-                tasks.stage(dataset)
-                answers = per_image.predicted_split(tasks, on_nodes(), search, dataset, split)
+        for given in group:
+            if isinstance(given, tuple):
+                dataset, split = given
+                runner.stage(dataset)
+                answers = per_image.predicted_split(runner, on_nodes(), search, dataset, split)
                 yield from zip(dataset.inputs_of(split), answers, strict=True)
-            elif isinstance(it, Samples):  # Sending these pixels anywhere would take longer than scoring them.
-                model = model_here(checkpoint, backend, tasks.settings.threads)
-                for row, answer in enumerate(model.answers(fitted_to(model, it), len(it.labels), *search)):
-                    yield f"{it.origin}[{row}]", answer
+            elif isinstance(given, Samples):  # Sending these pixels anywhere would take longer than scoring them.
+                here = model_here(model, backend, runner.settings.threads)
+                for row, answer in enumerate(
+                    inference.answers(here, fitted_to(here, given), len(given.labels), *search)
+                ):
+                    yield f"{given.origin}[{row}]", answer

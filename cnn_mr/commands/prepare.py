@@ -5,29 +5,30 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnn_mr.commands import StrPath, runner_for
+from cnn_mr.commands import StrPath
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.inspect import describe_dataset
+from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
 from cnn_mr.datasets import corpus, readers, splits
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
 from cnn_mr.datasets.manifest import Splitting
 from cnn_mr.datasets.pixels import Decoded, Target, as_array, decode_all, parse_size
-from cnn_mr.datasets.pool import Pool, Rows
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples, Source
+from cnn_mr.datasets.source import Samples, Source, kind_of
+from cnn_mr.datasets.spool import Rows, Spool
 from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import per_image
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.tasks import task_class
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +50,8 @@ def prepare(
     window: int | None = None,
     skip_bad: bool = False,
     seed: int = 0,
-    runner: str = "inline",
-    conf_path: StrPath | None = None,
-    mrjob_args: Sequence[str] = (),
-    workers: int | None = None,
-    threads: int | None = None,
-    environment: StrPath | None = None,
     progress: Callable[[int, int], None] | None = None,
+    **options: Unpack[RunnerOptions],
 ) -> dict[str, Any]:
     """Cut `source`, files or a pair (images, labels) of arrays, into shuffled shards in the folder `out`.
 
@@ -67,12 +63,12 @@ def prepare(
     A plain text is cut into samples of `window` characters, 200 by default, for a language model.
     """
     _check(shards, seed, channels, holdout=holdout, validation=validation)
-    target, configuration = Target(parse_size(size), channels), Configuration(conf_path, mrjob_args)
-    place = configuration.storage.locate(out)
-    tasks, destination = runner_for(runner, configuration, workers, threads, environment, place), Destination(place)
+    target, choice = Target(parse_size(size), channels), RunnerChoice(**options)
+    place = choice.locate(out)
+    runner, destination = choice.runner(place), Destination(place)
     destination.require_same_options(shards, target, seed)
     with Workspace() as workspace:
-        given, second = (_fetched(it, configuration, workspace) for it in (source, test))
+        given, second = (_fetched(named, choice, workspace) for named in (source, test))
         if isinstance(given, Path) and is_prose(given):
             if size or channels:
                 raise Error(f"{source} is a text, and has no use for --size or --channels.")
@@ -100,40 +96,33 @@ def prepare(
             log.warning("Joining the source's own validation split to training, since --validation is given.")
         splitting = Splitting(seed=seed, holdout=holdout or None, validation=validation)
         destination.require_same_samples(samples, splitting, skip_bad)
-        total, done = sum(len(it) for it in samples.values() if isinstance(it, list)), 0
+        total, done = sum(len(split) for split in samples.values() if isinstance(split, list)), 0
 
         def decoder(paths: Sequence[Path], target: Target) -> Iterator[Decoded]:
             nonlocal done
-            here = runner == "inline"  # Where a job would only copy the images about.
+            here = choice.name == "inline"  # Where a job would only copy the images about.
             for image in (
-                decode_all(paths, target, threads or usable_cores())
+                decode_all(paths, target, runner.settings.threads or usable_cores())
                 if here
-                else per_image.decoded(tasks, paths, target)
+                else per_image.decoded(runner, paths, target)
             ):
                 done += 1
                 if progress:
                     progress(done, total)
                 yield image
 
-        with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as spool:
-            with tasks:
-                pool = Pool(spool, samples, target, decoder, skip_bad)
-            if len(pool.classes) < 2 and not pool.is_text:
-                raise Error(
-                    f"{_called(source, 'source')} has only one class ({pool.classes[0]}); training needs at least two."
-                )
-            if len(pool.classes) == len(pool.labels) > 20 and not pool.is_text:
-                raise Error(
-                    f"{_called(source, 'source')} has another label for each image. Are they row numbers?\n"
-                    "If they are texts to read, name their column `text`."
-                )
-            rows = splits.assign(pool, splitting)
+        task = task_class(kind := kind_of(samples))
+        with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as file:
+            with runner:
+                spool = Spool(file, samples, target, decoder, task, skip_bad)
+            rows = splits.assign(spool, task.strata(spool, _called(source, "source")), splitting)
             if holdout and "test" not in rows:
                 raise Error(
                     f"{_called(source, 'source')} has too few different images to hold out {holdout:g} of them."
                 )
-            dataset = write_dataset(contents_of(pool, rows["train"]), rows, shards, splitting, staging, destination)
-        return describe_dataset(dataset) | {"found": findings(pool, rows, workspace.shown)}
+            contents = task.stored(contents_of(spool, kind, rows["train"]))
+            dataset = write_dataset(contents, rows, shards, splitting, staging, destination)
+        return describe_dataset(dataset) | {"found": findings(spool, rows, workspace.shown)}
 
 
 def _check(shards: int | None, seed: int, channels: int | None, **fractions: float | None) -> None:
@@ -152,8 +141,8 @@ def _called(given: Given, role: str) -> str:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else f"the {role} array"
 
 
-def _fetched(given: Given | None, configuration: Configuration, workspace: Workspace) -> Any:
-    return workspace.fetch(configuration.storage.locate(given)) if isinstance(given, str | os.PathLike) else given
+def _fetched(given: Given | None, choice: RunnerChoice, workspace: Workspace) -> Any:
+    return workspace.fetch(choice.locate(given)) if isinstance(given, str | os.PathLike) else given
 
 
 def _windows(path: Path, test: object, window: int | None, splitting: Splitting) -> tuple[Contents, dict[str, Rows]]:

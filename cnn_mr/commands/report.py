@@ -3,8 +3,7 @@
 import logging
 from typing import Any
 
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.commands import Code, StrPath, output_file
+from cnn_mr.commands import Code, StrPath, open_model, output_file
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
 from cnn_mr.datasets.dataset import DataSet
@@ -13,8 +12,7 @@ from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.reports.outcomes import outcomes_on
-from cnn_mr.training.model import in_stages, with_code
-from cnn_mr.training.user_code import read_modules
+from cnn_mr.runtime.user_code import read_modules
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +37,14 @@ def report(
         from cnn_mr.reports.page import page
 
     storage = Configuration(conf_path).storage
-    write, loaded = output_file(storage.locate(out), ".html", ".htm"), open_checkpoint(storage.locate(run))
-    loaded = with_code(loaded, read_modules(code), run, with_loss=False)
-    facts, outcomes = loaded.facts, None
+    write, model = output_file(storage.locate(out), ".html", ".htm"), open_model(storage.locate(run))
+    model = model.with_code(read_modules(code), run, with_loss=False)
+    metadata, outcomes = model.metadata, None
     try:
-        if not (address := dataset or facts.dataset):
+        if not (address := dataset or metadata.dataset):
             raise Error("the run does not say where its data set is.")
         data = DataSet.open(storage.locate(address))
-        if not dataset and data.manifest.fingerprint != facts.fingerprint:
+        if not dataset and data.manifest.fingerprint != metadata.fingerprint:
             raise Error(f"{address} is no longer the data set that the run was trained on.")
     except Error as error:
         if dataset:
@@ -54,8 +52,8 @@ def report(
         log.warning("The report will show no samples: %s Name the data with --dataset.", str(error).splitlines()[0])
     else:
         split = choose_split(data.manifest.class_counts, split, address)
-        numbers = facts.inputs.numbers_for(data.manifest, split, run, address)
-        if facts.inputs.kind != "language":
-            outcomes = outcomes_on(model_here(in_stages(loaded, 1), backend), data, split, numbers)
-    write(page(str(run), loaded, outcomes).encode(errors="backslashreplace"))
-    return {"out": str(out), "iteration": facts.iteration, "split": outcomes and outcomes.split}
+        numbers = model.numbers_for(data.manifest, split, run, address)
+        if model.task.takes_images:
+            outcomes = outcomes_on(model_here(model.for_inference(), backend), data, split, numbers)
+    write(page(str(run), model, outcomes).encode(errors="backslashreplace"))
+    return {"out": str(out), "iteration": metadata.iteration, "split": outcomes and outcomes.split}

@@ -1,4 +1,4 @@
-"""Draws how each training image is varied. The back end does the varying, as it gathers a batch."""
+"""Draws how each training image is augmented. The back end applies that as it gathers a batch."""
 
 import re
 from fractions import Fraction
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter
 
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.calls import Variation
-from cnn_mr.network.description import Description, Whole
+from cnn_mr.descriptions import Description, Whole
+from cnn_mr.graph.calls import Augment
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws
 
 _WHOLE = TypeAdapter[int](Annotated[Whole, Field(le=2**20)], config={"defer_build": True})
@@ -34,8 +34,8 @@ def in_pixels(amount: int | str, shape: Shape) -> int:
     return amount if isinstance(amount, int) else int(Fraction(amount.rstrip("% ")) * min(shape[1:]) / 100)
 
 
-def unvaried(count: int) -> NDArray[np.int32]:
-    return np.zeros((count, len(Variation)), np.int32)
+def unaugmented(count: int) -> NDArray[np.int32]:
+    return np.zeros((count, len(Augment)), np.int32)
 
 
 class Augmentation(Description):
@@ -51,17 +51,17 @@ class Augmentation(Description):
         return {name: amount for name, amount in self if isinstance(amount, str)}
 
     def resolved(self, shape: Shape) -> Self:
-        return self.model_copy(update={name: in_pixels(amount, shape) for name, amount in self.percentages().items()})
+        return self.changed(**{name: in_pixels(amount, shape) for name, amount in self.percentages().items()})
 
     def draw(self, count: int, shape: Shape, shifts: Draws, others: Draws) -> NDArray[np.int32]:
-        drawn = unvaried(count)
+        drawn = unaugmented(count)
         shift, crop, cutout = (in_pixels(amount, shape) for amount in (self.shift, self.crop, self.cutout))
         crops = others.integers(crop, 2 * count).reshape(-1, 2)
-        drawn[:, [Variation.DOWN, Variation.RIGHT]] = shifts.integers(shift, 2 * count).reshape(-1, 2) + crops
-        drawn[:, [Variation.BLANK_ROWS, Variation.BLANK_COLUMNS]] = crops
-        drawn[:, Variation.MIRROR] = others.below(1 + self.flip, count)
-        drawn[:, Variation.HOLE_TOP] = others.below(shape.height, count) - cutout // 2
-        drawn[:, Variation.HOLE_LEFT] = others.below(shape.width, count) - cutout // 2
-        drawn[:, Variation.HOLE_SIZE] = cutout
-        drawn[:, Variation.SEED] = others.below(2**31, count)
+        drawn[:, [Augment.DOWN, Augment.RIGHT]] = shifts.integers(shift, 2 * count).reshape(-1, 2) + crops
+        drawn[:, [Augment.BLANK_ROWS, Augment.BLANK_COLUMNS]] = crops
+        drawn[:, Augment.MIRROR] = others.below(1 + self.flip, count)
+        drawn[:, Augment.HOLE_TOP] = others.below(shape.height, count) - cutout // 2
+        drawn[:, Augment.HOLE_LEFT] = others.below(shape.width, count) - cutout // 2
+        drawn[:, Augment.HOLE_SIZE] = cutout
+        drawn[:, Augment.SEED] = others.below(2**31, count)
         return drawn

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from cnn_mr.datasets.manifest import SPLITS, Inputs
-from cnn_mr.datasets.pool import Rows
 from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.spool import Rows
 from cnn_mr.datasets.texts import alphabet_of, numbered
 from cnn_mr.datasets.writer import Contents
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 DEFAULT_WINDOW, MAX_WINDOW = 200, 1000
 MAX_BYTES = 2**28
@@ -50,9 +50,13 @@ def cut(
         raise Error(f"{origin} has only one character, over and over.")
     windows = {split: _windows(numbered(texts[split], alphabet), window) for split in SPLITS if split in texts}
     ends = np.cumsum([len(it) for it in windows.values()])
-    maps = len(alphabet)
+    channels = len(alphabet)
     inputs = Inputs(
-        kind="language", shape=Shape(maps, 1, window), mean=(0,) * maps, deviation=(1,) * maps, classes=alphabet
+        kind="language",
+        shape=Shape(channels, 1, window),
+        mean=(0,) * channels,
+        deviation=(1,) * channels,
+        classes=alphabet,
     )
     rows = dict(zip(windows, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
     return Contents(inputs, np.concatenate(list(windows.values()))), rows

@@ -64,6 +64,11 @@ class DataSet:
         entries = enumerate(self.manifest.shards)
         return [Shard(number, self.folder.path / shard_name(number), entry) for number, entry in entries]
 
+    @property
+    def has_images(self) -> bool:
+        with self.shards[0].open() as file:
+            return "images" in file["train"]
+
     def holding(self, split: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.samples(split)]
 
@@ -85,17 +90,17 @@ class DataSet:
 
     def as_source(self) -> Source:
         inputs, names = self.manifest.inputs, self.names()
-        if inputs.kind == "language":
+        if not self.has_images:
             raise Error(
                 f"{self.folder} holds windows of a running text, which cannot be cut again.\nGive the text itself."
             )
         source: Source = {}
         for split in self.manifest.class_counts:
-            classes, labels, is_text = inputs.classes, self.labels(split), inputs.kind == "texts"
-            if is_text:
+            classes, labels = inputs.classes, self.labels(split)
+            if labels.ndim == 2:
                 classes, labels = tuple(map(inputs.spelt, labels.tolist())), np.arange(len(labels), dtype=np.int32)
             images, own = partial(self.images, split), names.get(split, ())
-            source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, is_text)
+            source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, inputs.kind)
         return source
 
     def images(self, split: str) -> Iterator[Images]:

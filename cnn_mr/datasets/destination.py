@@ -42,7 +42,7 @@ class Destination:
         shards = shards or splits.default_shards(held.samples("train"))
         self._require(shards == len(held.shards), "another number of shards")
         self._require(target.size in (None, held.inputs.shape[1:]), "images of another size")
-        self._require(target.channels in (None, held.inputs.shape.maps), "another number of channels")
+        self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
         self._require(not held.splitting or held.splitting.seed == seed, "another seed")
 
     def require_same_samples(self, source: Source, splitting: Splitting, skip_bad: bool) -> None:
@@ -58,10 +58,10 @@ class Destination:
                     given[name] += count
             else:
                 given.update(picture.label for picture in samples)
-        if held.inputs.kind == "classes":
+        if all(sum(counts) == held.samples(split) for split, counts in held.class_counts.items()):
             for counts in held.class_counts.values():
                 stored.update(dict(zip(held.inputs.classes, counts, strict=True)))
-        else:  # Its classes are characters, so only the number of samples can be compared.
+        else:  # A sample has several labels, so only the number of samples can be compared.
             given, stored = Counter(all=given.total()), Counter(all=sum(map(held.samples, held.class_counts)))
         self._require(stored <= given if skip_bad else stored == given, "other samples")
 

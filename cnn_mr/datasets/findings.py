@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.pool import Pool, Rows
+from cnn_mr.datasets.spool import Rows, Spool
 
 LISTED_CONFLICTS = 1000
 
 
-def findings(pool: Pool, splits: dict[str, Rows], shown: Callable[[object], str]) -> dict[str, Any]:
+def findings(spool: Spool, splits: dict[str, Rows], shown: Callable[[object], str]) -> dict[str, Any]:
     """A copy is an image with the same pixels as an earlier one. A conflict is a set of copies whose labels differ."""
-    groups, counts = pool.groups, np.bincount(pool.labels)
-    conflicted = np.unique(groups[pool.labels != pool.labels[groups]])
+    groups, counts = spool.groups, np.bincount(spool.labels)
+    conflicted = np.unique(groups[spool.labels != spool.labels[groups]])
     members = defaultdict(list)
     for row in np.flatnonzero(np.isin(groups, conflicted[:LISTED_CONFLICTS])).tolist():
-        members[groups[row]].append({"input": pool.name(row), "label": pool.classes[pool.labels[row]]})
+        members[groups[row]].append({"input": spool.name(row), "label": spool.classes[spool.labels[row]]})
     shared = [
         {"split": later, "with": earlier, "images": int(np.isin(groups[splits[later]], groups[splits[earlier]]).sum())}
         for earlier, later in combinations(splits, 2)
     ]
     spellings = defaultdict(list)
-    for name in pool.classes:
+    for name in spool.classes:
         plain = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name))
         spellings[plain.casefold() if len(plain) > 1 else plain].append(name)  # `a` and `A` are two characters.
     return {
@@ -37,5 +37,5 @@ def findings(pool: Pool, splits: dict[str, Rows], shown: Callable[[object], str]
         "conflicting": list(members.values()),
         "shared": [it for it in shared if it["images"]],
         "similar_classes": [names for names in spellings.values() if len(names) > 1],
-        "skipped": [{"input": shown(path), "cause": cause} for path, cause in pool.skipped],
+        "skipped": [{"input": shown(path), "cause": cause} for path, cause in spool.skipped],
     }

@@ -3,23 +3,21 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
+from cnn_mr.datasets.source import DEFAULT_KIND
+from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.description import Description
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage.versions import check_format
 
 FORMAT_VERSION = 2
 SPLITS = ("train", "validation", "test")
 
-# A sample is an image of one class, an image of a text, or a window of a running text.
-Kind = Literal["classes", "texts", "language"]
-KINDS = {"classes": "classes of images", "texts": "texts in images", "language": "running text"}
 # Fills up a text's row of labels.
 NO_LABEL = -1
 
@@ -28,37 +26,20 @@ def shard_name(number: int) -> str:
     return f"shard-{number:05d}.h5"
 
 
-def summary(kind: Kind, classes: int, shape: Shape) -> str:
-    return {
-        "classes": f"{classes:,} classes of {shape} images",
-        "texts": f"texts of {classes:,} different characters in {shape} images",
-        "language": f"windows of {shape.width:,} characters from an alphabet of {classes:,}",
-    }[kind]
-
-
 class Inputs(Description):
     """What a network trained on a data set takes and tells apart. Pixels enter as (pixel − mean) / deviation.
 
-    For texts and language the classes are characters. Language enters as one column for each, with a 1 in its map.
+    `kind` names the task. Where a label is a row of characters, those are the classes.
     """
 
-    kind: Kind = "classes"
+    kind: str = DEFAULT_KIND
     shape: Shape
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     classes: tuple[str, ...]
 
-    @property
-    def outputs(self) -> int:
-        """CTC adds a blank."""
-        return len(self.classes) + (self.kind == "texts")
-
-    @property
-    def summary(self) -> str:
-        return summary(self.kind, len(self.classes), self.shape)
-
     def spelt(self, labels: Iterable[int]) -> str:
-        return "".join(self.classes[it] for it in labels if it != NO_LABEL)
+        return "".join(self.classes[label] for label in labels if label != NO_LABEL)
 
     @property
     def scale(self) -> NDArray[np.float64]:
@@ -67,34 +48,6 @@ class Inputs(Description):
     @property
     def offset(self) -> NDArray[np.float64]:
         return -np.array(self.mean, np.float64) / np.array(self.deviation, np.float64)
-
-    def require_shape_of(self, given: "Inputs", checkpoint: object, dataset: object) -> None:
-        if given.kind != self.kind:
-            raise Error(f"{dataset} holds {KINDS[given.kind]}, but {checkpoint} is for {KINDS[self.kind]}.")
-        if self.kind == "language":
-            if given.shape.width != self.shape.width:
-                raise Error(
-                    f"{dataset} has windows of {given.shape.width} characters, but {checkpoint} takes "
-                    f"{self.shape.width}.\nPrepare it with --window {self.shape.width}."
-                )
-        elif given.shape != self.shape:
-            raise Error(
-                f"{dataset} has images of {given.shape}, but {checkpoint} takes {self.shape}.\n"
-                f"Prepare it with --size {self.shape.height}x{self.shape.width} --channels {self.shape.maps}."
-            )
-
-    def numbers_for(self, manifest: "Manifest", split: str, checkpoint: object, dataset: object) -> NDArray[np.int32]:
-        """Our number for each of a data set's classes. Refuses a split that a network with these inputs cannot take.
-
-        NO_LABEL, as an index, finds itself at the end.
-        """
-        self.require_shape_of(manifest.inputs, checkpoint, dataset)
-        number = {name: i for i, name in enumerate(self.classes)}
-        for name, count in zip(manifest.inputs.classes, manifest.class_counts[split], strict=True):
-            if count and name not in number:
-                what = f"class `{name}`" if self.kind == "classes" else f"character {name!r}"
-                raise Error(f"{dataset} has the {what}, which {checkpoint} does not know.")
-        return np.array([*(number.get(name, 0) for name in manifest.inputs.classes), NO_LABEL], np.int32)
 
 
 class ShardEntry(Description):
@@ -159,7 +112,7 @@ class Manifest(Description):
         return [shard_name(number) for number in range(len(self.shards))]
 
     def samples(self, split: str) -> int:
-        return sum(it.samples.get(split, 0) for it in self.shards)
+        return sum(shard.samples.get(split, 0) for shard in self.shards)
 
 
 def _checksum(fields: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Inputs, Manifest, ShardEntry, shard_name
 from cnn_mr.datasets.pixels import content_of
 from cnn_mr.datasets.shard import Shard, new_shard
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local
 
 # A parcel's one split holds the files' contents end to end, or their paths if the tasks share our file system.

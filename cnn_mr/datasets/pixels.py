@@ -19,7 +19,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Samples
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape) -> "Target":
-        return cls((shape.height, shape.width), shape.maps)
+        return cls((shape.height, shape.width), shape.channels)
 
 
 # [channel][row][column], or what is wrong with the file, worded to follow its name.

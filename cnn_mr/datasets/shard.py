@@ -18,8 +18,8 @@ import numpy as np
 from cnn_mr.datasets.manifest import FORMAT_VERSION, ShardEntry
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.network.buffers import Shape
 
 CHUNK_BYTES = 2**18
 # A shard is padded to a multiple of this, so that Hadoop can read it where it lies as fixed-length records.

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 MAX_SAMPLES = 100_000_000
 MAX_IMAGE_VALUES = 2**24
 MAX_CLASSES = 10_000
+# The task, unless a source says that its labels are something else.
+DEFAULT_KIND = "classes"
 
 Images = NDArray[np.uint8]
 Labels = NDArray[np.int32]
@@ -32,7 +34,7 @@ class Samples:
     """Images of one shape. `images()` yields [sample][channel][row][column] blocks in order.
 
     `labels` index `classes`, which is empty if the source has no labels. `names` are the files they once were.
-    With `is_text`, the classes are texts to be read from the images.
+    `kind` names the task that the labels are for.
     """
 
     origin: str
@@ -42,7 +44,7 @@ class Samples:
     images: Callable[[], Iterator[Images]]
     names: Sequence[str] = ()
     prepared: bool = False
-    is_text: bool = False
+    kind: str = DEFAULT_KIND
 
 
 class Picture(NamedTuple):
@@ -51,11 +53,18 @@ class Picture(NamedTuple):
     label: str
     name: str
     path: Path
-    is_text: bool = False
+    kind: str = DEFAULT_KIND
 
 
 # By split: `train`, `validation` or `test`.
 Source = dict[str, Samples | list[Picture]]
+
+
+def kind_of(source: Source) -> str:
+    kinds = {(samples if isinstance(samples, Samples) else samples[0]).kind for samples in source.values()}
+    if len(kinds) > 1:
+        raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
+    return kinds.pop()
 
 
 def words(name: str) -> list[str]:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cnn_mr.datasets.manifest import SPLITS, Splitting
-from cnn_mr.datasets.pool import Pool, Rows
 from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.spool import Rows, Spool
 from cnn_mr.randomness import Draws, Purpose
 
 DEFAULT_VALIDATION = 0.05
@@ -18,10 +18,10 @@ def default_shards(samples: int) -> int:
     return min(32, math.ceil(samples / 7500))
 
 
-def assign(pool: Pool, splitting: Splitting) -> dict[str, Rows]:
+def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows]:
     """The source's own splits, with a test split cut from the training samples and validation cut anew, if asked."""
     seed, holdout, validation = splitting.seed, splitting.holdout, splitting.validation
-    rows, strata = dict(pool.rows), np.zeros_like(pool.labels) if pool.is_text else pool.labels
+    rows = dict(spool.rows)
     if validation is not None and "validation" in rows:
         rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])
     for split, fraction, purpose in (
@@ -29,7 +29,7 @@ def assign(pool: Pool, splitting: Splitting) -> dict[str, Rows]:
         ("validation", validation, Purpose.VALIDATION_SPLIT),
     ):
         if fraction:
-            rows["train"], rows[split] = hold_out(rows["train"], strata, pool.groups, fraction, Draws(seed, purpose))
+            rows["train"], rows[split] = hold_out(rows["train"], strata, spool.groups, fraction, Draws(seed, purpose))
     return {split: rows[split] for split in SPLITS if len(rows.get(split, ()))}
 
 

@@ -37,8 +37,8 @@ def warn_if_edited(dataset: DataSet) -> None:
     if manifest.format_version > 1 or not isinstance(dataset.folder, Local):
         return
     measured: dict[str, object] = {"class_counts": class_counts(dataset.labels("train"), len(inputs.classes))}
-    if inputs.kind != "language":
-        measured["mean"], measured["deviation"] = channel_statistics(dataset.images("train"), inputs.shape.maps)
+    if dataset.has_images:
+        measured["mean"], measured["deviation"] = channel_statistics(dataset.images("train"), inputs.shape.channels)
     stated = {"class_counts": manifest.class_counts["train"], "mean": inputs.mean, "deviation": inputs.deviation}
     for name in (name for name, value in measured.items() if stated[name] != value):
         log.warning(

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.augmentation import unvaried
-from cnn_mr.datasets.manifest import NO_LABEL
+from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws
 
 # Samples are shuffled within a block, so changing this changes the weights that a run gives.
@@ -20,37 +19,18 @@ BLOCK_BYTES = 2**22
 
 
 class Block(NamedTuple):
-    """Sample i is `images()[order[i]]`, with `labels[i]` and `variations[i]`. The back end does the gathering."""
+    """Sample i is `images()[order[i]]`, with `labels[i]` and `augmentations[i]`. The back end does the gathering."""
 
     key: Hashable
     images: Callable[[], Images]
     order: NDArray[np.intp]
     labels: Labels
-    variations: NDArray[np.int32]
+    augmentations: NDArray[np.int32]
 
     def head(self, count: int) -> "Block":
-        return self._replace(order=self.order[:count], labels=self.labels[:count], variations=self.variations[:count])
-
-
-def with_labels_for(steps: int, block: Block) -> Block:
-    """Rows of characters get one label for each of a network's steps."""
-    if block.labels.ndim == 1 and steps == 1:
-        return block
-    labels = np.full((len(block.labels), steps), NO_LABEL, np.int32)
-    if block.labels.ndim == 2:
-        labels[:, : block.labels.shape[1]] = block.labels[:, :steps]
-    return block._replace(labels=labels)
-
-
-def as_language(alphabet: int, block: Block) -> Block:
-    """Each step is shown the character before its own, and the first is shown none."""
-
-    def images() -> Images:
-        shown = np.zeros((len(block.labels), alphabet, 1, block.labels.shape[1]), np.uint8)
-        np.put_along_axis(shown[:, :, 0, 1:], block.labels[:, None, :-1], 1, axis=1)
-        return shown
-
-    return block._replace(key=None, images=images, order=np.arange(len(block.labels)))
+        return self._replace(
+            order=self.order[:count], labels=self.labels[:count], augmentations=self.augmentations[:count]
+        )
 
 
 def block_samples(sample_bytes: int) -> int:
@@ -67,7 +47,7 @@ def in_order(shard: Shard, split: str, size: int) -> Iterator[Block]:
             images,
             np.arange(len(own)),
             own,
-            unvaried(len(own)),
+            unaugmented(len(own)),
         )
 
 
@@ -81,12 +61,12 @@ def unlabelled(images: Iterable[Images], size: int) -> Iterator[Block]:
     rest = (image for array in images for image in array)
     while own := list(islice(rest, size)):
         count = len(own)
-        yield Block(None, partial(np.stack, own), np.arange(count), np.zeros(count, np.int32), unvaried(count))
+        yield Block(None, partial(np.stack, own), np.arange(count), np.zeros(count, np.int32), unaugmented(count))
 
 
-def shuffled(shard: Shard, size: int, draws: Draws, vary: Callable[[int], NDArray[np.int32]]) -> Iterator[Block]:
-    """One pass over the training samples. `prepare` mixed the whole shard; this mixes the blocks and each block."""
+def shuffled(shard: Shard, size: int, draws: Draws, augment: Callable[[int], NDArray[np.int32]]) -> Iterator[Block]:
+    """One epoch of the training samples. `prepare` mixed the whole shard; this mixes the blocks and each block."""
     blocks = list(in_order(shard, "train", size))
     for block in (blocks[number] for number in draws.permutation(len(blocks))):
         order = draws.permutation(len(block.labels))
-        yield block._replace(order=order, labels=block.labels[order], variations=vary(len(order)))
+        yield block._replace(order=order, labels=block.labels[order], augmentations=augment(len(order)))

@@ -1,28 +1,12 @@
 """Labels that are texts: a row of characters' numbers for each image."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.source import MAX_CLASSES, Labels
 from cnn_mr.errors import Error
-
-# As in the recipe crnn.
-COLUMNS_A_STEP = 4
-
-
-def steps_for(text: str) -> int:
-    """CTC spells a character in one step, and needs a blank between two that are the same."""
-    return len(text) + sum(a == b for a, b in pairwise(text))
-
-
-def misfit(text: str, width: int) -> str | None:
-    """What is wrong with an image of this width for the text, worded to follow its name."""
-    if (needed := COLUMNS_A_STEP * steps_for(text)) <= width:
-        return None
-    return f"is too narrow for its text of {len(text):,} characters, which needs a width of {needed:,}, not {width:,}"
 
 
 def alphabet_of(texts: Sequence[str], origin: object) -> tuple[str, ...]:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_mr.datasets import splits, texts
+from cnn_mr.datasets import splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.manifest import SPLITS, Inputs, Manifest, Splitting, shard_name
-from cnn_mr.datasets.pool import Pool, Rows
 from cnn_mr.datasets.shard import write_shard
 from cnn_mr.datasets.source import Images, Labels
+from cnn_mr.datasets.spool import Rows, Spool
 from cnn_mr.datasets.statistics import channel_statistics, class_counts
 from cnn_mr.errors import Error
 
@@ -28,18 +28,10 @@ class Contents(NamedTuple):
     steps: int = 1
 
 
-def contents_of(pool: Pool, training: Rows) -> Contents:
-    mean, deviation = channel_statistics(pool.images(np.sort(training)), pool.shape.maps)
-    inputs = Inputs(shape=pool.shape, mean=mean, deviation=deviation, classes=pool.classes)
-    contents = Contents(inputs, pool.labels, pool.images, pool.name if pool.names else None)
-    if not pool.is_text:
-        return contents
-    alphabet = texts.alphabet_of(pool.classes, "the source")
-    return contents._replace(
-        inputs=inputs.model_copy(update={"kind": "texts", "classes": alphabet}),
-        labels=texts.as_rows(pool.classes, alphabet)[pool.labels],
-        steps=max(map(texts.steps_for, pool.classes)),
-    )
+def contents_of(spool: Spool, kind: str, training: Rows) -> Contents:
+    mean, deviation = channel_statistics(spool.images(np.sort(training)), spool.shape.channels)
+    inputs = Inputs(kind=kind, shape=spool.shape, mean=mean, deviation=deviation, classes=spool.classes)
+    return Contents(inputs, spool.labels, spool.images, spool.name if spool.names else None)
 
 
 def write_dataset(

@@ -3,26 +3,26 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from statistics import mean
 
 import numpy as np
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Record, Span
+from cnn_mr.checkpoints.checkpoint import Record
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import exchange
 from cnn_mr.mapreduce.jobs.base import files_for
-from cnn_mr.mapreduce.jobs.mapping import Report
+from cnn_mr.mapreduce.jobs.iteration import Report
 from cnn_mr.mapreduce.jobs.measuring import MeasuringJob
 from cnn_mr.mapreduce.jobs.scoring import ScoringJob
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import Needs, Work
-from cnn_mr.training.contribution import Contribution, in_shard_order, merged_statistics
-from cnn_mr.training.model import Model
-from cnn_mr.training.pipeline.activity import Activity
-from cnn_mr.training.scoring import Score, loss_and_accuracy
+from cnn_mr.models.inference import Score, loss_and_accuracy
+from cnn_mr.runtime.activity import Activity
+from cnn_mr.training.contribution import in_shard_order
+from cnn_mr.training.iteration import Iteration
+from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.statistics import Moments, merged_statistics
 
 MEASURED_SAMPLES = 1024
 
@@ -35,107 +35,106 @@ class Diverged(Exception):
 
 
 def drive(
-    runner: Runner, dataset: DataSet, run: Run, checkpoint: Checkpoint, stored: Callable[[Checkpoint], None]
-) -> Checkpoint:
+    runner: Runner, dataset: DataSet, run: Run, model: TrainingModel, stored: Callable[[TrainingModel], None]
+) -> TrainingModel:
     """Iterate until the recipe says to stop. `stored` is told of each new checkpoint."""
-    stop = Model(checkpoint).recipe.stop
     try:
-        while not (reason := stop.reason(checkpoint)):
-            checkpoint = iterate(runner, dataset, checkpoint)
-            run.store(checkpoint)
-            stored(checkpoint)
-        checkpoint = _measured(runner, dataset, checkpoint)
-        checkpoint = _validated(checkpoint, score(runner, dataset, checkpoint, "validation"))
+        while not (reason := model.recipe.stop.reason(model.checkpoint)):
+            model = iterate(runner, dataset, model)
+            run.store(model.checkpoint)
+            stored(model)
+        model = _measured(runner, dataset, model)
+        model = _validated(model, score(runner, dataset, model, "validation"))
     except Diverged as diverged:
         if diverged.from_the_start:
             run.go_back()
         raise Error(
             f"the loss became NaN or infinite, so the run stopped. Its last good checkpoint is "
             f"{run.path(run.iterations[-1])}.\n"
-            "Lower the optimiser's rate in the recipe, and train into another --out."
+            "Lower the learning rate in the recipe, and train into another --out."
         ) from None
-    checkpoint = checkpoint.amended(stopped=reason)
-    run.store(checkpoint)
-    return checkpoint
+    model = model.amended(stopped=reason)
+    run.store(model.checkpoint)
+    return model
 
 
-def iterate(runner: Runner, dataset: DataSet, checkpoint: Checkpoint) -> Checkpoint:
-    """Run one job, which also validates `checkpoint`, and return the next checkpoint."""
-    model, started = Model(checkpoint), time.perf_counter()
-    work = exchange.work_for(model, checkpoint, dataset)
-    outcome = exchange.outcome_of(model, runner.run(work))
-    (weights, state, loss), statistics, reports = outcome.step, outcome.statistics, outcome.reports
+def iterate(runner: Runner, dataset: DataSet, model: TrainingModel) -> TrainingModel:
+    """Run one job, which also validates `model`, and return the next model."""
+    iteration, started, before = Iteration(model), time.perf_counter(), model.values
+    work = exchange.work_for(iteration, dataset)
+    (weights, state, loss), carried, reports, reduce_seconds = exchange.outcome_of(iteration, runner.run(work))
 
-    checkpoint = _validated(checkpoint, [Score(*report.validation) for report in reports if report.validation])
-    if not math.isfinite(loss):
-        raise Diverged(from_the_start=not model.recipe.takes_local_steps)
-    if np.array_equal(weights, model.point.weights) and model.facts.history:
-        statistics = model.statistics  # L-BFGS has turned down the point at which they were measured.
+    model = _validated(model, [Score(*report.validation) for report in reports if report.validation])
+    if not math.isfinite(loss):  # Mappers that take no steps measure it at the checkpoint's own weights.
+        raise Diverged(from_the_start=not iteration.method.inner_optimizer())
+    statistics = merged_statistics((Moments(*report.moments) for report in reports), iteration.mappers)
+    if np.array_equal(weights, before.weights) and model.metadata.history:
+        statistics = before.statistics  # The optimiser has turned down the point at which they were measured.
     if not (np.isfinite(weights).all() and np.isfinite(statistics).all()):
         raise Diverged(from_the_start=False)
 
-    activities = [Activity(*it.activity) for it in reports if it.activity]
+    samples = sum(report.samples for report in reports)
+    activity = Activity.over([Activity(*report.activity) for report in reports if report.activity])
     record = Record(
-        iteration=model.next_iteration,
+        iteration=iteration.number,
         loss=loss,
-        samples=sum(report.samples for report in reports),
+        samples=samples,
+        epochs=round(samples / dataset.manifest.samples("train"), 6),
         seconds=round(time.perf_counter() - started, 4),
         mapper_seconds=tuple(round(report.seconds, 4) for report in reports),
-        backend=model.facts.backend,
+        backend=model.metadata.backend,
         map_seconds=round(_covered(reports), 4),
-        reduce_seconds=round(outcome.reduce_seconds / work.needs.reducers, 4),
-        shuffle_bytes=outcome.shuffle_bytes,
-        stages_busy=tuple(round(mean(it), 4) for it in zip(*(it.busy for it in activities), strict=True)),
+        reduce_seconds=round(reduce_seconds / work.needs.reducers, 4),
+        shuffle_bytes=sum(report.shuffled_bytes for report in reports),
+        stages_busy=tuple(activity.busy),
     )
-    history, change = (*checkpoint.facts.history, record), model.network.change(model.point.weights, weights)
-    timeline = tuple(Span(*span) for it in activities[:1] for span in it.timeline)
-    facts = checkpoint.amended(iteration=record.iteration, history=history, change=change, timeline=timeline).facts
-    checkpoint = Checkpoint(
-        facts, model.network.named(weights, statistics), dict(state), checkpoint.code, outcome.carried
+    values = before._replace(weights=weights, statistics=statistics)
+    model = model.with_values(values, optimizer=dict(state), carried=dict(carried)).amended(
+        iteration=record.iteration,
+        history=(*model.metadata.history, record),
+        change=model.graph.change(before.weights, weights),
+        timeline=tuple(activity.timeline),
     )
-    # The mean of replicas is a network that none of them has run, and their statistics can be far off for it.
-    averaged = model.is_ring or (model.recipe.takes_local_steps and model.mappers > 1)
-    return _measured(runner, dataset, checkpoint, MEASURED_SAMPLES) if averaged else checkpoint
+    is_average = iteration.method.averages_networks(model.metadata.shards)
+    return _measured(runner, dataset, model, MEASURED_SAMPLES) if is_average else model
 
 
-def _measured(runner: Runner, dataset: DataSet, checkpoint: Checkpoint, samples: int | None = None) -> Checkpoint:
+def _measured(runner: Runner, dataset: DataSet, model: TrainingModel, samples: int | None = None) -> TrainingModel:
     """With the statistics that its own weights give, on about this many training samples or on all."""
-    model, shards = Model(checkpoint), checkpoint.facts.shards
-    if not model.statistics.size:
-        return checkpoint
-    options: dict[str, str | bytes] = {**files_for(checkpoint)}
+    if not model.graph.statistics.size:
+        return model
+    shards, options = model.metadata.shards, dict[str, str | bytes](files_for(model.checkpoint))
     if samples:
         options["samples"] = str(math.ceil(samples / shards))
-    output = runner.run(Work(MeasuringJob, dataset, shards, options, Needs.of(model)))
-    statistics = merged_statistics((Contribution(*value) for _, value in output), shards)
+    output = runner.run(Work(MeasuringJob, dataset, shards, options, Needs.to_run(model)))
+    statistics = merged_statistics((Moments(*value) for _, value in output), shards)
     if not np.isfinite(statistics).all():
         raise Diverged(from_the_start=not samples)
-    return replace(checkpoint, weights=model.network.named(model.point.weights, statistics))
+    return model.with_values(model.values._replace(statistics=statistics))
 
 
 def _covered(reports: Iterable[Report]) -> float:
     """For how long at least one of them was at work, by the nodes' clocks."""
     seconds, until = 0.0, 0.0
-    for began, ended in sorted((it.began, it.began + it.seconds) for it in reports):
+    for began, ended in sorted((report.began, report.began + report.seconds) for report in reports):
         seconds, until = seconds + max(0, ended - max(began, until)), max(until, ended)
     return seconds
 
 
-def score(runner: Runner, dataset: DataSet, checkpoint: Checkpoint, split: str, **options: str | bytes) -> list[Score]:
+def score(runner: Runner, dataset: DataSet, model: TrainingModel, split: str, **options: str | bytes) -> list[Score]:
     if not dataset.manifest.samples(split):
         return []
-    shards, needs = len(dataset.manifest.shards), Needs.of(Model(checkpoint))
-    output = runner.run(Work(ScoringJob, dataset, shards, {"split": split, **options, **files_for(checkpoint)}, needs))
+    shards, options = len(dataset.manifest.shards), {"split": split, **options, **files_for(model.checkpoint)}
+    output = runner.run(Work(ScoringJob, dataset, shards, options, Needs.to_run(model)))
     return in_shard_order((Score(*value) for _, value in output), range(shards))
 
 
-def _validated(checkpoint: Checkpoint, scores: Iterable[Score]) -> Checkpoint:
+def _validated(model: TrainingModel, scores: Iterable[Score]) -> TrainingModel:
     scores = [score for score in scores if score.samples]
     if not scores:
-        return checkpoint
+        return model
     loss, accuracy = loss_and_accuracy(scores)
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
-    *earlier, last = checkpoint.facts.history
-    last = last.model_copy(update={"validation_loss": loss, "validation_accuracy": accuracy})
-    return checkpoint.amended(history=(*earlier, last))
+    *earlier, last = model.metadata.history
+    return model.amended(history=(*earlier, last.changed(validation_loss=loss, validation_accuracy=accuracy)))

@@ -3,15 +3,15 @@
 import logging
 
 from cnn_mr.backends import BACKENDS
-from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.base import files_for
 from cnn_mr.mapreduce.jobs.probe import Node, ProbeJob
 from cnn_mr.mapreduce.jobs.profiling import ProfilingJob
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import CUDA_RUNTIME_MB, INTERPRETER_MB, Needs, Work
-from cnn_mr.training.model import Model
-from cnn_mr.training.pipeline.costs import Costs
+from cnn_mr.models import resources
+from cnn_mr.runtime.pipeline.costs import Costs
+from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,11 @@ def check_backend_name(name: str) -> None:
         raise Error(f"there is no back end called {name}. The choices are: auto, {', '.join(BACKENDS)}.")
 
 
-def choose_backend(runner: Runner, wanted: str, checkpoint: Checkpoint) -> tuple[Checkpoint, str]:
-    """The checkpoint set to `wanted`, or to the fastest back end that the nodes share, and what that runs on."""
+def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[TrainingModel, str]:
+    """The model set to `wanted`, or to the fastest back end that the nodes share, and what that runs on."""
     check_backend_name(wanted)
-    runner.stages = Model(checkpoint).recipe.pipeline.stages
-    nodes = ask_nodes(runner, wanted, min(checkpoint.facts.shards, PROBES))
+    runner.stages = model.stages
+    nodes = ask_nodes(runner, wanted, min(model.metadata.shards, PROBES))
     problems = {name: (node.host, reason) for node in nodes for name, reason in node.unusable.items()}
     if wanted in problems:
         host, reason = problems[wanted]
@@ -59,23 +59,21 @@ def choose_backend(runner: Runner, wanted: str, checkpoint: Checkpoint) -> tuple
     warn_of_idle_gpus(nodes)
     if chosen == "numpy" and wanted == "auto":
         log.warning("Using the slow numpy back end, because the native one cannot run on %s: %s.", *problems["native"])
-    parts = max(Model(checkpoint).parts_to_fit(node.memory[chosen]) for node in nodes)
+    parts = max(resources.parts_to_fit(model, node.memory[chosen]) for node in nodes)
     # The split changes the rounding, so a run keeps its own for as long as that fits.
-    if chosen == checkpoint.facts.backend:
-        parts = max(parts, checkpoint.facts.batch_parts)
-    if parts > 1 and parts != checkpoint.facts.batch_parts:
+    if chosen == model.metadata.backend:
+        parts = max(parts, model.metadata.batch_parts)
+    if parts > 1 and parts != model.metadata.batch_parts:
         log.warning("Taking each batch in %d parts, to fit the GPU's memory.", parts)
-    checkpoint = checkpoint.amended(backend=chosen, batch_parts=parts)
+    model = model.amended(backend=chosen, batch_parts=parts)
     if memory := nodes[0].memory[chosen]:
-        runner.room = Model(checkpoint).tasks_to_fit(memory, nodes[0].devices[chosen])
-    return checkpoint, ", ".join(sorted({it.usable[chosen] for it in nodes}))
+        runner.room = resources.tasks_to_fit(model, memory, nodes[0].devices[chosen])
+    return model, ", ".join(sorted({node.usable[chosen] for node in nodes}))
 
 
-def profiled(runner: Runner, checkpoint: Checkpoint) -> Checkpoint:
+def profiled(runner: Runner, model: TrainingModel) -> TrainingModel:
     """With the pipeline's cuts, if its recipe leaves them to a profile. It is taken once, so noise changes no run."""
-    model = Model(checkpoint)
-    if model.recipe.pipeline.stages == 1 or model.recipe.pipeline.cuts != "profile":
-        return checkpoint
-    [(_, costs)] = runner.run(Work(ProfilingJob, None, 1, files_for(checkpoint), Needs.of(model)))
-    pipeline = model.recipe.pipeline.cut_by(Costs(*costs), model.network)
-    return checkpoint.amended(recipe=model.recipe.with_pipeline(pipeline).fields())
+    if model.stages == 1 or model.recipe.pipeline.cuts != "profile":
+        return model
+    [(_, costs)] = runner.run(Work(ProfilingJob, None, 1, files_for(model.checkpoint), Needs.to_run(model)))
+    return model.with_settings(pipeline=model.recipe.pipeline.cut_by(Costs(*costs), model.graph))

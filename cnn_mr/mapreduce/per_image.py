@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.datasets import parcels
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import MAX_THREADS, Decoded, Target, decode
@@ -17,9 +16,9 @@ from cnn_mr.mapreduce.jobs.decoding import DecodingJob
 from cnn_mr.mapreduce.jobs.prediction import PredictionJob
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import INTERPRETER_MB, MB, Needs, Work
+from cnn_mr.models.model import AnyModel
 from cnn_mr.storage.temporary import temporary_folder
-from cnn_mr.training.model import Model
-from cnn_mr.training.scoring import Answer
+from cnn_mr.tasks.task import Answer
 
 # The driver holds a job's output in memory and its input on disk, so a large source takes several jobs.
 JOB_OUTPUT_BYTES, JOB_INPUT_BYTES = 96 * MB, 8192 * MB
@@ -50,25 +49,21 @@ def decoded(runner: Runner, paths: Sequence[Path], target: Target) -> Iterator[D
             return
 
 
-def predicted_files(
-    runner: Runner, checkpoint: Checkpoint, search: Search, paths: Sequence[Path]
-) -> Iterator[Answer | str]:
+def predicted_files(runner: Runner, model: AnyModel, search: Search, paths: Sequence[Path]) -> Iterator[Answer | str]:
     """A broken file's answer is what is wrong with it."""
-    needs = Needs.of(Model(checkpoint))
+    needs = Needs.to_run(model)
     needs = needs._replace(mapper_mb=needs.mapper_mb + DECODER_MB, useful_threads=max(2, needs.useful_threads))
-    return _over_files(runner, PredictionJob, paths, _options(checkpoint, search), needs, 200 * search.top)
+    return _over_files(runner, PredictionJob, paths, _options(model, search), needs, 200 * search.top)
 
 
-def predicted_split(
-    runner: Runner, checkpoint: Checkpoint, search: Search, dataset: DataSet, split: str
-) -> list[Answer]:
-    shards, options = dataset.manifest.shards, {**_options(checkpoint, search), "split": split}
-    work = Work(PredictionJob, dataset, len(shards), options, Needs.of(Model(checkpoint)))
-    return _in_order(runner, work, [it.samples.get(split, 0) for it in shards])
+def predicted_split(runner: Runner, model: AnyModel, search: Search, dataset: DataSet, split: str) -> list[Answer]:
+    shards, options = dataset.manifest.shards, {**_options(model, search), "split": split}
+    work = Work(PredictionJob, dataset, len(shards), options, Needs.to_run(model))
+    return _in_order(runner, work, [shard.samples.get(split, 0) for shard in shards])
 
 
-def _options(checkpoint: Checkpoint, search: Search) -> dict[str, str | bytes]:
-    return {"top": str(search.top), "beam": str(search.beam), **files_for(checkpoint)}
+def _options(model: AnyModel, search: Search) -> dict[str, str | bytes]:
+    return {"top": str(search.top), "beam": str(search.beam), **files_for(model.checkpoint)}
 
 
 def _over_files(

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.stream import BLOCK_BYTES
 from cnn_mr.mapreduce.jobs.base import ShardJob
-from cnn_mr.training.model import Model
+from cnn_mr.models import resources
+from cnn_mr.models.model import AnyModel
+from cnn_mr.training.iteration import Iteration
 
 MB = 2**20
 INTERPRETER_MB = 200
@@ -29,34 +31,40 @@ class Needs(NamedTuple):
     useful_threads: int = 1
 
     @classmethod
-    def of(cls, model: Model) -> "Needs":
-        weights = 4 * model.network.size
-        # The state has yet to grow to its full size in the first iterations.
-        checkpoint = weights * (1 + model.optimizer.state_size)
-        record = checkpoint / len(model.slices) * 4 / 3
-        # A checkpoint is held as a file, as arrays and as a flat vector. Kernels' scratch memory doubles the plan's.
-        base = INTERPRETER_MB * MB + 3 * checkpoint
-        mapper = base + 2 * model.plan_bytes() + 5 * weights + (2 + model.recipe.pipeline.stages) * BLOCK_BYTES
-        reducer = base + 3 * record + 2 * model.mappers * weights / len(model.slices)
-        reducers = min(math.ceil(len(model.slices) / SLICES_PER_REDUCER), max(2, model.facts.shards))
-        if model.is_ring or model.truncate:  # What a task fetches and leaves is held as text too.
-            mapper += 10 * weights
-        if model.is_ring:
-            reducers, reducer = model.mappers, base + 3 * record + 15 * weights
-        return cls(
-            reducers,
-            math.ceil(mapper / MB) + CUDA_RUNTIME_MB * (model.facts.backend == "cuda"),
-            math.ceil(reducer / MB),
-            math.ceil(record / MB),
-            model.useful_threads(),
+    def to_run(cls, model: AnyModel, state: int = 0) -> "Needs":
+        """For a job without reducers. `state` is the bytes of optimiser state that its checkpoint has."""
+        # Kernels' scratch memory doubles the executor's.
+        mapper = _with_checkpoint(model, state) + 2 * resources.executor_bytes(model) + 20 * model.graph.weights.size
+        mapper += (2 + model.stages) * BLOCK_BYTES + CUDA_RUNTIME_MB * MB * (model.metadata.backend == "cuda")
+        return cls(mapper_mb=math.ceil(mapper / MB), useful_threads=resources.useful_threads(model))
+
+    @classmethod
+    def to_train(cls, iteration: Iteration) -> "Needs":
+        model, method, slices = iteration.model, iteration.method, len(iteration.slices)
+        weights = 4 * model.graph.weights.size
+        state = weights * iteration.optimizer.state_size  # It has yet to grow to this in the first iterations.
+        record, needs = (weights + state) / slices * 4 / 3, cls.to_run(model, state)
+        # Rows that a task fetches and leaves are held as text too.
+        mapper_rows = 10 * weights * iteration.carries_rows
+        heard = 15 * weights if method.carries_rows else 2 * iteration.mappers * weights / slices
+        return needs._replace(
+            reducers=method.reducers(iteration.mappers, math.ceil(slices / SLICES_PER_REDUCER)),
+            mapper_mb=needs.mapper_mb + math.ceil(mapper_rows / MB),
+            reducer_mb=math.ceil((_with_checkpoint(model, state) + 3 * record + heard) / MB),
+            record_mb=math.ceil(record / MB),
         )
+
+
+def _with_checkpoint(model: AnyModel, state: int) -> int:
+    """The bytes of a process that holds a checkpoint as a file, as arrays and as flat vectors."""
+    return INTERPRETER_MB * MB + 3 * (4 * model.graph.size + state)
 
 
 @dataclass(frozen=True)
 class Work:
     """`mappers` tasks: one for each shard of `dataset`, one for its first shard, or, with no data set, any number.
 
-    An option whose value is bytes travels as a file. Each of the files `aside` goes only to the task that it names.
+    An option whose value is bytes travels as a file. Each of the `side_files` goes only to the task that it names.
     """
 
     job: type[ShardJob]
@@ -64,4 +72,4 @@ class Work:
     mappers: int
     options: Mapping[str, str | bytes]
     needs: Needs
-    aside: Mapping[str, bytes] = field(default_factory=dict)
+    side_files: Mapping[str, bytes] = field(default_factory=dict)

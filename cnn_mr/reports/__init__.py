@@ -1,1 +1,1 @@
-"""What people take away from a checkpoint: figures, the HTML page, ONNX and TensorBoard files."""
+"""What people take away from a run: layers' figures, the HTML page, CSV tables and TensorBoard files."""

@@ -7,59 +7,56 @@ import jinja2
 import numpy as np
 import yaml
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint
-from cnn_mr.network.layers import Activation, BatchNorm, Conv, Dense, Residual
+from cnn_mr.models.inference import node_outputs
 from cnn_mr.reports import pictures, plots
-from cnn_mr.reports.confusion import Confusion
-from cnn_mr.reports.layers import describe_layers, outputs
+from cnn_mr.reports.layers import describe_layers
 from cnn_mr.reports.outcomes import Outcomes
-from cnn_mr.training.model import Model
+from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.training.recipe import TrainingModel
 
 # Past this, the matrix is cut down to the classes that are confused most.
 MATRIX_CLASSES = 80
 MAX_MAPPED_LAYERS = 12
 
 
-def page(title: str, checkpoint: Checkpoint, outcomes: Outcomes | None) -> str:
-    model, history = Model(checkpoint), checkpoint.facts.history
+def page(title: str, model: TrainingModel, outcomes: Outcomes | None) -> str:
+    checkpoint, history = model.checkpoint, model.metadata.history
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.filters["style"] = lambda value, style: "-" if value is None else format(value, style)
     templates.filters["picture"] = pictures.picture
-    weights = {name.partition("/")[0]: it for name, it in checkpoint.weights.items() if name.endswith("/weight")}
-    slowest = Counter(int(np.argmax(it.mapper_seconds)) for it in history if len(it.mapper_seconds) > 1)
-    matrix = outcomes.confusion if outcomes else None
+    weights = {name.partition("/")[0]: array for name, array in checkpoint.weights.items() if name.endswith("/weight")}
+    slowest = Counter(int(np.argmax(record.mapper_seconds)) for record in history if len(record.mapper_seconds) > 1)
+    matrix = outcomes.figures.get("confusion") if outcomes else None
     return templates.get_template("report.html").render(
         title=title,
-        facts=checkpoint.facts,
+        metadata=checkpoint.metadata,
         model=model,
         sha256=checkpoint.weights_sha256,
         best=checkpoint.best_iteration(),
-        validation=next((it for it in reversed(history) if it.validation_accuracy is not None), None),
+        validation=next((record for record in reversed(history) if record.validation_accuracy is not None), None),
         curves=history and plots.learning_curves(history),
         times=history and plots.times(history),
         slowest=slowest,
-        timeline=checkpoint.facts.timeline and plots.timeline(checkpoint.facts.timeline),
-        layers=describe_layers(checkpoint),
-        filters=_first_filters(model, checkpoint),
+        timeline=checkpoint.metadata.timeline and plots.timeline(checkpoint.metadata.timeline),
+        layers=describe_layers(model),
+        filters=_first_filters(model),
         histograms=plots.histograms(weights),
-        recipe=yaml.safe_dump(checkpoint.facts.recipe, sort_keys=False, default_flow_style=None),
+        recipe=yaml.safe_dump(checkpoint.metadata.recipe, sort_keys=False, default_flow_style=None),
         outcomes=outcomes,
-        maps=outcomes and _feature_maps(model, outcomes),
-        **({} if matrix is None else _of_classes(matrix, checkpoint.facts.inputs.classes)),
+        feature_maps=outcomes and _feature_maps(model, outcomes),
+        **({} if matrix is None else _of_classes(matrix, checkpoint.metadata.inputs.classes)),
     )
 
 
-def _first_filters(model: Model, checkpoint: Checkpoint) -> tuple[str, list[str]]:
+def _first_filters(model: TrainingModel) -> tuple[str, list[str]]:
     """A dense layer's weights are shown in the shape of its input."""
-    first = next((it for it in model.network.layers if isinstance(it.layer, Conv | Dense)), None)
-    if not first or model.facts.inputs.kind == "language":
+    first = next((node for node in model.graph.nodes if node.op.mixes_channels), None)
+    if not first or not model.task.takes_images:
         return "", []
-    weights = checkpoint.arrays_of(first.name)["weight"]
-    return first.name, pictures.filters(
-        weights.reshape(-1, *first.input) if isinstance(first.layer, Dense) else weights
-    )
+    weights = model.checkpoint.arrays_of(first.name)["weight"]
+    return first.name, pictures.filters(weights if weights.ndim == 4 else weights.reshape(-1, *first.input))
 
 
 def _of_classes(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any]:
@@ -73,14 +70,15 @@ def _of_classes(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any
     }
 
 
-def _feature_maps(model: Model, outcomes: Outcomes) -> dict[str, list[str]]:
-    maps, convolution = {}, None
-    for placed, output in outputs(model, outcomes.sample.image[None]):
-        # A convolution is shown after its activation, if one follows.
-        if isinstance(model.recipe.layers[placed.entry], Conv | Residual) and isinstance(placed.layer, Conv):
-            convolution = placed.name
-        elif not isinstance(placed.layer, Activation | BatchNorm):
-            convolution = None
-        if convolution:
-            maps[convolution] = output[0]
-    return {name: pictures.feature_maps(it) for name, it in list(maps.items())[:MAX_MAPPED_LAYERS]}
+def _feature_maps(model: TrainingModel, outcomes: Outcomes) -> dict[str, list[str]]:
+    """A convolution is shown after its normalisation and activation, if they follow."""
+    shown, convolution_of = {}, dict[str, str]()
+    for node, output in node_outputs(model, outcomes.sample.image[None]):
+        if node.kind == "conv":
+            convolution_of[node.name] = node.name
+        elif (node.op.is_activation or node.normalised_channels) and node.sources[0] in convolution_of:
+            convolution_of[node.name] = convolution_of[node.sources[0]]
+        else:
+            continue
+        shown[convolution_of[node.name]] = output[0]
+    return {name: pictures.feature_maps(output) for name, output in list(shown.items())[:MAX_MAPPED_LAYERS]}

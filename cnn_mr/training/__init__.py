@@ -1,1 +1,1 @@
-"""Recipes, methods, optimisers and stopping rules: what mappers and reducers compute."""
+"""What mappers and reducers compute: recipes, methods, optimisers, codecs and stopping rules."""

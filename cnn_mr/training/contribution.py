@@ -7,26 +7,17 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from cnn_mr.errors import Error
-from cnn_mr.training.optimizers import Array
-from cnn_mr.training.truncation import restored
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.training.codecs.codec import Codec, Payload
 
 
 class Contribution(NamedTuple):
-    """One shard's mean gradient over a slice of the weights, with its sample count and summed loss.
-
-    For batch normalisation, `gradient` holds the feature maps' moments instead, which are averaged in the same way.
-    A truncated gradient has only some entries, with `gaps` between them that count as zero.
-    """
+    """One shard's update to a slice of the weights, encoded by a codec, with its sample count and summed loss."""
 
     shard: int
     samples: int
     loss: float
-    gradient: Array
-    gaps: Array | None = None
-
-    @property
-    def size_in_bytes(self) -> int:
-        return self.gradient.nbytes + (0 if self.gaps is None else self.gaps.nbytes)
+    payload: Payload
 
 
 class MissingShard(Error):
@@ -53,23 +44,13 @@ def in_shard_order(parts: Iterable[Part], expected: Sequence[int]) -> list[Part]
 
 
 def mean_in_shard_order(
-    contributions: Iterable[Contribution], shards: Sequence[int], size: int = 0
+    contributions: Iterable[Contribution], shards: Sequence[int], codec: Codec, size: int
 ) -> tuple[Array, float]:
-    """The gradient and the loss over all samples of these shards. Truncated gradients need the whole `size`."""
-    parts = in_shard_order(contributions, shards)
-    gradient, loss, samples = np.zeros(size or len(parts[0].gradient)), 0.0, 0
-    for part in parts:
-        values, places = (part.gradient, slice(None)) if part.gaps is None else restored(part.gradient, part.gaps)
-        gradient[places] += values.astype(np.float64) * part.samples
+    """The update and the loss over all samples of these shards."""
+    update, loss, samples = np.zeros(size), 0.0, 0
+    for part in in_shard_order(contributions, shards):
+        values, places = codec.decode(part.payload)
+        update[places] += values.astype(np.float64) * part.samples
         loss += part.loss
         samples += part.samples
-    return gradient / samples, loss / samples
-
-
-def merged_statistics(moments: Iterable[Contribution], shards: int) -> Array:
-    """The mean and variance over all samples, from each shard's mean and mean square.
-
-    Averaging the shards' variances instead would leave out how far apart their means lie.
-    """
-    mean, square = mean_in_shard_order(moments, range(shards))[0].reshape(-1, 2).T
-    return np.column_stack([mean, np.maximum(square - mean * mean, 0)]).astype(np.float32)
+    return update / samples, loss / samples

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import AliasChoices, ValidationError
 from pydantic_core import ErrorDetails
 
+from cnn_mr.checkpoints.checkpoint import Checkpoint
+from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.network.description import Description
-from cnn_mr.training.recipe import Recipe
+from cnn_mr.models.model import model_from
+from cnn_mr.training.recipe import Recipe, TrainingModel
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 MAX_BYTES = 2**20
@@ -69,6 +71,10 @@ def parse_recipe(fields: Mapping[str, Any], origin: str) -> Recipe:
         raise Error(f"{origin}: {_explain(problem, error.errors(), fields)}") from error
 
 
+def model_of(checkpoint: Checkpoint) -> TrainingModel:
+    return model_from(checkpoint, parse_recipe(checkpoint.metadata.recipe, "the checkpoint's recipe"))
+
+
 def _explain(problem: ErrorDetails, all_problems: list[ErrorDetails], fields: Any) -> str:
     place = _place(problem, fields)
     match problem["type"]:
@@ -77,10 +83,13 @@ def _explain(problem: ErrorDetails, all_problems: list[ErrorDetails], fields: An
             inside = f" in {'.'.join(place[:-1])}" if place[:-1] else ""
             if "custom" in problem["loc"][:-1]:
                 return f"unknown key `{key}`{inside}.\nThe class's own keywords go under `options`."
-            return f"unknown key `{key}`{inside}.{_suggest(key, _known_keys(problem))}"
+            known = _known_keys(problem)
+            if key in known:
+                return f"`{key}` and `{known[key]}` are the same key{inside}.\nKeep one of them."
+            return f"unknown key `{key}`{inside}.{_suggest(key, known)}"
         case "union_tag_invalid":
             tag, tags = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "").split(", ")
-            return f"unknown type `{tag}` in {'.'.join(place)}.{_suggest(tag, tags)}"
+            return f"unknown type `{tag}` in {'.'.join(place)}.{_suggest(tag, dict(zip(tags, tags, strict=True)))}"
         case "union_tag_not_found":
             example = {"loss": "cross_entropy", "inner": "adamw", "optimizer": "lbfgs"}.get(place[-1], "conv")
             return f"{'.'.join(place)} needs a `type`, as in {{type: {example}, …}}."
@@ -89,11 +98,11 @@ def _explain(problem: ErrorDetails, all_problems: list[ErrorDetails], fields: An
         case "model_type" | "model_attributes_type":
             return f"{'.'.join(place)} should hold keys and values."
     # A key that takes several forms has a problem for each. The one that got furthest says most.
-    forms = [it for it in all_problems if ".".join(_place(it, fields)).startswith(".".join(place))]
-    problem = max(forms, key=lambda it: len("".join(_place(it, fields))))
+    forms = [form for form in all_problems if ".".join(_place(form, fields)).startswith(".".join(place))]
+    problem = max(forms, key=lambda form: len("".join(_place(form, fields))))
     message = problem["msg"].removeprefix("Input ").removeprefix("Value error, ").replace("valid tuple", "list")
     message = message.partition(", unable")[0]
-    words = [it["ctx"]["expected"] for it in forms if it["type"] == "literal_error" and it is not problem]
+    words = [form["ctx"]["expected"] for form in forms if form["type"] == "literal_error" and form is not problem]
     if words and isinstance(problem["input"], str):
         message += f" or {words[0]}"
     found = f", not `{problem['input']}`" if isinstance(problem["input"], str | int | float) else ""
@@ -113,26 +122,35 @@ def _place(problem: ErrorDetails, fields: Any) -> list[str]:
     return place
 
 
-def _known_keys(problem: ErrorDetails) -> list[str]:
-    """The keys of the description that the unknown key was given to."""
+def _known_keys(problem: ErrorDetails) -> dict[str, str]:
+    """Each spelling of the keys of the description that the unknown key was given to, with the one to suggest."""
     model: Any = Recipe
     for step in problem["loc"][:-1]:
         if step in model.model_fields:
             annotation = model.model_fields[step].annotation
             model = annotation if isinstance(annotation, type) and issubclass(annotation, Description) else model
         elif isinstance(step, str):
-            model = next(it for it in _descendants(Description) if step in _types(it))
-    return list(model.model_fields)
+            model = next(kind for kind in _descendants(Description) if step in _types(kind))
+    known: dict[str, str] = {}
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias
+        spellings = list(map(str, alias.choices)) if isinstance(alias, AliasChoices) else [alias or name]
+        known |= dict.fromkeys(spellings, spellings[0])
+    return known
 
 
 def _descendants(base: type[Description]) -> list[type[Description]]:
-    return [it for child in base.__subclasses__() for it in (child, *_descendants(child))]
+    return [kind for child in base.__subclasses__() for kind in (child, *_descendants(child))]
 
 
 def _types(model: type[Description]) -> tuple[str, ...]:
     return getattr(model.model_fields["type"].annotation, "__args__", ()) if "type" in model.model_fields else ()
 
 
-def _suggest(word: str, known: list[str]) -> str:
+def _suggest(word: str, known: Mapping[str, str]) -> str:
     close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"\nDid you mean `{close[0]}`?" if close else f"\nThe choices are: {', '.join(known)}."
+    return (
+        f"\nDid you mean `{known[close[0]]}`?"
+        if close
+        else f"\nThe choices are: {', '.join(dict.fromkeys(known.values()))}."
+    )

@@ -1,4 +1,4 @@
-"""The checkpoint that a `train` command starts from: a new one, or a run's latest."""
+"""The model that a `train` command starts from: a new one, or a run's latest."""
 
 import logging
 from collections.abc import Mapping
@@ -6,181 +6,189 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Facts
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.statistics import warn_if_edited
 from cnn_mr.errors import Error
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.plan import Plan
+from cnn_mr.models.model import Model
+from cnn_mr.runtime.user_checks import fitted_layers, try_loss
+from cnn_mr.runtime.user_code import Sources, digests, needed, read_modules
+from cnn_mr.tasks import task_for
+from cnn_mr.tasks.task import Task
 from cnn_mr.training import suitability
-from cnn_mr.training.fitting import fitted
-from cnn_mr.training.model import Model
 from cnn_mr.training.pretrained import Pretrained
-from cnn_mr.training.recipe import Recipe
-from cnn_mr.training.recipe_file import BUILT_IN, parse_recipe, read_recipe
-from cnn_mr.training.user_code import Sources, digests, needed, read_modules
+from cnn_mr.training.recipe import Recipe, TrainingModel
+from cnn_mr.training.recipe_file import BUILT_IN, model_of, parse_recipe, read_recipe
 
 log = logging.getLogger(__name__)
-
-DEFAULT_RECIPES = {"classes": "lenet5", "texts": "crnn", "language": "language"}
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the command line says about the recipe. None means that it says nothing."""
+    """What the command line says about the recipe. None means that it says nothing.
 
-    recipe: str | None
-    method: str | None
-    iterations: int | None
-    target_loss: float | None
-    seed: int | None
+    `keys` are the recipe's keys that have a flag of the same name, and `stop` those of its stopping rule.
+    """
+
+    recipe: str | None = None
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    stop: Mapping[str, Any] = field(default_factory=dict)
+    stages: int | None = None
     init: Pretrained | None = None
     code: Sources = field(default_factory=dict)
-    stages: int | None = None
-    truncate: float | None = None
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        fields = recipe.fields() | _given(method=self.method, seed=self.seed, truncate=self.truncate)
-        if (
-            fields["truncate"]
-            and fields["method"] == "full-batch"
-            and "optimizer" not in recipe.full_batch.model_fields_set
-        ):
-            fields["full_batch"] = {"optimizer": "adam"}  # The usual one needs exact gradients.
-        fields["pipeline"] = recipe.pipeline.with_stages(self.stages).model_dump()
-        fields["stop"] |= _given(iterations=self.iterations, target_loss=self.target_loss)
-        return parse_recipe(fields, "the options")
+        fields = recipe.fields() | _given(self.keys)
+        fields["pipeline"] = recipe.pipeline.with_stages(self.stages).fields()
+        fields["stop"] |= _given(self.stop)
+        applied = parse_recipe(fields, "the options")
+        if not applied.codec.is_lossy:
+            return applied
+        section = applied.chosen_method.section
+        return applied.changed(**{section: recipe.sections()[section].for_lossy_codec()})
 
     def code_for(self, recipe: Recipe, origin: object, known: Mapping[str, str]) -> Sources:
         """Giving a recipe file asks for the modules that it names and that lie beside it."""
         beside = []
         if self.recipe and self.recipe not in BUILT_IN:
-            named = (it for it in read_recipe(self.recipe).user_modules() if it not in self.code)
-            beside = [Path(self.recipe).with_name(f"{it}.py") for it in named]
-        for path in (it for it in beside if not it.exists()):
+            named = (name for name in read_recipe(self.recipe).user_modules() if name not in self.code)
+            beside = [Path(self.recipe).with_name(f"{name}.py") for name in named]
+        for path in (path for path in beside if not path.exists()):
             raise Error(f"{self.recipe} names the module {path.stem}, but {path} does not exist.\nName it with --code.")
-        for name in (it for it in self.code if it not in recipe.user_modules()):
+        for name in (name for name in self.code if name not in recipe.user_modules()):
             raise Error(f"--code gives {name}.py, but {origin} names no module {name}.")
         return needed({**read_modules(beside), **self.code}, recipe.user_modules(), origin, known)
 
 
-def _given(**values: Any) -> dict[str, Any]:
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def first_checkpoint(request: Request, dataset: DataSet) -> Checkpoint:
+def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     manifest, init = dataset.manifest, request.init
-    name = request.recipe or (init.origin if init else DEFAULT_RECIPES[manifest.inputs.kind])
-    inputs = init.inputs_for(dataset) if init else manifest.inputs
-    given = init.recipe(inputs.classes) if init and not request.recipe else read_recipe(name)
-    recipe = request.applied_to(given.for_kind(inputs.kind))
+    task = task_for(init.inputs_for(dataset) if init else manifest.inputs)
+    name = request.recipe or (init.origin if init else task.default_recipe)
+    given = init.recipe(task.inputs.classes) if init and not request.recipe else read_recipe(name)
+    recipe = request.applied_to(given.for_task(task))
     if request.stages and given.pipeline.is_cut_for_other_than(request.stages):
         log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", name)
-    code = request.code_for(recipe, name, init.checkpoint.facts.code if init else {})
-    recipe, custom_weights = fitted(recipe, inputs, code)
+    code = request.code_for(recipe, name, init.model.metadata.code if init else {})
     try:
-        recipe = recipe.resolved(manifest)
-        network = recipe.network(inputs)
-        recipe = recipe.with_pipeline(recipe.pipeline.resolved(recipe.plan(network), recipe.task))
-        suitability.check(recipe, network, inputs.kind, len(manifest.shards))
+        recipe, users_weights = _fitted(recipe, task, code)
+        recipe, graph = _settled(recipe, task, manifest)
     except Error as error:
         raise Error(f"{name}: {error}") from error
+    task.check_labels(graph, manifest, dataset.folder)
     warn_if_edited(dataset)
-    facts = Facts(
+    metadata = Metadata(
         recipe=recipe.fields(),
-        inputs=inputs,
+        inputs=task.inputs,
         fingerprint=manifest.fingerprint,
         shards=len(manifest.shards),
         backend="auto",
-        init=init.checkpoint.weights_sha256 if init else None,
+        init=init.model.checkpoint.weights_sha256 if init else None,
         code=digests(code),
     )
-    weights = network.named(network.initial_weights(recipe.seed), network.initial_statistics())
-    fresh = Checkpoint(facts, weights | custom_weights, code=code)
-    Model(fresh).require_steps_for(manifest, dataset.folder)
+    values = graph.initial_values(recipe.seed)
+    weights = graph.named(values)
+    for own, array in users_weights.items():
+        weights[own][...] = array
+    fresh = Model(Checkpoint(metadata, weights, code=code), recipe, task, graph, values)
     return init.carried_into(fresh, name) if init else fresh
 
 
-def resumed(run: Run, request: Request, dataset: DataSet) -> Checkpoint:
-    """The run's latest checkpoint, with the stopping rule that is now asked for. It is `stopped` if nothing is left."""
-    checkpoint = run.latest()
-    facts = checkpoint.facts
-    if facts.fingerprint != dataset.manifest.fingerprint:
+def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:
+    """The recipe with the shapes of the user's layers, and their first weights by name."""
+    layers, weights = fitted_layers(recipe.layers, task.inputs.shape, task.outputs, recipe.seed, code)
+    try_loss(recipe.loss, len(task.inputs.classes), code)
+    return recipe.changed(layers=layers), weights
+
+
+def _settled(recipe: Recipe, task: Task, manifest: Manifest) -> tuple[Recipe, Graph]:
+    """With nothing left open, and checked."""
+    recipe = recipe.resolved(manifest)
+    graph = recipe.graph(task)
+    task.check_recipe(graph, recipe.augmentation)
+    plan = Plan(graph, recipe.loss, recipe.batch, steps=1)
+    recipe = recipe.changed(pipeline=recipe.pipeline.resolved(plan, recipe.chosen_method.goal))
+    suitability.check(recipe, graph, task, len(manifest.shards))
+    return recipe, graph
+
+
+def resumed(run: Run, request: Request, dataset: DataSet) -> TrainingModel:
+    """The run's latest model, with the stopping rule that is now asked for. It is `stopped` if nothing is left."""
+    model = model_of(run.latest())
+    metadata, old = model.metadata, model.recipe.stop
+    if metadata.fingerprint != dataset.manifest.fingerprint:
         raise Error(
             f"{run.folder} was trained on other data than {dataset.folder}, or on other shards of it "
-            f"(fingerprint {facts.fingerprint[:12]}, not {dataset.manifest.fingerprint[:12]}).\n"
+            f"(fingerprint {metadata.fingerprint[:12]}, not {dataset.manifest.fingerprint[:12]}).\n"
             "Resume with the data set that it started on, or choose another --out."
         )
-    if request.init and request.init.checkpoint.weights_sha256 != facts.init:
+    if request.init and request.init.model.checkpoint.weights_sha256 != metadata.init:
         raise Error(
             f"{run.folder} did not start from {request.init.origin}.\nLeave out --init, or choose another --out."
         )
-    old = parse_recipe(facts.recipe, str(run.folder))
-    code = request.code_for(old, run.folder, facts.code)
-    new = _same_but_for_stopping(old, request, run, dataset.manifest, code)
+    code = request.code_for(model.recipe, run.folder, metadata.code)
+    new = _same_but_for_stopping(model, request, run, dataset.manifest, code).stop
 
-    longer = new.stop.limit > old.stop.limit
-    if longer and facts.stopped == "target_loss" and request.target_loss is None:
-        log.info("The target loss of %s has been reached, and no longer applies.", old.stop.target_loss)
-        new = new.model_copy(update={"stop": new.stop.model_copy(update={"target_loss": None})})
-    amended = replace(checkpoint, code=code).amended(recipe=new.fields(), stopped=None, code=digests(code))
-    if longer and facts.stopped:
-        amended = amended.amended(extended_at=facts.iteration)
-    if facts.stopped and (new.stop == old.stop or new.stop.reason(amended)):
-        why = old.stop.explain(facts.stopped)
-        log.info("Nothing to do: %s ended at iteration %d, as %s.", run.folder, facts.iteration, why)
-        return checkpoint
-    if new.stop.limit < facts.iteration:
+    longer = new.limit > old.limit
+    if longer and metadata.stopped == "target_loss" and request.stop.get("target_loss") is None:
+        log.info("The target loss of %s has been reached, and no longer applies.", old.target_loss)
+        new = new.changed(target_loss=None)
+    amended = replace(model, checkpoint=replace(model.checkpoint, code=code))
+    amended = amended.with_settings(stop=new).amended(stopped=None, code=digests(code))
+    if longer and metadata.stopped:
+        amended = amended.amended(extended_at=metadata.iteration)
+    if metadata.stopped and (new == old or new.reason(amended.checkpoint)):
+        why = old.explain(metadata.stopped)
+        log.info("Nothing to do: %s ended at iteration %d, as %s.", run.folder, metadata.iteration, why)
+        return model
+    if new.limit < metadata.iteration:
         raise Error(
-            f"{run.folder} is already at iteration {facts.iteration} of {old.stop.limit}.\nLeave out --iterations."
+            f"{run.folder} is already at iteration {metadata.iteration} of {old.limit}.\nLeave out --iterations."
         )
 
-    if facts.history:
-        log.info("Resuming after iteration %d.", facts.iteration)
-    if new.stop.limit != old.stop.limit:
+    if metadata.history:
+        log.info("Resuming after iteration %d.", metadata.iteration)
+    if new.limit != old.limit:
         change = "Extending" if longer else "Shortening"
-        log.info(
-            "%s the run from %d to %d iterations. %s", change, old.stop.limit, new.stop.limit, _schedule(new, facts)
-        )
+        schedule = model.recipe.chosen_method.explain_schedule(metadata.iteration, new.limit)
+        log.info("%s the run from %d to %d iterations. %s", change, old.limit, new.limit, schedule)
     return amended
 
 
-def _same_but_for_stopping(old: Recipe, request: Request, run: Run, manifest: Manifest, code: Sources) -> Recipe:
+def _same_but_for_stopping(
+    model: TrainingModel, request: Request, run: Run, manifest: Manifest, code: Sources
+) -> Recipe:
     """What the command does not mention stays as the run has it."""
-    base = old
+    base = old = model.recipe
     if request.recipe:
-        given = read_recipe(request.recipe).for_kind(manifest.inputs.kind)
+        given = read_recipe(request.recipe).for_task(model.task)
         if any(
             getattr(given.stop, name) not in ("auto", getattr(old.stop, name)) for name in given.stop.model_fields_set
         ):
             log.info("The run keeps its own stopping rule. Use --iterations or --target-loss to change it.")
         # A flag that started the run, such as --seed, need not be repeated.
-        kept = {"method", "seed", "truncate"} - given.model_fields_set | {"stop"}
-        base = given.model_copy(update={name: getattr(old, name) for name in kept})
+        kept = request.keys.keys() - given.model_fields_set | {"stop"}
+        base = given.changed(**{name: getattr(old, name) for name in kept})
         if request.recipe in BUILT_IN:  # An earlier release's gave these in pixels, whatever the image's size.
             amounts = {name: getattr(old.augmentation, name) for name in given.augmentation.percentages()}
-            base = base.model_copy(update={"augmentation": given.augmentation.model_copy(update=amounts)})
-        base = base.with_pipeline(given.pipeline.with_stages(request.stages).completed_by(old.pipeline))
+            base = base.changed(augmentation=given.augmentation.changed(**amounts))
+        base = base.changed(pipeline=given.pipeline.with_stages(request.stages).completed_by(old.pipeline))
     new = request.applied_to(base).resolved(manifest)
-    if new.user_modules() == list(code):
-        new, _ = fitted(new, manifest.inputs, code)
-    for name in Recipe.model_fields:
-        if name != "stop" and getattr(old, name) != getattr(new, name):
+    if code and new.user_modules() == list(code):
+        new, _ = _fitted(new, model.task, code)
+    stored = old.fields()
+    for name, value in new.fields().items():
+        if name != "stop" and value != stored[name]:
             raise Error(
                 f"{run.folder} was started with another `{name}` (see its recipe.yaml).\n"
                 "Resume without changing it, or choose another --out."
             )
     return new
-
-
-def _schedule(recipe: Recipe, facts: Facts) -> str:
-    method, limit = recipe.local_sgd, recipe.stop.limit
-    if recipe.method == "full-batch" or not method.decay:
-        return "The schedule has no decay, so the optimiser goes on from its stored state."
-    factor = method.rate_factor(np.array([facts.iteration / limit]))[0]
-    return (
-        f"The schedule is laid over the new length: the rate goes on at {factor:.0%} of its full value, "
-        f"and falls to zero over the last {method.decay:.0%} of the {limit} iterations."
-    )

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, StopReason
-from cnn_mr.network.description import Count, Description, NonNegative
+from cnn_mr.descriptions import Count, Description, NonNegative
 
 
 class Stop(Description):
@@ -20,16 +20,16 @@ class Stop(Description):
 
     def reason(self, checkpoint: Checkpoint) -> StopReason | None:
         """Depends on the checkpoint alone, so a resumed run stops where an unbroken one would."""
-        facts = checkpoint.facts
-        if not facts.iteration:
+        metadata = checkpoint.metadata
+        if not metadata.iteration:
             return None
-        if self.target_loss is not None and facts.history[-1].loss <= self.target_loss:
+        if self.target_loss is not None and metadata.history[-1].loss <= self.target_loss:
             return "target_loss"
-        if facts.iteration >= self.limit:
+        if metadata.iteration >= self.limit:
             return "iterations"
-        best = checkpoint.best_iteration(since=facts.extended_at)
+        best = checkpoint.best_iteration(since=metadata.extended_at)
         # The latest checkpoint has yet to be validated, and does not count.
-        if isinstance(self.patience, int) and best is not None and facts.iteration - 1 - best >= self.patience:
+        if isinstance(self.patience, int) and best is not None and metadata.iteration - 1 - best >= self.patience:
             return "plateau"
         return None
 

@@ -9,13 +9,13 @@ from cnn_mr.backends import NumpyBackend
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
-from cnn_mr.network.buffers import Shape
-from cnn_mr.network.layers import AnyLayer
-from cnn_mr.network.losses import CrossEntropy, Ctc
-from cnn_mr.network.network import Network
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.ops import AnyLayer
+from cnn_mr.graph.losses import CrossEntropy, Ctc
+from cnn_mr.graph.graph import Graph
 from cnn_mr.randomness import Draws, Purpose
-from cnn_mr.training.inner import Sgd
-from cnn_mr.training.replica import Replica
+from cnn_mr.training.optimizers import Sgd
+from cnn_mr.runtime.executor import Executor
 
 LAYERS = TypeAdapter(list[AnyLayer])
 
@@ -54,15 +54,15 @@ class Problem:
         random = np.random.default_rng(0)
         shape = Shape(*shape)
         head = {"type": "step_dense" if stepwise else "dense", "units": "classes"}
-        self.network = Network(LAYERS.validate_python([*layers, head]), shape, classes, stepwise)
+        self.graph = Graph(LAYERS.validate_python([*layers, head]), shape, classes, stepwise)
         self.parts, self.batch, self.samples, self.code = 1, batch, samples, code or {}
         self.layout = layout
         self.loss = (loss or CrossEntropy(label_smoothing=0.1)).resolved({str(n): 1 + n for n in range(classes)})
-        draws = Draws(0, Purpose.VARIATIONS)
-        mean, deviation = random.uniform(100, 150, shape.maps), random.uniform(60, 90, shape.maps)
+        draws = Draws(0, Purpose.AUGMENTATION)
+        mean, deviation = random.uniform(100, 150, shape.channels), random.uniform(60, 90, shape.channels)
         self.inputs = Inputs(shape=shape, mean=mean, deviation=deviation, classes=list(map(str, range(classes))))
         images = random.integers(0, 256, (samples, *shape), np.uint8)
-        steps = self.network.output.width
+        steps = self.graph.output.width
         labels = random.integers(0, classes, (samples, steps) if stepwise else samples, np.int32)
         if isinstance(loss, Ctc):  # Of any length that is sure to fit, and without the blank.
             labels = np.where(
@@ -75,13 +75,13 @@ class Problem:
             labels,
             Augmentation(**{"shift": 1} | varied).draw(samples, shape, draws, draws),
         )
-        noise = random.uniform(-0.02, 0.02, self.network.size)
-        self.weights = (self.network.initial_weights(0) + noise).astype(np.float32)
-        self.statistics = random.uniform(0.5, 2, (self.network.normalised_maps, 2))
+        noise = random.uniform(-0.02, 0.02, self.graph.size)
+        self.weights = (self.graph.initial_weights(0) + noise).astype(np.float32)
+        self.statistics = random.uniform(0.5, 2, (self.graph.normalised_maps, 2))
 
     def replica(self, backend):
         sizes = self.batch, self.samples, self.parts
-        return Replica(backend(), self.network, self.loss, self.inputs, *sizes, self.code, self.layout)
+        return Executor(backend(), self.graph, self.loss, self.inputs, *sizes, self.code, self.layout)
 
     def score(self, backend):
         [(_, scores, tally)] = self.replica(backend).score(self.weights, self.statistics, [self.block])
@@ -99,7 +99,7 @@ class Problem:
     def gradient_of(self, backend, weights, samples):
         """That of the summed loss in training, with these samples as one batch, and no pipeline."""
         block = Block(None, self.block.images, *(it[samples] for it in self.block[2:]))
-        replica = Replica(backend(), self.network, self.loss, self.inputs, self.samples, self.samples)
+        replica = Executor(backend(), self.graph, self.loss, self.inputs, self.samples, self.samples)
         return (weights - replica.train(weights, [block], Sgd(rate=1, momentum=0), np.ones(1))[0]) * len(block.labels)
 
     def trained(self, backend, optimizer):
@@ -109,6 +109,6 @@ class Problem:
     def assert_agrees_with_the_oracle(self, backend):
         for actual, expected in zip(self.score(backend), self.score(oracle), strict=True):
             assert_close(actual, expected)
-        expected = self.network.named(self.gradient(oracle))
-        for name, actual in self.network.named(self.gradient(backend)).items():
+        expected = self.graph.named(self.gradient(oracle))
+        for name, actual in self.graph.named(self.gradient(backend)).items():
             assert_close(actual, expected[name])

@@ -20,10 +20,10 @@ from cnn_mr.commands import runner_for
 from cnn_mr.datasets import stream
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.network.plan import Plan, Task
+from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.storage import Local
-from cnn_mr.training.inner import AdamW
-from cnn_mr.training.model import in_stages
+from cnn_mr.training.optimizers import AdamW
+from cnn_mr.models.model import in_stages
 from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, dense, oracle
 from tests.samples import need, recipe_with
@@ -35,8 +35,8 @@ def gpu(monkeypatch, instruction_sets):
 
 
 def definitions(problem):
-    plan = Plan(problem.network, problem.loss, problem.batch, steps=1)
-    return {it.definition for it in launches(plan.program(Task.DIFFERENTIATE))}
+    plan = Plan(problem.graph, problem.loss, problem.batch, steps=1)
+    return {it.definition for it in launches(plan.program(Goal.DIFFERENTIATE))}
 
 
 @pytest.mark.slow
@@ -110,7 +110,7 @@ def test_a_grid_may_pass_65535_blocks(gpu):
 def test_lenets_activations_and_pooling_need_no_launch_of_their_own():
     problem = Problem(CASES[0].layers[:-1], CASES[0].shape, 10, batch=32)
     kernels = {
-        it.kernel for it in launches(Plan(problem.network, problem.loss, 32, steps=1).program(Task.DIFFERENTIATE))
+        it.kernel for it in launches(Plan(problem.graph, problem.loss, 32, steps=1).program(Goal.DIFFERENTIATE))
     }
     assert not kernels & {"activation_forward", "activation_backward", "pool_forward"}
 

@@ -8,7 +8,7 @@ import pytest
 from cnn_mr.backends import NativeBackend, Unavailable, native
 from cnn_mr.backends.native import build, fusion
 from cnn_mr.backends.native.team import Team
-from cnn_mr.training.inner import AdamW, Sgd
+from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, conv, dense
 
 

@@ -6,8 +6,8 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from cnn_mr import Error
-from cnn_mr.network.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
-from cnn_mr.training.inner import AdamW, Sgd
+from cnn_mr.graph.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
+from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, assert_close, conv, dense, oracle
 
 # Each follows a convolution, whose gradient shows the error that the operation passes back.
@@ -50,7 +50,7 @@ def assert_gradient_matches_differences(problem, backend):
         return problem.first_step(oracle, at)[0]
 
     assert_close(own_loss, loss(weights))
-    named = problem.network.named(np.arange(len(weights))).values()
+    named = problem.graph.named(np.arange(len(weights))).values()
     chosen = np.concatenate([np.random.default_rng(0).permutation(it.ravel())[:4] for it in named])
     nudges = [step * (np.arange(len(weights)) == i) for i in chosen]
     assert_close(gradient[chosen], [(loss(weights + it) - loss(weights - it)) / (2 * step) for it in nudges])

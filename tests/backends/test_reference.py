@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cnn_mr.backends.numpy import kernels, losses
-from cnn_mr.network.calls import Pooling, Variation, Window
+from cnn_mr.graph.calls import Pooling, Augment, Window
 
 IMAGE = np.arange(1.0, 10).reshape(1, 1, 3, 3)
 ONE_SAMPLE = np.array([0, 1])
@@ -35,7 +35,7 @@ def test_pooling(pooling, expected):
     ],
 )
 def test_images_are_varied_and_normalised(variation, expected):
-    y, row = np.empty((1, 1, 3, 3)), np.array([variation.get(it.name, 0) for it in Variation])
+    y, row = np.empty((1, 1, 3, 3)), np.array([variation.get(it.name, 0) for it in Augment])
     kernels.load_batch(ONE_SAMPLE, IMAGE.ravel(), np.array([0]), row, np.array([2.0]), np.array([-1.0]), y)
     assert y[0, 0].tolist() == expected
 
@@ -48,10 +48,10 @@ def test_batch_normalisation_leaves_out_the_places_past_the_last_sample():
 
 
 def test_dropout_drops_its_share_and_differs_between_samples_and_layers():
-    x, variations = np.ones((2, 10, 40, 50)), np.arange(2 * len(Variation))
+    x, augmentations = np.ones((2, 10, 40, 50)), np.arange(2 * len(Augment))
     first, second = np.empty_like(x), np.empty_like(x)
     for layer, y in enumerate((first, second)):
-        kernels.dropout(np.array([0, 2]), variations, x, y, layer, threshold=2**22, scale=4 / 3)
+        kernels.dropout(np.array([0, 2]), augmentations, x, y, layer, threshold=2**22, scale=4 / 3)
     assert (set(first.ravel()), first.mean()) == ({0, 4 / 3}, pytest.approx(1, abs=0.01))
     masks = np.array([first[0].ravel(), first[1].ravel(), second[0].ravel(), np.roll(first[0].ravel(), 1)])
     assert np.abs(np.corrcoef(masks) - np.eye(4)).max() < 0.03

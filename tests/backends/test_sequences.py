@@ -10,11 +10,11 @@ import pytest
 from cnn_mr.backends import CudaBackend, NativeBackend
 from cnn_mr.backends.cuda import sequences
 from cnn_mr.backends.numpy import recurrence
-from cnn_mr.network import calls
-from cnn_mr.network.buffers import Maps, Shape, Vector
-from cnn_mr.network.calls import Cell
-from cnn_mr.network.losses import CrossEntropy, Ctc, Focal, SquaredError
-from cnn_mr.training.inner import AdamW
+from cnn_mr.graph import calls
+from cnn_mr.graph.tensors import Tensor, Shape, Vector
+from cnn_mr.graph.calls import Cell
+from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, SquaredError
+from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, oracle
 from tests.backends.test_operations import assert_gradient_matches_differences
@@ -90,17 +90,17 @@ def by_enumeration(scores, text):
 def test_ctc_equals_the_enumeration_of_all_paths(backend, scale):
     texts = [[], [0], [1, 0], [1, 1], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 0, 1, 0]]
     scores = scale * np.random.default_rng(0).standard_normal((len(texts), 3, 5))
-    x, dx = (Maps(name, len(texts), Shape(3, 1, 5)) for name in ("x", "dx"))
+    x, dx = (Tensor(name, len(texts), Shape(3, 1, 5)) for name in ("x", "dx"))
     cursor, labels, losses = Vector("cursor", 2, "int32"), Vector("labels", 40, "int32"), Vector("losses", len(texts))
     on = backend()
     on.write(cursor, np.array([0, len(texts)]))
     on.write(labels, np.array([it + [-1] * (5 - len(it)) for it in texts]))
-    on.write_maps(x, scores[:, :, None])
+    on.write_tensor(x, scores[:, :, None])
     on.bind([Ctc().lower(calls.Loss(cursor, labels, x, dx, losses, mean=False))])(1)
 
     expected, errors = zip(*map(by_enumeration, scores, texts), strict=True)
     assert_close(on.read(losses), expected, 1e-6)
-    assert_close(on.read_maps(dx)[:, :, 0], errors, 2e-6 * scale)
+    assert_close(on.read_tensor(dx)[:, :, 0], errors, 2e-6 * scale)
 
 
 def test_the_lru_follows_its_formula():

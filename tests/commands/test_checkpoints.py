@@ -72,7 +72,7 @@ def test_a_run_keeps_what_it_was_asked_to_also_after_resuming(dataset, recipe, t
 def test_a_reader_keeps_up_with_a_trainer_that_removes_checkpoints(finished_run, tmp_path):
     run = Run(Local(shutil.copytree(finished_run, tmp_path / "run")))
     run.iterations = [-1]
-    assert run.latest().facts.iteration == 4
+    assert run.latest().metadata.iteration == 4
 
 
 def test_tensorboard_gets_each_figure_once(dataset, recipe, tmp_path):

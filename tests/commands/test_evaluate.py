@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.reports.confusion import Confusion
+from cnn_mr.tasks.confusion import Confusion
 from tests.samples import COMMAND, cli, fashion, recipe_with, write_idx_folder
 
 

@@ -7,7 +7,7 @@ import yaml
 
 import cnn_mr
 from cnn_mr.errors import Error
-from cnn_mr.training.pipeline import costs
+from cnn_mr.runtime.pipeline import costs
 from tests.samples import DEEP, cli, recipe_with
 
 

@@ -11,8 +11,8 @@ import cnn_mr
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.texts import COLUMNS_A_STEP
 from cnn_mr.storage import Local
-from cnn_mr.training import decoding
-from cnn_mr.training.model import Model
+from cnn_mr.tasks import decoding
+from cnn_mr.models.model import Model
 from cnn_mr.training.start import Request, first_checkpoint
 from tests.samples import cli, recipe_with, write_strips
 
@@ -122,4 +122,4 @@ def test_a_pipeline_learns_and_reads_too(trained, tmp_path):
 def test_crnn_is_the_default_and_makes_a_step_of_four_columns(trained):
     data = DataSet.open(Local(trained[0] / "data"))
     model = Model(first_checkpoint(Request(None, None, None, None, None), data))
-    assert (model.recipe.loss.type, model.network.output) == ("ctc", (3 + 1, 1, 24 // COLUMNS_A_STEP))
+    assert (model.recipe.loss.type, model.graph.output) == ("ctc", (3 + 1, 1, 24 // COLUMNS_A_STEP))

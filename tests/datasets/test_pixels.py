@@ -20,16 +20,16 @@ def saved(image, kind, **options):
 
 def by_pypng(path):
     """An independent decoder, with the file's samples scaled to bytes and laid over white."""
-    width, height, rows, facts = png.Reader(bytes=path.read_bytes()).read()
+    width, height, rows, metadata = png.Reader(bytes=path.read_bytes()).read()
     values = np.array(list(map(list, rows)), float).reshape(height, width, -1)
-    if facts["planes"] == 1 and not facts["greyscale"]:
-        values = np.array([[*colour, 255][:4] for colour in facts["palette"]])[values[..., 0].astype(int)] / 255
+    if metadata["planes"] == 1 and not metadata["greyscale"]:
+        values = np.array([[*colour, 255][:4] for colour in metadata["palette"]])[values[..., 0].astype(int)] / 255
         colour, alpha = values[..., :3], values[..., 3:]
     else:
-        top = 2 ** facts["bitdepth"] - 1
-        colour, alpha = (values[..., :-1] / top, values[..., -1:] / top) if facts["alpha"] else (values / top, 1)
-        if "transparent" in facts:
-            alpha = (values != facts["transparent"]).any(axis=2, keepdims=True)
+        top = 2 ** metadata["bitdepth"] - 1
+        colour, alpha = (values[..., :-1] / top, values[..., -1:] / top) if metadata["alpha"] else (values / top, 1)
+        if "transparent" in metadata:
+            alpha = (values != metadata["transparent"]).any(axis=2, keepdims=True)
     return np.broadcast_to(255 * (colour * alpha + 1 - alpha), (height, width, 3)).transpose(2, 0, 1)
 
 

@@ -11,7 +11,7 @@ import cnn_mr
 from cnn_mr.datasets import stream
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws, Purpose
 from cnn_mr.storage import Local
 from tests.samples import contents, everything, fashion, members, write_idx_folder
@@ -102,11 +102,11 @@ def test_a_streamed_pass_sees_each_sample_once_in_bounded_blocks(dataset):
     assert max(len(block.labels) for block in blocks) == 50
     assert seen != members(dataset, "train")[0]
     assert sorted(seen) == sorted(members(dataset, "train")[0])
-    assert set(np.concatenate([block.variations[:, :2] for block in blocks]).ravel()) == {-2, -1, 0, 1, 2}
+    assert set(np.concatenate([block.augmentations[:, :2] for block in blocks]).ravel()) == {-2, -1, 0, 1, 2}
 
 
 def test_flips_crops_and_holes_take_all_their_values():
-    draws = Draws(0, Purpose.VARIATIONS)
+    draws = Draws(0, Purpose.AUGMENTATION)
     drawn = Augmentation(crop=1, flip=True, cutout=2).draw(200, Shape(1, 3, 4), draws, draws)
     moves = {-1, 0, 1}
     assert [set(it) for it in drawn.T[:8]] == [moves, moves, {0, 1}, moves, moves, moves, {*moves, 2}, {2}]

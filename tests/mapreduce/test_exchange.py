@@ -23,7 +23,7 @@ from tests.samples import DEEP, recipe_with
 def updates_after(run, iteration, dataset):
     """The checkpoint, and what each shard's mapper makes of it before any truncation."""
     checkpoint = open_checkpoint(Local(run / f"checkpoints/iteration-{iteration:06d}.h5"))
-    start = model.Model(checkpoint.amended(recipe=checkpoint.facts.recipe | {"truncate": None}))
+    start = model.Model(checkpoint.amended(recipe=checkpoint.metadata.recipe | {"truncate": None}))
     own = [
         start.contribute(it, {name: rows[it.number] for name, rows in checkpoint.carried.items()})
         for it in DataSet.open(Local(dataset)).shards

@@ -16,7 +16,7 @@ from cnn_mr.mapreduce.wire import WireProtocol
 from cnn_mr.storage import Local
 from cnn_mr.training import model
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
-from cnn_mr.training.replica import Replica
+from cnn_mr.runtime.executor import Executor
 from tests.backends.problem import assert_close, oracle
 from tests.samples import recipe_with
 
@@ -32,11 +32,11 @@ def test_the_reduced_gradient_is_the_whole_sets(dataset, tmp_path, monkeypatch, 
 
     start = model.Model(open_checkpoint(Local(tmp_path / "run/checkpoints/iteration-000000.h5")))
     parts = [next(stream.in_order(shard, "train", 1000)) for shard in DataSet.open(Local(dataset)).shards]
-    images, labels, variations = map(
-        np.concatenate, zip(*((it.images(), it.labels, it.variations) for it in parts), strict=True)
+    images, labels, augmentations = map(
+        np.concatenate, zip(*((it.images(), it.labels, it.augmentations) for it in parts), strict=True)
     )
-    whole = stream.Block(None, lambda: images, np.arange(len(labels)), labels, variations)
-    replica = Replica(oracle(), start.network, start.recipe.loss, start.facts.inputs, len(whole.labels), 1)
+    whole = stream.Block(None, lambda: images, np.arange(len(labels)), labels, augmentations)
+    replica = Executor(oracle(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)
     gradient, tally = replica.differentiate(start.point.weights, [whole])
     assert_close(reduced, gradient, 1e-6)
     assert status["loss"] == pytest.approx(tally.loss / tally.samples, rel=1e-6)

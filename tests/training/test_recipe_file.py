@@ -23,7 +23,7 @@ LAST = "{type: dense, units: classes}"
         ("[rellu]", r"unknown type `rellu` in layers\[1\].\nDid you mean `relu`"),
         ("- conv: {maps: 3}", r"layers\[1\] needs a `type`"),
         ("[dense]", r"layers\[1\].units is missing"),
-        ("[{type: conv, maps: 0}]", r"layers\[1\].maps should be greater than or equal to 1, not `0`"),
+        ("[{type: conv, maps: 0}]", r"layers\[1\].channels should be greater than or equal to 1, not `0`"),
         ("[{type: conv, maps: 1, padding: valid}]", "valid integer or 'same' or 'auto', not `valid`"),
         ("[{type: conv, maps: 1, size: [3, 0]}]", r"size\[2\] should be greater"),
         (f"layers: [{LAST}]\nlocal_sgd: {{inner: {{rate: 1}}}}", "inner needs a `type`, as in .type: adamw"),

@@ -1,4 +1,4 @@
-"""The GPU back end: CUDA kernels launched through CuPy, with feature maps as [sample][map][row][column]."""
+"""The GPU back end: CUDA kernels launched through CuPy, with feature maps as [sample][channel][row][column]."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self
@@ -10,8 +10,8 @@ from cnn_mr.backends.backend import Backend, Mark, Replay
 from cnn_mr.backends.cuda import device
 from cnn_mr.backends.cuda.grids import MAIN, Launch
 from cnn_mr.backends.cuda.launches import launches
-from cnn_mr.network.buffers import Maps, Slice, Vector
-from cnn_mr.network.calls import Call
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 
 class CudaBackend(Backend):
@@ -19,7 +19,7 @@ class CudaBackend(Backend):
 
     def __init__(self, threads: int = 1, stage: int = 0) -> None:
         self._device = device.current(stage)
-        self._arrays: dict[Maps | Vector, Any] = {}
+        self._arrays: dict[Buffer | Vector, Any] = {}
 
     @property
     def _stream(self) -> Any:
@@ -34,21 +34,21 @@ class CudaBackend(Backend):
     def devices(self) -> int:
         return int(self._device.cupy.cuda.runtime.getDeviceCount())
 
-    def write(self, vector: Vector | Slice | Maps, values: NDArray[Any]) -> None:
+    def write(self, vector: Vector | Slice | Tensor, values: NDArray[Any]) -> None:
         array = self._array(vector)
         array[: values.size].set(np.ascontiguousarray(values, array.dtype).ravel(), stream=self._stream)
 
-    def write_maps(self, maps: Maps, values: NDArray[Any]) -> None:
-        self.write(maps, values)
+    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
+        self.write(tensor, values)
 
-    def read_maps(self, maps: Maps) -> NDArray[Any]:
-        return self.read(maps).reshape(maps.batch, *maps.shape)
+    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
+        return self.read(tensor).reshape(tensor.batch, *tensor.shape)
 
     def stage(self, vector: Vector, key: Hashable, read: Callable[[], NDArray[np.uint8]]) -> Callable[[], None]:
         deliver = self._device.selected().upload(key, read)
         return lambda: deliver(self._array(vector))
 
-    def read(self, vector: Vector | Slice | Maps) -> NDArray[Any]:
+    def read(self, vector: Vector | Slice | Tensor) -> NDArray[Any]:
         return np.asarray(self._array(vector).get(stream=self._stream))
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
@@ -57,20 +57,20 @@ class CudaBackend(Backend):
     def capture(self, sequence: Iterable[Launch]) -> Replay:
         """One CUDA graph. Nothing may compile, allocate or wait during a capture, so all that is done first."""
         sequence = list(sequence)
-        module = self._device.selected().module("\n".join(sorted({it.definition for it in sequence})).strip())
+        module = self._device.selected().module("\n".join(sorted({launch.definition for launch in sequence})).strip())
         bound = [
-            (module.get_function(it.kernel), (it.blocks,), (it.threads,), self._arguments(it.arguments))
-            for it in sequence
+            (module.get_function(launch.kernel), (launch.blocks,), (launch.threads,), self._arguments(launch.arguments))
+            for launch in sequence
         ]
         # A stream joins the capture by waiting for one that is in it, and all must be waited for before it ends.
         streams, captured = self._device.streams, {MAIN}
         self._stream.begin_capture()
         try:
-            for it, (kernel, grid, block, arguments) in zip(sequence, bound, strict=True):
-                for earlier in sorted(captured.intersection(it.after)):
-                    streams[it.stream].wait_event(streams[earlier].record())
-                captured.add(it.stream)
-                with streams[it.stream]:
+            for launch, (kernel, grid, block, arguments) in zip(sequence, bound, strict=True):
+                for earlier in sorted(captured.intersection(launch.after)):
+                    streams[launch.stream].wait_event(streams[earlier].record())
+                captured.add(launch.stream)
+                with streams[launch.stream]:
                     kernel(grid, block, arguments)
         finally:
             for branch in sorted(captured - {MAIN}):
@@ -86,7 +86,7 @@ class CudaBackend(Backend):
     def for_stage(self, number: int) -> Self:
         return type(self)(stage=number)
 
-    def copy(self, source: Maps | Vector, to: Self, target: Maps | Vector) -> None:
+    def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         values, place = self._array(source), to._array(target)
         place.data.copy_from_device_async(values.data, values.nbytes, self._stream)
 
@@ -106,7 +106,7 @@ class CudaBackend(Backend):
     def _arguments(self, value: object) -> tuple[Any, ...]:
         """CuPy would pass Python's numbers as 64 bits, whatever the kernel declares."""
         match value:
-            case Maps() | Vector() | Slice():
+            case Tensor() | Vector() | Slice():
                 return (self._array(value),)
             case tuple():
                 return tuple(argument for item in value for argument in self._arguments(item))
@@ -116,15 +116,16 @@ class CudaBackend(Backend):
                 return (np.int32(value),)
         raise TypeError(value)
 
-    def _array(self, buffer: Maps | Vector | Slice) -> Any:
-        if isinstance(buffer, Slice):
-            return self._array(buffer.vector)[buffer.start : buffer.start + buffer.size]
-        if buffer not in self._arrays:
-            size, dtype = (
-                (buffer.batch * buffer.shape.size, "float32")
-                if isinstance(buffer, Maps)
-                else (buffer.size, buffer.dtype)
-            )
+    def _array(self, memory: Tensor | Vector | Slice) -> Any:
+        if isinstance(memory, Slice):
+            return self._array(memory.vector)[memory.span]
+        if isinstance(memory, Tensor):
+            buffer = memory.buffer
+            return self._allocated(buffer, buffer.batch * buffer.size, "float32")[: memory.batch * memory.shape.size]
+        return self._allocated(memory, memory.size, memory.dtype)
+
+    def _allocated(self, key: Buffer | Vector, size: int, dtype: str) -> Any:
+        if key not in self._arrays:
             with self._stream:  # Or the zeros could arrive after the first write.
-                self._arrays[buffer] = self._device.cupy.zeros(size, dtype)
-        return self._arrays[buffer]
+                self._arrays[key] = self._device.cupy.zeros(size, dtype)
+        return self._arrays[key]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cnn_mr.backends.cuda import tiling
 from cnn_mr.backends.cuda.tiling import Sizes
-from cnn_mr.network.buffers import Maps, Vector
-from cnn_mr.network.calls import Window
+from cnn_mr.graph.ops.window import Window
+from cnn_mr.graph.tensors import Tensor, Vector
 
 WARP = 32
 THREADS = 256
@@ -49,16 +49,16 @@ def product(problem: str, sizes: Sizes, *operands: object, add: bool = False, st
 
 
 def template(name: str, *parameters: int | str) -> str:
-    return f"{name}<{', '.join(it if isinstance(it, str) else str(int(it)) for it in parameters)}>"
+    return f"{name}<{', '.join(part if isinstance(part, str) else str(int(part)) for part in parameters)}>"
 
 
-def conv_geometry(x: Maps, y: Maps, window: Window) -> str:
+def conv_geometry(x: Tensor, y: Tensor, window: Window) -> str:
     return template("Conv", x.batch, *x.shape, *y.shape, *window)
 
 
-def neurons_of(maps: Maps) -> int:
+def neurons_of(tensor: Tensor) -> int:
     """In one feature map of every sample."""
-    return maps.batch * maps.shape.height * maps.shape.width
+    return tensor.batch * tensor.shape.height * tensor.shape.width
 
 
 def by_item(kernel: str, blocks: int, items: int, *arguments: object) -> Launch:
@@ -66,16 +66,16 @@ def by_item(kernel: str, blocks: int, items: int, *arguments: object) -> Launch:
     return Launch(kernel, blocks, min(THREADS, math.ceil(items / WARP) * WARP), arguments)
 
 
-def by_map(kernel: str, maps: Maps, *arguments: object) -> Launch:
-    return by_item(kernel, maps.batch * maps.shape.maps, maps.shape.height * maps.shape.width, *arguments)
+def by_channel(kernel: str, tensor: Tensor, *arguments: object) -> Launch:
+    return by_item(kernel, tensor.batch * tensor.shape.channels, tensor.shape.height * tensor.shape.width, *arguments)
 
 
 def by_weight(kernel: str, size: int, *arguments: object) -> Launch:
     return Launch(kernel, math.ceil(size / THREADS), THREADS, (*arguments, size))
 
 
-def by_neuron(kernel: str, maps: Maps, *arguments: object) -> Launch:
+def by_neuron(kernel: str, tensor: Tensor, *arguments: object) -> Launch:
     """A dense layer's neurons count as one feature map."""
-    neurons = maps.shape.height * maps.shape.width
-    neurons = neurons if neurons > 1 else maps.shape.maps
-    return by_item(kernel, maps.batch * maps.shape.size // neurons, neurons, *arguments, neurons)
+    neurons = tensor.shape.height * tensor.shape.width
+    neurons = neurons if neurons > 1 else tensor.shape.channels
+    return by_item(kernel, tensor.batch * tensor.shape.size // neurons, neurons, *arguments, neurons)

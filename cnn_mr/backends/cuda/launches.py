@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from cnn_mr.backends.cuda import sequences
 from cnn_mr.backends.cuda.grids import (
@@ -12,8 +12,8 @@ from cnn_mr.backends.cuda.grids import (
     NO_FUNCTION,
     UNUSED,
     Launch,
+    by_channel,
     by_item,
-    by_map,
     by_neuron,
     by_weight,
     conv_geometry,
@@ -22,92 +22,105 @@ from cnn_mr.backends.cuda.grids import (
     template,
 )
 from cnn_mr.backends.cuda.tiling import Sizes
-from cnn_mr.network import calls
-from cnn_mr.network.buffers import Maps, Vector
-from cnn_mr.network.calls import Call, Pooling, Window
+from cnn_mr.graph import calls, losses
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops import batch_norm
+from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward
+from cnn_mr.graph.ops.add import AddTensors
+from cnn_mr.graph.ops.conv import ConvBackward, ConvForward, ConvGradient
+from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
+from cnn_mr.graph.ops.dropout import DropoutMask
+from cnn_mr.graph.ops.pool import PoolBackward, PoolForward, Pooling
+from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
+from cnn_mr.graph.ops.window import Window
+from cnn_mr.graph.tensors import Buffer, Tensor, Vector
 
 
-def launches(plan: Sequence[Call], parts: int = 1) -> Iterator[Launch]:
-    """The calls on feature maps come first in a plan. They run once for each of the batch's `parts`."""
-    on_maps = [call for call in plan if _maps_of(call)]
-    if on_maps:
-        batch = next(iter(_maps_of(on_maps[0]).values())).batch
+def launches(program: Sequence[Call], parts: int = 1) -> Iterator[Launch]:
+    """The calls on tensors come first in a program. They run once for each of the batch's `parts`."""
+    on_tensors = [call for call in program if call.tensors()]
+    if on_tensors:
+        batch = on_tensors[0].tensors()[0].batch
         size = math.ceil(batch / parts)
         smaller = [
-            replace(it, **{name: replace(maps, batch=size) for name, maps in _maps_of(it).items()}) for it in on_maps
+            call.mapped(lambda value: value.with_batch(size) if isinstance(value, Tensor) else value)
+            for call in on_tensors
         ]
         for skip in range(0, batch, size):
-            yield from _Lowering(smaller, batch, skip)
-    yield from _Lowering(plan[len(on_maps) :], 0, 0)
+            yield from _Lowering(batch, skip).launches(smaller)
+    yield from _Lowering(0, 0).launches(program[len(on_tensors) :])
 
 
-def _maps_of(call: Call) -> dict[str, Maps]:
-    return {name: value for name, value in vars(call).items() if isinstance(value, Maps)}
+class _Activation(NamedTuple):
+    """One that a kernel includes. `output` is the forward pass's, in either direction."""
+
+    function: int = NO_FUNCTION
+    output: Tensor | Vector = UNUSED
+    is_backward: bool = False
 
 
 class _Lowering:
-    """A kernel may take the calls after its own with it."""
+    """A kernel may take with it the calls that follow its own in a fused group."""
 
-    def __init__(self, plan: Sequence[Call], batch: int, skip: int) -> None:
-        self._waiting = list(reversed(plan))
-        self._part = batch, skip
+    def __init__(self, batch: int, skip: int) -> None:
+        self._part, self._waiting = (batch, skip), list[Call]()
 
-    def __iter__(self) -> Iterator[Launch]:
-        must_join, being_read = True, set[Maps]()
-        while self._waiting:
-            call = self._waiting.pop()
-            if overlapped := self._overlapped(call):
-                yield from overlapped
-                must_join = True
-            elif isinstance(call, calls.ConvGradient) and self._recurrence_is_to_come():
-                yield from sequences.coming_after([MAIN], self._products(call, BEHIND))
-                being_read |= {call.x, call.dy}
-            else:
-                own = (
-                    self._products(call) or self._normalisation(call) or self._recurrence(call) or [self._simple(call)]
-                )
-                # Going backward, a call writes no feature maps but these.
-                if must_join or being_read & {getattr(call, name, None) for name in ("dx", "y")}:
-                    own, must_join, being_read = sequences.coming_after([AHEAD, BEHIND], own), False, set()
-                yield from own
+    def launches(self, program: Sequence[Call]) -> Iterator[Launch]:
+        must_join, being_read = True, set[Buffer]()
+        for group in program:
+            self._waiting = list(reversed(group.parts()))
+            while self._waiting:
+                call = self._waiting.pop()
+                if overlapped := self._overlapped(call):
+                    yield from overlapped
+                    must_join = True
+                elif isinstance(call, ConvGradient) and self._recurrence_is_to_come():
+                    yield from sequences.coming_after([MAIN], self._products(call, BEHIND))
+                    being_read |= {call.x.buffer, call.dy.buffer}
+                else:
+                    own = self._products(call) or self._normalisation(call) or self._recurrence(call)
+                    own = own or [self._simple(call)]
+                    if must_join or any(output.buffer in being_read for output in call.outputs()):
+                        own, must_join, being_read = sequences.coming_after([AHEAD, BEHIND], own), False, set()
+                    yield from own
 
     def _recurrence_is_to_come(self) -> bool:
-        return any(isinstance(it, calls.RecurrenceBackward) for it in self._waiting)
+        return any(isinstance(call, RecurrenceBackward) for call in self._waiting)
 
     def _overlapped(self, call: Call) -> list[Launch]:
         """Takes the next calls if they are the recurrence that `call` projects for, and the layer on its output."""
         match call, self._waiting[-1:]:
-            case calls.ConvForward() as projection, [calls.RecurrenceForward() as recurrence]:
+            case ConvForward() as projection, [RecurrenceForward() as recurrence]:
                 if not sequences.can_overlap(projection, recurrence):
                     return []
                 self._waiting.pop()
                 reader = self._waiting[-1] if self._waiting else None
-                if isinstance(reader, calls.ConvForward) and sequences.reads_each_step(reader, recurrence):
+                if isinstance(reader, ConvForward) and sequences.reads_each_step(reader, recurrence):
                     self._waiting.pop()
                     return sequences.overlapped(projection, recurrence, reader)
                 return sequences.overlapped(projection, recurrence, None)
         return []
 
     def _recurrence(self, call: Call) -> list[Launch]:
-        if isinstance(call, calls.RecurrenceForward):
+        if isinstance(call, RecurrenceForward):
             return sequences.forward(call, range(call.previous.shape.width))
-        return [sequences.backward(call)] if isinstance(call, calls.RecurrenceBackward) else []
+        return [sequences.backward(call)] if isinstance(call, RecurrenceBackward) else []
 
-    def _activation_of(self, maps: Maps) -> tuple[int, Maps | Vector]:
-        """Takes the next call if it activates `maps`, or undoes that, in place. Returns its function and output."""
+    def _activation_of(self, tensor: Tensor) -> _Activation:
+        """Takes the next call if it activates `tensor`, or is the backward pass of that, in place."""
         match self._waiting[-1:]:
-            case [calls.ActivationForward(x, y, function)] if x == y == maps:
+            case [ActivationForward(x, y, function)] if x == tensor and y.buffer == x.buffer:
                 self._waiting.pop()
-                return function, y
-            case [calls.ActivationBackward(y, dy, dx, function)] if dy == dx == maps:
+                return _Activation(function, y)
+            case [ActivationBackward(y, dy, dx, function)] if dy == tensor and dx.buffer == dy.buffer:
                 self._waiting.pop()
-                return function, y
-        return NO_FUNCTION, UNUSED
+                return _Activation(function, y, is_backward=True)
+        return _Activation()
 
-    def _pooling_of(self, maps: Maps) -> Maps | None:
-        """Takes the next call if it is a max pooling whose 2 × 2 windows tile `maps`."""
+    def _pooling_of(self, tensor: Tensor) -> Tensor | None:
+        """Takes the next call if it is a max pooling whose 2 × 2 windows tile what is now in the buffer of `tensor`."""
         match self._waiting[-1:]:
-            case [calls.PoolForward(x, y, window, Pooling.MAX)] if (x, window) == (maps, Window(2, 2, 2, 2)):
+            case [PoolForward(x, y, Window(2, 2, 2, 2), Pooling.MAX)] if x.buffer == tensor.buffer:
                 if x.shape.size == 4 * y.shape.size:
                     self._waiting.pop()
                     return y
@@ -116,97 +129,84 @@ class _Lowering:
     def _products(self, call: Call, stream: int = MAIN) -> list[Launch]:
         add = self._part[1] > 0
         match call:
-            case calls.ConvForward(x, w, b, y, window):
-                function, _ = self._activation_of(y)
-                pooled = self._pooling_of(y)
+            case ConvForward(x, w, b, y, window):
+                function, pooled = self._activation_of(y).function, self._pooling_of(y)
                 problem = template("ConvForward", conv_geometry(x, y, window), function, pooled is not None)
                 return product(problem, Sizes(b.size, neurons_of(y), w.size // b.size), w, x, b, y, pooled or UNUSED)
-            case calls.ConvBackward(dy, w, dx, window):
-                function, output = self._activation_of(dx)
-                sizes = Sizes(dx.shape.maps, neurons_of(dx), w.size // dx.shape.maps)
-                return product(
-                    template("ConvBackward", conv_geometry(dx, dy, window), function), sizes, w, dy, output, dx, UNUSED
-                )
-            case calls.ConvGradient(x, dy, dw, db, window):
+            case ConvBackward(dy, w, dx, window):
+                function, output, _ = self._activation_of(dx)
+                sizes = Sizes(dx.shape.channels, neurons_of(dx), w.size // dx.shape.channels)
+                problem = template("ConvBackward", conv_geometry(dx, dy, window), function)
+                return product(problem, sizes, w, dy, output, dx, UNUSED)
+            case ConvGradient(x, dy, dw, db, window):
                 sizes = Sizes(db.size, dw.size // db.size + 1, neurons_of(dy))
                 problem = template("ConvGradient", conv_geometry(x, dy, window))
                 return product(problem, sizes, dy, x, UNUSED, dw, db, add=add, stream=stream)
-            case calls.DenseForward(x, w, b, y):
-                problem = template("DenseForward", x.batch, x.shape.size, b.size, self._activation_of(y)[0])
+            case DenseForward(x, w, b, y):
+                problem = template("DenseForward", x.batch, x.shape.size, b.size, self._activation_of(y).function)
                 return product(problem, Sizes(x.batch, b.size, x.shape.size), x, w, b, y, UNUSED)
-            case calls.DenseBackward(dy, w, dx):
-                function, output = self._activation_of(dx)
+            case DenseBackward(dy, w, dx):
+                function, output, _ = self._activation_of(dx)
                 sizes = Sizes(dx.batch, dx.shape.size, dy.shape.size)
                 return product(template("DenseBackward", *sizes, function), sizes, dy, w, output, dx, UNUSED)
-            case calls.DenseGradient(x, dy, dw, db):
+            case DenseGradient(x, dy, dw, db):
                 problem = template("DenseGradient", x.batch, x.shape.size, db.size)
                 return product(problem, Sizes(db.size, x.shape.size + 1, x.batch), dy, x, UNUSED, dw, db, add=add)
         return []
 
     def _normalisation(self, call: Call) -> list[Launch]:
         """A block for each sample's feature map sums it up, and then another adds those sums and finishes the map."""
-        if not isinstance(call, calls.BatchNormForward | calls.BatchNormBackward):
+        if not isinstance(
+            call, batch_norm.BatchNormForward | batch_norm.BatchNormBackward | batch_norm.FixedNormBackward
+        ):
             return []
-        x, fields = call.x, tuple(vars(call).values())
-        sums, sizes = Vector("map sums", 2 * x.batch * x.shape.maps), (x.shape.maps, x.shape.height * x.shape.width)
-        if isinstance(call, calls.BatchNormForward):
-            function, _ = self._activation_of(call.y)
-            return [
-                by_map("batch_norm_sums", x, x, sums, sizes[1]),
-                by_map("batch_norm_forward", x, *fields, sums, function, self._part, sizes),
-            ]
-        return [
-            by_map("batch_norm_error_sums", x, x, call.dy, call.saved, sums, sizes),
-            by_map("batch_norm_backward", x, *fields, sums, self._part, sizes),
-        ]
+        x, sizes = call.x, (call.x.shape.channels, call.x.shape.area)
+        sums, function = Vector("channel sums", 2 * x.batch * x.shape.channels), tuple[int, ...]()
+        match call:
+            case batch_norm.BatchNormForward(y=y):
+                first, function = by_channel("batch_norm_sums", x, x, sums, sizes[1]), self._activation_of(y)[:1]
+            case batch_norm.BatchNormBackward(dy=dy, saved=saved):
+                first = by_channel("batch_norm_gradient_sums", x, x, dy, saved, sums, False, sizes)
+            case batch_norm.FixedNormBackward(dy=dy, statistics=statistics):
+                first = by_channel("batch_norm_gradient_sums", x, x, dy, statistics, sums, True, sizes)
+        return [first, by_channel(call.kernel_name(), x, *vars(call).values(), sums, function, self._part, sizes)]
 
     def _simple(self, call: Call) -> Launch:
-        fields = tuple(vars(call).values())
+        kernel, fields = call.kernel_name(), tuple(vars(call).values())
         match call:
             case calls.LoadBatch(y=y):
-                return by_map("load_batch", y, *fields, self._part, y.shape)
+                return by_channel(kernel, y, *fields, self._part, y.shape)
             case calls.StoreScores(x=x):
-                return by_item("store_scores", x.batch, x.shape.size, *fields, self._part, x.shape.size)
+                return by_item(kernel, x.batch, x.shape.size, *fields, self._part, x.shape.size)
             case calls.NextBatch():
-                return Launch("next_batch", 1, 1, fields)
-            case calls.PoolForward(x, y, window, pooling):
-                return by_map("pool_forward", y, x, y, x.shape[1:], y.shape[1:], window[:4], pooling)
-            case calls.PoolBackward(x, dy, dx, window, pooling):
-                geometry = x.shape[1:], dy.shape[1:], window[:4]
-                return by_map("pool_backward", dx, x, dy, dx, geometry, pooling, self._activation_of(dx)[0])
-            case calls.ActivationForward(y=y):
-                return by_neuron("activation_forward", y, *fields)
-            case calls.ActivationBackward(y=y):
-                return by_neuron("activation_backward", y, *fields)
-            case calls.Add(y=y):
-                function, output = self._activation_of(y)
-                return by_neuron("add", y, *fields, function, output, output not in (y, UNUSED))
-            case calls.Dropout(y=y):
-                return by_neuron("dropout", y, *fields, self._part, y.shape.size)
-            case calls.BatchNormApply(y=y):
-                sizes = y.shape.maps, y.shape.height * y.shape.width
-                return by_map("batch_norm_apply", y, *fields, self._activation_of(y)[0], sizes)
-            case calls.FocalLoss(x=x):
-                return self._by_step("focal_loss", x, fields)
-            case calls.CrossEntropyLoss(x=x):
-                return self._by_step("cross_entropy_loss", x, fields)
-            case calls.SquaredErrorLoss(x=x):
-                return self._by_step("squared_error_loss", x, fields)
-            case calls.CtcLoss(x=x, paths=paths):
-                rows = Vector("rows of paths", x.batch * (x.shape.width + 2 * paths.shape.maps))
-                return by_item(
-                    "ctc_loss", x.batch, x.shape.width, *fields, rows, self._part, x.shape.maps, x.shape.width
-                )
-            case calls.Accumulate(total=total):
-                return by_weight("accumulate", total.size, *fields)
-            case calls.Average(total=total):
-                return by_weight("average", total.size, *fields)
+                return Launch(kernel, 1, 1, fields)
+            case PoolForward(x, y, window, pooling):
+                return by_channel(kernel, y, x, y, x.shape[1:], y.shape[1:], window[:4], pooling)
+            case PoolBackward(x, dy, dx, window, pooling):
+                # Its kernel takes an activation's output from x.
+                gave_x = any(x in following.tensors() for following in self._waiting[-1:])
+                function = self._activation_of(dx).function if gave_x else NO_FUNCTION
+                return by_channel(kernel, dx, x, dy, dx, x.shape[1:], dy.shape[1:], window[:4], pooling, function)
+            case ActivationForward(y=y) | ActivationBackward(y=y):
+                return by_neuron(kernel, y, *fields)
+            case AddTensors(y=y):
+                return by_neuron(kernel, y, *fields, self._activation_of(y))
+            case DropoutMask(y=y):
+                return by_neuron(kernel, y, *fields, self._part, y.shape.size)
+            case batch_norm.FixedNormForward(y=y):
+                return by_channel(kernel, y, *fields, self._activation_of(y).function, y.shape.channels, y.shape.area)
+            case losses.CtcLoss(x=x, paths=paths):
+                classes, _, steps = x.shape
+                rows = Vector("rows of paths", x.batch * (steps + 2 * paths.shape.channels))
+                return by_item(kernel, x.batch, steps, *fields, rows, self._part, classes, steps)
+            case losses.LossCall(x=x):
+                classes, _, steps = x.shape
+                return by_item(kernel, x.batch * steps, classes, *fields, self._part, classes, steps)
+            case calls.Accumulate(total=total) | calls.Average(total=total):
+                return by_weight(kernel, total.size, *fields)
             case calls.SgdStep(weights=weights):
-                return by_weight("sgd_step", weights.size, *fields)
-            case calls.AdamWStep(weights=weights):
-                return by_weight("adamw_step", weights.size, *fields, 1 - call.beta1, 1 - call.beta2)
-        raise TypeError(call)
-
-    def _by_step(self, kernel: str, x: Maps, fields: tuple[object, ...]) -> Launch:
-        classes, _, steps = x.shape
-        return by_item(kernel, x.batch * steps, classes, *fields, self._part, classes, steps)
+                return by_weight(kernel, weights.size, *fields)
+            case calls.AdamStep(weights=weights):
+                return by_weight(kernel, weights.size, *fields, 1 - call.beta1, 1 - call.beta2)
+        # Any other kernel gets a block for each feature map of its output. After the fields come its tensors' shapes.
+        return by_channel(kernel, call.outputs()[0], *fields, *(tensor.shape for tensor in call.tensors()))

@@ -17,8 +17,9 @@ from cnn_mr.backends.cuda.grids import (
     template,
 )
 from cnn_mr.backends.cuda.tiling import Sizes
-from cnn_mr.network.buffers import Slice, Vector
-from cnn_mr.network.calls import ConvForward, RecurrenceBackward, RecurrenceForward, Window
+from cnn_mr.graph.ops.conv import ConvForward
+from cnn_mr.graph.ops.recurrent import EACH_STEP, RecurrenceBackward, RecurrenceForward
+from cnn_mr.graph.tensors import Slice, Vector
 
 # The first part's projection and the last's output are not hidden, and each part costs three launches.
 MOST_PARTS, LEAST_STEPS = 4, 8
@@ -27,37 +28,40 @@ MOST_PARTS, LEAST_STEPS = 4, 8
 def forward(call: RecurrenceForward, steps: range) -> list[Launch]:
     units, _, length = call.previous.shape
     left = Slice(call.w.vector, call.w.start, call.b.size * (call.rank or units))
-    turned, sizes = Vector("turned weights", left.size), (call.y.shape.maps // units, units, length, call.y.shape.width)
-    arguments = *vars(call).values(), turned, _scratch(call), sizes, steps.start, steps.stop
-    first = [] if steps.start else [by_weight("transpose", left.size, left, turned, call.b.size)]
+    transposed, sizes = (
+        Vector("transposed weights", left.size),
+        (call.y.shape.channels // units, units, length, call.y.shape.width),
+    )
+    arguments = *vars(call).values(), transposed, _scratch(call), sizes, steps.start, steps.stop
+    first = [] if steps.start else [by_weight("transpose", left.size, left, transposed, call.b.size)]
     return [*first, by_item("recurrence_forward", call.x.batch, call.b.size, *arguments)]
 
 
 def backward(call: RecurrenceBackward) -> Launch:
     units, _, length = call.previous.shape
-    sizes = call.dy.shape.maps // units, units, length, call.dy.shape.width
+    sizes = call.dy.shape.channels // units, units, length, call.dy.shape.width
     return by_item("recurrence_backward", call.dy.batch, units, *vars(call).values(), _scratch(call), sizes)
 
 
 def _scratch(call: RecurrenceForward | RecurrenceBackward) -> Vector:
-    return Vector("one step", call.previous.batch * (4 * call.previous.shape.maps + call.rank))
+    return Vector("one step", call.previous.batch * (4 * call.previous.shape.channels + call.rank))
 
 
 def can_overlap(projection: ConvForward, recurrence: RecurrenceForward) -> bool:
     """Not in both directions, where the last step's projection is needed at once."""
     units, _, length = recurrence.previous.shape
-    return projection.y == recurrence.x and recurrence.y.shape.maps == units and length >= 2 * LEAST_STEPS
+    return projection.y == recurrence.x and recurrence.y.shape.channels == units and length >= 2 * LEAST_STEPS
 
 
 def reads_each_step(call: ConvForward, recurrence: RecurrenceForward) -> bool:
-    return (call.x, call.window, call.y.shape[1:]) == (recurrence.y, Window(1, 1, 1, 1), recurrence.previous.shape[1:])
+    return (call.x, call.window, call.y.shape[1:]) == (recurrence.y, EACH_STEP, recurrence.previous.shape[1:])
 
 
 def overlapped(projection: ConvForward, recurrence: RecurrenceForward, output: ConvForward | None) -> list[Launch]:
     """While the recurrence takes one part of the steps, the next part is projected, and the last gets its output."""
     length = recurrence.previous.shape.width
     count = min(MOST_PARTS, length // LEAST_STEPS)
-    parts = [range(*ends) for ends in pairwise(math.ceil(length * it / count) for it in range(count + 1))]
+    parts = [range(*ends) for ends in pairwise(math.ceil(length * part / count) for part in range(count + 1))]
     launches = coming_after([MAIN, BEHIND], _for_steps(projection, parts[0], AHEAD))
     for part, following in zip(parts, [*parts[1:], None], strict=True):
         launches += coming_after([AHEAD], forward(recurrence, part))

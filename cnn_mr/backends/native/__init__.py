@@ -1,4 +1,4 @@
-"""The CPU back end: C++ kernels with 16 samples in the SIMD lanes, as [group][map][row][column][sample]."""
+"""The CPU back end: C++ kernels with 16 samples in the SIMD lanes, as [group][channel][row][column][sample]."""
 
 import ctypes
 import math
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.backends.native import library
-from cnn_mr.backends.native.fusion import fused
+from cnn_mr.backends.native.fusion import with_relus
 from cnn_mr.backends.native.team import Team
-from cnn_mr.network.buffers import Maps, Slice, Vector
-from cnn_mr.network.calls import Call
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 LANES = 16
 CACHE_LINE = 64
@@ -26,7 +26,7 @@ class NativeBackend(Backend):
         self._team, self._folder = Team(threads), folder
         self._instruction_set = instruction_set or library.usable_instruction_sets(folder)[0]
         self._library = library.load(folder, self._instruction_set)
-        self._arrays: dict[Maps | Vector, NDArray[Any]] = {}
+        self._arrays: dict[Buffer | Vector, NDArray[Any]] = {}
 
     def describe(self) -> str:
         return self._instruction_set
@@ -37,24 +37,25 @@ class NativeBackend(Backend):
     def read(self, vector: Vector | Slice) -> NDArray[Any]:
         return self._array(vector)[: vector.size].copy()
 
-    def write_maps(self, maps: Maps, values: NDArray[Any]) -> None:
-        for group, lanes in enumerate(self._array(maps).reshape(-1, maps.shape.size, LANES)):
+    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
+        for group, lanes in enumerate(self._array(tensor).reshape(-1, tensor.shape.size, LANES)):
             own = values[group * LANES :][:LANES]
             lanes[:, : len(own)] = own.reshape(len(own), -1).T
+            lanes[:, len(own) :] = 0  # Another tensor may have left something there, which a gradient would add up.
 
-    def read_maps(self, maps: Maps) -> NDArray[Any]:
-        turned = self._array(maps).reshape(-1, maps.shape.size, LANES).mT.copy()
-        return turned.reshape(-1, *maps.shape)[: maps.batch]
+    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
+        transposed = self._array(tensor).reshape(-1, tensor.shape.size, LANES).mT.copy()
+        return transposed.reshape(-1, *tensor.shape)[: tensor.batch]
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         # The program is each call's kernel address and size, then its struct: see kernels/library.cpp.
-        encoded = [self._encode(call, more) for call, more in fused(calls)]
+        encoded = [self._encode(call, more) for call, more in with_relus(calls)]
         program, sizes = ctypes.create_string_buffer(b"".join(encoded)), (ctypes.c_int64(1), ctypes.c_int64(1))
         well_formed = self._library.measure(program, len(encoded), *map(ctypes.byref, sizes))
         assert well_formed, "a call's fields do not match its struct"
         barrier, shared = _aligned_zeros(2 * CACHE_LINE, "uint8"), _aligned_zeros(sizes[0].value, "uint8")
         own = [_aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
-        memory = [[it.ctypes.data_as(ctypes.c_void_p) for it in (barrier, shared, mine)] for mine in own]
+        memory = [[array.ctypes.data_as(ctypes.c_void_p) for array in (barrier, shared, mine)] for mine in own]
 
         def work(thread: int, times: int) -> None:
             self._library.replay(program, len(encoded), times, thread, len(own), *memory[thread])
@@ -64,7 +65,7 @@ class NativeBackend(Backend):
     def for_stage(self, number: int) -> Self:
         return type(self)(self._team.threads, self._instruction_set, self._folder)
 
-    def copy(self, source: Maps | Vector, to: Self, target: Maps | Vector) -> None:
+    def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         to._array(target)[...] = self._array(source)
 
     def _encode(self, call: Call, more: tuple[bool, ...]) -> bytes:
@@ -75,7 +76,7 @@ class NativeBackend(Backend):
     def _pack(self, value: object) -> bytes:
         """Every field takes 8 bytes, so the C structs have no padding."""
         match value:
-            case Maps():
+            case Tensor():
                 return self._pack((self._array(value).ctypes.data, value.batch, *value.shape))
             case Vector() | Slice():
                 return self._pack((self._array(value).ctypes.data, value.size))
@@ -84,15 +85,16 @@ class NativeBackend(Backend):
             case _:
                 return struct.pack("=d" if isinstance(value, float) else "=q", value)
 
-    def _array(self, buffer: Maps | Vector | Slice) -> NDArray[Any]:
-        if isinstance(buffer, Slice):
-            return self._array(buffer.vector)[buffer.start :]
-        if buffer not in self._arrays:
-            if isinstance(buffer, Maps):
-                self._arrays[buffer] = _aligned_zeros(_whole_lanes(buffer.batch) * buffer.shape.size, "float32")
-            else:
-                self._arrays[buffer] = _aligned_zeros(_whole_lanes(buffer.size), buffer.dtype)
-        return self._arrays[buffer]
+    def _array(self, memory: Tensor | Vector | Slice) -> NDArray[Any]:
+        if isinstance(memory, Slice):
+            return self._array(memory.vector)[memory.start :]
+        if isinstance(memory, Tensor):
+            if (buffer := memory.buffer) not in self._arrays:
+                self._arrays[buffer] = _aligned_zeros(_whole_lanes(buffer.batch) * buffer.size, "float32")
+            return self._arrays[buffer][: _whole_lanes(memory.batch) * memory.shape.size]
+        if memory not in self._arrays:
+            self._arrays[memory] = _aligned_zeros(_whole_lanes(memory.size), memory.dtype)
+        return self._arrays[memory]
 
 
 def _whole_lanes(count: int) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-SOURCE = Path(__file__).parent / "kernels" / "library.cpp"
+KERNELS = Path(__file__).parent / "kernels"
 FAILURE_FILE = "build-failure.txt"
 
 # Fastest first. Separate libraries keep the linker from sharing an AVX-512 copy of an inline function with the others.
@@ -28,10 +28,14 @@ def library_path(folder: Path, instruction_set: str) -> Path:
 def build(folder: Path, extra_flags: Sequence[str] = ()) -> None:
     """Compile with $CXX. Raises `OSError` without a compiler and `CalledProcessError` if it fails."""
     compiler = shlex.split(os.environ.get("CXX") or "c++")
+    # All the kernels are one translation unit, which compiles faster than many.
+    library = KERNELS / "library.cpp"
+    others = (path for path in sorted(KERNELS.glob("*.cpp")) if path != library)
+    sources = [*(word for path in others for word in ("-include", str(path))), str(library)]
 
     def compile_for(name: str) -> None:
         flags = [*FLAGS, *INSTRUCTION_SETS[name], *extra_flags, "-fPIC", "-fvisibility=hidden", "-shared"]
-        command = [*compiler, *flags, str(SOURCE), "-o", str(library_path(folder, name))]
+        command = [*compiler, *flags, *sources, "-o", str(library_path(folder, name))]
         subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
 
     with ThreadPoolExecutor() as pool:

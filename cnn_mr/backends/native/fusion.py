@@ -1,30 +1,34 @@
-"""Folds a ReLU into the kernel before it, which saves a pass over the feature maps and changes no bit."""
+"""Within a fused group, folds a ReLU into the kernel before it. That saves a pass and changes no bit."""
 
 from collections.abc import Iterator, Sequence
 
-from cnn_mr.network import calls
-from cnn_mr.network.calls import Call, Function, Pooling
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward, Function
+from cnn_mr.graph.ops.add import AddTensors
+from cnn_mr.graph.ops.batch_norm import BatchNormForward, FixedNormForward
+from cnn_mr.graph.ops.conv import ConvForward
+from cnn_mr.graph.ops.dense import DenseForward
+from cnn_mr.graph.ops.pool import PoolBackward, Pooling
+
+# Their structs end with a field `relu`.
+_TAKE_A_RELU = ConvForward, DenseForward, BatchNormForward, FixedNormForward, AddTensors, PoolBackward
 
 
-def fused(plan: Sequence[Call]) -> Iterator[tuple[Call, tuple[bool, ...]]]:
+def with_relus(program: Sequence[Call]) -> Iterator[tuple[Call, tuple[bool, ...]]]:
     """The calls that remain, each with the extra field that its struct has: whether it includes a ReLU."""
-    waiting = list(reversed(plan))
-    while waiting:
-        call = waiting.pop()
-        match call:
-            case (
-                calls.ConvForward(y=y)
-                | calls.DenseForward(y=y)
-                | calls.BatchNormForward(y=y)
-                | calls.BatchNormApply(y=y)
-                | calls.Add(y=y)
-            ):
-                relu = waiting[-1:] == [calls.ActivationForward(y, y, Function.RELU)]
-            case calls.PoolBackward(x=x, dx=dx, pooling=pooling):
-                relu = pooling == Pooling.MAX and waiting[-1:] == [calls.ActivationBackward(x, dx, dx, Function.RELU)]
-            case _:
-                yield call, ()
-                continue
-        if relu:
-            waiting.pop()
-        yield call, (relu,)
+    for group in program:
+        waiting = list(reversed(group.parts()))
+        while waiting:
+            call = waiting.pop()
+            if relu := isinstance(call, _TAKE_A_RELU) and bool(waiting) and _includes(call, waiting[-1]):
+                waiting.pop()
+            yield call, (relu,) if isinstance(call, _TAKE_A_RELU) else ()
+
+
+def _includes(call: Call, following: Call) -> bool:
+    match call, following:
+        case PoolBackward(x=x, dx=dx, pooling=Pooling.MAX), ActivationBackward(y, dy, result, Function.RELU):
+            return (y, dy, result.buffer) == (x, dx, dx.buffer)
+        case _, ActivationForward(x, y, Function.RELU):
+            return call.outputs() == [x] and y.buffer == x.buffer
+    return False

@@ -1,4 +1,4 @@
-"""The reference back end: plain NumPy, with feature maps as [sample][map][row][column]."""
+"""The reference back end: plain NumPy, with feature maps as [sample][channel][row][column]."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.backends.blas import OneThread
-from cnn_mr.backends.numpy.kernels import KERNELS
-from cnn_mr.network.buffers import Maps, Slice, Vector
-from cnn_mr.network.calls import Call
+from cnn_mr.backends.numpy.kernels import kernel_called
+from cnn_mr.graph.calls import Call, unfused
+from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 
 class NumpyBackend(Backend):
     def __init__(self, threads: int = 1, real: str = "float32") -> None:
         """`real="float64"` makes it an oracle for gradient checks."""
         self._real = real
-        self._arrays: dict[Maps | Vector, NDArray[Any]] = {}
+        self._arrays: dict[Buffer | Vector, NDArray[Any]] = {}
 
     def describe(self) -> str:
         return f"NumPy {np.__version__}"
@@ -29,16 +29,18 @@ class NumpyBackend(Backend):
     def read(self, vector: Vector | Slice) -> NDArray[Any]:
         return self._array(vector).copy()
 
-    def write_maps(self, maps: Maps, values: NDArray[Any]) -> None:
-        self._array(maps)[...] = values
+    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
+        self._array(tensor)[...] = values
 
-    def read_maps(self, maps: Maps) -> NDArray[Any]:
-        return self._array(maps).copy()
+    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
+        return self._array(tensor).copy()
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         bound = [
-            partial(KERNELS[type(call)], **{name: self._argument(value) for name, value in vars(call).items()})
-            for call in calls
+            partial(
+                kernel_called(call.kernel_name()), **{name: self._argument(value) for name, value in vars(call).items()}
+            )
+            for call in unfused(calls)
         ]
         one_thread = OneThread()
 
@@ -52,18 +54,19 @@ class NumpyBackend(Backend):
     def for_stage(self, number: int) -> Self:
         return type(self)(real=self._real)
 
-    def copy(self, source: Maps | Vector, to: Self, target: Maps | Vector) -> None:
+    def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         to._array(target)[...] = self._array(source)
 
     def _argument(self, value: object) -> object:
-        return self._array(value) if isinstance(value, Maps | Vector | Slice) else value
+        return self._array(value) if isinstance(value, Tensor | Vector | Slice) else value
 
-    def _array(self, buffer: Maps | Vector | Slice) -> NDArray[Any]:
-        if isinstance(buffer, Slice):
-            return self._array(buffer.vector)[buffer.start : buffer.start + buffer.size]
-        if buffer not in self._arrays:
-            if isinstance(buffer, Maps):
-                self._arrays[buffer] = np.zeros((buffer.batch, *buffer.shape), self._real)
-            else:
-                self._arrays[buffer] = np.zeros(buffer.size, self._real if buffer.dtype == "float32" else buffer.dtype)
-        return self._arrays[buffer]
+    def _array(self, memory: Tensor | Vector | Slice) -> NDArray[Any]:
+        if isinstance(memory, Slice):
+            return self._array(memory.vector)[memory.span]
+        if isinstance(memory, Tensor):
+            if (buffer := memory.buffer) not in self._arrays:
+                self._arrays[buffer] = np.zeros(buffer.batch * buffer.size, self._real)
+            return self._arrays[buffer][: memory.batch * memory.shape.size].reshape(memory.batch, *memory.shape)
+        if memory not in self._arrays:
+            self._arrays[memory] = np.zeros(memory.size, self._real if memory.dtype == "float32" else memory.dtype)
+        return self._arrays[memory]

@@ -7,9 +7,10 @@ from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
-from cnn_mr.datasets.manifest import summary
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.reports.text import printable
+from cnn_mr.tasks import TASKS, task_class
+from cnn_mr.tasks.task import Metric
 
 Result = dict[str, Any]
 Parts = Iterator[RenderableType]
@@ -34,7 +35,14 @@ def shape(sides: Sequence[int]) -> str:
 
 
 def inputs(result: Result) -> str:
-    return summary(result["kind"], len(result["classes"]), Shape(*result["shape"]))
+    return task_class(result["kind"]).summary(len(result["classes"]), Shape(*result["shape"]))
+
+
+def metrics_in(figures: Result) -> list[Metric]:
+    """Those of the tasks' own figures that are there."""
+    return list(
+        {metric.key: metric for task in TASKS.values() for metric in task.metrics if metric.key in figures}.values()
+    )
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

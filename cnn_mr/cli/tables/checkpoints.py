@@ -2,7 +2,7 @@
 
 import json
 
-from cnn_mr.cli.tables import Parts, Result, figure, inputs, shape, table
+from cnn_mr.cli.tables import Parts, Result, figure, inputs, metrics_in, shape, table
 
 HISTORY_ROWS = 20
 SETTING_LENGTH = 70
@@ -40,7 +40,7 @@ def _layer_row(layer: Result) -> list[str]:
     row = [layer["name"], shape(layer["output_shape"])]
     if weight := layer["weights"].get("weight"):
         row += [shape(weight["shape"]), *(f"{weight[name]:.3g}" for name in ("mean", "std", "min", "max"))]
-        row.append(figure(layer["change"], ".1%"))
+        row.append("frozen" if layer["frozen"] else figure(layer["change"], ".1%"))
     return row
 
 
@@ -81,17 +81,12 @@ def compression(result: Result) -> Parts:
         "rebuilt_microseconds": ("µs a sample, rebuilt layers", ",.2f"),
         "microseconds": ("µs a sample, whole network", ",.2f"),
         "accuracy": (f"{result['split']} accuracy", ".2%"),
-        "character_error_rate": ("character error rate", ".2%"),
-        "bits_per_character": ("bits a character", ".3f"),
+        **{metric.key: (metric.title, metric.style) for metric in metrics_in(result["before"])},
     }
     stages = [it for it in ("before", "after", "fine_tuned") if result[it]]
     yield table(
         ["", *(it.replace("_", "-") for it in stages)],
-        (
-            [title, *(format(result[it][key], style) for it in stages)]
-            for key, (title, style) in figures.items()
-            if key in result["before"]
-        ),
+        ([title, *(format(result[it][key], style) for it in stages)] for key, (title, style) in figures.items()),
     )
     yield f"The rebuilt layers are {result['speed_up']:.1f}× as fast on the {result['backend']} back end."
     yield f"checkpoint: {result['checkpoint']}"

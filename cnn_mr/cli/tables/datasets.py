@@ -1,14 +1,19 @@
 """What `prepare` and `inspect` say of a data set."""
 
 from cnn_mr.cli.tables import Parts, Result, counted, inputs, table
+from cnn_mr.tasks import task_class
 
 LISTED_CONFLICTS, LISTED_COPIES = 10, 4
+
+
+def _has_characters(result: Result) -> bool:
+    return task_class(result["kind"]).label_noun == "character"
 
 
 def dataset(result: Result) -> Parts:
     splits, shards = result["splits"], result["shards"]
     yield f"{inputs(result)}, in {counted(shards, 'shard')}"
-    if result["kind"] != "classes":
+    if _has_characters(result):
         totals = ([name, f"{it['samples']:,}", f"{sum(it['class_counts'].values()):,}"] for name, it in splits.items())
         yield table(["split", "samples", "characters"], totals)
         return
@@ -18,7 +23,7 @@ def dataset(result: Result) -> Parts:
 
 def prepared(result: Result) -> Parts:
     yield from dataset(result)
-    if result["kind"] == "classes":
+    if not _has_characters(result):
         yield from _balance(result, result["found"])
     elif untrained := [name for name, count in result["splits"]["train"]["class_counts"].items() if not count]:
         yield f"Characters that are not in the training split: {' '.join(map(repr, untrained))}."

@@ -2,19 +2,16 @@
 
 from rich.cells import cell_len
 
-from cnn_mr.cli.tables import Parts, Result, figure, table
-from cnn_mr.reports.confusion import Confusion
+from cnn_mr.cli.tables import Parts, Result, figure, metrics_in, table
+from cnn_mr.tasks.confusion import Confusion
 
 MATRIX_WIDTH = 80
 MISTAKES = 15
 
 
 def evaluation(result: Result) -> Parts:
-    if "character_error_rate" in result:
-        yield "character error rate: {character_error_rate:.2%} of {characters:,} characters".format_map(result)
-    elif "bits_per_character" in result:
-        yield "{bits_per_character:.3f} bits a character, over {characters:,} characters".format_map(result)
-    else:
+    yield from (metric.sentence.format_map(result) for metric in metrics_in(result))
+    if "confusion" in result:
         yield from _classes(result)
     yield _accuracy(result)
 

@@ -17,7 +17,7 @@ from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import MAX_SAMPLES, Images, Labels, Samples, Source, class_name, split_named, words
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 log = logging.getLogger(__name__)
 

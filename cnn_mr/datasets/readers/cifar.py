@@ -8,7 +8,7 @@ import numpy as np
 
 from cnn_mr.datasets.source import Images, Samples, Source, class_name
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 SHAPE = Shape(3, 32, 32)
 _FILES = {"train": r"data_batch_\d+\.bin|train\.bin", "test": r"test_batch\.bin|test\.bin"}

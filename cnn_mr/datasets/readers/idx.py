@@ -15,7 +15,7 @@ import numpy as np
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, MAX_SAMPLES, Images, Samples, Source, split_named
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.network.buffers import Shape
+from cnn_mr.graph.tensors import Shape
 
 # Covers train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte and emnist-digits-test-images-idx3-ubyte.
 IDX_NAME = re.compile(r"(?P<stem>.*?)[-_. ]*(?P<kind>image|label)s?[-_.]idx.*", re.IGNORECASE)
@@ -65,7 +65,7 @@ def _read_pair(images: Path, labels: Path) -> Samples:
         with _open(images) as file:
             _read_header(images, file)
             for block in _read_items(images, file, count, shape.size):
-                pixels = np.frombuffer(block, np.uint8).reshape(-1, shape.height, shape.width, shape.maps)
+                pixels = np.frombuffer(block, np.uint8).reshape(-1, shape.height, shape.width, shape.channels)
                 yield pixels.transpose(0, 3, 1, 2)
 
     return Samples(str(images), shape, tuple(map(str, classes)), numbers.astype(np.int32), blocks)

@@ -16,10 +16,11 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.datasets.manifest import ShardEntry
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce import failure
-from cnn_mr.mapreduce.aside import PREFIX, Aside, Folder
 from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.side_files import PREFIX, Folder, SideFiles
 from cnn_mr.mapreduce.wire import WireProtocol
-from cnn_mr.training.model import Model
+from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe_file import model_of
 
 Pairs = Iterator[tuple[str, Any]]
 
@@ -53,9 +54,10 @@ def files_for(checkpoint: Checkpoint, with_optimizer: bool = False) -> dict[str,
 
 
 @lru_cache(maxsize=1)
-def _model(checkpoint: bytes, modules: bytes, threads: int) -> Model:
+def _model(checkpoint: bytes, modules: bytes, threads: int) -> TrainingModel:
     """A job's tasks that follow each other in one process can share it, since none changes it."""
-    return Model(replace(file.decode(checkpoint, "the job's checkpoint"), code=json.loads(modules)), threads)
+    decoded = replace(file.decode(checkpoint, "the job's checkpoint"), code=json.loads(modules))
+    return replace(model_of(decoded), threads=threads)
 
 
 class ShardJob(MRJob):
@@ -76,21 +78,21 @@ class ShardJob(MRJob):
         self.add_file_arg("--checkpoint")
         self.add_file_arg("--modules", help="a JSON file with the text of each of the user's modules")
         self.add_passthru_arg("--threads", type=int, default=1)
-        self.add_passthru_arg("--aside", help="the folder of what single tasks fetch and leave")
+        self.add_passthru_arg("--side-files", help="the folder of what single tasks fetch and leave")
 
     @cached_property
-    def aside(self) -> Aside:
-        return Folder(self.options.aside)
+    def side_files(self) -> SideFiles:
+        return Folder(self.options.side_files)
 
     def fetched(self, name: str) -> Any:
-        return WireProtocol().read(self.aside.fetch(name))[1]
+        return WireProtocol().read(self.side_files.fetch(name))[1]
 
     def leave(self, shard: int, pairs: Iterable[tuple[str, Any]]) -> None:
         """These join the job's output as they are."""
-        self.aside.leave(f"{PREFIX}{shard}", b"".join(WireProtocol().write(*pair) + b"\n" for pair in pairs))
+        self.side_files.leave(f"{PREFIX}{shard}", b"".join(WireProtocol().write(*pair) + b"\n" for pair in pairs))
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> TrainingModel:
         modules = Path(self.options.modules).read_bytes() if self.options.modules else b"{}"
         # Threads meet after every kernel, so one without a core of its own holds all the others up.
         return _model(Path(self.options.checkpoint).read_bytes(), modules, min(self.options.threads, usable_cores()))

@@ -2,6 +2,7 @@
 
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.training.statistics import measure
 
 
 class MeasuringJob(ShardJob):
@@ -10,7 +11,7 @@ class MeasuringJob(ShardJob):
         self.add_passthru_arg("--samples", type=int, help="of each shard; without it, all")
 
     def mapper(self, _: None, shard: Shard) -> Pairs:
-        yield "moments", self.model.measure(shard, self.options.samples)
+        yield "moments", measure(self.model, shard, self.options.samples)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images
 from cnn_mr.datasets.stream import images_of
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.models.inference import answers
 
 
 class PredictionJob(ShardJob):
@@ -24,7 +25,7 @@ class PredictionJob(ShardJob):
         waiting = deque(range(count) if split else ())
 
         def pictures() -> Iterator[Images]:
-            target = Target.of(model.network.input)
+            target = Target.of(model.graph.input)
             for number, image in enumerate(decode_all(parcels.unpack(shard), target, self.options.threads)):
                 if isinstance(image, str):
                     broken[number] = image
@@ -32,8 +33,8 @@ class PredictionJob(ShardJob):
                     waiting.append(number)
                     yield image[None]
 
-        images = images_of(shard, split, model.network.input) if split else pictures()
-        for answer in model.answers(images, count, self.options.top, self.options.beam):
+        images = images_of(shard, split, model.graph.input) if split else pictures()
+        for answer in answers(model, images, count, self.options.top, self.options.beam):
             yield "prediction", (shard.number, waiting.popleft(), answer)
         for number, cause in broken.items():
             yield "prediction", (shard.number, number, cause)

@@ -1,11 +1,16 @@
 """Times a network's layers on a node, for a pipeline's cuts."""
 
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.runtime.pipeline.costs import timed
 
 
 class ProfilingJob(ShardJob):
     def mapper(self, _: None, shard: None) -> Pairs:
-        yield "costs", self.model.profile()
+        model, method = self.model, self.model.recipe.chosen_method
+        yield (
+            "costs",
+            timed(model.backend(), model.plan(), method.goal, method.inner_optimizer(), model.checkpoint.code),
+        )
 
 
 if __name__ == "__main__":

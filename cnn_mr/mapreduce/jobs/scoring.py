@@ -4,6 +4,7 @@ import numpy as np
 
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.models.inference import score
 
 
 class ScoringJob(ShardJob):
@@ -15,7 +16,7 @@ class ScoringJob(ShardJob):
 
     def mapper(self, _: None, shard: Shard) -> Pairs:
         classes = np.load(self.options.classes) if self.options.classes else None
-        yield "score", self.model.score(shard, self.options.split, classes, self.options.beam)
+        yield "score", score(self.model, shard, self.options.split, classes, self.options.beam)
 
 
 if __name__ == "__main__":

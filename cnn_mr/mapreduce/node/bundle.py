@@ -70,17 +70,17 @@ def pack(path: Path, python: Sequence[str] | None, packed_environment: bool) -> 
     # Nodes run Linux. Another system's binaries would only be a longer upload.
     libraries = list(_distributions().values()) if sys.platform == "linux" and not packed_environment else []
     kernels = hashlib.sha256(b"".join(it.read_bytes() for it in sorted(PACKAGE.rglob("*.so")))).hexdigest()
-    facts = {
+    metadata = {
         "python": launch.kind_of_python(),
         "source": launch.source_digest(PACKAGE),
         "requirements": list(map(str, task_requirements())),
         "libraries": [*sorted(f"{it.name} {it.version}" for it in libraries), kernels],
         "packed_environment": packed_environment,
     }
-    facts["key"] = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    metadata["key"] = hashlib.sha256(json.dumps(metadata).encode()).hexdigest()[:16]
 
     with tarfile.open(path, "w:gz", compresslevel=1, dereference=True) as archive:
-        for name, text in {"bundle.json": json.dumps(facts), "launch.sh": _launch_script(pythons)}.items():
+        for name, text in {"bundle.json": json.dumps(metadata), "launch.sh": _launch_script(pythons)}.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(text.encode())
             archive.addfile(entry, io.BytesIO(text.encode()))

@@ -41,7 +41,7 @@ def source_digest(package: Path) -> str:
 
 def activate() -> None:
     """Make `import cnn_mr` give the driver's code."""
-    facts = json.loads((BUNDLE / "bundle.json").read_text())
+    metadata = json.loads((BUNDLE / "bundle.json").read_text())
     if sys.version_info < (3, 11):  # noqa: UP036
         raise Unfit(f"it has {kind_of_python()}. {WAYS_OUT}")
     # CuPy makes its cache folder as it is imported. Under YARN, a task cannot write in its home.
@@ -50,16 +50,16 @@ def activate() -> None:
             os.environ["CUPY_CACHE_DIR"] = str(_writable(f"cupy-cache-{os.getuid()}"))
         except (Unfit, OSError):  # In the task's own folder it is lost with the task, but CuPy loads.
             os.environ["CUPY_CACHE_DIR"] = os.path.abspath("cupy-cache")
-    if facts["packed_environment"]:
+    if metadata["packed_environment"]:
         from importlib.util import find_spec
 
         found = find_spec("cnn_mr")
-        if not found or not found.origin or source_digest(Path(found.origin).parent) != facts["source"]:
+        if not found or not found.origin or source_digest(Path(found.origin).parent) != metadata["source"]:
             raise Unfit(
                 "the --environment does not hold the same cnn-mr as the driver. Install it there and pack again."
             )
         return
-    name = f"{facts['key']}/{kind_of_python().replace(' ', '-')}"
+    name = f"{metadata['key']}/{kind_of_python().replace(' ', '-')}"
     folder = _node_folder() / name
     if not os.path.exists(folder / "ready"):
         folder = _writable(name)
@@ -68,8 +68,8 @@ def activate() -> None:
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (folder / "ready").exists():
-                if facts["python"] != kind_of_python() or not _shipped_libraries_load():
-                    _build(folder, facts["requirements"], facts["python"])
+                if metadata["python"] != kind_of_python() or not _shipped_libraries_load():
+                    _build(folder, metadata["requirements"], metadata["python"])
                 (folder / "ready").touch()
     _use(str(folder / "site" if (folder / "site").exists() else BUNDLE / "site"))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cnn_mr.datasets.manifest import ShardEntry, shard_name
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce import aside, failure
+from cnn_mr.mapreduce import failure, side_files
 from cnn_mr.mapreduce.jobs.base import ShardPointers, job_arguments
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
@@ -26,10 +26,10 @@ def map_partition(
         path = folder / shard_name(number)
         with path.open("wb") as file:
             file.writelines(pieces)
-        (folder / aside.of_mapper(number)).write_bytes(given)
+        (folder / side_files.of_mapper(number)).write_bytes(given)
         shard = Shard(number, path, ShardEntry.model_validate(entries[number])) if entries else None
         records = _execute(job, folder, "--mapper", options, [ShardPointers().write(None, shard)])
-        return records + [(LEFT, it.read_bytes()) for it in folder.glob(f"{aside.PREFIX}*")]
+        return records + [(LEFT, it.read_bytes()) for it in folder.glob(f"{side_files.PREFIX}*")]
 
 
 def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, options: Options, __: object) -> Records:
@@ -37,7 +37,7 @@ def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, o
     with temporary_folder() as folder:
         lines = []
         for key, line in sorted(records):
-            if line.startswith((name := aside.of_reducer(key.decode())).encode()):
+            if line.startswith((name := side_files.of_reducer(key.decode())).encode()):
                 (folder / name).write_bytes(line)
             else:
                 lines.append(line)
@@ -45,7 +45,7 @@ def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, o
 
 
 def _execute(job: str, folder: Path, task: str, options: Options, lines: Iterable[bytes]) -> Records:
-    arguments, output = [task, f"--aside={folder}", *job_arguments(options, folder)], io.BytesIO()
+    arguments, output = [task, f"--side-files={folder}", *job_arguments(options, folder)], io.BytesIO()
     try:
         pkgutil.resolve_name(job)(arguments).sandbox(iter(lines), output).execute()
     except Exception as error:

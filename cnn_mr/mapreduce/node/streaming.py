@@ -45,7 +45,7 @@ def run_task(script: str, arguments: list[str]) -> str:
 
 
 def _execute(task: ShardJob, lines: Iterable[bytes]) -> None:
-    task.aside = _InClusterStorage()
+    task.side_files = _InClusterStorage()
     task.sandbox(lines, sys.stdout.buffer, sys.stderr.buffer).execute()
 
 
@@ -54,7 +54,7 @@ class _InClusterStorage:
 
     def fetch(self, name: str) -> bytes:
         output = os.environ["mapreduce_output_fileoutputformat_outputdir"]  # noqa: SIM112
-        return self._shell("-cat", f"{output.rstrip('/').rpartition('/')[0]}/aside/{name}")
+        return self._shell("-cat", f"{output.rstrip('/').rpartition('/')[0]}/side-files/{name}")
 
     def leave(self, name: str, content: bytes) -> None:
         folder = os.environ["mapreduce_task_output_dir"]  # noqa: SIM112

@@ -29,7 +29,7 @@ def memory_settings(work: Work, given: Collection[str]) -> dict[str, Any]:
     needs, settings = work.needs, dict[str, Any]()
     # Streaming holds several copies of a line, and a mapper's JVM also has the sort buffer.
     heap = 200 + 8 * needs.record_mb
-    heaps = [heap, SHELL_HEAP_MB] if work.aside else [heap]
+    heaps = [heap, SHELL_HEAP_MB] if work.side_files else [heap]
     for task, python in (("map", needs.mapper_mb), ("reduce", needs.reducer_mb)):
         settings[f"mapreduce.{task}.java.opts"] = _java_options(heap)
         settings[f"mapreduce.{task}.memory.mb"] = _container_mb(heaps, python, python + PYTHON_VIRTUAL_MB)

@@ -144,14 +144,17 @@ class Runner(ABC):
     @contextmanager
     def _simulated(self, work: Work) -> Iterator[tuple[dict[str, Any], Callable[[str], Output]]]:
         """The keywords for a job on this machine, and a function that reads its output, given the folder."""
-        aside = self._folder / "aside"
-        with self._prepared(work, None, *([f"--aside={aside}"] if work.aside else [])) as keywords:
-            if work.aside:
-                shutil.rmtree(aside, ignore_errors=True)
-                aside.mkdir()
-            for name, content in work.aside.items():
-                (aside / name).write_bytes(content)
-            yield keywords, lambda folder: _read_output(Path(folder)) + (_read_output(aside) if work.aside else [])
+        side_files = self._folder / "side-files"
+        with self._prepared(work, None, *([f"--side-files={side_files}"] if work.side_files else [])) as keywords:
+            if work.side_files:
+                shutil.rmtree(side_files, ignore_errors=True)
+                side_files.mkdir()
+            for name, content in work.side_files.items():
+                (side_files / name).write_bytes(content)
+            yield (
+                keywords,
+                lambda folder: _read_output(Path(folder)) + (_read_output(side_files) if work.side_files else []),
+            )
 
     def _pointers(self, work: Work) -> str:
         shards = self._on_this_machine(work.dataset).shards if work.dataset else None

@@ -16,7 +16,7 @@ from typing import Any
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce import aside, failure
+from cnn_mr.mapreduce import failure, side_files
 from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.node import bundle, spark_task
 from cnn_mr.mapreduce.runners.runner import Runner, Settings, parse_output
@@ -139,8 +139,8 @@ class SparkRunner(Runner):
                 if "reducer" in vars(work.job):
                     given = [
                         context.parallelize([0], 1).flatMap(_record(key.encode(), self._broadcast(content, held)))
-                        for name, content in work.aside.items()
-                        if (key := aside.key_in(name))
+                        for name, content in work.side_files.items()
+                        if (key := side_files.key_in(name))
                     ]
                     lines = context.union([lines, *given]) if given else lines
                     lines = lines.partitionBy(work.needs.reducers, _as_hadoop_hashes())
@@ -163,10 +163,12 @@ class SparkRunner(Runner):
         if not work.dataset:
             return self._context.parallelize([], work.mappers).mapPartitionsWithIndex(mapper()), []
         each, every = self._cached(work.dataset)
-        if not work.aside:
+        if not work.side_files:
             return (each[0] if work.mappers == 1 else every).mapPartitionsWithIndex(mapper()), []
         # A task fetches every broadcast that its function mentions, so each shard gets a function of its own.
-        own = (mapper((it, self._broadcast(work.aside[aside.of_mapper(it)], held))) for it in range(work.mappers))
+        own = (
+            mapper((it, self._broadcast(work.side_files[side_files.of_mapper(it)], held))) for it in range(work.mappers)
+        )
         mapped = self._context.union([it.mapPartitionsWithIndex(run) for it, run in zip(each, own, strict=True)])
         held.callback(self._release, mapped.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK).unpersist)
         return mapped.filter(_is_left(False)), mapped.filter(_is_left(True)).collect()
@@ -209,7 +211,7 @@ def _as_hadoop_hashes() -> Callable[[bytes], int]:
 def _on_executor(
     archive: str | None, function: Callable[..., Any], task: Any, own: tuple[int, Any] | None = None
 ) -> Callable[[int, Iterable[Any]], Any]:
-    """`own` is a shard's number and its file aside, if the function is for that shard alone."""
+    """`own` is a shard's number and its side file, if the function is for that shard alone."""
     name = f"{spark_task.__name__}:{function.__name__}"
 
     def run(partition: int, records: Iterable[Any]) -> Any:

@@ -73,8 +73,8 @@ class StreamingRunner(Runner):
         self._jobs += 1
         name, inputs = f"job-{self._jobs}", self._inputs(work)
         folder = self._scratch / name
-        if work.aside:
-            _put(self._scratch, f"{name}/aside", work.aside)
+        if work.side_files:
+            _put(self._scratch, f"{name}/side-files", work.side_files)
         with self._prepared(work, inputs, "--output-dir", str(folder / "output")) as options:
             options["defaults"] = self._jobconf(work, "reducer" in options["steps"][0])
             archives = [f"{self._scratch / file}#{it}" for it, file in self._archives.items()]
@@ -86,7 +86,7 @@ class StreamingRunner(Runner):
             self._execute(options, folder)
 
         content = (folder / "output").read_all("part-")
-        self._litter[name] = 2 * len(content) + sum(map(len, work.aside.values()))
+        self._litter[name] = 2 * len(content) + sum(map(len, work.side_files.values()))
         if sum(self._litter.values()) > LITTER_BYTES:
             self._scratch.remove(self._litter)
             self._litter.clear()

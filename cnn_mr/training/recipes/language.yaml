@@ -1,4 +1,4 @@
-# Foretells each character of a running text from those before it. The first layer is an embedding.
+# Predicts each character of a running text from those before it. The first layer is an embedding.
 layers:
   - {type: step_dense, units: 32}
   - {type: gru, units: 256}
@@ -8,6 +8,6 @@ layers:
   - {type: step_dense, units: classes}
 batch: 16
 local_sgd:
-  inner: {type: adamw, rate: 0.004, beta2: 0.99}
+  inner: {type: adamw, learning_rate: 0.004, beta2: 0.99}
   decay: 0.8
 stop: {iterations: 14}

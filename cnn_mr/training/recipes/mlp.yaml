@@ -7,4 +7,4 @@ layers:
   - {type: dense, units: classes}
 augmentation: {shift: 5%}
 local_sgd:
-  inner: {type: adamw, rate: 0.001}
+  inner: {type: adamw, learning_rate: 0.001}

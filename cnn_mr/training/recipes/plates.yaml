@@ -1,10 +1,10 @@
 # For characters cut from licence plates: small images, in classes of very unequal size.
 layers:
-  - {type: conv, maps: 32, padding: same}
+  - {type: conv, channels: 32, padding: same}
   - batch_norm
   - relu
   - max_pool
-  - {type: conv, maps: 64, padding: same}
+  - {type: conv, channels: 64, padding: same}
   - batch_norm
   - relu
   - max_pool

@@ -1,15 +1,15 @@
 // Gathers, varies and normalises a batch of samples, and moves their scores out again.
 
 // One block per sample and channel, one thread per pixel.
-// pixels: [image][C][H][W]   order, variations: [sample of the block]   y: [N][C][H][W]
-KERNEL load_batch(const int* cursor, const unsigned char* pixels, const int* order, const int* variations,
+// pixels: [image][C][H][W]   order, augmentations: [sample of the block]   y: [N][C][H][W]
+KERNEL load_batch(const int* cursor, const unsigned char* pixels, const int* order, const int* augmentations,
                   const float* scale, const float* offset, float* y, int batch, int skip, int C, int H, int W) {
   int c = blockIdx.x % C;
   Place place(cursor, batch, skip, blockIdx.x / C);
   FOR_EACH_THREAD(i, H * W) {
     float value = 0;
     if (place.present) {
-      const int* how = variations + place.in_block * kVariations;
+      const int* how = augmentations + place.in_block * kAugments;
       int row = i / W, column = i % W;
       bool blank = unsigned(row - how[kBlankRows]) >= unsigned(H) || unsigned(column - how[kBlankColumns]) >= unsigned(W) ||
                    (unsigned(row - how[kHoleTop]) < unsigned(how[kHoleSize]) &&

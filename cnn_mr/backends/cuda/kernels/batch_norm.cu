@@ -1,5 +1,5 @@
 // Batch normalisation. One block per sample and feature map, one thread per neuron. A first kernel sums up each
-// block's map. In the second, every block adds the samples' sums in the same order, and so gets the same statistics.
+// block's channel. In the second, every block adds the samples' sums in the same order, and so gets the same statistics.
 // x, y: [N][C][neurons]   w, b: [C]   sums: [N][C][2]   saved, statistics: [C][2]   moments: [C][3]
 
 // How many real samples this part of the batch has. It may be none.
@@ -7,14 +7,14 @@ INLINE int samples_in_part(const Place& place, int skip, int C) {
   return max(0, min(int(gridDim.x) / C, place.in_batch - skip));
 }
 
-// The map's mean, and its variance about that mean.
+// The channel's mean, and its variance about that mean.
 KERNEL batch_norm_sums(const float* x, float* sums, int neurons) {
   __shared__ float tree[MAX_THREADS];
-  const float* map = x + blockIdx.x * neurons;
+  const float* channel = x + blockIdx.x * neurons;
   float mean = 0, squares = 0;
-  FOR_EACH_THREAD(i, neurons) mean += map[i];
+  FOR_EACH_THREAD(i, neurons) mean += channel[i];
   mean = reduce_block(mean, tree, Add()) / neurons;
-  FOR_EACH_THREAD(i, neurons) squares += (map[i] - mean) * (map[i] - mean);
+  FOR_EACH_THREAD(i, neurons) squares += (channel[i] - mean) * (channel[i] - mean);
   squares = reduce_block(squares, tree, Add());
   if (threadIdx.x == 0) sums[2 * blockIdx.x] = mean, sums[2 * blockIdx.x + 1] = squares / neurons;
 }
@@ -48,8 +48,10 @@ KERNEL batch_norm_forward(const int* cursor, const float* x, const float* w, con
   }
 }
 
-// The map's sums of dy times the normalised input, and of dy.
-KERNEL batch_norm_error_sums(const float* x, const float* dy, const float* saved, float* sums, int C, int neurons) {
+// The channel's sums of dy times the normalised input, and of dy. With `saved` statistics that are fixed, the second
+// of each pair is a variance, and the caller divides by the deviation.
+KERNEL batch_norm_gradient_sums(const float* x, const float* dy, const float* saved, float* sums, int fixed, int C,
+                                int neurons) {
   __shared__ float tree[MAX_THREADS];
   const float* own = saved + 2 * (blockIdx.x % C);
   float weighted = 0, plain = 0;
@@ -59,7 +61,7 @@ KERNEL batch_norm_error_sums(const float* x, const float* dy, const float* saved
   }
   weighted = reduce_block(weighted, tree, Add());
   plain = reduce_block(plain, tree, Add());
-  if (threadIdx.x == 0) sums[2 * blockIdx.x] = weighted * own[1], sums[2 * blockIdx.x + 1] = plain;
+  if (threadIdx.x == 0) sums[2 * blockIdx.x] = fixed ? weighted : weighted * own[1], sums[2 * blockIdx.x + 1] = plain;
 }
 
 KERNEL batch_norm_backward(const int* cursor, const float* x, const float* dy, const float* w, const float* saved,
@@ -80,7 +82,7 @@ KERNEL batch_norm_backward(const int* cursor, const float* x, const float* dy, c
   if (blockIdx.x == c && threadIdx.x == 0) dw[c] = weighted + (skip ? dw[c] : 0), db[c] = plain + (skip ? db[c] : 0);
 }
 
-KERNEL batch_norm_apply(const float* x, const float* w, const float* b, const float* statistics, float* y, float epsilon,
+KERNEL fixed_norm_forward(const float* x, const float* w, const float* b, const float* statistics, float* y, float epsilon,
                         int function, int C, int neurons) {
   int c = blockIdx.x % C;
   float scale = w[c] / sqrtf(statistics[2 * c + 1] + epsilon);
@@ -88,4 +90,17 @@ KERNEL batch_norm_apply(const float* x, const float* w, const float* b, const fl
     int i = blockIdx.x * neurons + neuron;
     y[i] = activate(function, (x[i] - statistics[2 * c]) * scale + b[c]);
   }
+}
+
+KERNEL fixed_norm_backward(const float* x, const float* dy, const float* w, const float* statistics, float* dw, float* db,
+                           float* dx, float epsilon, const float* sums, int batch, int skip, int C, int neurons) {
+  __shared__ float tree[MAX_THREADS];
+  int c = blockIdx.x % C;
+  float weighted = 0, plain = 0, inverse = 1 / sqrtf(statistics[2 * c + 1] + epsilon);
+  FOR_EACH_THREAD(neuron, neurons) dx[blockIdx.x * neurons + neuron] = dy[blockIdx.x * neurons + neuron] * (w[c] * inverse);
+  if (blockIdx.x != c) return;
+  FOR_EACH_THREAD(n, int(gridDim.x) / C) weighted += sums[2 * (n * C + c)], plain += sums[2 * (n * C + c) + 1];
+  weighted = reduce_block(weighted, tree, Add()) * inverse;
+  plain = reduce_block(plain, tree, Add());
+  if (threadIdx.x == 0) dw[c] = weighted + (skip ? dw[c] : 0), db[c] = plain + (skip ? db[c] : 0);
 }

@@ -19,8 +19,8 @@ struct Place {
         present(skip + n < in_batch) {}
 };
 
-// The columns of `variations`.
-enum Variation { kDown, kRight, kMirror, kBlankRows, kBlankColumns, kHoleTop, kHoleLeft, kHoleSize, kSeed, kVariations };
+// The columns of `augmentations`.
+enum Augment { kDown, kRight, kMirror, kBlankRows, kBlankColumns, kHoleTop, kHoleLeft, kHoleSize, kSeed, kAugments };
 
 enum Function { kIdentity = -1, kRelu, kTanh, kSigmoid };
 
@@ -30,7 +30,7 @@ INLINE float activate(int function, float x) {
   return function == kSigmoid ? 1 / (1 + expf(-x)) : x;
 }
 
-// The error before the function, from its output and the error after it.
+// The gradient before the function, from its output and the gradient after it.
 INLINE float deactivate(int function, float y, float dy) {
   if (function == kRelu) return y > 0 ? dy : 0;
   if (function == kTanh) return dy * (1 - y * y);

@@ -12,12 +12,12 @@ struct Conv {
     return row >= 0 && row < H && column >= 0 && column < W ? x[((sample * C + tap / (R * S)) * H + row) * W + column] : 0;
   }
 
-  // The error of the output neuron, if there is one, that sees the input at (row, column) through a place in the window.
-  static INLINE float error(const float* dy, int sample, int map, int row, int column, int place) {
+  // The gradient of the output neuron, if there is one, that sees the input at (row, column) through a place in the window.
+  static INLINE float gradient(const float* dy, int sample, int channel, int row, int column, int place) {
     row += top - place / S, column += left - place % S;
     if (row < 0 || column < 0 || row % stride_y || column % stride_x) return 0;
     row /= stride_y, column /= stride_x;
-    return row < P && column < Q ? dy[((sample * K + map) * P + row) * Q + column] : 0;
+    return row < P && column < Q ? dy[((sample * K + channel) * P + row) * Q + column] : 0;
   }
 };
 
@@ -59,7 +59,7 @@ struct ConvBackward : Operands {
 
   INLINE float left(int c, int term) const { return a[(term / kArea * G::C + c) * kArea + term % kArea]; }
   INLINE float right(int term, int column) const {
-    return G::error(b, column / kPlane, term / kArea, column % kPlane / G::W, column % G::W, term % kArea);
+    return G::gradient(b, column / kPlane, term / kArea, column % kPlane / G::W, column % G::W, term % kArea);
   }
   INLINE void store(int c, int column, const float* sums) const {
     each_of_four<kColumns>(column, [&](int j) {

@@ -9,10 +9,10 @@ INLINE unsigned mixed(unsigned bits) {
 
 // One block per feature map, one thread per neuron.
 // x, y: [N][size]
-KERNEL dropout(const int* cursor, const int* variations, const float* x, float* y, int layer, int threshold, float scale,
-               int batch, int skip, int size, int neurons) {
+KERNEL dropout_mask(const int* cursor, const int* augmentations, const float* x, float* y, int layer, int threshold,
+                    float scale, int batch, int skip, int size, int neurons) {
   Place place(cursor, batch, skip, blockIdx.x * neurons / size);
-  unsigned key = place.present ? mixed(mixed(variations[place.in_block * kVariations + kSeed]) + layer) : 0;
+  unsigned key = place.present ? mixed(mixed(augmentations[place.in_block * kAugments + kSeed]) + layer) : 0;
   FOR_EACH_THREAD(neuron, neurons) {
     int i = blockIdx.x * neurons + neuron;
     bool kept = place.present && int(mixed(key + unsigned(i % size) * 0x9e3779b9u) >> 8) >= threshold;

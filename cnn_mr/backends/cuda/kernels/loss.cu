@@ -10,7 +10,7 @@ struct Step {
   INLINE int at(int k) const { return (blockIdx.x / T * K + k) * T + blockIdx.x % T; }
   INLINE float divisor(int mean) const { return mean ? place.in_batch * T : T; }
 
-  // A place past the last sample gets no error. The answer is the same for the whole block, so it may then return.
+  // A place past the last sample gets no gradient. The answer is the same for the whole block, so it may then return.
   INLINE bool clear_if_absent(float* dx) const {
     if (place.present) return false;
     FOR_EACH_THREAD(k, K) dx[at(k)] = 0;
@@ -48,9 +48,9 @@ KERNEL squared_error_loss(const int* cursor, const int* labels, const float* x, 
 
   float loss = 0;
   FOR_EACH_THREAD(k, K) {
-    float error = x[step.at(k)] - (k == labels[step.row] ? 1 : 0);
-    loss += 0.5f * error * error;
-    dx[step.at(k)] = error / step.divisor(mean);
+    float gradient = x[step.at(k)] - (k == labels[step.row] ? 1 : 0);
+    loss += 0.5f * gradient * gradient;
+    dx[step.at(k)] = gradient / step.divisor(mean);
   }
   loss = reduce_block(loss, tree, Add());
   if (threadIdx.x == 0) losses[step.row] = loss;

@@ -32,17 +32,17 @@ KERNEL pool_forward(const float* x, float* y, int H, int W, int P, int Q, int R,
 // `function` is the activation that made x, if its backward pass is included.
 KERNEL pool_backward(const float* x, const float* dy, float* dx, int H, int W, int P, int Q, int R, int S, int stride_y,
                      int stride_x, int pooling, int function) {
-  const float* map = x + blockIdx.x * H * W;
+  const float* channel = x + blockIdx.x * H * W;
   FOR_EACH_THREAD(neuron, H * W) {
     int row = neuron / W, column = neuron % W;
     float sum = 0;
     for (int p = min(P - 1, row / stride_y); p >= 0 && row - p * stride_y < R; p--)
       for (int q = min(Q - 1, column / stride_x); q >= 0 && column - q * stride_x < S; q--) {
         int corner = p * stride_y * W + q * stride_x;
-        float error = dy[(blockIdx.x * P + p) * Q + q];
-        if (pooling == kAverage) sum += error / (R * S);
-        else if (corner + winner(map + corner, W, R, S) == neuron) sum += error;
+        float gradient = dy[(blockIdx.x * P + p) * Q + q];
+        if (pooling == kAverage) sum += gradient / (R * S);
+        else if (corner + winner(channel + corner, W, R, S) == neuron) sum += gradient;
       }
-    dx[blockIdx.x * H * W + neuron] = deactivate(function, map[neuron], sum);
+    dx[blockIdx.x * H * W + neuron] = deactivate(function, channel[neuron], sum);
   }
 }

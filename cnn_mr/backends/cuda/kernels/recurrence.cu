@@ -23,7 +23,7 @@ KERNEL transpose(const float* from, float* to, int rows, int size) {
 
 // Takes the steps from `first` up to `last`, counted in its own direction. `scratch` keeps the state for the next launch.
 KERNEL recurrence_forward(const float* x, const float* w, const float* b, const float* start, float* y, float* previous,
-                          float* gates, float* inner, int cell, int direction, int rank, int keep, const float* turned,
+                          float* gates, float* inner, int cell, int direction, int rank, int keep, const float* transposed,
                           float* scratch, int directions, int H, int T, int Y, int first, int last) {
   const int n = blockIdx.x, rows = fed_back(cell) * H, own = n * directions + direction;
   float *h = scratch + n * (4 * H + rank), *s = h + H, *narrow = h + 4 * H;
@@ -34,7 +34,7 @@ KERNEL recurrence_forward(const float* x, const float* w, const float* b, const 
     __syncthreads();  // The state is whole.
     FOR_EACH_THREAD(i, rank) inner[(n * rank + i) * T + t] = narrow[i] = dot(w + rows * rank + i, rank, h, H);
     if (rank) __syncthreads();
-    FOR_EACH_THREAD(row, rows) s[row] = b[row] + dot(turned + row, rows, rank ? narrow : h, rank ? rank : H);
+    FOR_EACH_THREAD(row, rows) s[row] = b[row] + dot(transposed + row, rows, rank ? narrow : h, rank ? rank : H);
     __syncthreads();  // The state is free.
     FOR_EACH_THREAD(j, H) {
       const int at = j * T + t, apart = H * T;
@@ -67,18 +67,18 @@ KERNEL recurrence_backward(const float* dy, const float* w, const float* previou
     const int t = direction ? done : T - 1 - done;
     FOR_EACH_THREAD(j, H) {
       const int at = j * T + t, apart = H * T;
-      const float error = dh[j] + (done < Y ? dy[j * Y + t % Y] : 0), gate = gates[at], h = previous[n * apart + at];
+      const float gradient = dh[j] + (done < Y ? dy[j * Y + t % Y] : 0), gate = gates[at], h = previous[n * apart + at];
       if (cell == kRnn) {
-        s[j] = deactivate(kTanh, gate, error), dh[j] = 0;
+        s[j] = deactivate(kTanh, gate, gradient), dh[j] = 0;
       } else if (cell == kGru) {
-        float z = gates[apart + at], candidate = gates[2 * apart + at], dn = deactivate(kTanh, candidate, error * (1 - z));
+        float z = gates[apart + at], candidate = gates[2 * apart + at], dn = deactivate(kTanh, candidate, gradient * (1 - z));
         s[j] = deactivate(kSigmoid, gate, dn * gates[3 * apart + at]);
-        ds[apart + at] = dx[apart + at] = s[H + j] = deactivate(kSigmoid, z, error * (h - candidate));
-        dx[2 * apart + at] = dn, ds[2 * apart + at] = s[2 * H + j] = dn * gate, dh[j] = error * z;
+        ds[apart + at] = dx[apart + at] = s[H + j] = deactivate(kSigmoid, z, gradient * (h - candidate));
+        dx[2 * apart + at] = dn, ds[2 * apart + at] = s[2 * H + j] = dn * gate, dh[j] = gradient * z;
       } else {
         float candidate = gates[apart + at];
-        s[j] = deactivate(kSigmoid, gate, error * (candidate - h));
-        dx[apart + at] = deactivate(kTanh, candidate, error * gate), dh[j] = error * (1 - gate);
+        s[j] = deactivate(kSigmoid, gate, gradient * (candidate - h));
+        dx[apart + at] = deactivate(kTanh, candidate, gradient * gate), dh[j] = gradient * (1 - gate);
       }
       ds[at] = dx[at] = s[j];
     }

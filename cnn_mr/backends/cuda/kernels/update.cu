@@ -13,15 +13,16 @@ KERNEL average(const int* cursor, double* total, float* gradient, int batch, int
 }
 
 KERNEL sgd_step(const int* cursor, const float* schedule, float* weights, const float* gradient, float* velocity,
-                float momentum, float weight_decay, int size) {
+                float momentum, float weight_decay, int nesterov, int size) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= size) return;
   velocity[i] = momentum * velocity[i] + gradient[i] + weight_decay * weights[i];
-  weights[i] -= schedule[cursor[0]] * velocity[i];
+  float step = nesterov ? momentum * velocity[i] + gradient[i] + weight_decay * weights[i] : velocity[i];
+  weights[i] -= schedule[cursor[0]] * step;
 }
 
 // take1 and take2 are 1 - beta1 and 1 - beta2, which float32 would compute with too few digits.
-KERNEL adamw_step(const int* cursor, const float* schedule, float* weights, const float* gradient, float* mean,
+KERNEL adam_step(const int* cursor, const float* schedule, float* weights, const float* gradient, float* mean,
                   float* square, float beta1, float beta2, float epsilon, float weight_decay, float take1, float take2,
                   int size) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;

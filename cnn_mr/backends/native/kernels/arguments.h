@@ -4,17 +4,26 @@
 #include "lanes.h"
 #include "team.h"
 
-// [group of 16 samples][map][row][column]
-struct Maps {
+// [group of 16 samples][channel][row][column]
+struct Tensor {
   Lanes* data;
-  int64_t batch, maps, height, width;
+  int64_t batch, channels, height, width;
 
   int64_t groups() const { return divide_up(batch, kLanes); }
   int64_t plane() const { return height * width; }
-  int64_t size() const { return maps * plane(); }
+  int64_t size() const { return channels * plane(); }
   int64_t count() const { return groups() * size(); }
   Part* parts() const { return reinterpret_cast<Part*>(data); }
 };
+
+// Sets this thread's share of the tensor's registers to value(the register's number).
+template <class Value>
+INLINE void fill(const Tensor& tensor, const Team& team, Value value) {
+  if (team.measuring()) return;
+  Part* out = tensor.parts();
+  Range mine = team.share(tensor.count());
+  for (int64_t i = mine.first * kParts; i < mine.last * kParts; i++) out[i] = value(i);
+}
 
 // A whole vector is aligned and padded to whole lanes. A slice of one is neither.
 template <class T>
@@ -32,8 +41,8 @@ struct Cursor : Vector<int32_t> {
   int64_t count(int64_t batch) const { return smaller(batch, data[1] - first(batch)); }
 };
 
-// One sample's row of `variations`.
-struct Variation {
+// One sample's row of `augmentations`.
+struct Augment {
   int32_t down, right, mirror, blank_rows, blank_columns, hole_top, hole_left, hole_size, seed;
 };
 

@@ -1,5 +1,5 @@
 // Moves a batch of samples into the lanes, and their scores out again.
-// pixels: [image][C][H][W]   order: [sample]   variations: [sample]   y: [G][C][H][W], where each element is 16 samples.
+// pixels: [image][C][H][W]   order: [sample]   augmentations: [sample]   y: [G][C][H][W], where each element is 16 samples.
 #include "arguments.h"
 
 INLINE int64_t clamp(int64_t i, int64_t size) { return i < 0 ? 0 : smaller(i, size - 1); }
@@ -8,22 +8,22 @@ struct LoadBatch {
   Cursor cursor;
   Vector<uint8_t> pixels;
   Vector<int32_t> order;
-  Vector<Variation> variations;
+  Vector<Augment> augmentations;
   Vector<float> scale, offset;
-  Maps y;
+  Tensor y;
 
   void run(Team& team) const {
     // Turning bytes and then widening whole registers is faster than scattering floats.
-    uint8_t* turned = team.own.take<uint8_t>(y.plane() * kLanes);
+    uint8_t* transposed = team.own.take<uint8_t>(y.plane() * kLanes);
     if (team.measuring()) return;
-    team.share(y.groups(), y.maps, [&](int64_t g, Range channels) {
+    team.share(y.groups(), y.channels, [&](int64_t g, Range channels) {
       int64_t first = cursor.first(y.batch) + g * kLanes;
       int64_t present = smaller<int64_t>(kLanes, cursor.count(y.batch) - g * kLanes);
       for (int64_t c = channels.first; c < channels.last; c++) {
-        for (int64_t lane = 0; lane < present; lane++) interleave(first + lane, c, turned + lane);
+        for (int64_t lane = 0; lane < present; lane++) interleave(first + lane, c, transposed + lane);
         Lanes* out = y.data + g * y.size() + c * y.plane();
-        widen(turned, &out[0][0], y.plane() * kLanes, scale[c], offset[c]);
-        for (int64_t lane = 0; lane < present; lane++) blank(variations[first + lane], out, lane);
+        widen(transposed, &out[0][0], y.plane() * kLanes, scale[c], offset[c]);
+        for (int64_t lane = 0; lane < present; lane++) blank(augmentations[first + lane], out, lane);
         for (int64_t lane = present < 0 ? 0 : present; lane < kLanes; lane++)
           for (int64_t i = 0; i < y.plane(); i++) out[i][lane] = 0;
       }
@@ -31,8 +31,8 @@ struct LoadBatch {
   }
 
   void interleave(int64_t sample, int64_t c, uint8_t* __restrict to) const {
-    const int64_t height = y.height, width = y.width, down = variations[sample].down, right = variations[sample].right;
-    const bool mirror = variations[sample].mirror;
+    const int64_t height = y.height, width = y.width, down = augmentations[sample].down, right = augmentations[sample].right;
+    const bool mirror = augmentations[sample].mirror;
     const uint8_t* image = pixels.data + order[sample] * y.size() + c * y.plane();
     int64_t begin = clamp(right, width + 1), end = clamp(width + right, width + 1);
     for (int64_t row = 0; row < height; row++, to += width * kLanes) {
@@ -47,11 +47,11 @@ struct LoadBatch {
     }
   }
 
-  void blank(const Variation& how, Lanes* map, int64_t lane) const {
+  void blank(const Augment& how, Lanes* channel, int64_t lane) const {
     auto clear = [&](int64_t top, int64_t left, int64_t bottom, int64_t right) {
       left = clamp(left, y.width + 1), right = clamp(right, y.width + 1);
       for (int64_t row = clamp(top, y.height + 1); row < smaller(bottom, y.height); row++)
-        for (int64_t column = left; column < right; column++) map[row * y.width + column][lane] = 0;
+        for (int64_t column = left; column < right; column++) channel[row * y.width + column][lane] = 0;
     };
     if (how.blank_rows > 0) clear(0, 0, how.blank_rows, y.width);
     if (how.blank_rows < 0) clear(y.height + how.blank_rows, 0, y.height, y.width);
@@ -68,7 +68,7 @@ KERNEL(LoadBatch)
 
 struct StoreScores {
   Cursor cursor;
-  Maps x;
+  Tensor x;
   Vector<float> scores;
 
   void run(Team& team) const {

@@ -4,12 +4,12 @@
 #include "arguments.h"
 
 // One feature map of the first `count` samples. Its registers are known by their offsets in any buffer of x's shape.
-struct BatchMap {
-  Maps x;
-  int64_t map, count;
+struct BatchChannel {
+  Tensor x;
+  int64_t channel, count;
 
   float neurons() const { return count * x.plane(); }
-  int64_t start(int64_t g, int p) const { return (g * x.size() + map * x.plane()) * kParts + p; }
+  int64_t start(int64_t g, int p) const { return (g * x.size() + channel * x.plane()) * kParts + p; }
 
   template <class Term>
   INLINE float sum(Term term) const {
@@ -36,7 +36,7 @@ struct BatchMap {
       }
   }
 
-  INLINE void normalise(const Maps& y, float mean, float scale, float bias, bool relu) const {
+  INLINE void normalise(const Tensor& y, float mean, float scale, float bias, bool relu) const {
     fill(y.parts(), [=, in = x.parts()](int64_t at) {
       return rectified(multiply_add(in[at] - mean, splat(scale), splat(bias)), relu);
     });
@@ -45,9 +45,9 @@ struct BatchMap {
 
 struct BatchNormForward {
   Cursor cursor;
-  Maps x;
+  Tensor x;
   Vector<float> w, b;
-  Maps y;
+  Tensor y;
   Vector<float> saved;
   Vector<double> moments;
   double keep, epsilon;
@@ -56,15 +56,15 @@ struct BatchNormForward {
   void run(Team& team) const {
     if (team.measuring()) return;
     const Part* in = x.parts();
-    Range mine = team.share(x.maps);
+    Range mine = team.share(x.channels);
     for (int64_t c = mine.first; c < mine.last; c++) {
-      const BatchMap map = {x, c, cursor.count(x.batch)};
-      const float mean = map.sum([=](int64_t at) { return in[at]; }) / map.neurons();
-      const float variance = map.sum([=](int64_t at) { return (in[at] - mean) * (in[at] - mean); }) / map.neurons();
+      const BatchChannel channel = {x, c, cursor.count(x.batch)};
+      const float mean = channel.sum([=](int64_t at) { return in[at]; }) / channel.neurons();
+      const float variance = channel.sum([=](int64_t at) { return (in[at] - mean) * (in[at] - mean); }) / channel.neurons();
       saved[2 * c] = mean, saved[2 * c + 1] = 1 / __builtin_sqrtf(variance + float(epsilon));
-      map.normalise(y, mean, w[c] * saved[2 * c + 1], b[c], relu);
+      channel.normalise(y, mean, w[c] * saved[2 * c + 1], b[c], relu);
       const double own[] = {1, mean, variance + double(mean) * mean};
-      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + map.count * own[i];
+      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + channel.count * own[i];
     }
   }
 };
@@ -73,40 +73,61 @@ KERNEL(BatchNormForward)
 // With n the normalised input: dx = w / deviation * (dy - mean(dy) - n * mean(dy * n))
 struct BatchNormBackward {
   Cursor cursor;
-  Maps x, dy;
+  Tensor x, dy;
   Vector<float> w, saved, dw, db;
-  Maps dx;
+  Tensor dx;
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    const Part *in = x.parts(), *errors = dy.parts();
-    Range mine = team.share(x.maps);
+    const Part *in = x.parts(), *gradients = dy.parts();
+    Range mine = team.share(x.channels);
     for (int64_t c = mine.first; c < mine.last; c++) {
-      const BatchMap map = {x, c, cursor.count(x.batch)};
+      const BatchChannel channel = {x, c, cursor.count(x.batch)};
       const float mean = saved[2 * c], inverse = saved[2 * c + 1];
-      dw[c] = map.sum([=](int64_t at) { return errors[at] * (in[at] - mean); }) * inverse;
-      db[c] = map.sum([=](int64_t at) { return errors[at]; });
-      const float offset = db[c] / map.neurons(), slope = dw[c] / map.neurons() * inverse, scale = w[c] * inverse;
-      map.fill(dx.parts(), [=](int64_t at) { return (errors[at] - offset - (in[at] - mean) * slope) * scale; });
+      dw[c] = channel.sum([=](int64_t at) { return gradients[at] * (in[at] - mean); }) * inverse;
+      db[c] = channel.sum([=](int64_t at) { return gradients[at]; });
+      const float offset = db[c] / channel.neurons(), slope = dw[c] / channel.neurons() * inverse, scale = w[c] * inverse;
+      channel.fill(dx.parts(), [=](int64_t at) { return (gradients[at] - offset - (in[at] - mean) * slope) * scale; });
     }
   }
 };
 KERNEL(BatchNormBackward)
 
-struct BatchNormApply {
-  Maps x;
+struct FixedNormForward {
+  Tensor x;
   Vector<float> w, b, statistics;
-  Maps y;
+  Tensor y;
   double epsilon;
   int64_t relu;
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    Range mine = team.share(x.maps);
+    Range mine = team.share(x.channels);
     for (int64_t c = mine.first; c < mine.last; c++) {
       float scale = w[c] / __builtin_sqrtf(statistics[2 * c + 1] + float(epsilon));
-      BatchMap{x, c, x.batch}.normalise(y, statistics[2 * c], scale, b[c], relu);
+      BatchChannel{x, c, x.batch}.normalise(y, statistics[2 * c], scale, b[c], relu);
     }
   }
 };
-KERNEL(BatchNormApply)
+KERNEL(FixedNormForward)
+
+struct FixedNormBackward {
+  Tensor x, dy;
+  Vector<float> w, statistics, dw, db;
+  Tensor dx;
+  double epsilon;
+
+  void run(Team& team) const {
+    if (team.measuring()) return;
+    const Part *in = x.parts(), *gradients = dy.parts();
+    Range mine = team.share(x.channels);
+    for (int64_t c = mine.first; c < mine.last; c++) {
+      const BatchChannel channel = {x, c, x.batch};
+      const float mean = statistics[2 * c], inverse = 1 / __builtin_sqrtf(statistics[2 * c + 1] + float(epsilon));
+      dw[c] = channel.sum([=](int64_t at) { return gradients[at] * (in[at] - mean); }) * inverse;
+      db[c] = channel.sum([=](int64_t at) { return gradients[at]; });
+      channel.fill(dx.parts(), [=, scale = w[c] * inverse](int64_t at) { return gradients[at] * scale; });
+    }
+  }
+};
+KERNEL(FixedNormBackward)

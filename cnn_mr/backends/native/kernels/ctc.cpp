@@ -17,10 +17,10 @@ INLINE Part log_of_sum(Part a, Part b, Part c) {
 struct CtcLoss {
   Cursor cursor;
   Vector<int32_t> labels;
-  Maps x, dx;
+  Tensor x, dx;
   Vector<float> losses;
   int64_t mean;
-  Maps paths;
+  Tensor paths;
 
   // One register of samples. A text that is shorter than the others has states past its `last`, which lead nowhere.
   struct Texts {
@@ -32,8 +32,8 @@ struct CtcLoss {
   };
 
   void run(Team& team) const {
-    IntPart* state = reinterpret_cast<IntPart*>(team.own.take<Lanes>(paths.maps));
-    Part* rows = reinterpret_cast<Part*>(team.own.take<Lanes>(paths.maps + 2 + x.width));
+    IntPart* state = reinterpret_cast<IntPart*>(team.own.take<Lanes>(paths.channels));
+    Part* rows = reinterpret_cast<Part*>(team.own.take<Lanes>(paths.channels + 2 + x.width));
     if (team.measuring()) return;
     const int64_t first = cursor.first(x.batch), count = cursor.count(x.batch);
     const Range mine = team.share(x.groups());
@@ -41,13 +41,13 @@ struct CtcLoss {
       for (int p = 0; p < kParts; p++) {
         const int64_t start = g * kLanes + p * kWidth, present = smaller<int64_t>(kWidth, count - start);
         const Part* outputs = x.parts() + g * x.size() * kParts + p;
-        Part *errors = dx.parts() + g * x.size() * kParts + p, *log_sums = rows + paths.maps + 2;
-        softmax(outputs, errors, log_sums);
+        Part *gradients = dx.parts() + g * x.size() * kParts + p, *log_sums = rows + paths.channels + 2;
+        softmax(outputs, gradients, log_sums);
         const Part total = align(read_texts(state, first + start, present), outputs, log_sums,
-                                 paths.parts() + g * paths.size() * kParts, rows, errors);
+                                 paths.parts() + g * paths.size() * kParts, rows, gradients);
         const IntPart real = before(start, count);
         const float weight = mean ? 1.0f / count : 1.0f;
-        for (int64_t i = 0; i < x.size(); i++) errors[i * kParts] = select(real, errors[i * kParts] * weight, Part{});
+        for (int64_t i = 0; i < x.size(); i++) gradients[i * kParts] = select(real, gradients[i * kParts] * weight, Part{});
         for (int64_t i = 0; i < present; i++) losses[first + start + i] = -total[i];
       }
   }
@@ -56,16 +56,16 @@ struct CtcLoss {
     const int64_t stride = x.width * kParts;
     for (int64_t t = 0; t < x.width; t++, outputs += kParts, probabilities += kParts) {
       Part most = outputs[0], sum = {};
-      for (int64_t k = 1; k < x.maps; k++) most = larger(outputs[k * stride], most);
-      for (int64_t k = 0; k < x.maps; k++) sum += probabilities[k * stride] = exponential(outputs[k * stride] - most);
-      for (int64_t k = 0; k < x.maps; k++) probabilities[k * stride] /= sum;
+      for (int64_t k = 1; k < x.channels; k++) most = larger(outputs[k * stride], most);
+      for (int64_t k = 0; k < x.channels; k++) sum += probabilities[k * stride] = exponential(outputs[k * stride] - most);
+      for (int64_t k = 0; k < x.channels; k++) probabilities[k * stride] /= sum;
       log_sums[t] = most + logarithm(sum);
     }
   }
 
   Texts read_texts(IntPart* state, int64_t sample, int64_t present) const {
     Texts texts = {state, IntPart{}, 1};
-    for (int64_t s = 0; s < paths.maps; s++) state[s] = IntPart{} + int32_t(x.maps - 1);
+    for (int64_t s = 0; s < paths.channels; s++) state[s] = IntPart{} + int32_t(x.channels - 1);
     for (int64_t i = 0; i < present; i++) {
       const int32_t* text = labels.data + (sample + i) * x.width;
       int32_t length = 0;
@@ -76,9 +76,9 @@ struct CtcLoss {
     return texts;
   }
 
-  // Returns the texts' log probabilities, and takes each state's share of the paths at each step from its class's error.
+  // Returns the texts' log probabilities, and takes each state's share of the paths at each step from its class's gradient.
   // `ahead` is the log probability of a path up to and including a step, and `behind` that of its rest.
-  Part align(const Texts texts, const Part* outputs, const Part* log_sums, Part* ahead, Part* behind, Part* errors) const {
+  Part align(const Texts texts, const Part* outputs, const Part* log_sums, Part* ahead, Part* behind, Part* gradients) const {
     const int32_t states = texts.states;
     const Part never = splat(kNever);
     auto place = [&](int64_t t, int32_t s, int i) { return (texts.state[s][i] * x.width + t) * kParts; };
@@ -105,7 +105,7 @@ struct CtcLoss {
     for (int64_t t = x.width - 1;; t--, ahead -= states) {
       for (int32_t s = 0; s < states; s++) {
         const Part share = select(texts.last >= s, exponential(ahead[s] + behind[s] - total), Part{});
-        for (int i = 0; i < kWidth; i++) errors[place(t, s, i)][i] -= share[i];
+        for (int i = 0; i < kWidth; i++) gradients[place(t, s, i)][i] -= share[i];
         behind[s] = select(texts.last >= s, behind[s] + emitted(t, s), never);
       }
       if (!t) return total;

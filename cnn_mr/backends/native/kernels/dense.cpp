@@ -1,12 +1,12 @@
-// Dense layers: outputs, input errors and weight gradients.
+// Dense layers: outputs, input gradients and weight gradients.
 // x: [G][I]   w: [K][I]   y: [G][K], where each element of x and y is 16 samples.
 #include "arguments.h"
 #include "product.h"
-#include "turn.h"
+#include "transpose.h"
 
 // out[g][row] = bias[row] + sum over terms of a[row][term] in[g][term]. Threads divide the rows, so that each reads
 // only its part of the weights, which outnumber the neurons.
-inline void dense_product(ScalarMatrix a, const float* bias, bool relu, const Maps& in, const Maps& out, Team& team) {
+inline void dense_product(ScalarMatrix a, const float* bias, bool relu, const Tensor& in, const Tensor& out, Team& team) {
   int32_t* terms = team.own.take<int32_t>(in.size());
   int32_t* groups = team.own.take<int32_t>(in.groups());
   if (team.measuring()) return;
@@ -21,9 +21,9 @@ inline void dense_product(ScalarMatrix a, const float* bias, bool relu, const Ma
 }
 
 struct DenseForward {
-  Maps x;
+  Tensor x;
   Vector<float> w, b;
-  Maps y;
+  Tensor y;
   int64_t relu;
 
   void run(Team& team) const { dense_product({w.data, y.size(), x.size(), 1}, b.data, relu, x, y, team); }
@@ -31,41 +31,41 @@ struct DenseForward {
 KERNEL(DenseForward)
 
 struct DenseBackward {
-  Maps dy;
+  Tensor dy;
   Vector<float> w;
-  Maps dx;
+  Tensor dx;
 
   void run(Team& team) const { dense_product({w.data, dx.size(), 1, dx.size()}, nullptr, false, dy, dx, team); }
 };
 KERNEL(DenseBackward)
 
 // dw[k][i] = sum over samples of dy[k][n] x[i][n]. With samples in the lanes, every weight would cost a sum across
-// lanes for only a multiply-add or two. So x is turned to put inputs in the lanes.
+// lanes for only a multiply-add or two. So x is transposed to put inputs in the lanes.
 struct DenseGradient {
-  Maps x, dy;
+  Tensor x, dy;
   Vector<float> dw, db;
 
   void run(Team& team) const {
     int64_t inputs = x.size(), groups = x.groups(), samples = groups * kLanes, columns = divide_up(inputs, kLanes);
-    Lanes* turned = team.shared.take<Lanes>(columns * samples);  // [16 inputs][sample]
-    Lanes* errors = team.own.take<Lanes>(dy.size() * groups);    // [unit][group]
+    Lanes* transposed = team.shared.take<Lanes>(columns * samples);  // [16 inputs][sample]
+    Lanes* gradients = team.own.take<Lanes>(dy.size() * groups);    // [unit][group]
     int32_t* sample_offsets = team.own.take<int32_t>(samples);
     int32_t* column_offsets = team.own.take<int32_t>(columns);
     if (team.measuring()) return;
 
     team.share(groups, columns, [&](int64_t g, Range mine) {
       for (int64_t column = mine.first; column < mine.last; column++)
-        turn(x.data + g * inputs + column * kLanes, 1, inputs - column * kLanes, turned + column * samples + g * kLanes, 1);
+        transpose_lanes(x.data + g * inputs + column * kLanes, 1, inputs - column * kLanes, transposed + column * samples + g * kLanes, 1);
     });
     Range units = team.share(dy.size());
     for (int64_t k = units.first; k < units.last; k++) {
       db[k] = 0;
-      for (int64_t g = 0; g < groups; g++) db[k] += total(errors[k * groups + g] = dy.data[g * dy.size() + k]);
+      for (int64_t g = 0; g < groups; g++) db[k] += total(gradients[k * groups + g] = dy.data[g * dy.size() + k]);
     }
     team.wait();
 
-    product({&errors[0][0] + units.first * samples, units.count(), samples, 1},
-            {turned, multiples(sample_offsets, x.batch, 1), x.batch, multiples(column_offsets, columns, samples), columns},
+    product({&gradients[0][0] + units.first * samples, units.count(), samples, 1},
+            {transposed, multiples(sample_offsets, x.batch, 1), x.batch, multiples(column_offsets, columns, samples), columns},
             [out = dw.data + units.first * inputs, inputs](int64_t column) {
               return [=](int64_t k, int p, Part sum) {
                 int64_t i = column * kLanes + p * kWidth;

@@ -11,10 +11,10 @@ INLINE Bits mixed(Bits bits) {
   return bits ^ bits >> 16;
 }
 
-struct Dropout {
+struct DropoutMask {
   Cursor cursor;
-  Vector<Variation> variations;
-  Maps x, y;
+  Vector<Augment> augmentations;
+  Tensor x, y;
   int64_t layer, threshold;
   double scale;
 
@@ -27,7 +27,7 @@ struct Dropout {
       for (int p = 0; p < kParts; p++) {
         const int64_t sample = g * kLanes + p * kWidth;
         Bits seeds = {};
-        for (int i = 0; i < smaller<int64_t>(kWidth, count - sample); i++) seeds[i] = variations[first + sample + i].seed;
+        for (int i = 0; i < smaller<int64_t>(kWidth, count - sample); i++) seeds[i] = augmentations[first + sample + i].seed;
         const Bits keys = mixed(mixed(seeds) + uint32_t(layer));
         const IntPart present = before(sample, count);
         const Lanes* in = x.data + g * x.size();
@@ -40,4 +40,4 @@ struct Dropout {
     });
   }
 };
-KERNEL(Dropout)
+KERNEL(DropoutMask)

@@ -1,15 +1,5 @@
-// The shared library: every kernel, and the loop that replays a plan. It is compiled once for each instruction set.
-#include "activation.cpp"
-#include "batch.cpp"
-#include "batch_norm.cpp"
-#include "conv.cpp"
-#include "ctc.cpp"
-#include "dense.cpp"
-#include "dropout.cpp"
-#include "loss.cpp"
-#include "pool.cpp"
-#include "recurrence.cpp"
-#include "update.cpp"
+// The loop that replays a plan. build.py compiles it, with every other .cpp file here, once for each instruction set.
+#include "arguments.h"
 
 // A program is a sequence of these, each followed by `bytes` bytes of the call's fields.
 struct Instruction {

@@ -6,11 +6,11 @@
 struct Loss {
   Cursor cursor;
   Vector<int32_t> labels;
-  Maps x, dx;
+  Tensor x, dx;
   Vector<float> losses;
   int64_t mean;
 
-  // loss_of(outputs, errors, label, stride) handles one step of one register of samples. Classes lie `stride` apart.
+  // loss_of(outputs, gradients, label, stride) handles one step of one register of samples. Classes lie `stride` apart.
   template <class Body>
   void each_part(const Team& team, Body loss_of) const {
     if (team.measuring()) return;
@@ -23,9 +23,9 @@ struct Loss {
           IntPart label = IntPart{} - 1;
           for (int64_t i = 0; i < present; i++) label[i] = labels[(first + start + i) * steps + t];
           const int64_t offset = (g * x.size() + t) * kParts + p;
-          Part* errors = dx.parts() + offset;
-          Part loss = loss_of(x.parts() + offset, errors, label, stride);
-          for (int64_t k = 0; k < x.maps; k++) errors[k * stride] = select(label >= 0, errors[k * stride] * weight, Part{});
+          Part* gradients = dx.parts() + offset;
+          Part loss = loss_of(x.parts() + offset, gradients, label, stride);
+          for (int64_t k = 0; k < x.channels; k++) gradients[k * stride] = select(label >= 0, gradients[k * stride] * weight, Part{});
           for (int64_t i = 0; i < present; i++) losses[(first + start + i) * steps + t] = loss[i];
         }
     });
@@ -36,17 +36,17 @@ struct CrossEntropyLoss : Loss {
   double smoothing;
 
   void run(Team& team) const {
-    int32_t classes = x.maps;
+    int32_t classes = x.channels;
     Part other = splat(smoothing / classes), own = splat(1 - smoothing + smoothing / classes);
-    each_part(team, [=](const Part* outputs, Part* errors, IntPart label, int64_t stride) {
+    each_part(team, [=](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
       Part largest = outputs[0], sum = {}, loss = {};
       for (int32_t k = 1; k < classes; k++) largest = select(outputs[k * stride] > largest, outputs[k * stride], largest);
-      for (int32_t k = 0; k < classes; k++) sum += errors[k * stride] = exponential(outputs[k * stride] - largest);
+      for (int32_t k = 0; k < classes; k++) sum += gradients[k * stride] = exponential(outputs[k * stride] - largest);
       Part log_sum = logarithm(sum);
       for (int32_t k = 0; k < classes; k++) {
         Part target = select(label == k, own, other);
         loss += target * (log_sum - (outputs[k * stride] - largest));
-        errors[k * stride] = errors[k * stride] / sum - target;
+        gradients[k * stride] = gradients[k * stride] / sum - target;
       }
       return loss;
     });
@@ -56,11 +56,11 @@ KERNEL(CrossEntropyLoss)
 
 struct SquaredErrorLoss : Loss {
   void run(Team& team) const {
-    each_part(team, [classes = int32_t(x.maps)](const Part* outputs, Part* errors, IntPart label, int64_t stride) {
+    each_part(team, [classes = int32_t(x.channels)](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
       Part loss = {};
       for (int32_t k = 0; k < classes; k++) {
-        Part error = errors[k * stride] = outputs[k * stride] - select(label == k, splat(1), Part{});
-        loss += error * error;
+        Part gradient = gradients[k * stride] = outputs[k * stride] - select(label == k, splat(1), Part{});
+        loss += gradient * gradient;
       }
       return loss * 0.5f;
     });
@@ -74,11 +74,11 @@ struct FocalLoss : Loss {
   double gamma, steepness, midpoint;
 
   void run(Team& team) const {
-    each_part(team, [this, classes = int32_t(x.maps)](const Part* outputs, Part* errors, IntPart label, int64_t stride) {
+    each_part(team, [this, classes = int32_t(x.channels)](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
       Part largest = outputs[0], own = {}, weight = {}, p = {}, q = {};
       for (int32_t k = 1; k < classes; k++) largest = select(outputs[k * stride] > largest, outputs[k * stride], largest);
       for (int32_t k = 0; k < classes; k++) {
-        Part power = errors[k * stride] = exponential(outputs[k * stride] - largest);
+        Part power = gradients[k * stride] = exponential(outputs[k * stride] - largest);
         own = select(label == k, outputs[k * stride] - largest, own);
         weight = select(label == k, splat(alpha[k]), weight);
         p = select(label == k, power, p);
@@ -94,7 +94,7 @@ struct FocalLoss : Loss {
       const Part fall = sigmoid ? float(steepness) * (1.0f - focus) : float(gamma) / q;  // -d log(focus) / dp
       weight *= focus;
       const Part slope = weight * (1.0f + fall * p * surprise);
-      for (int32_t k = 0; k < classes; k++) errors[k * stride] = slope * select(label == k, -q, errors[k * stride] / sum);
+      for (int32_t k = 0; k < classes; k++) gradients[k * stride] = slope * select(label == k, -q, gradients[k * stride] / sum);
       return weight * surprise;
     });
   }

@@ -7,13 +7,13 @@ enum class Pooling : int64_t { kMax, kAverage };
 // Calls body(corner, output, height, width) for each register of y, with offsets counted in registers. The usual
 // 2 x 2 window gets its size as constants, so that its loops unroll.
 template <class Body>
-INLINE void each_window(const Maps x, const Maps y, const Window window, Range maps, Body body) {
+INLINE void each_window(const Tensor x, const Tensor y, const Window window, Range channels, Body body) {
   auto sweep = [&](int64_t height, int64_t width) __attribute__((always_inline)) {
-    int64_t output = maps.first * y.plane() * kParts;
-    for (int64_t map = maps.first; map < maps.last; map++)
+    int64_t output = channels.first * y.plane() * kParts;
+    for (int64_t channel = channels.first; channel < channels.last; channel++)
       for (int64_t p = 0; p < y.height; p++)
         for (int64_t q = 0; q < y.width; q++) {
-          int64_t corner = map * x.plane() + p * window.stride_y * x.width + q * window.stride_x;
+          int64_t corner = channel * x.plane() + p * window.stride_y * x.width + q * window.stride_x;
           for (int part = 0; part < kParts; part++) body(corner * kParts + part, output++, height, width);
         }
   };
@@ -32,22 +32,22 @@ INLINE Part window_maximum(const Part* corner, int64_t pitch, int64_t height, in
 }
 
 struct PoolForward {
-  Maps x, y;
+  Tensor x, y;
   Window window;
   Pooling pooling;
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    Range maps = team.share(x.groups() * x.maps);
+    Range channels = team.share(x.groups() * x.channels);
     const Part* in = x.parts();
     Part* out = y.parts();
     int64_t pitch = x.width * kParts;
     if (pooling == Pooling::kMax)
-      each_window(x, y, window, maps, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
+      each_window(x, y, window, channels, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
         out[output] = window_maximum(in + corner, pitch, height, width);
       });
     else
-      each_window(x, y, window, maps, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
+      each_window(x, y, window, channels, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
         Part sum = {};
         for (int64_t r = 0; r < height; r++)
           for (int64_t s = 0; s < width; s++) sum += in[corner + r * pitch + s * kParts];
@@ -58,30 +58,30 @@ struct PoolForward {
 KERNEL(PoolForward)
 
 struct PoolBackward {
-  Maps x, dy, dx;
+  Tensor x, dy, dx;
   Window window;
   Pooling pooling;
   int64_t relu;  // x is the output of a ReLU, whose backward pass this one includes. For max pooling only.
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    Range maps = team.share(x.groups() * x.maps);
+    Range channels = team.share(x.groups() * x.channels);
     bool tiles_the_input = window.height == window.stride_y && window.width == window.stride_x &&
                            dy.height * window.height == x.height && dy.width * window.width == x.width;
-    if (tiles_the_input) return spread(maps, [](Part& error, Part share) { error = share; });
-    memset(dx.data + maps.first * dx.plane(), 0, maps.count() * dx.plane() * sizeof(Lanes));
-    spread(maps, [](Part& error, Part share) { error += share; });
+    if (tiles_the_input) return spread(channels, [](Part& gradient, Part share) { gradient = share; });
+    memset(dx.data + channels.first * dx.plane(), 0, channels.count() * dx.plane() * sizeof(Lanes));
+    spread(channels, [](Part& gradient, Part share) { gradient += share; });
   }
 
   template <class Give>
-  void spread(Range maps, Give give) const {
-    const Part *in = x.parts(), *errors = dy.parts();
+  void spread(Range channels, Give give) const {
+    const Part *in = x.parts(), *gradients = dy.parts();
     Part* out = dx.parts();
     int64_t pitch = x.width * kParts;
     if (pooling == Pooling::kMax)
-      each_window(x, dy, window, maps, [=, relu = relu](int64_t corner, int64_t output, int64_t height, int64_t width) {
+      each_window(x, dy, window, channels, [=, relu = relu](int64_t corner, int64_t output, int64_t height, int64_t width) {
         Part best = window_maximum(in + corner, pitch, height, width);
-        Part unclaimed = relu ? select(best > 0.0f, errors[output], Part{}) : errors[output];
+        Part unclaimed = relu ? select(best > 0.0f, gradients[output], Part{}) : gradients[output];
         for (int64_t r = 0; r < height; r++)
           for (int64_t s = 0; s < width; s++) {
             int64_t at = corner + r * pitch + s * kParts;
@@ -91,8 +91,8 @@ struct PoolBackward {
           }
       });
     else
-      each_window(x, dy, window, maps, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
-        Part share = errors[output] * (1.0f / (height * width));
+      each_window(x, dy, window, channels, [=](int64_t corner, int64_t output, int64_t height, int64_t width) {
+        Part share = gradients[output] * (1.0f / (height * width));
         for (int64_t r = 0; r < height; r++)
           for (int64_t s = 0; s < width; s++) give(out[corner + r * pitch + s * kParts], share);
       });

@@ -31,17 +31,17 @@ struct Column {
 
   Lanes& at(int64_t g, int64_t i) const { return data[g * count + i]; }
 
-  // These `rows` of matrix x from. The matrix is [row][from.count], or if `turned` the other way round.
-  void become(const float* matrix, Range rows, const Column& from, bool turned = false) const {
-    const int64_t row_stride = turned ? 1 : from.count;
-    product({matrix + rows.first * row_stride, rows.count(), row_stride, turned ? count : 1},
+  // These `rows` of matrix x from. The matrix is [row][from.count], or if `transposed` the other way round.
+  void become(const float* matrix, Range rows, const Column& from, bool transposed = false) const {
+    const int64_t row_stride = transposed ? 1 : from.count;
+    product({matrix + rows.first * row_stride, rows.count(), row_stride, transposed ? count : 1},
             {from.data, from.term_offsets, from.count, from.group_offsets, groups},
             [out = data + rows.first, count = count](int64_t g) {
               return [=](int64_t row, int p, Part sum) { out[g * count + row].part[p] = sum; };
             });
   }
 
-  void store(Range rows, const Maps& to, int64_t t) const {
+  void store(Range rows, const Tensor& to, int64_t t) const {
     for (int64_t g = 0; g < groups; g++)
       for (int64_t i = rows.first; i < rows.last; i++) to.data[(g * count + i) * to.width + t] = at(g, i);
   }
@@ -54,25 +54,25 @@ inline void transpose(const float* from, int64_t rows, int64_t width, Range colu
       for (int64_t row = first; row < smaller(first + kLanes, rows); row++) to[column * rows + row] = from[row * width + column];
 }
 
-// One register of one step of `maps`, by map.
+// One register of one step of `channels`, by channel.
 struct Step {
   Part* first;
   int64_t stride;
 
-  Step(const Maps& maps, int64_t g, int64_t map, int64_t t, int p)
-      : first(maps.data[g * maps.size() + map * maps.plane() + t % maps.plane()].part + p), stride(maps.plane() * kParts) {}
-  Part& operator[](int64_t map) const { return first[map * stride]; }
+  Step(const Tensor& channels, int64_t g, int64_t channel, int64_t t, int p)
+      : first(channels.data[g * channels.size() + channel * channels.plane() + t % channels.plane()].part + p), stride(channels.plane() * kParts) {}
+  Part& operator[](int64_t channel) const { return first[channel * stride]; }
 };
 
 struct RecurrenceForward {
-  Maps x;
+  Tensor x;
   Vector<float> w, b;
-  Maps start, y, previous, gates, inner;
+  Tensor start, y, previous, gates, inner;
   Cell cell;
   int64_t direction, rank, keep;
 
   void run(Team& team) const {
-    const int64_t H = previous.maps, T = previous.width, G = x.groups();
+    const int64_t H = previous.channels, T = previous.width, G = x.groups();
     Column h(G, H, team), next(G, H, team), s(G, b.size, team), narrow(G, rank, team);
     float* right = team.shared.take<float>(rank * H);
     if (team.measuring()) return;
@@ -133,33 +133,33 @@ struct RecurrenceForward {
 KERNEL(RecurrenceForward)
 
 struct RecurrenceBackward {
-  Maps dy;
+  Tensor dy;
   Vector<float> w;
-  Maps previous, gates, dx, ds, dinner, dstart;
+  Tensor previous, gates, dx, ds, dinner, dstart;
   Cell cell;
   int64_t direction, rank;
 
   void run(Team& team) const {
-    const int64_t H = previous.maps, T = previous.width, G = dy.groups(), width = rank ? rank : H;
-    // The state's error has a part that came through the weights, and one that came directly.
-    Column fed(G, H, team), direct(G, H, team), sums(G, ds.maps, team), narrow(G, rank, team);
-    float* left = team.shared.take<float>(width * ds.maps);
+    const int64_t H = previous.channels, T = previous.width, G = dy.groups(), width = rank ? rank : H;
+    // The state's gradient has a part that came through the weights, and one that came directly.
+    Column fed(G, H, team), direct(G, H, team), sums(G, ds.channels, team), narrow(G, rank, team);
+    float* left = team.shared.take<float>(width * ds.channels);
     if (team.measuring()) return;
     const Range units = team.share(H), ranks = team.share(width);
-    if (T > 1) transpose(w.data, ds.maps, width, ranks, left);
+    if (T > 1) transpose(w.data, ds.channels, width, ranks, left);
     for (int64_t g = 0; g < G; g++)
       for (int64_t j = units.first; j < units.last; j++) fed.at(g, j) = direct.at(g, j) = Lanes{};
 
     for (int64_t done = 0; done < T; done++) {
       const int64_t t = direction ? done : T - 1 - done;
-      const bool has_error = done < dy.width;
-      if (cell == Cell::kRnn) step<Cell::kRnn>(t, has_error, units, fed, direct, sums);
-      if (cell == Cell::kGru) step<Cell::kGru>(t, has_error, units, fed, direct, sums);
-      if (cell == Cell::kLru) step<Cell::kLru>(t, has_error, units, fed, direct, sums);
+      const bool has_gradient = done < dy.width;
+      if (cell == Cell::kRnn) step<Cell::kRnn>(t, has_gradient, units, fed, direct, sums);
+      if (cell == Cell::kGru) step<Cell::kGru>(t, has_gradient, units, fed, direct, sums);
+      if (cell == Cell::kLru) step<Cell::kLru>(t, has_gradient, units, fed, direct, sums);
       team.wait();
       (rank ? narrow : fed).become(T > 1 ? left : w.data, ranks, sums, T == 1);
       team.wait();
-      if (rank) narrow.store(ranks, dinner, t), fed.become(w.data + ds.maps * rank, units, narrow);
+      if (rank) narrow.store(ranks, dinner, t), fed.become(w.data + ds.channels * rank, units, narrow);
     }
     for (int64_t g = 0; g < G; g++)
       for (int64_t j = units.first; j < units.last; j++)
@@ -167,15 +167,15 @@ struct RecurrenceBackward {
   }
 
   template <Cell C>
-  void step(int64_t t, bool has_error, Range units, const Column fed, const Column direct, const Column sums) const {
+  void step(int64_t t, bool has_gradient, Range units, const Column fed, const Column direct, const Column sums) const {
     const int64_t H = fed.count;
     for (int64_t g = 0; g < fed.groups; g++)
       for (int part = 0; part < kParts; part++) {
-        const Step error(dy, g, direction * H, t, part), old(previous, g, 0, t, part), kept(gates, g, 0, t, part);
+        const Step gradient(dy, g, direction * H, t, part), old(previous, g, 0, t, part), kept(gates, g, 0, t, part);
         const Step of_x(dx, g, direction * Shape<C>::kProjected * H, t, part), of_s(ds, g, 0, t, part);
         for (int64_t j = units.first; j < units.last; j++) {
           Part& passed = direct.at(g, j).part[part];
-          const Part dh = fed.at(g, j).part[part] + passed + (has_error ? error[j] : Part{});
+          const Part dh = fed.at(g, j).part[part] + passed + (has_gradient ? gradient[j] : Part{});
           Part dp[Shape<C>::kProjected], s[Shape<C>::kFedBack];
           if constexpr (C == Cell::kRnn) {
             s[0] = dp[0] = dh * (1.0f - kept[j] * kept[j]);

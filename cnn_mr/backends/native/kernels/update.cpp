@@ -35,21 +35,24 @@ struct SgdStep {
   Cursor cursor;
   Vector<float> schedule, weights, gradient, velocity;
   double momentum, weight_decay;
+  int64_t nesterov;
 
   void run(Team& team) const {
     if (team.measuring()) return;
     Part *w = weights.parts(), *g = gradient.parts(), *v = velocity.parts();
-    float rate = schedule[cursor.step()], keep = momentum, decay = weight_decay;
+    float learning_rate = schedule[cursor.step()], keep = momentum, decay = weight_decay;
+    const bool looks_ahead = nesterov;
     Range mine = team.share(divide_up(weights.size, kWidth));
     for (int64_t i = mine.first; i < mine.last; i++) {
       Part step = v[i] = keep * v[i] + g[i] + decay * w[i];
-      w[i] -= rate * step;
+      if (looks_ahead) step = keep * step + g[i] + decay * w[i];
+      w[i] -= learning_rate * step;
     }
   }
 };
 KERNEL(SgdStep)
 
-struct AdamWStep {
+struct AdamStep {
   Cursor cursor;
   Vector<float> schedule, weights, gradient, mean, square;
   double beta1, beta2, epsilon, weight_decay;
@@ -58,14 +61,14 @@ struct AdamWStep {
     if (team.measuring()) return;
     Part *w = weights.parts(), *g = gradient.parts(), *m = mean.parts(), *s = square.parts();
     const float* now = &schedule[3 * cursor.step()];
-    float rate = now[0], unbias_mean = now[1], unbias_square = now[2], guard = epsilon, decay = weight_decay;
+    float learning_rate = now[0], unbias_mean = now[1], unbias_square = now[2], guard = epsilon, decay = weight_decay;
     float keep1 = beta1, take1 = 1 - beta1, keep2 = beta2, take2 = 1 - beta2;
     Range mine = team.share(divide_up(weights.size, kWidth));
     for (int64_t i = mine.first; i < mine.last; i++) {
       Part first = m[i] = keep1 * m[i] + take1 * g[i];
       Part second = s[i] = keep2 * s[i] + take2 * g[i] * g[i];
-      w[i] -= rate * (first * unbias_mean / (square_root(second * unbias_square) + guard) + decay * w[i]);
+      w[i] -= learning_rate * (first * unbias_mean / (square_root(second * unbias_square) + guard) + decay * w[i]);
     }
   }
 };
-KERNEL(AdamWStep)
+KERNEL(AdamStep)

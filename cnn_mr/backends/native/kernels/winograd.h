@@ -3,12 +3,12 @@
 //
 //   y = At [(G w Gt) . (Bt x B)] A        dw = Gt [sum over tiles of (A dy At) . (Bt x B)] G
 //
-// Summed over the input maps, the middle is one matrix product for each of the 36 points.
+// Summed over the input channels, the middle is one matrix product for each of the 36 points.
 #pragma once
 
 #include "arguments.h"
 #include "product.h"
-#include "turn.h"
+#include "transpose.h"
 
 namespace winograd {
 
@@ -17,10 +17,10 @@ constexpr int kPoints = 36;
 // the weight gradient's sums, so it must not depend on the processor.
 constexpr int64_t kTiles = 4;
 
-// With fewer maps the transforms cost more than they save.
-inline bool suits(const Maps& x, const Maps& y, const Window& window) {
-  return window.height == 3 && window.width == 3 && window.stride_y == 1 && window.stride_x == 1 && x.maps >= 16 &&
-         y.maps >= 16 && y.height >= 3 && y.width >= 3;
+// With fewer channels the transforms cost more than they save.
+inline bool suits(const Tensor& x, const Tensor& y, const Window& window) {
+  return window.height == 3 && window.width == 3 && window.stride_y == 1 && window.stride_x == 1 && x.channels >= 16 &&
+         y.channels >= 16 && y.height >= 3 && y.width >= 3;
 }
 
 INLINE Part plus(Part a, float factor, Part b) { return multiply_add(splat(factor), b, a); }
@@ -89,9 +89,9 @@ INLINE void transform(Load load, Store store) {
 struct Tile {
   int64_t group, row, column;
 
-  static int64_t count(const Maps& y) { return y.groups() * divide_up(y.height, 4) * divide_up(y.width, 4); }
+  static int64_t count(const Tensor& y) { return y.groups() * divide_up(y.height, 4) * divide_up(y.width, 4); }
 
-  static Tile at(const Maps& y, int64_t number) {
+  static Tile at(const Tensor& y, int64_t number) {
     int64_t down = divide_up(y.height, 4), across = divide_up(y.width, 4);
     return {number / (down * across), number / across % down * 4, number % across * 4};
   }
@@ -99,9 +99,9 @@ struct Tile {
   Tile moved(int64_t up, int64_t left) const { return {group, row - up, column - left}; }
 };
 
-// Transforms the tile of each map in `maps`, which is zero outside the map, to to[point * point_stride + map * stride].
+// Transforms the tile of each channel in `channels`, which is zero outside the channel, to to[point * point_stride + channel * stride].
 template <class Matrix>
-void transform_tiles(const Maps& from, Tile tile, Range maps, Lanes* to, int64_t point_stride, int64_t stride) {
+void transform_tiles(const Tensor& from, Tile tile, Range channels, Lanes* to, int64_t point_stride, int64_t stride) {
   constexpr int kSide = Matrix::kIn;
   const int64_t width = from.width, plane = from.plane();
   const Lanes* data = from.data + tile.group * from.size();
@@ -110,10 +110,10 @@ void transform_tiles(const Maps& from, Tile tile, Range maps, Lanes* to, int64_t
     for (int s = 0; s < kSide; s++)
       if (uint64_t(tile.row + r) < uint64_t(from.height) && uint64_t(tile.column + s) < uint64_t(width))
         inside |= uint64_t{1} << (r * kSide + s);
-  for (int64_t map = maps.first; map < maps.last; map++)
+  for (int64_t channel = channels.first; channel < channels.last; channel++)
     for (int p = 0; p < kParts; p++) {
-      int64_t corner = map * plane + tile.row * width + tile.column;
-      Lanes* out = to + (map - maps.first) * stride;
+      int64_t corner = channel * plane + tile.row * width + tile.column;
+      Lanes* out = to + (channel - channels.first) * stride;
       transform<Matrix>(
           [=](int r, int s) { return inside >> (r * kSide + s) & 1 ? data[corner + r * width + s].part[p] : Part{}; },
           [=](int r, int s, Part value) { out[(r * 6 + s) * point_stride].part[p] = value; });
@@ -123,18 +123,18 @@ void transform_tiles(const Maps& from, Tile tile, Range maps, Lanes* to, int64_t
 // A stride that is a large power of two would put all 36 points in one set of the cache.
 inline int64_t odd(int64_t stride) { return stride | 1; }
 
-// y = bias + x * w. `backward` takes x for the output's error and y for the input's, and turns the filters round.
-inline void convolve(const Maps& x, const float* w, const float* bias, const Maps& y, int64_t top, int64_t left,
+// y = bias + x * w. `backward` takes x for the output's gradient and y for the input's, and turns the filters round.
+inline void convolve(const Tensor& x, const float* w, const float* bias, const Tensor& y, int64_t top, int64_t left,
                      bool backward, bool relu, Team& team) {
-  const int64_t filters = x.maps * y.maps, tiles = Tile::count(y);
-  const int64_t u_stride = odd(divide_up(filters, kLanes)), v_stride = odd(x.maps * kTiles), m_stride = odd(y.maps * kTiles);
+  const int64_t filters = x.channels * y.channels, tiles = Tile::count(y);
+  const int64_t u_stride = odd(divide_up(filters, kLanes)), v_stride = odd(x.channels * kTiles), m_stride = odd(y.channels * kTiles);
   Lanes* u = team.shared.take<Lanes>(kPoints * u_stride);  // [point][filter], with filters in the lanes
-  Lanes* v = team.own.take<Lanes>(kPoints * v_stride);     // [point][input map][tile]
-  Lanes* m = team.own.take<Lanes>(kPoints * m_stride);     // [point][output map][tile]
-  int32_t* map_offsets = team.own.take<int32_t>(x.maps);
+  Lanes* v = team.own.take<Lanes>(kPoints * v_stride);     // [point][input channel][tile]
+  Lanes* m = team.own.take<Lanes>(kPoints * m_stride);     // [point][output channel][tile]
+  int32_t* channel_offsets = team.own.take<int32_t>(x.channels);
   int32_t* tile_offsets = team.own.take<int32_t>(kTiles);
   if (team.measuring()) return;
-  multiples(map_offsets, x.maps, kTiles);
+  multiples(channel_offsets, x.channels, kTiles);
   multiples(tile_offsets, kTiles, 1);
 
   Range mine = team.share(divide_up(filters, kLanes));
@@ -146,7 +146,7 @@ inline void convolve(const Maps& x, const float* w, const float* bias, const Map
       if (block * kLanes + i + 1 < filters) memcpy(&filter[i], w + (block * kLanes + i) * 9, sizeof(Lanes));
       else memcpy(&(filter[i] = {}), w + (block * kLanes + i) * 9, 9 * sizeof(float));
     }
-    turn(filter, 1, count, tap, 1);
+    transpose_lanes(filter, 1, count, tap, 1);
     for (int p = 0; p < kParts; p++)
       transform<G>([&](int r, int s) { return tap[backward ? 8 - (r * 3 + s) : r * 3 + s].part[p]; },
                    [&](int r, int s, Part value) { u[(r * 6 + s) * u_stride + block].part[p] = value; });
@@ -157,11 +157,11 @@ inline void convolve(const Maps& x, const float* w, const float* bias, const Map
   for (int64_t first = mine.first; first < mine.last; first += kTiles) {
     int64_t count = smaller(kTiles, mine.last - first);
     for (int64_t t = 0; t < count; t++)
-      transform_tiles<Bt>(x, Tile::at(y, first + t).moved(top, left), {0, x.maps}, v + t, v_stride, kTiles);
+      transform_tiles<Bt>(x, Tile::at(y, first + t).moved(top, left), {0, x.channels}, v + t, v_stride, kTiles);
 
     for (int point = 0; point < kPoints; point++)
-      product({&u[point * u_stride][0], y.maps, backward ? 1 : x.maps, backward ? y.maps : 1},
-              {v + point * v_stride, map_offsets, x.maps, tile_offsets, count},
+      product({&u[point * u_stride][0], y.channels, backward ? 1 : x.channels, backward ? y.channels : 1},
+              {v + point * v_stride, channel_offsets, x.channels, tile_offsets, count},
               [out = m + point * m_stride](int64_t t) {
                 return [=](int64_t k, int p, Part sum) { out[k * kTiles + t].part[p] = sum; };
               });
@@ -169,7 +169,7 @@ inline void convolve(const Maps& x, const float* w, const float* bias, const Map
     for (int64_t t = 0; t < count; t++) {
       Tile tile = Tile::at(y, first + t);
       const int64_t width = y.width, rows = y.height - tile.row, columns = width - tile.column;
-      for (int64_t k = 0; k < y.maps; k++)
+      for (int64_t k = 0; k < y.channels; k++)
         for (int p = 0; p < kParts; p++) {
           Lanes* corner = y.data + tile.group * y.size() + k * y.plane() + tile.row * width + tile.column;
           const Lanes* in = m + k * kTiles + t;
@@ -183,14 +183,14 @@ inline void convolve(const Maps& x, const float* w, const float* bias, const Map
   }
 }
 
-// The sum runs over samples, so x's transform is turned to put input maps in the lanes.
-inline void differentiate(const Maps& x, const Maps& dy, float* dw, float* db, const Window& window, Team& team) {
-  const int64_t blocks = divide_up(x.maps, kLanes), tiles = Tile::count(dy), terms = kTiles * kLanes;
-  const int64_t v_stride = odd(blocks * terms), e_stride = odd(dy.maps * kTiles), u_stride = odd(dy.maps * blocks);
-  Lanes* v = team.shared.take<Lanes>(kPoints * v_stride);   // [point][16 input maps][tile][sample]
-  Lanes* e = team.shared.take<Lanes>(kPoints * e_stride);   // [point][output map][tile]
-  Lanes* du = team.shared.take<Lanes>(kPoints * u_stride);  // [point][output map][16 input maps]
-  Lanes* bias = team.shared.take<Lanes>(dy.maps);
+// The sum runs over samples, so x's transform is transposed to put input channels in the lanes.
+inline void differentiate(const Tensor& x, const Tensor& dy, float* dw, float* db, const Window& window, Team& team) {
+  const int64_t blocks = divide_up(x.channels, kLanes), tiles = Tile::count(dy), terms = kTiles * kLanes;
+  const int64_t v_stride = odd(blocks * terms), e_stride = odd(dy.channels * kTiles), u_stride = odd(dy.channels * blocks);
+  Lanes* v = team.shared.take<Lanes>(kPoints * v_stride);   // [point][16 input channels][tile][sample]
+  Lanes* e = team.shared.take<Lanes>(kPoints * e_stride);   // [point][output channel][tile]
+  Lanes* du = team.shared.take<Lanes>(kPoints * u_stride);  // [point][output channel][16 input channels]
+  Lanes* bias = team.shared.take<Lanes>(dy.channels);
   Lanes* unturned = team.own.take<Lanes>(kPoints * odd(kLanes));
   int32_t* term_offsets = team.own.take<int32_t>(terms);
   int32_t* block_offsets = team.own.take<int32_t>(blocks);
@@ -198,27 +198,27 @@ inline void differentiate(const Maps& x, const Maps& dy, float* dw, float* db, c
   multiples(term_offsets, terms, 1);
   multiples(block_offsets, blocks, terms);
 
-  const Range points = team.share(kPoints), maps = team.share(dy.maps);
+  const Range points = team.share(kPoints), channels = team.share(dy.channels);
   memset(du + points.first * u_stride, 0, points.count() * u_stride * sizeof(Lanes));
-  memset(bias + maps.first, 0, maps.count() * sizeof(Lanes));
+  memset(bias + channels.first, 0, channels.count() * sizeof(Lanes));
   for (int64_t first = 0; first < tiles; first += kTiles) {
     int64_t count = smaller(kTiles, tiles - first);
     team.share(blocks, count, [&](int64_t block, Range mine) {
-      Range inputs = {block * kLanes, smaller(x.maps, (block + 1) * kLanes)};
+      Range inputs = {block * kLanes, smaller(x.channels, (block + 1) * kLanes)};
       for (int64_t t = mine.first; t < mine.last; t++) {
         transform_tiles<Bt>(x, Tile::at(dy, first + t).moved(window.top, window.left), inputs, unturned, odd(kLanes), 1);
         for (int point = 0; point < kPoints; point++)
-          turn(unturned + point * odd(kLanes), 1, inputs.count(), v + point * v_stride + block * terms + t * kLanes, 1);
+          transpose_lanes(unturned + point * odd(kLanes), 1, inputs.count(), v + point * v_stride + block * terms + t * kLanes, 1);
       }
     });
     for (int64_t t = 0; t < count; t++) {
-      transform_tiles<A>(dy, Tile::at(dy, first + t), maps, e + maps.first * kTiles + t, e_stride, kTiles);
-      for (int64_t k = maps.first; k < maps.last; k++)  // Point (1, 1) is the plain sum of the tile.
+      transform_tiles<A>(dy, Tile::at(dy, first + t), channels, e + channels.first * kTiles + t, e_stride, kTiles);
+      for (int64_t k = channels.first; k < channels.last; k++)  // Point (1, 1) is the plain sum of the tile.
         for (int p = 0; p < kParts; p++) bias[k].part[p] += e[7 * e_stride + k * kTiles + t].part[p];
     }
     team.wait();
     for (int64_t point = points.first; point < points.last; point++)
-      product({&e[point * e_stride][0], dy.maps, terms, 1},
+      product({&e[point * e_stride][0], dy.channels, terms, 1},
               {v + point * v_stride, term_offsets, count * kLanes, block_offsets, blocks},
               [out = du + point * u_stride, blocks](int64_t block) {
                 return [=](int64_t k, int p, Part sum) { out[k * blocks + block].part[p] += sum; };
@@ -226,16 +226,16 @@ inline void differentiate(const Maps& x, const Maps& dy, float* dw, float* db, c
     team.wait();
   }
 
-  for (int64_t k = maps.first; k < maps.last; k++) {
+  for (int64_t k = channels.first; k < channels.last; k++) {
     db[k] = total(bias[k]);
     for (int64_t block = 0; block < blocks; block++) {
       Lanes tap[9], filter[kLanes];
       for (int p = 0; p < kParts; p++)
         transform<Gt>([&](int r, int s) { return du[(r * 6 + s) * u_stride + k * blocks + block].part[p]; },
                       [&](int r, int s, Part value) { tap[r * 3 + s].part[p] = value; });
-      turn(tap, 1, 9, filter, 1);
-      for (int64_t c = block * kLanes; c < smaller(x.maps, (block + 1) * kLanes); c++)
-        memcpy(dw + (k * x.maps + c) * 9, &filter[c % kLanes], 9 * sizeof(float));
+      transpose_lanes(tap, 1, 9, filter, 1);
+      for (int64_t c = block * kLanes; c < smaller(x.channels, (block + 1) * kLanes); c++)
+        memcpy(dw + (k * x.channels + c) * 9, &filter[c % kLanes], 9 * sizeof(float));
     }
   }
 }

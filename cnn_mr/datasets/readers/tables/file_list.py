@@ -18,7 +18,7 @@ from cnn_mr.datasets.readers.tables.table import (
     columns_named,
 )
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Picture, Source, class_name, split_named
+from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Source, class_name, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,9 @@ def read(table: Table, workspace: Workspace, labelled: bool) -> Source:
             raise table.error(
                 row.line, f"the split should be train, val or test, not `{row.at(splits or 0)}`. {advice}"
             )
-        found.setdefault(split, []).append(Picture(label, name, _path(folder, name), is_text))
+        found.setdefault(split, []).append(
+            Picture(label, name, _path(folder, name), "texts" if is_text else DEFAULT_KIND)
+        )
     return dict(found)
 
 

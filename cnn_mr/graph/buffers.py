@@ -1,0 +1,63 @@
+"""Assigns buffers by lifetime: once a tensor's last reader has run, another may take its memory."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from cnn_mr.graph.calls import Call, unfused
+from cnn_mr.graph.tensors import Buffer, Tensor
+
+
+def assign_buffers(calls: Sequence[Call]) -> list[Call]:
+    """The calls, with their tensors in shared buffers. A tensor that is read before it is written keeps its own."""
+    plain = unfused(calls)
+    last_use = {tensor.name: number for number, call in enumerate(plain) for tensor in call.tensors()}
+    pool, private, number = _FreeList(), set[str](), 0
+    held: dict[str, int] = {}  # The buffer of each tensor that is alive.
+    places: dict[str, int] = {}
+    for group in calls:
+        for call in group.parts():
+            inputs = (getattr(call, field).name for field in call.may_overwrite)
+            dying = next((name for name in inputs if name in held and last_use[name] == number), None)
+            for output in call.outputs():
+                if output.name not in places and output.name not in private:
+                    held[output.name] = places[output.name] = held.pop(dying) if dying else pool.take(output.shape.size)
+            private.update(tensor.name for tensor in call.tensors() if tensor.name not in places)
+            number += 1
+        for tensor in group.tensors():
+            if tensor.name in held and last_use[tensor.name] < number:
+                pool.give_back(held.pop(tensor.name))
+    placed = _placer(places, pool.sizes)
+    return [call.mapped(placed) for call in calls]
+
+
+def buffers_of(calls: Iterable[Call]) -> set[Buffer]:
+    return {tensor.buffer for call in calls for tensor in call.tensors()}
+
+
+def _placer(places: dict[str, int], sizes: Sequence[int]) -> Callable[[Any], Any]:
+    def placed(value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.name not in places:
+            return value
+        place = places[value.name]
+        return Tensor(value.name, value.batch, value.shape, Buffer(f"shared {place}", value.batch, sizes[place]))
+
+    return placed
+
+
+class _FreeList:
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self._free: list[int] = []
+
+    def take(self, size: int) -> int:
+        """The smallest buffer that fits, or else the largest, which grows. Of equals, the latest is in the cache."""
+        if not self._free:
+            self.sizes.append(size)
+            return len(self.sizes) - 1
+        place = min(reversed(self._free), key=lambda free: (self.sizes[free] < size, abs(self.sizes[free] - size)))
+        self._free.remove(place)
+        self.sizes[place] = max(self.sizes[place], size)
+        return place
+
+    def give_back(self, place: int) -> None:
+        self._free.append(place)

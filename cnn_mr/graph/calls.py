@@ -1,0 +1,162 @@
+"""Kernel calls: the contract between ops and back ends. An op's own calls are in its file, and the others are here.
+
+`x` and `y` are an op's input and output, `w` and `b` its weights and biases. A leading `d` means the loss's gradient
+with respect to it. A kernel overwrites its outputs unless it says otherwise. Each back end finds a call's kernel by
+the call's name.
+
+Samples arrive a block at a time. `cursor` holds the number of the current batch and the number of samples in the
+block, so replaying the same calls walks through the block. Places past the last sample get a zero input and gradient.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, Self
+
+from cnn_mr.graph.tensors import Tensor, Vector
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel's name and arguments."""
+
+    # The fields whose tensors it writes. It reads the others.
+    writes: ClassVar[tuple[str, ...]] = ()
+    # The inputs whose buffer its one output may take, since each value is read before its place is written.
+    may_overwrite: ClassVar[tuple[str, ...]] = ()
+    # No back end has a kernel for it. It runs a user's NumPy code.
+    on_host: ClassVar[bool] = False
+
+    @classmethod
+    def kernel_name(cls) -> str:
+        """`ConvForward` gives `conv_forward`."""
+        return re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+
+    def parts(self) -> tuple["Call", ...]:
+        """The plain calls that it is made of."""
+        return (self,)
+
+    def tensors(self) -> list[Tensor]:
+        return [value for value in vars(self).values() if isinstance(value, Tensor)]
+
+    def outputs(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self.writes]
+
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        """With `change` applied to each argument."""
+        return type(self)(*map(change, vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Fused(Call):
+    """Calls that a back end may run as one kernel, or side by side. No buffer is reused among them, except in place."""
+
+    calls: tuple[Call, ...]
+
+    def parts(self) -> tuple[Call, ...]:
+        return self.calls
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for call in self.calls for tensor in call.tensors()]
+
+    def outputs(self) -> list[Tensor]:
+        return [tensor for call in self.calls for tensor in call.outputs()]
+
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        return type(self)(tuple(call.mapped(change) for call in self.calls))
+
+
+def unfused(calls: Iterable[Call]) -> list[Call]:
+    return [part for call in calls for part in call.parts()]
+
+
+class Augment(IntEnum):
+    """The columns of `augmentations`, which has a row for each sample of the block. Zeros leave an image as it is."""
+
+    DOWN = 0  # The image moves, and its edges are repeated.
+    RIGHT = 1
+    MIRROR = 2  # Left and right are swapped before that.
+    BLANK_ROWS = 3  # This many rows at the top, or if negative at the bottom, are zero after normalising.
+    BLANK_COLUMNS = 4
+    HOLE_TOP = 5  # So is this square, which may reach past the edges.
+    HOLE_LEFT = 6
+    HOLE_SIZE = 7
+    SEED = 8  # For dropout.
+
+
+@dataclass(frozen=True)
+class LoadBatch(Call):
+    """y = pixel × scale + offset. Sample i is image order[i], changed as augmentations[i] says."""
+
+    writes = ("y",)
+
+    cursor: Vector
+    pixels: Vector
+    order: Vector
+    augmentations: Vector
+    scale: Vector
+    offset: Vector
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class StoreScores(Call):
+    """Copy the batch's outputs, flattened, to their samples' rows of `scores`."""
+
+    cursor: Vector
+    x: Tensor
+    scores: Vector
+
+
+@dataclass(frozen=True)
+class NextBatch(Call):
+    cursor: Vector
+
+
+@dataclass(frozen=True)
+class Accumulate(Call):
+    """total += gradient, in float64."""
+
+    gradient: Vector
+    total: Vector
+
+
+@dataclass(frozen=True)
+class Average(Call):
+    """gradient = total / the samples present in the cursor's batch, which is of `batch`. Then total = 0."""
+
+    cursor: Vector
+    total: Vector
+    gradient: Vector
+    batch: int
+
+
+@dataclass(frozen=True)
+class OptimizerStep(Call):
+    """`schedule` holds the same count of numbers for each batch of the block, starting with its learning rate."""
+
+    cursor: Vector
+    schedule: Vector
+    weights: Vector
+    gradient: Vector
+
+
+@dataclass(frozen=True)
+class SgdStep(OptimizerStep):
+    velocity: Vector
+    momentum: float
+    weight_decay: float
+    nesterov: bool
+
+
+@dataclass(frozen=True)
+class AdamStep(OptimizerStep):
+    """After the learning rate, `schedule` has 1 / (1 − beta1ᵗ) and 1 / (1 − beta2ᵗ)."""
+
+    mean: Vector
+    square: Vector
+    beta1: float
+    beta2: float
+    epsilon: float
+    weight_decay: float

@@ -1,0 +1,175 @@
+"""A network's nodes, and where in three flat vectors their arrays lie."""
+
+import difflib
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL, Layer
+from cnn_mr.graph.tensors import Shape, Slice, Vector
+from cnn_mr.graph.wiring import Node, nodes_of
+from cnn_mr.randomness import Draws, Purpose
+
+MAX_PARAMETERS = 100_000_000
+
+Floats = NDArray[np.float32]
+
+
+class Values(NamedTuple):
+    """The contents of a graph's vectors of the same names."""
+
+    weights: Floats
+    frozen: Floats
+    statistics: Floats
+
+
+class Graph:
+    """Only the `weights` have a gradient and optimiser state, and only they are shuffled.
+
+    `statistics` are the running mean and variance of each channel that training normalises. `frozen` holds the
+    parameters and statistics that never change. Each vector has the nodes' arrays in the nodes' order.
+
+    `freeze` names a node that does not train, with all that feeds it, or is `all` for everything before the head.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        shape: Shape,
+        classes: int,
+        freeze: str | None = None,
+        frozen_statistics: bool = False,
+    ) -> None:
+        self.nodes = nodes_of(layers, shape, classes)
+        self.input, self.output = shape, self.nodes[-1].output
+        self.size = sum(node.size for node in self.nodes)
+        if not 0 < self.size <= MAX_PARAMETERS:
+            raise Error(f"the network has {self.size:,} weights; it must have from 1 to {MAX_PARAMETERS:,}.")
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for source in node.sources:
+                self._readers[source].append(node)
+
+        self._frozen_nodes, self._frozen_statistics = self._frozen_by(freeze), frozen_statistics
+        trained = sum(node.size for node in self.nodes if self.trains(node))
+        if not trained:
+            raise Error(f"freezing {freeze} leaves no weights to train.\nFreeze an earlier layer, or `all`.")
+        live = sum(2 * node.normalised_channels for node in self.nodes if self.measures(node))
+        total = self.size + sum(2 * node.normalised_channels for node in self.nodes)
+        self.weights, self.statistics = Vector("weights", trained), Vector("statistics", live)
+        self.frozen = Vector("frozen", total - trained - live)
+        self._lay_out()
+
+    @property
+    def vectors(self) -> tuple[Vector, Vector, Vector]:
+        return self.weights, self.frozen, self.statistics
+
+    @property
+    def head(self) -> int:
+        """The number of the last node that mixes channels. It and what follows it depend on the classes."""
+        with_parameters = [number for number, node in enumerate(self.nodes) if node.parameters]
+        mixing = [number for number in with_parameters if self.nodes[number].op.mixes_channels]
+        return (mixing or with_parameters)[-1]
+
+    def readers(self, node: Node) -> list[Node]:
+        return self._readers.get(node.name, [])
+
+    def is_frozen(self, node: Node) -> bool:
+        """Such a node runs as it does in inference."""
+        return node.name in self._frozen_nodes
+
+    def trains(self, node: Node) -> bool:
+        return bool(node.parameters) and not self.is_frozen(node)
+
+    def measures(self, node: Node) -> bool:
+        """Whether training normalises by each batch's own statistics there."""
+        return bool(node.normalised_channels) and not (self.is_frozen(node) or self._frozen_statistics)
+
+    def parameters_of(self, node: Node) -> dict[str, Slice]:
+        return self._parameters[node.name]
+
+    def statistics_of(self, node: Node) -> Slice:
+        """As [channel][mean, variance]."""
+        return self._statistics[node.name]
+
+    def span(self, vector: Vector, nodes: range) -> slice:
+        """The part of one of its vectors that belongs to the nodes with these numbers."""
+        return slice(self._starts[nodes.start][vector], self._starts[nodes.stop][vector])
+
+    def initial_values(self, seed: int) -> Values:
+        values = self._zeros()
+        named = self.named(values)
+        for number, node in enumerate(self.nodes):
+            own = node.op.initial_values(node.input, Draws(seed, Purpose.INITIAL_WEIGHTS, number))
+            for name, array in own.items():
+                named[f"{node.name}/{name}"].flat[:] = array.ravel()
+            if node.normalised_channels:
+                named[f"{node.name}/variance"][:] = 1
+        return values
+
+    def named(self, values: Values) -> dict[str, Floats]:
+        """Views of the values, by names such as `conv1/weight`."""
+        arrays, views = dict(zip(self.vectors, values, strict=True)), {}
+        for node in self.nodes:
+            for parameter, place in zip(node.parameters, self.parameters_of(node).values(), strict=True):
+                views[f"{node.name}/{parameter.name}"] = arrays[place.vector][place.span].reshape(parameter.shape)
+            if (place := self.statistics_of(node)).size:
+                own = arrays[place.vector][place.span]
+                views[f"{node.name}/mean"], views[f"{node.name}/variance"] = own[0::2], own[1::2]
+        return views
+
+    def flat(self, named: Mapping[str, Floats]) -> Values:
+        """The inverse of `named`."""
+        values = self._zeros()
+        for name, view in self.named(values).items():
+            view[...] = named[name]
+        return values
+
+    def change(self, before: Floats, after: Floats) -> dict[str, float]:
+        """‖after − before‖ / ‖before‖ for each node that trains."""
+        numbers = (number for number, node in enumerate(self.nodes) if self.trains(node))
+        spans = {self.nodes[number].name: self.span(self.weights, range(number, number + 1)) for number in numbers}
+        return {
+            name: length(after[span] - before[span].astype(np.float64)) / (length(before[span]) or 1)
+            for name, span in spans.items()
+        }
+
+    def _zeros(self) -> Values:
+        return Values(*(np.zeros(vector.size, np.float32) for vector in self.vectors))
+
+    def _frozen_by(self, freeze: str | None) -> set[str]:
+        if freeze is None or freeze == ALL:
+            return {node.name for node in self.nodes[: self.head if freeze else 0]}
+        names, frozen = [node.name for node in self.nodes], {freeze}
+        if freeze not in names:
+            close = difflib.get_close_matches(freeze, [ALL, *names], n=1)
+            advice = f"Did you mean `{close[0]}`?" if close else f"Name a layer, such as {names[0]}, or `{ALL}`."
+            raise Error(f"there is no layer called `{freeze}` to freeze.\n{advice}")
+        for node in reversed(self.nodes):
+            if node.name in frozen:
+                frozen.update(node.sources)
+        return frozen
+
+    def _lay_out(self) -> None:
+        used = dict.fromkeys(self.vectors, 0)
+
+        def take(vector: Vector, size: int) -> Slice:
+            used[vector] += size
+            return Slice(vector, used[vector] - size, size)
+
+        self._parameters, self._statistics, self._starts = {}, {}, [dict(used)]
+        for node in self.nodes:
+            vector = self.weights if self.trains(node) else self.frozen
+            self._parameters[node.name] = {own.name: take(vector, own.size) for own in node.parameters}
+            vector = self.statistics if self.measures(node) else self.frozen
+            self._statistics[node.name] = take(vector, 2 * node.normalised_channels)
+            self._starts.append(dict(used))
+
+
+def length(vector: NDArray[Any]) -> float:
+    return math.sqrt(np.square(vector, dtype=np.float64).sum())

@@ -1,0 +1,38 @@
+"""The layers that a recipe can list. A new one is registered here, and nowhere else."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from cnn_mr.descriptions import NameAlone
+from cnn_mr.graph.ops import (
+    activation,
+    add,
+    batch_norm,
+    concat,
+    conv,
+    custom,
+    dense,
+    dropout,
+    pool,
+    recurrent,
+    residual,
+)
+
+AnyLayer = Annotated[
+    conv.Conv
+    | pool.Pool
+    | pool.GlobalAveragePool
+    | dense.Dense
+    | dense.StepDense
+    | activation.Activation
+    | batch_norm.BatchNorm
+    | dropout.Dropout
+    | add.Add
+    | concat.Concat
+    | residual.Residual
+    | recurrent.Recurrent
+    | custom.CustomLayer,
+    Field(discriminator="type"),
+    NameAlone,
+]

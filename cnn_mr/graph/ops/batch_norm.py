@@ -1,0 +1,119 @@
+"""Batch normalisation (Ioffe and Szegedy 2015)."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cnn_mr.descriptions import Positive
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Mode, Op, Operands, Parameter
+from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
+from cnn_mr.randomness import Draws
+
+
+@dataclass(frozen=True)
+class BatchNormForward(Call):
+    """Normalises each channel over the samples that are present, and gives the other places zero.
+
+    saved: [channel][mean, 1 / deviation]. moments: [channel][samples, Σ mean, Σ mean square], float64 sums over
+    batches, weighted by their samples, which are multiplied by `keep` before each batch is added.
+    """
+
+    writes, may_overwrite = ("y",), ("x",)
+
+    cursor: Vector
+    x: Tensor
+    w: Slice
+    b: Slice
+    y: Tensor
+    saved: Vector
+    moments: Slice
+    keep: float
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class BatchNormBackward(Call):
+    """The input's gradient needs the same sums as the parameters', so one call gives both."""
+
+    writes, may_overwrite = ("dx",), ("dy",)
+
+    cursor: Vector
+    x: Tensor
+    dy: Tensor
+    w: Slice
+    saved: Vector
+    dw: Slice
+    db: Slice
+    dx: Tensor
+
+
+@dataclass(frozen=True)
+class FixedNormForward(Call):
+    """Normalises by given statistics: [channel][mean, variance]."""
+
+    writes, may_overwrite = ("y",), ("x",)
+
+    x: Tensor
+    w: Slice
+    b: Slice
+    statistics: Slice
+    y: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class FixedNormBackward(Call):
+    writes, may_overwrite = ("dx",), ("dy",)
+
+    x: Tensor
+    dy: Tensor
+    w: Slice
+    statistics: Slice
+    dw: Slice
+    db: Slice
+    dx: Tensor
+    epsilon: float
+
+
+class BatchNorm(Op):
+    """y = weight × (x − mean) / √(variance + epsilon) + bias, for each channel.
+
+    In training, the mean and variance are the batch's own, and the running statistics move towards them by `momentum`.
+    If the statistics are frozen, training uses the running ones, as inference does.
+    """
+
+    type: Literal["batch_norm"] = "batch_norm"
+    momentum: Annotated[Positive, Field(le=1)] = 0.1
+    epsilon: Positive = 1e-5
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        return [Parameter("weight", (shape.channels,)), Parameter("bias", (shape.channels,))]
+
+    def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
+        return {"weight": np.ones(shape.channels)}
+
+    def normalised_channels(self, shape: Shape) -> int:
+        return shape.channels
+
+    def forward(self, at: Operands) -> list[Call]:
+        w, b = at.parameters.values()
+        if not at.moments:
+            return [FixedNormForward(at.x, w, b, at.statistics, at.y, self.epsilon)]
+        keep = 1 - self.momentum if at.mode is Mode.TRAINING else 1.0
+        return [BatchNormForward(at.cursor, at.x, w, b, at.y, _saved(at), at.moments, keep, self.epsilon)]
+
+    def backward(self, at: Operands, gradients: Gradients) -> list[Call]:
+        w, (dw, db) = at.parameters["weight"], gradients.parameters.values()
+        if not at.moments:
+            return [FixedNormBackward(at.x, gradients.dy, w, at.statistics, dw, db, gradients.dx, self.epsilon)]
+        return [BatchNormBackward(at.cursor, at.x, gradients.dy, w, _saved(at), dw, db, gradients.dx)]
+
+    def export(self, onnx: Exporter) -> str:
+        return onnx.add("BatchNormalization", *onnx.inputs, *onnx.arrays.values(), epsilon=self.epsilon)
+
+
+def _saved(at: Operands) -> Vector:
+    return Vector(f"{at.y.name} statistics", 2 * at.y.shape.channels)

@@ -1,0 +1,49 @@
+"""Dropout (Srivastava et al. 2014)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cnn_mr.descriptions import Fraction
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops.op import Exporter, Gradients, Mode, Op, Operands
+from cnn_mr.graph.tensors import Tensor, Vector
+
+
+@dataclass(frozen=True)
+class DropoutMask(Call):
+    """y = x × scale, or zero where a 24-bit hash of (the sample's seed, layer, neuron) is below `threshold`.
+
+    The same call, on gradients, is the backward pass, so no mask is stored.
+    """
+
+    writes, may_overwrite = ("y",), ("x",)
+
+    cursor: Vector
+    augmentations: Vector
+    x: Tensor
+    y: Tensor
+    layer: int
+    threshold: int
+    scale: float
+
+
+class Dropout(Op):
+    """In training, zeroes the share `rate` of the neurons and scales up the others."""
+
+    type: Literal["dropout"] = "dropout"
+    rate: Fraction = 0.5
+
+    def forward(self, at: Operands) -> list[Call]:
+        return self._mask(at, at.x, at.y)
+
+    def backward(self, at: Operands, gradients: Gradients) -> list[Call]:
+        return self._mask(at, gradients.dy, gradients.dx)
+
+    def export(self, onnx: Exporter) -> str:
+        return onnx.inputs[0]
+
+    def _mask(self, at: Operands, given: Tensor, result: Tensor) -> list[Call]:
+        if at.mode is not Mode.TRAINING:
+            return []
+        threshold, scale = int(self.rate * 2**24), 1 / (1 - self.rate)
+        return [DropoutMask(at.cursor, at.augmentations, given, result, at.number, threshold, scale)]

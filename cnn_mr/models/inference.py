@@ -1,0 +1,93 @@
+"""Forward passes: a model's scores on a split, its answers for images, and what each of its nodes makes of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.backends.numpy import NumpyBackend
+from cnn_mr.datasets import stream
+from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.source import Images, Labels
+from cnn_mr.errors import Error
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.wiring import Node
+from cnn_mr.models.model import AnyModel
+from cnn_mr.runtime.executor import Tally
+from cnn_mr.runtime.host_calls import bind
+from cnn_mr.tasks.task import Answer, Counts, Scores
+
+
+class Score(NamedTuple):
+    """Of one shard. `loss` is a sum."""
+
+    shard: int
+    samples: int
+    loss: float
+    counts: Counts
+
+
+def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = None, beam: int = 1) -> Score:
+    """`classes` gives the network's number for each of the shard's labels, if they differ."""
+    executor, total = model.executor(shard.samples(split)), Tally()
+    blocks = stream.in_order(shard, split, executor.block_size)
+    if classes is not None:
+        blocks = (block._replace(labels=classes[block.labels]) for block in blocks)
+
+    def scored() -> Iterator[tuple[Labels, Scores]]:
+        nonlocal total
+        for labels, scores, tally in executor.score(model.values, batched(model, blocks)):
+            total = total.plus(tally)
+            yield labels, scores
+
+    with np.errstate(all="ignore"):  # The driver reports overflow.
+        counts = model.task.count(scored(), beam)
+    return Score(shard.number, *total, counts)
+
+
+def batched(model: AnyModel, blocks: Iterable[stream.Block]) -> Iterator[stream.Block]:
+    return (model.task.batched(block, model.graph.output.width) for block in blocks)
+
+
+def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float]:
+    total, correct = Tally(), 0.0
+    for shard in scores:  # `sum` has added floats in another way since Python 3.12.
+        total, correct = total.plus(Tally(shard.samples, shard.loss)), correct + shard.counts["correct"]
+    return total.loss / total.samples, correct / total.samples
+
+
+def outputs(model: AnyModel, images: Iterable[Images], most: int) -> Iterator[Scores]:
+    """The last node's, a block at a time. There are `most` images or fewer."""
+    executor = model.executor(most)
+    blocks = stream.unlabelled(images, executor.block_size)
+    return (scores for _, scores, _ in executor.score(model.values, blocks, labelled=False))
+
+
+def probabilities(model: AnyModel, images: Iterable[Images], most: int) -> Iterator[NDArray[np.float32]]:
+    for scores in outputs(model, images, most):
+        with np.errstate(all="ignore"):
+            shares = model.recipe.loss.probabilities(scores)
+        yield shares
+
+
+def answers(model: AnyModel, images: Iterable[Images], most: int, top: int = 1, beam: int = 1) -> Iterator[Answer]:
+    for scores in outputs(model, images, most):
+        if not np.isfinite(scores).all():
+            raise Error("the network's outputs are NaN or infinite.\nUse an earlier checkpoint.")
+        yield from model.task.answers(scores, model.recipe.loss, top, beam)
+
+
+def node_outputs(model: AnyModel, images: Images) -> Iterator[tuple[Node, NDArray[np.float32]]]:
+    """Every node and its feature maps for a few images, up to the first whose code is not at hand."""
+    backend, inputs, code = NumpyBackend(), model.metadata.inputs, model.checkpoint.code
+    plan = Plan(model.graph, model.recipe.loss, len(images), steps=1)
+    given = {plan.pixels: images, plan.order: range(len(images)), plan.cursor: (0, len(images))}
+    given |= {plan.scale: inputs.scale, plan.offset: inputs.offset}
+    for vector, values in (*given.items(), *zip(model.graph.vectors, model.values, strict=True)):
+        backend.write(vector, np.asarray(values))
+    for lowered in plan.lowered(Goal.PREDICT):
+        if not all(module in code for module in lowered.node.op.user_modules()):
+            return
+        bind(backend, lowered.forward, 1, code)(1)
+        yield lowered.node, backend.read_tensor(lowered.y)

@@ -1,0 +1,92 @@
+"""A checkpoint with its recipe, task and graph. It is made once, and passed on."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+from cnn_mr.backends import BACKENDS, Backend
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.source import Labels
+from cnn_mr.graph.graph import Graph, Values
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.models.network_recipe import NetworkRecipe
+from cnn_mr.runtime.engine import OneBackend
+from cnn_mr.runtime.executor import Executor
+from cnn_mr.runtime.pipeline.settings import Pipeline
+from cnn_mr.runtime.user_code import Sources, needed
+from cnn_mr.tasks import task_for
+from cnn_mr.tasks.task import Task
+
+# Training adds its own keys to the recipe.
+RecipeType = TypeVar("RecipeType", bound=NetworkRecipe, covariant=True)
+GivenRecipe = TypeVar("GivenRecipe", bound=NetworkRecipe)
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Generic[RecipeType]):
+    """The checkpoint's arrays are views of the `values`. `threads` is how many each back end may use."""
+
+    checkpoint: Checkpoint
+    recipe: RecipeType
+    task: Task
+    graph: Graph
+    values: Values
+    threads: int = 1
+
+    @property
+    def metadata(self) -> Metadata:
+        return self.checkpoint.metadata
+
+    @property
+    def stages(self) -> int:
+        """How many back ends one executor keeps busy."""
+        return self.recipe.pipeline.stages
+
+    def amended(self, **metadata: Any) -> Self:
+        return replace(self, checkpoint=self.checkpoint.amended(**metadata))
+
+    def with_values(self, values: Values, **checkpoint: Any) -> Self:
+        changed = replace(self.checkpoint, weights=self.graph.named(values), **checkpoint)
+        return replace(self, checkpoint=changed, values=values)
+
+    def with_settings(self, **keys: Any) -> Self:
+        """With other values for keys of the recipe that do not change the graph."""
+        recipe = self.recipe.changed(**keys)
+        return replace(self.amended(recipe=recipe.fields()), recipe=recipe)
+
+    def with_code(self, given: Sources, origin: object, with_loss: bool = True) -> Self:
+        """Ready to compute with. Refuses if it names a module that is not `given`."""
+        code = needed(given, self.recipe.user_modules(with_loss), origin, self.metadata.code)
+        return replace(self, checkpoint=replace(self.checkpoint, code=code))
+
+    def for_inference(self, stages: int = 1) -> Self:
+        """Cut afresh, whatever it was trained with. The cut cannot change a forward pass's results."""
+        return self.with_settings(pipeline=Pipeline.of(stages).resolved(self.plan(), Goal.PREDICT))
+
+    def numbers_for(self, manifest: Manifest, split: str, origin: object, dataset: object) -> Labels:
+        """Its number for each of a data set's classes. Refuses a split that it cannot take."""
+        self.task.check_inputs(task_for(manifest.inputs), origin, dataset)
+        return self.task.numbers_for(manifest, split, origin, dataset)
+
+    def plan(self) -> Plan:
+        """For one batch."""
+        return Plan(self.graph, self.recipe.loss, self.recipe.batch, steps=1)
+
+    def backend(self) -> Backend:
+        return BACKENDS[self.metadata.backend](self.threads)
+
+    def executor(self, samples: int) -> Executor:
+        recipe, inputs, code = self.recipe, self.metadata.inputs, self.checkpoint.code
+        placement = recipe.pipeline.layout(self.graph) or OneBackend(self.metadata.batch_parts)
+        return Executor(self.backend(), self.graph, recipe.loss, inputs, recipe.batch, samples, code, placement)
+
+
+AnyModel = Model[NetworkRecipe]
+
+
+def model_from(checkpoint: Checkpoint, recipe: GivenRecipe) -> Model[GivenRecipe]:
+    """`recipe` is the checkpoint's own."""
+    task = task_for(checkpoint.metadata.inputs)
+    graph = recipe.graph(task)
+    values = graph.flat(checkpoint.weights)
+    return Model(replace(checkpoint, weights=graph.named(values)), recipe, task, graph, values)

@@ -1,0 +1,34 @@
+"""The part of a recipe that says what the network is, and how it is run."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cnn_mr.descriptions import Count, Description
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.losses import AnyLoss
+from cnn_mr.graph.ops import AnyLayer
+from cnn_mr.runtime.pipeline.settings import Pipeline
+from cnn_mr.tasks.classification import Classification
+from cnn_mr.tasks.task import Task
+
+
+class NetworkRecipe(Description):
+    """`freeze` names a layer that does not train, with all that feeds it, or is `all` for all but the head.
+
+    With `statistics: frozen`, batch normalisation keeps its running statistics, and training uses them.
+    """
+
+    layers: tuple[AnyLayer, ...] = Field(min_length=1, max_length=1000)
+    loss: AnyLoss = Classification.default_loss
+    freeze: str | None = None
+    statistics: Literal["live", "frozen"] = "live"
+    batch: Annotated[Count, Field(le=65536)] = 32
+    pipeline: Pipeline = Pipeline()
+
+    def graph(self, task: Task) -> Graph:
+        return Graph(self.layers, task.inputs.shape, task.outputs, self.freeze, self.statistics == "frozen")
+
+    def user_modules(self, with_loss: bool = True) -> list[str]:
+        modules = [module for layer in self.layers for module in layer.user_modules()]
+        return list(dict.fromkeys(modules + (self.loss.user_modules() if with_loss else [])))

@@ -1,0 +1,70 @@
+"""A model as an ONNX graph, from raw pixel values to probabilities. Each op writes its own part."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from cnn_mr.graph.ops.layer import INPUT
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.models.model import AnyModel
+
+# Old enough for every runtime in use.
+OPSET, IR_VERSION = 13, 7
+OUTPUT = "probabilities"
+
+
+@dataclass
+class _Exporter:
+    """The values that it makes are named `prefix/number`, which no layer's name can be."""
+
+    graph: Any
+    prefix: str
+    inputs: Sequence[str]
+    shape: Shape
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    source_arrays: Mapping[str, Array] = field(default_factory=dict)
+
+    def add(self, operator: str, *inputs: str | Array, output: int = 0, **attributes: Any) -> str:
+        name, names = f"{self.prefix}/{len(self.graph.node)}", []
+        for number, value in enumerate(inputs):
+            names.append(value if isinstance(value, str) else f"{name}/constant {number}")
+            if not isinstance(value, str):
+                self.graph.initializer.append(numpy_helper.from_array(np.asarray(value), names[-1]))
+        outputs = [*(f"{name}/unused {number}" for number in range(output)), name]
+        self.graph.node.append(helper.make_node(operator, names, outputs, name, **attributes))
+        return name
+
+
+def as_onnx(model: AnyModel) -> bytes:
+    inputs, checkpoint, (classes, _, steps) = model.metadata.inputs, model.checkpoint, model.graph.output
+    each = [classes, steps] if steps > 1 else [classes]
+    given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["N", *inputs.shape])
+    result = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", *each])
+    graph = helper.make_graph([], "cnn-mr", [given], [result])
+
+    first = _Exporter(graph, INPUT, [], inputs.shape)
+    mean, deviation = (np.array(own, np.float32).reshape(-1, 1, 1) for own in (inputs.mean, inputs.deviation))
+    outputs = {INPUT: first.add("Div", first.add("Sub", INPUT, mean), deviation)}
+    for node in model.graph.nodes:
+        sources, arrays = (
+            [outputs[name] for name in node.sources],
+            map(checkpoint.arrays_of, (node.name, *node.sources)),
+        )
+        exporter = _Exporter(graph, node.name, sources, node.input, next(arrays), next(arrays))
+        outputs[node.name] = node.op.export(exporter)
+    last = _Exporter(graph, OUTPUT, [], model.graph.output)
+    last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]
+    model.recipe.loss.export(last)
+    graph.node[-1].output[0] = OUTPUT
+
+    exported = helper.make_model(
+        graph, producer_name="cnn-mr", ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
+    )
+    properties = {"classes": json.dumps(inputs.classes), "weights_sha256": checkpoint.weights_sha256}
+    helper.set_model_props(exported, properties)
+    return bytes(exported.SerializeToString())

@@ -1,0 +1,36 @@
+"""How much memory and how many threads one of a model's executors can use."""
+
+import math
+
+from cnn_mr.models.model import AnyModel
+
+MULTIPLICATIONS_A_THREAD = 1_500_000
+DEVICE_CONTEXT_BYTES = 600 * 2**20
+
+
+def useful_threads(model: AnyModel) -> int:
+    """Past this many, a stage's threads would spend a batch waiting for each other."""
+    return max(1, model.plan().multiplications // model.stages // MULTIPLICATIONS_A_THREAD)
+
+
+def executor_bytes(model: AnyModel) -> int:
+    plan = model.plan()
+    # No stage holds more copies of its nodes' buffers than there are stages.
+    return model.stages * (plan.parameter_bytes() + max(plan.batch, 16) * plan.sample_bytes())
+
+
+def parts_to_fit(model: AnyModel, memory: int | None) -> int:
+    """Into how many parts to split a batch, so that a task needs at most half of a device's `memory`."""
+    # Users' code is promised whole batches, and stages have their micro-batches.
+    if not memory or model.recipe.user_modules() or model.stages > 1:
+        return 1
+    plan = model.plan()
+    return math.ceil(plan.batch / max(1, (memory // 2 - plan.parameter_bytes()) // plan.sample_bytes()))
+
+
+def tasks_to_fit(model: AnyModel, memory: int, devices: int) -> int:
+    """How many tasks can share the devices. A quarter of each is left for the shards that stay there."""
+    plan = model.plan()
+    samples = math.ceil(plan.batch / model.metadata.batch_parts)
+    task = DEVICE_CONTEXT_BYTES + plan.parameter_bytes() + samples * plan.sample_bytes()
+    return max(1, devices * max(1, memory * 3 // 4 // task) // model.stages)

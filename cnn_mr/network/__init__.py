@@ -1,1 +1,0 @@
-"""Layers and losses as descriptions, and their lowering to a plan of kernel calls."""

@@ -1,0 +1,1 @@
+"""Runs plans on back ends: the executor, pipelines, and users' own layers."""

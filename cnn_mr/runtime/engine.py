@@ -1,0 +1,123 @@
+"""What carries a plan out, block after block: one back end, or a pipeline of several."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.backends.backend import Backend
+from cnn_mr.datasets.stream import Block
+from cnn_mr.graph.calls import OptimizerStep
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Vector
+from cnn_mr.runtime.activity import Activity
+from cnn_mr.runtime.host_calls import bind
+from cnn_mr.runtime.user_code import Sources
+
+
+class StepKernel(Protocol):
+    """An optimiser that a back end can run after each batch."""
+
+    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector) -> OptimizerStep: ...
+
+    def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The kernel's numbers for each step, given the share of the full learning rate that each gets."""
+
+
+class Load(NamedTuple):
+    """In training, `schedule` has the optimiser's numbers for each of the block's batches."""
+
+    block: Block
+    schedule: NDArray[np.float64] | None = None
+
+
+class Result(NamedTuple):
+    """For each of the block's samples. There are `scores` only if the goal stores them.
+
+    A network with several steps has [sample][class][step] scores, and perhaps [sample][step] losses.
+    """
+
+    block: Block
+    losses: NDArray[np.float32]
+    scores: NDArray[np.float32] | None
+
+    @classmethod
+    def read(cls, backend: Backend, plan: Plan, goal: Goal, block: Block) -> "Result":
+        count = len(block.labels)
+        classes, _, steps = plan.graph.output
+        each = (classes, steps) if steps > 1 else (classes,)
+        scores = backend.read(plan.scores).reshape(-1, *each)[:count] if goal.stores_scores else None
+        return cls(block, backend.read(plan.losses).reshape(plan.batch * plan.steps, -1)[:count], scores)
+
+
+class Engine(Protocol):
+    """Its vectors are those of the whole network's plan. `activity` is what its stages did in the last run."""
+
+    activity: Activity | None
+
+    def write(self, vector: Vector, values: NDArray[Any]) -> None: ...
+
+    def read(self, vector: Vector) -> NDArray[Any]: ...
+
+    def run(self, goal: Goal, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Iterator[Result]: ...
+
+
+class Placement(Protocol):
+    """How a network is spread over back ends."""
+
+    def engine(self, backend: Backend, plan: Plan, code: Sources) -> Engine: ...
+
+
+class OneBackend(NamedTuple):
+    """One with memory of its own takes each batch in `parts`."""
+
+    parts: int = 1
+
+    def engine(self, backend: Backend, plan: Plan, code: Sources) -> Engine:
+        return Serial(backend, plan, self.parts, code)
+
+
+class Serial:
+    """All nodes on one back end, one batch after another."""
+
+    activity: Activity | None = None
+
+    def __init__(self, backend: Backend, plan: Plan, parts: int, code: Sources) -> None:
+        self._backend, self._plan, self._parts, self._code = backend, plan, parts, code
+
+    def write(self, vector: Vector, values: NDArray[Any]) -> None:
+        self._backend.write(vector, values)
+
+    def read(self, vector: Vector) -> NDArray[Any]:
+        return self._backend.read(vector)
+
+    def run(self, goal: Goal, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Iterator[Result]:
+        plan, backend = self._plan, self._backend
+        staged = ((load, upload(backend, plan, load.block)) for load in loads)
+        if not (upcoming := next(staged, None)):
+            return
+        step = optimizer.lower(plan.cursor, plan.steps, plan.weights, plan.gradient) if optimizer else None
+        replay = bind(backend, plan.program(goal, step), self._parts, self._code)
+        while upcoming:
+            (block, schedule), write_images = upcoming
+            write_images()
+            write_samples(backend, plan, block)
+            if step and schedule is not None:
+                backend.write(step.schedule, schedule)
+            replay(math.ceil(len(block.labels) / plan.batch))
+            upcoming = next(staged, None)  # A GPU is still computing, so this upload is free.
+            yield Result.read(backend, plan, goal, block)
+
+
+def upload(backend: Backend, plan: Plan, block: Block) -> Callable[[], None]:
+    return backend.stage(plan.pixels, block.key, block.images)
+
+
+def write_samples(backend: Backend, plan: Plan, block: Block) -> None:
+    """All but the images, and sets the cursor to the first batch."""
+    backend.write(plan.order, block.order)
+    backend.write(plan.labels, block.labels)
+    backend.write(plan.augmentations, block.augmentations)
+    backend.write(plan.cursor, np.array([0, len(block.labels)]))

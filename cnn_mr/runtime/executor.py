@@ -1,0 +1,112 @@
+"""One copy of a network on a back end: scores, gradients and training steps for blocks of samples."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.backends.backend import Backend
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.stream import Block, block_samples
+from cnn_mr.graph.graph import Graph, Values
+from cnn_mr.graph.losses import Loss
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.runtime.activity import Activity
+from cnn_mr.runtime.engine import Load, OneBackend, Placement, Result, StepKernel
+from cnn_mr.runtime.user_code import NO_CODE, Sources
+
+
+class Tally(NamedTuple):
+    """`loss` is a sum, less the loss's floor, so that a perfect answer scores zero whatever the label smoothing."""
+
+    samples: int = 0
+    loss: float = 0.0
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.samples + other.samples, self.loss + other.loss)
+
+
+class Executor:
+    """Good for one call of `train`, `differentiate` or `measure`, and any number of `score`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        graph: Graph,
+        loss: Loss,
+        inputs: Inputs,
+        batch: int,
+        samples: int,
+        code: Sources = NO_CODE,
+        placement: Placement | None = None,
+    ) -> None:
+        """`samples` is the most that one epoch will bring. No block may have more than `block_size`."""
+        per_block = block_samples(max(graph.input.size, 4 * graph.output.size))
+        self._plan = plan = Plan(graph, loss, batch, steps=max(1, min(per_block // batch, math.ceil(samples / batch))))
+        self._engine = (placement or OneBackend()).engine(backend, plan, code)
+        self._floor = loss.floor(graph.output.channels)
+        self.batch, self.block_size = batch, batch * plan.steps
+        for vector, values in {plan.scale: inputs.scale, plan.offset: inputs.offset, **loss.constants()}.items():
+            self._engine.write(vector, values)
+
+    def activity(self) -> Activity | None:
+        return self._engine.activity
+
+    def score(
+        self, values: Values, blocks: Iterable[Block], labelled: bool = True
+    ) -> Iterator[tuple[Labels, NDArray[np.float32], Tally]]:
+        """Each block's labels, the last node's outputs, and if `labelled`, the loss."""
+        self._write(values)
+        for result in self._engine.run(Goal.SCORE if labelled else Goal.PREDICT, map(Load, blocks)):
+            assert result.scores is not None
+            yield result.block.labels, result.scores, self._tally(result)
+
+    def measure(self, values: Values, blocks: Iterable[Block]) -> int:
+        """Pass the samples forward for their `moments` alone. Returns their number."""
+        return self._run(Goal.MEASURE, values, map(Load, blocks)).samples
+
+    def moments(self) -> Array:
+        """The mean and the mean square of each channel that training normalises, in the batches so far."""
+        if not self._plan.moments.size:
+            return np.empty((0, 2))
+        sums = self._engine.read(self._plan.moments).reshape(-1, 3)
+        return np.asarray(sums[:, 1:] / sums[:, :1])
+
+    def differentiate(self, values: Values, blocks: Iterable[Block]) -> tuple[Array, Tally]:
+        """The gradient of the mean loss with respect to the weights."""
+        tally = self._run(Goal.DIFFERENTIATE, values, map(Load, blocks))
+        return self._engine.read(self._plan.gradient_sum) / tally.samples, tally
+
+    def train(
+        self, values: Values, blocks: Iterable[Block], optimizer: StepKernel, factors: NDArray[np.float64]
+    ) -> tuple[Array, Tally]:
+        """Take one step for each of `factors`, which scale the learning rate. Returns the new weights."""
+
+        def until_done(schedule: NDArray[np.float64]) -> Iterator[Load]:
+            for whole in blocks:
+                block = whole.head(len(schedule) * self.batch)
+                own, schedule = np.split(schedule, [math.ceil(len(block.labels) / self.batch)])
+                yield Load(block, own)
+                if not len(schedule):
+                    return
+
+        tally = self._run(Goal.TRAIN, values, until_done(optimizer.schedule(factors)), optimizer)
+        return self._engine.read(self._plan.weights), tally
+
+    def _write(self, values: Values) -> None:
+        for vector, array in zip(self._plan.graph.vectors, values, strict=True):
+            if vector.size:
+                self._engine.write(vector, array)
+
+    def _run(self, goal: Goal, values: Values, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Tally:
+        self._write(values)
+        return functools.reduce(Tally.plus, map(self._tally, self._engine.run(goal, loads, optimizer)), Tally())
+
+    def _tally(self, result: Result) -> Tally:
+        count, steps = result.losses.shape
+        return Tally(count, float(np.cumsum(result.losses, dtype=np.float64)[-1]) / steps - count * self._floor)

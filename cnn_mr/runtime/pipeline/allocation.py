@@ -1,0 +1,45 @@
+"""Where to cut a network, so that its slowest stage is as fast as it can be."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.ops.layer import INPUT
+
+
+def units(graph: Graph) -> list[range]:
+    """The stretches of nodes that stay together.
+
+    One tensor crosses a cut, which keeps branches, such as a residual block's, whole. An activation stays with the node
+    before it, whose kernel includes it.
+    """
+    numbers = {INPUT: -1} | {node.name: number for number, node in enumerate(graph.nodes)}
+    starts, earliest_read = [], len(graph.nodes)
+    for number, node in reversed(list(enumerate(graph.nodes))):
+        earliest_read = min(earliest_read, *(numbers[source] for source in node.sources))
+        if not number or (earliest_read == number - 1 and not node.op.is_activation):
+            starts.append(number)
+    return [range(*ends) for ends in pairwise([*reversed(starts), len(graph.nodes)])]
+
+
+def best_cuts(costs: Sequence[float], tolls: Sequence[float], stages: int) -> list[int]:
+    """The units that begin the second and later stages. A cut before unit i + 1 costs both neighbours `tolls[i]`.
+
+    It is exact, by dynamic programming: the best `k` stages for the first `j` units are the best `k − 1` for the
+    first `i`, and units `i` to `j`, for some `i`.
+    """
+    sums, toll = np.cumsum([0, *costs]), np.array([0, *tolls, 0])
+    slowest, choices = np.array([0, *[np.inf] * len(costs)]), list[list[int]]()
+    for _ in range(stages):
+        better, choice = np.full_like(slowest, np.inf), [0]
+        for j in range(1, len(sums)):
+            options = np.maximum(slowest[:j], sums[j] - sums[:j] + toll[:j] + toll[j])
+            choice.append(int(options.argmin()))
+            better[j] = options[choice[j]]
+        slowest, choices = better, [choice, *choices]
+    cuts = [len(costs)]
+    for choice in choices[:-1]:
+        cuts.append(choice[cuts[-1]])
+    return cuts[:0:-1]

@@ -1,0 +1,102 @@
+"""Each image shows a text, whose characters are not aligned with the network's steps."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.manifest import NO_LABEL, Manifest
+from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.texts import alphabet_of, as_rows
+from cnn_mr.datasets.writer import Contents
+from cnn_mr.errors import Error
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.losses import Ctc, Loss
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.tasks import decoding
+from cnn_mr.tasks.characters import CharacterTask, log_probabilities
+from cnn_mr.tasks.task import Answer, Counts, Metric, Scores, Verdict
+
+# As in the recipe crnn.
+COLUMNS_A_STEP = 4
+
+
+def steps_for(text: str) -> int:
+    """CTC spells a character in one step, and needs a blank between two that are the same."""
+    return len(text) + sum(a == b for a, b in pairwise(text))
+
+
+class Transcription(CharacterTask):
+    subject = "texts in images"
+    default_recipe, default_loss, losses = "crnn", Ctc(), ("ctc",)
+    max_beam = decoding.MAX_BEAM
+    metrics = (
+        Metric(
+            "character_error_rate",
+            "character error rate",
+            ".2%",
+            "character error rate: {character_error_rate:.2%} of {characters:,} characters",
+        ),
+    )
+
+    @classmethod
+    def misfit(cls, label: str, width: int) -> str | None:
+        if (needed := COLUMNS_A_STEP * steps_for(label)) <= width:
+            return None
+        characters = f"{len(label):,} characters"
+        return f"is too narrow for its text of {characters}, which needs a width of {needed:,}, not {width:,}"
+
+    @classmethod
+    def stored(cls, contents: Contents) -> Contents:
+        texts = contents.inputs.classes
+        alphabet = alphabet_of(texts, "the source")
+        return contents._replace(
+            inputs=contents.inputs.changed(classes=alphabet),
+            labels=as_rows(texts, alphabet)[contents.labels],
+            steps=max(map(steps_for, texts)),
+        )
+
+    @classmethod
+    def summary(cls, classes: int, shape: Shape) -> str:
+        return f"texts of {classes:,} different characters in {shape} images"
+
+    @property
+    def outputs(self) -> int:
+        """The last is the blank."""
+        return len(self.inputs.classes) + 1
+
+    def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
+        super().check_recipe(graph, augmentation)
+        if augmentation.flip:
+            raise Error("augmentation.flip would mirror the texts.")
+
+    def check_labels(self, graph: Graph, manifest: Manifest, dataset: object) -> None:
+        if manifest.steps > (steps := graph.output.width):
+            raise Error(
+                f"{dataset} has a text that needs {manifest.steps} steps, but the network makes {steps} of an image.\n"
+                "Prepare it with a wider --size, or pool less along the rows."
+            )
+
+    def count(self, blocks: Iterable[tuple[Labels, Scores]], beam: int) -> Counts:
+        """A text is correct only as a whole. Its cost is the number of edits that would put it right."""
+        correct = characters = cost = 0
+        for labels, scores in blocks:
+            for row, logs in zip(labels, log_probabilities(scores), strict=True):
+                text = tuple(row[row != NO_LABEL].tolist())
+                edits = decoding.edit_distance(text, decoding.decode(logs, beam)[0])
+                correct, characters, cost = correct + (not edits), characters + len(text), cost + edits
+        return {"correct": correct, "characters": characters, "cost": cost}
+
+    @property
+    def max_answers(self) -> int:
+        return self.max_beam
+
+    def answers(self, scores: Scores, loss: Loss, top: int, beam: int) -> list[Answer]:
+        found = []
+        for logs in log_probabilities(scores):
+            texts = decoding.decode(logs, max(beam, top))[:top]
+            found.append((list(map(self.inputs.spelt, texts)), [decoding.probability(logs, text) for text in texts]))
+        return found
+
+    def verdicts(self, labels: Labels, scores: Scores, loss: Loss) -> list[Verdict]:
+        pairs = zip(map(self.inputs.spelt, labels.tolist()), self.answers(scores, loss, 1, 1), strict=True)
+        return [Verdict(true, read, share, decoding.edit_distance(true, read)) for true, ([read], [share]) in pairs]

@@ -1,0 +1,144 @@
+"""What every method offers. Unless it says otherwise, there is one copy of the weights, which hears every shard."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.stream import Block
+from cnn_mr.descriptions import Description
+from cnn_mr.graph.graph import Values
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.plan import Goal
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.runtime.engine import StepKernel
+from cnn_mr.runtime.executor import Executor, Tally
+from cnn_mr.training.optimizers.optimizer import Optimizer, Point, State, Step
+
+
+class Settings(Description):
+    """A section of a recipe."""
+
+    def resolved(self, shards: int, steps_an_epoch: int) -> Self:
+        """With a value for every `auto`."""
+        return self
+
+    def for_lossy_codec(self) -> Self:
+        """With other defaults, where the usual ones need exact updates."""
+        return self
+
+    def for_nearly_right_weights(self) -> Self:
+        """For fine-tuning a network that has only been compressed."""
+        return self
+
+    def transferable(self) -> dict[str, Any]:
+        """The fields that a run on other data takes over with `--init`."""
+        return self.fields()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One mapper's work in one iteration. `iteration` counts from 1; 0 is the warm start.
+
+    `remainder` is what a codec has held back of the shard's earlier updates. `batched` fits blocks to the network.
+    """
+
+    executor: Executor
+    values: Values
+    remainder: Array | None
+    shard: Shard
+    batched: Callable[[Iterable[Block]], Iterable[Block]]
+    shape: Shape
+    iteration: int
+    iterations: int
+    seed: int
+    augmentation: Augmentation
+
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Method(ABC, Generic[SettingsType]):
+    """A replica is a copy of the weights that reducers update. `carried` arrays have a row for each shard."""
+
+    # The recipe's key for its settings.
+    section: ClassVar[str]
+    # What its mappers replay a plan for.
+    goal: ClassVar[Goal]
+    # What `auto` means in the recipe's `stop`.
+    default_stop: ClassVar[Mapping[str, int]]
+    # Whether the checkpoint carries rows of its own, which go to single tasks in side files.
+    carries_rows: ClassVar[bool] = False
+
+    settings: SettingsType
+
+    # What a mapper returns, and what a reducer does with the mean of that.
+
+    @abstractmethod
+    def local_update(self, work: Assignment) -> tuple[Array, Tally]:
+        """The shard's gradient, or something that the optimiser is to take for one."""
+
+    @abstractmethod
+    def optimizer(self) -> Optimizer: ...
+
+    def inner_optimizer(self) -> StepKernel | None:
+        """The one that mappers run, if any."""
+        return None
+
+    def warm_start(self) -> "Method[Any] | None":
+        """The method of an iteration 0, if there is one."""
+        return None
+
+    def mappers(self, shards: int) -> int:
+        return shards
+
+    def averages_networks(self, shards: int) -> bool:
+        """If so, the new weights are a network that no mapper has run, and need statistics of their own."""
+        return False
+
+    def explain_schedule(self, done: int, iterations: int) -> str:
+        """What happens to the learning rate when a run's length is changed."""
+        return "The schedule has no decay, so the optimiser goes on from its stored state."
+
+    # Which reducers get it.
+
+    def replicas(self, shards: int) -> int:
+        return 1
+
+    def receivers(self, shard: int, shards: int) -> Sequence[int]:
+        """The replicas that a shard's update is for."""
+        return [0]
+
+    def senders(self, replica: int, shards: int) -> Sequence[int]:
+        return range(shards)
+
+    def partition(self, replica: int, slice_number: int) -> int:
+        """The shuffle's key. Consecutive keys go to different reducers."""
+        return slice_number
+
+    def reducers(self, shards: int, wanted: int) -> int:
+        """`wanted` is how many the size of the weights is worth."""
+        return min(wanted, max(2, shards))
+
+    # What is carried between iterations.
+
+    def for_mapper(self, carried: State, shard: int) -> State:
+        return {}
+
+    def for_reducer(self, carried: State, replica: int) -> State:
+        return {}
+
+    def mapper_weights(self, shared: Point, given: State) -> Array:
+        """Where a mapper starts. `given` is what `for_mapper` chose."""
+        return self.optimizer().probe(shared)
+
+    def reducer_point(self, shared: Point, given: State) -> Point:
+        """Where a reducer starts, for one slice. `given` is that slice of what `for_reducer` chose."""
+        return shared
+
+    def combined(self, replicas: Sequence[Step], tallies: Sequence[Tally]) -> tuple[Step, State]:
+        """The checkpoint's weights, optimiser state and loss, and the rows that it carries."""
+        return replicas[0], {}
