@@ -37,7 +37,7 @@ def against_one_core(data: Path, folder: Path) -> Figures:
     for method in ("local-sgd", "full-batch"):
         cuda, native = (
             statistics.median(
-                it.seconds for it in iterations(dataset, 3, backend, recipe=recipe, method=method, threads=1)
+                own.seconds for own in iterations(dataset, 3, backend, recipe=recipe, method=method, threads=1)
             )
             for backend in ("cuda", "native")
         )

@@ -9,27 +9,29 @@ from cnn_mr.backends import NumpyBackend
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.graph.ops import AnyLayer
-from cnn_mr.graph.losses import CrossEntropy, Ctc
 from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.losses import CrossEntropy, Ctc
+from cnn_mr.graph.ops import AnyLayer
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws, Purpose
-from cnn_mr.training.optimizers import Sgd
 from cnn_mr.runtime.executor import Executor
+from cnn_mr.training.optimizers import Sgd
 
 LAYERS = TypeAdapter(list[AnyLayer])
+# Its step is the gradient.
+UNIT_STEP = Sgd(learning_rate=1, momentum=0)
 
 
-def oracle():
+def reference():
     return NumpyBackend(real="float64")
 
 
-def conv(maps, size, **more):
-    return {"type": "conv", "maps": maps, "size": size, **more}
+def conv(channels, size, **more):
+    return {"type": "conv", "channels": channels, "size": size, **more}
 
 
-def dense(units):
-    return {"type": "dense", "units": units}
+def dense(units, **more):
+    return {"type": "dense", "units": units, **more}
 
 
 def assert_close(actual, expected, tolerance=2e-5):
@@ -47,16 +49,17 @@ class Problem:
         batch=4,
         samples=7,
         code=None,
-        layout=None,
+        placement=None,
         stepwise=False,
-        **varied,
+        freeze=None,
+        frozen_statistics=False,
+        **augmentation,
     ):
         random = np.random.default_rng(0)
         shape = Shape(*shape)
         head = {"type": "step_dense" if stepwise else "dense", "units": "classes"}
-        self.graph = Graph(LAYERS.validate_python([*layers, head]), shape, classes, stepwise)
-        self.parts, self.batch, self.samples, self.code = 1, batch, samples, code or {}
-        self.layout = layout
+        self.graph = Graph(LAYERS.validate_python([*layers, head]), shape, classes, freeze, frozen_statistics)
+        self.batch, self.samples, self.code, self.placement = batch, samples, code or {}, placement
         self.loss = (loss or CrossEntropy(label_smoothing=0.1)).resolved({str(n): 1 + n for n in range(classes)})
         draws = Draws(0, Purpose.AUGMENTATION)
         mean, deviation = random.uniform(100, 150, shape.channels), random.uniform(60, 90, shape.channels)
@@ -73,42 +76,66 @@ class Problem:
             lambda: images,
             np.arange(samples)[::-1],
             labels,
-            Augmentation(**{"shift": 1} | varied).draw(samples, shape, draws, draws),
+            Augmentation(**{"shift": 1} | augmentation).draw(samples, shape, draws, draws),
         )
-        noise = random.uniform(-0.02, 0.02, self.graph.size)
-        self.weights = (self.graph.initial_weights(0) + noise).astype(np.float32)
-        self.statistics = random.uniform(0.5, 2, (self.graph.normalised_maps, 2))
+        self.values = self.graph.initial_values(0)
+        for name, array in self.graph.named(self.values).items():
+            bounds = (0.5, 1.5) if name.endswith(("/mean", "/variance")) else (-0.02, 0.02)
+            array += random.uniform(*bounds, array.shape)
+        self.weights = self.values.weights
 
-    def replica(self, backend):
-        sizes = self.batch, self.samples, self.parts
-        return Executor(backend(), self.graph, self.loss, self.inputs, *sizes, self.code, self.layout)
+    def at(self, weights):
+        return self.values._replace(weights=weights)
+
+    def by_parameter(self, weights):
+        """A vector that is laid out as the weights are, cut into those of each parameter that trains."""
+        trained = filter(self.graph.trains, self.graph.nodes)
+        return [weights[place.span] for node in trained for place in self.graph.parameters_of(node).values()]
+
+    def executor(self, backend):
+        sizes = self.batch, self.samples
+        return Executor(backend(), self.graph, self.loss, self.inputs, *sizes, self.code, self.placement)
 
     def score(self, backend):
-        [(_, scores, tally)] = self.replica(backend).score(self.weights, self.statistics, [self.block])
+        [(_, scores, tally)] = self.executor(backend).score(self.values, [self.block])
         return scores, tally.loss / tally.samples
 
     def gradient(self, backend):
-        return self.replica(backend).differentiate(self.weights, [self.block])[0]
+        return self.executor(backend).differentiate(self.values, [self.block])[0]
 
     def first_step(self, backend, weights):
         """The first batch's mean loss in training, and its gradient."""
-        plain = Sgd(rate=1, momentum=0)
-        after, tally = self.replica(backend).train(weights, [self.block], plain, np.ones(1))
+        after, tally = self.executor(backend).train(self.at(weights), [self.block], UNIT_STEP, np.ones(1))
         return tally.loss / tally.samples, weights - after
 
     def gradient_of(self, backend, weights, samples):
         """That of the summed loss in training, with these samples as one batch, and no pipeline."""
-        block = Block(None, self.block.images, *(it[samples] for it in self.block[2:]))
-        replica = Executor(backend(), self.graph, self.loss, self.inputs, self.samples, self.samples)
-        return (weights - replica.train(weights, [block], Sgd(rate=1, momentum=0), np.ones(1))[0]) * len(block.labels)
+        block = Block(None, self.block.images, *(column[samples] for column in self.block[2:]))
+        executor = Executor(backend(), self.graph, self.loss, self.inputs, self.samples, self.samples)
+        return (weights - executor.train(self.at(weights), [block], UNIT_STEP, np.ones(1))[0]) * len(block.labels)
 
     def trained(self, backend, optimizer):
         factors = np.linspace(1, 0.5, 2 * math.ceil(self.samples / self.batch))
-        return self.replica(backend).train(self.weights, [self.block] * 2, optimizer, factors)[0]
+        return self.executor(backend).train(self.values, [self.block] * 2, optimizer, factors)[0]
 
-    def assert_agrees_with_the_oracle(self, backend):
-        for actual, expected in zip(self.score(backend), self.score(oracle), strict=True):
+    def assert_agrees_with_the_reference(self, backend):
+        for actual, expected in zip(self.score(backend), self.score(reference), strict=True):
             assert_close(actual, expected)
-        expected = self.graph.named(self.gradient(oracle))
-        for name, actual in self.graph.named(self.gradient(backend)).items():
-            assert_close(actual, expected[name])
+        gradients = (self.by_parameter(self.gradient(own)) for own in (backend, reference))
+        for actual, expected in zip(*gradients, strict=True):
+            assert_close(actual, expected)
+
+    def assert_gradient_matches_differences(self, backend, entries=4):
+        """Of a training step's loss, in float64, for some `entries` of each parameter. The loss is checked too."""
+        weights, step = self.weights.astype(np.float64), 1e-6
+        own_loss, gradient = self.first_step(backend, weights)
+
+        def loss(at):
+            return self.first_step(reference, at)[0]
+
+        assert_close(own_loss, loss(weights))
+        places = self.by_parameter(np.arange(len(weights)))
+        chosen = np.concatenate([np.random.default_rng(0).permutation(own)[:entries] for own in places])
+        nudges = [step * (np.arange(len(weights)) == place) for place in chosen]
+        slopes = [(loss(weights + nudge) - loss(weights - nudge)) / (2 * step) for nudge in nudges]
+        assert_close(gradient[chosen], slopes)

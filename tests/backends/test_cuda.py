@@ -15,17 +15,16 @@ from benchmarks.networks import CASES
 from cnn_mr.backends import Unavailable
 from cnn_mr.backends.cuda import CudaBackend, device, tiling
 from cnn_mr.backends.cuda.launches import launches
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.commands import runner_for
+from cnn_mr.commands import open_model, runner_for
 from cnn_mr.datasets import stream
+from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.storage import Local
 from cnn_mr.training.optimizers import AdamW
-from cnn_mr.models.model import in_stages
 from tests.backends import cuda_shim
-from tests.backends.problem import Problem, assert_close, conv, dense, oracle
+from tests.backends.problem import Problem, assert_close, conv, dense, reference
 from tests.samples import need, recipe_with
 
 
@@ -34,9 +33,8 @@ def gpu(monkeypatch, instruction_sets):
     return partial(cuda_shim.install, monkeypatch)
 
 
-def definitions(problem):
-    plan = Plan(problem.graph, problem.loss, problem.batch, steps=1)
-    return {it.definition for it in launches(plan.program(Goal.DIFFERENTIATE))}
+def launches_of(problem):
+    return launches(Plan(problem.graph, problem.loss, problem.batch, steps=1).program(Goal.DIFFERENTIATE))
 
 
 @pytest.mark.slow
@@ -50,7 +48,8 @@ def test_nvrtc_compiles_every_kernel_without_spills(architecture):
         Problem([conv(70, 7, stride=2, padding=3), "tanh", conv(200, 3), "sigmoid"], (3, 64, 64), batch=100)
     )
     problems.append(Problem([{"type": "gru", "units": 256}], (65, 1, 100), 65, batch=32, stepwise=True))
-    code = "\n".join([device.source(), *sorted(set().union(*map(definitions, problems)))])
+    definitions = {launch.definition for problem in problems for launch in launches_of(problem)}
+    code = "\n".join([device.source(), *sorted(definitions)])
     program = nvrtc.createProgram(code, "kernels.cu", [], [])
     try:
         from_cupy = ["-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}"]
@@ -70,14 +69,14 @@ def test_the_shim_exposes_a_missing_barrier(gpu, monkeypatch, barrier):
     monkeypatch.setattr(device, "source", lambda: broken)
     gpu()
     with pytest.raises(AssertionError, match="Not equal"):
-        Problem([dense(5)]).assert_agrees_with_the_oracle(CudaBackend)
+        Problem([dense(5)]).assert_agrees_with_the_reference(CudaBackend)
 
 
 def test_the_shim_exposes_a_missing_wait_between_streams(gpu, monkeypatch):
     monkeypatch.setattr(cuda_shim.Stream, "wait_event", lambda *_: None)
     gpu()
     with pytest.raises(AssertionError, match="Not equal"):
-        Problem([dense(5)]).assert_agrees_with_the_oracle(CudaBackend)
+        Problem([dense(5)]).assert_agrees_with_the_reference(CudaBackend)
 
 
 def test_the_shim_refuses_arguments_of_the_wrong_type(gpu):
@@ -97,21 +96,19 @@ def test_the_tilings_of_large_layers_are_right(gpu, monkeypatch, cut):
     gpu()
     monkeypatch.setattr(tiling, "choose", lambda _: tiling.Tiling(*cut))
     layers = [conv(67, 1), "relu", conv(9, 3, padding=1), "max_pool"]
-    Problem(layers, shape=(2, 6, 8), batch=3, samples=3).assert_agrees_with_the_oracle(CudaBackend)
+    Problem(layers, shape=(2, 6, 8), batch=3, samples=3).assert_agrees_with_the_reference(CudaBackend)
 
 
 @pytest.mark.slow
 def test_a_grid_may_pass_65535_blocks(gpu):
     gpu()
     problem = Problem([], shape=(260, 1, 1), batch=256, samples=256)
-    assert_close(problem.score(CudaBackend)[0], problem.score(oracle)[0])
+    assert_close(problem.score(CudaBackend)[0], problem.score(reference)[0])
 
 
 def test_lenets_activations_and_pooling_need_no_launch_of_their_own():
     problem = Problem(CASES[0].layers[:-1], CASES[0].shape, 10, batch=32)
-    kernels = {
-        it.kernel for it in launches(Plan(problem.graph, problem.loss, 32, steps=1).program(Goal.DIFFERENTIATE))
-    }
+    kernels = {launch.kernel for launch in launches_of(problem)}
     assert not kernels & {"activation_forward", "activation_backward", "pool_forward"}
 
 
@@ -125,22 +122,22 @@ def test_a_step_is_one_graph_and_the_host_waits_once_for_a_block(gpu):
 def test_a_split_batch_takes_the_same_steps(gpu, parts):
     gpu()
     problem, optimizer = Problem([conv(3, 2), "tanh"], batch=7, samples=16), AdamW(epsilon=1e-3)
-    expected = problem.trained(oracle, optimizer) - problem.weights
-    problem.parts = parts
+    expected = problem.trained(reference, optimizer) - problem.weights
+    problem.placement = OneBackend(parts)
     assert_close(problem.trained(CudaBackend, optimizer) - problem.weights, expected, 1e-4)
-    problem.assert_agrees_with_the_oracle(CudaBackend)
+    problem.assert_agrees_with_the_reference(CudaBackend)
 
 
 def test_each_part_of_a_split_batch_is_normalised_as_a_batch(gpu):
     gpu()
     layers = [conv(3, 2), "batch_norm", "tanh"]
     split, small = (Problem(layers, batch=batch, samples=11) for batch in (8, 4))
-    split.parts = 2
-    assert_close(split.gradient(CudaBackend), small.gradient(oracle))
+    split.placement = OneBackend(2)
+    assert_close(split.gradient(CudaBackend), small.gradient(reference))
 
 
 def train(dataset, folder, **options):
-    recipe = recipe_with(folder.parent, local_sgd={"warm_start": 2, "passes": 1, "inner": "sgd"})
+    recipe = recipe_with(folder.parent, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"})
     return cnn_mr.train(dataset, folder, recipe=recipe, **{"iterations": 1} | options)
 
 
@@ -175,7 +172,7 @@ def test_a_small_gpu_splits_the_batch_and_the_run_keeps_that_split(gpu, dataset,
 def test_no_more_workers_start_than_fit_into_the_gpus(gpu, finished_run, gpus, gigabytes, stages, room):
     gpu(gpus=gpus, total=gigabytes * 2**30)
     with runner_for("inline", Configuration()) as runner:
-        choose_backend(runner, "cuda", in_stages(open_checkpoint(Local(finished_run)), stages))
+        choose_backend(runner, "cuda", open_model(Local(finished_run)).for_inference(stages))
     assert runner.room == room
 
 
@@ -197,7 +194,7 @@ def test_stages_take_a_gpu_each_though_one_has_more_free_seats(gpu):
         gpu(gpus=[b, b])
         CudaBackend()
     gpu(gpus=[a, b])
-    assert [CudaBackend(stage=it).describe().split()[-1] for it in range(4)] == [a, b, a, b]
+    assert [CudaBackend(stage=stage).describe().split()[-1] for stage in range(4)] == [a, b, a, b]
 
 
 def test_a_forked_child_refuses_its_parents_context(gpu):

@@ -8,6 +8,7 @@ import pytest
 from cnn_mr.backends import NativeBackend, Unavailable, native
 from cnn_mr.backends.native import build, fusion
 from cnn_mr.backends.native.team import Team
+from cnn_mr.graph.calls import unfused
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, conv, dense
 
@@ -30,13 +31,14 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, o
     fused_multiply_add = [name for name in instruction_sets if name != "portable"] or ["portable"]
     backends = [partial(NativeBackend, threads, name) for name in fused_multiply_add for threads in (1, 2, 3, 7)]
     problem = every_kernel()
-    assert len({problem.trained(it, optimizer).tobytes() + problem.gradient(it).tobytes() for it in backends}) == 1
+    results = {problem.trained(own, optimizer).tobytes() + problem.gradient(own).tobytes() for own in backends}
+    assert len(results) == 1
 
 
 def test_fusing_relu_does_not_change_the_bits(instruction_sets, monkeypatch):
     problem = every_kernel()
     with_fusion = problem.gradient(NativeBackend)
-    monkeypatch.setattr(native, "fused", lambda calls: (next(fusion.fused([call])) for call in calls))
+    monkeypatch.setattr(native, "with_relus", lambda calls: fusion.with_relus(unfused(calls)))
     assert np.array_equal(problem.gradient(NativeBackend), with_fusion)
 
 

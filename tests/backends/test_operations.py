@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from cnn_mr import Error
 from cnn_mr.graph.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
 from cnn_mr.training.optimizers import AdamW, Sgd
-from tests.backends.problem import Problem, assert_close, conv, dense, oracle
+from tests.backends.problem import Problem, assert_close, conv, dense, reference
 
-# Each follows a convolution, whose gradient shows the error that the operation passes back.
+# Each follows a convolution, whose gradient shows the gradient that the operation passes back.
 OPERATIONS = {
     "conv": [conv(3, 3)],
     "strided padded conv": [conv(2, [3, 2], stride=[2, 3], padding=[2, 1])],
@@ -28,8 +28,11 @@ OPERATIONS = {
     "batch norm of a dense layer": [dense(4), "tanh", "batch_norm"],
     "dropout": ["tanh", "dropout", dense(9), {"type": "dropout", "rate": 0.2}],
     "global average pool": ["global_average_pool"],
-    "residual blocks": ["relu", {"type": "residual", "maps": 2, "blocks": 2}],
-    "residual block with a projection": ["tanh", {"type": "residual", "maps": 3, "stride": 2}],
+    "residual blocks": ["relu", {"type": "residual", "channels": 2, "blocks": 2}],
+    "residual block with a projection": ["tanh", {"type": "residual", "channels": 3, "stride": 2}],
+    "no biases": [conv(3, 2, bias=False), dense(4, bias=False)],
+    "add": [{"type": "tanh", "id": "a"}, {"type": "relu", "id": "b"}, {"type": "add", "from": ["a", "b", "input"]}],
+    "concat": [{"type": "tanh", "id": "a"}, conv(3, 1, id="b"), {"type": "concat", "from": ["b", "input", "a"]}],
 }
 LOSSES = [
     CrossEntropy(),
@@ -41,31 +44,22 @@ LOSSES = [
 ]
 
 
-def assert_gradient_matches_differences(problem, backend):
-    """Of a training step's loss, in float64. That the back end computes the same loss is checked too."""
-    weights, step = problem.weights.astype(np.float64), 1e-6
-    own_loss, gradient = problem.first_step(backend, weights)
-
-    def loss(at):
-        return problem.first_step(oracle, at)[0]
-
-    assert_close(own_loss, loss(weights))
-    named = problem.graph.named(np.arange(len(weights))).values()
-    chosen = np.concatenate([np.random.default_rng(0).permutation(it.ravel())[:4] for it in named])
-    nudges = [step * (np.arange(len(weights)) == i) for i in chosen]
-    assert_close(gradient[chosen], [(loss(weights + it) - loss(weights - it)) / (2 * step) for it in nudges])
-
-
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_layer_gradient_matches_numeric_differences(backend, operation):
     problem = Problem([conv(2, 1), *OPERATIONS[operation]])
-    assert_gradient_matches_differences(problem, backend)
-    problem.assert_agrees_with_the_oracle(backend)
+    problem.assert_gradient_matches_differences(backend)
+    problem.assert_agrees_with_the_reference(backend)
+
+
+def test_gradient_through_frozen_statistics_matches_numeric_differences(backend):
+    problem = Problem([conv(2, 1), "batch_norm", "tanh", "batch_norm", "relu"], frozen_statistics=True)
+    problem.assert_gradient_matches_differences(backend)
+    problem.assert_agrees_with_the_reference(backend)
 
 
 @pytest.mark.parametrize("loss", LOSSES, ids=repr)
 def test_loss_gradient_matches_numeric_differences(backend, loss):
-    assert_gradient_matches_differences(Problem([], loss=loss), backend)
+    Problem([], loss=loss).assert_gradient_matches_differences(backend)
 
 
 def pairs(least, most):
@@ -97,36 +91,36 @@ def test_back_ends_agree_on_random_shapes(backend, layers, shape, classes, loss,
         problem = Problem(layers, shape, classes, loss, batch, samples, shift=shift)
     except Error:
         reject()
-    problem.assert_agrees_with_the_oracle(backend)
+    problem.assert_agrees_with_the_reference(backend)
 
 
 @settings(max_examples=8)
-@given(maps=pairs(16, 35), sides=pairs(3, 11), padding=pairs(1, 3) | st.just(0), batch=st.sampled_from([3, 18]))
-def test_back_ends_agree_on_wide_3_by_3_layers(backend, maps, sides, padding, batch):
-    layers = [conv(maps[0], 1), conv(maps[1], 3, padding=padding), "tanh"]
-    Problem(layers, (2, *sides), batch=batch, samples=batch).assert_agrees_with_the_oracle(backend)
+@given(channels=pairs(16, 35), sides=pairs(3, 11), padding=pairs(1, 3) | st.just(0), batch=st.sampled_from([3, 18]))
+def test_back_ends_agree_on_wide_3_by_3_layers(backend, channels, sides, padding, batch):
+    layers = [conv(channels[0], 1), conv(channels[1], 3, padding=padding), "tanh"]
+    Problem(layers, (2, *sides), batch=batch, samples=batch).assert_agrees_with_the_reference(backend)
 
 
 def test_back_ends_agree_past_the_limits_of_a_thread_block(backend):
-    """More than 1,024 neurons in a map, weights in a filter and classes, and more than 48 KB of weights."""
+    """More than 1,024 neurons in a feature map, weights in a filter and classes, and more than 48 KB of weights."""
     layers = [conv(2, 1), "tanh", conv(13, 23, stride=6), "sigmoid", "sigmoid", dense(14)]
-    Problem(layers, shape=(1, 35, 34), classes=1030, batch=3, samples=3).assert_agrees_with_the_oracle(backend)
+    Problem(layers, shape=(1, 35, 34), classes=1030, batch=3, samples=3).assert_agrees_with_the_reference(backend)
 
 
 @pytest.mark.parametrize(("batch", "samples"), [(5, 8), (19, 36)])
 def test_back_ends_agree_on_training_with_normalisation_and_dropout(backend, batch, samples):
-    layers = [conv(3, 3), "batch_norm", "relu", "dropout", {"type": "residual", "maps": 3}]
+    layers = [conv(3, 3), "batch_norm", "relu", "dropout", {"type": "residual", "channels": 3}]
     problem, results = Problem(layers, batch=batch, samples=samples), []
-    for replica in map(problem.replica, (backend, oracle)):
-        after, _ = replica.train(problem.weights, [problem.block] * 2, Sgd(), np.ones(4))
-        results.append((after - problem.weights, replica.moments()))
+    for executor in map(problem.executor, (backend, reference)):
+        after, _ = executor.train(problem.values, [problem.block] * 2, Sgd(), np.ones(4))
+        results.append((after - problem.weights, executor.moments()))
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, 1e-4)
 
 
-@pytest.mark.parametrize("varied", [{"crop": 3, "flip": True, "cutout": 3}, {"crop": 9, "shift": 9, "cutout": 8}])
-def test_back_ends_agree_on_flips_crops_and_cutout(backend, varied):
-    Problem([], batch=20, samples=37, **varied).assert_agrees_with_the_oracle(backend)
+@pytest.mark.parametrize("keys", [{"crop": 3, "flip": True, "cutout": 3}, {"crop": 9, "shift": 9, "cutout": 8}])
+def test_back_ends_agree_on_flips_crops_and_cutout(backend, keys):
+    Problem([], batch=20, samples=37, **keys).assert_agrees_with_the_reference(backend)
 
 
 @pytest.mark.parametrize("loss", [Focal(gamma=0), Focal(gamma=0.3), Focal(), SigmoidFocal(steepness=1000)], ids=repr)
@@ -134,29 +128,31 @@ def test_back_ends_agree_on_flips_crops_and_cutout(backend, varied):
 def test_focal_losses_are_stable_where_p_is_near_0_or_1(backend, loss, scale):
     problem = Problem([], loss=loss, batch=20, samples=20)
     problem.weights *= scale
-    assert_close(problem.score(backend)[1], problem.score(oracle)[1], 1e-4)
+    assert_close(problem.score(backend)[1], problem.score(reference)[1], 1e-4)
     gradient = problem.gradient(backend)
     assert np.isfinite(gradient).all()
-    assert_close(gradient, problem.gradient(oracle), 1e-4)
+    assert_close(gradient, problem.gradient(reference), 1e-4)
 
 
 def test_back_ends_agree_where_pooling_is_fused(backend):
     layers = [conv(5, 3, padding=1), "relu", "max_pool", conv(9, [3, 2]), "max_pool"]
-    Problem(layers, shape=(2, 12, 10), batch=5, samples=8).assert_agrees_with_the_oracle(backend)
+    Problem(layers, shape=(2, 12, 10), batch=5, samples=8).assert_agrees_with_the_reference(backend)
 
 
-@pytest.mark.parametrize("optimizer", [Sgd(weight_decay=0.1), AdamW(weight_decay=0.1, epsilon=1e-3)], ids=repr)
+@pytest.mark.parametrize(
+    "optimizer", [Sgd(weight_decay=0.1), Sgd(nesterov=True), AdamW(weight_decay=0.1, epsilon=1e-3)], ids=repr
+)
 def test_inner_optimisers_agree(backend, optimizer):
     problem = Problem([conv(3, 3), "tanh"], batch=5, samples=12)
     moved = problem.trained(backend, optimizer) - problem.weights
-    assert_close(moved, problem.trained(oracle, optimizer) - problem.weights, 1e-4)
+    assert_close(moved, problem.trained(reference, optimizer) - problem.weights, 1e-4)
 
 
 @pytest.mark.parametrize("function", ["tanh", "sigmoid", "relu"])
 def test_huge_values_stay_finite_and_right(backend, function):
     problem = Problem([dense(6), function])
     problem.weights *= 300
-    assert_close(problem.score(backend)[1], problem.score(oracle)[1], 1e-4)
+    assert_close(problem.score(backend)[1], problem.score(reference)[1], 1e-4)
     assert np.isfinite(problem.gradient(backend)).all()
 
 

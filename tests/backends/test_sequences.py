@@ -9,15 +9,14 @@ import pytest
 
 from cnn_mr.backends import CudaBackend, NativeBackend
 from cnn_mr.backends.cuda import sequences
-from cnn_mr.backends.numpy import recurrence
-from cnn_mr.graph import calls
-from cnn_mr.graph.tensors import Tensor, Shape, Vector
-from cnn_mr.graph.calls import Cell
-from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, SquaredError
+from cnn_mr.backends.numpy.kernels import recurrence
+from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, LossCall, SquaredError
+from cnn_mr.graph.ops.recurrent import Cell
+from cnn_mr.graph.tensors import Shape, Tensor, Vector
+from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
-from tests.backends.problem import Problem, assert_close, conv, oracle
-from tests.backends.test_operations import assert_gradient_matches_differences
+from tests.backends.problem import Problem, assert_close, conv, reference
 
 RECURRENT = [
     {"type": "rnn", "units": 3, "along": "rows", "output": "last"},
@@ -26,18 +25,18 @@ RECURRENT = [
 ]
 
 
-@pytest.mark.parametrize("layer", RECURRENT, ids=lambda it: it["type"])
+@pytest.mark.parametrize("layer", RECURRENT, ids=lambda layer: layer["type"])
 def test_back_propagation_through_time_matches_numeric_differences(backend, layer):
     problem = Problem([conv(2, 1), layer], shape=(2, 4, 5))
-    assert_gradient_matches_differences(problem, backend)
-    problem.assert_agrees_with_the_oracle(backend)
+    problem.assert_gradient_matches_differences(backend)
+    problem.assert_agrees_with_the_reference(backend)
 
 
 @pytest.mark.parametrize("loss", [CrossEntropy(label_smoothing=0.1), SquaredError(), Focal(), Ctc()], ids=repr)
 def test_losses_over_steps_match_numeric_differences(backend, loss):
     problem = Problem([], loss=loss, stepwise=True)
-    assert_gradient_matches_differences(problem, backend)
-    problem.assert_agrees_with_the_oracle(backend)
+    problem.assert_gradient_matches_differences(backend)
+    problem.assert_agrees_with_the_reference(backend)
 
 
 def stacked(**options):
@@ -47,31 +46,32 @@ def stacked(**options):
 
 
 def test_back_ends_agree_on_stacked_layers(backend):
-    stacked().assert_agrees_with_the_oracle(backend)
+    stacked().assert_agrees_with_the_reference(backend)
 
 
 def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets):
     fused_multiply_add = [name for name in instruction_sets if name != "portable"] or ["portable"]
     backends = [partial(NativeBackend, threads, name) for name in fused_multiply_add for threads in (1, 2, 5)]
     problem = stacked(batch=37, samples=50)
-    assert len({problem.trained(it, AdamW()).tobytes() for it in backends}) == 1
-    problem.assert_agrees_with_the_oracle(NativeBackend)
+    assert len({problem.trained(backend, AdamW()).tobytes() for backend in backends}) == 1
+    problem.assert_agrees_with_the_reference(NativeBackend)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_gpu_works_beside_the_recurrence_and_the_shim_exposes_a_missing_wait(instruction_sets, monkeypatch, reverse):
     cupy = cuda_shim.install(monkeypatch, reverse=reverse)
     problem = stacked(batch=6, samples=6)
-    problem.parts = 2
-    assert_close(problem.gradient(CudaBackend), problem.gradient(oracle))
+    problem.placement = OneBackend(2)
+    assert_close(problem.gradient(CudaBackend), problem.gradient(reference))
     assert cupy.counts["choices of branch"] > 4
 
-    monkeypatch.setattr(
-        sequences, "coming_after", lambda _, it: [it[0]._replace(after=(0,) * bool(it[0].stream)), *it[1:]]
-    )
+    def after_the_main_stream_alone(_, launches):
+        return [launches[0]._replace(after=(0,) * bool(launches[0].stream)), *launches[1:]]
+
+    monkeypatch.setattr(sequences, "coming_after", after_the_main_stream_alone)
     if not reverse:
         with pytest.raises(AssertionError, match="Not equal"):
-            assert_close(problem.gradient(CudaBackend), problem.gradient(oracle))
+            assert_close(problem.gradient(CudaBackend), problem.gradient(reference))
 
 
 def by_enumeration(scores, text):
@@ -80,7 +80,7 @@ def by_enumeration(scores, text):
     probabilities = np.exp(scores) / np.exp(scores).sum(axis=0)
     total, visits = 0, np.zeros_like(scores)
     for path in itertools.product(range(classes), repeat=steps):
-        if [it for it, _ in itertools.groupby(path) if it != classes - 1] == text:
+        if [label for label, _ in itertools.groupby(path) if label != classes - 1] == text:
             total += (own := probabilities[path, range(steps)].prod())
             visits[path, range(steps)] += own
     return -math.log(total), probabilities - visits / total
@@ -94,19 +94,20 @@ def test_ctc_equals_the_enumeration_of_all_paths(backend, scale):
     cursor, labels, losses = Vector("cursor", 2, "int32"), Vector("labels", 40, "int32"), Vector("losses", len(texts))
     on = backend()
     on.write(cursor, np.array([0, len(texts)]))
-    on.write(labels, np.array([it + [-1] * (5 - len(it)) for it in texts]))
+    on.write(labels, np.array([text + [-1] * (5 - len(text)) for text in texts]))
     on.write_tensor(x, scores[:, :, None])
-    on.bind([Ctc().lower(calls.Loss(cursor, labels, x, dx, losses, mean=False))])(1)
+    on.bind([Ctc().lower(LossCall(cursor, labels, x, dx, losses, mean=False))])(1)
 
-    expected, errors = zip(*map(by_enumeration, scores, texts), strict=True)
+    expected, gradients = zip(*map(by_enumeration, scores, texts), strict=True)
     assert_close(on.read(losses), expected, 1e-6)
-    assert_close(on.read_tensor(dx)[:, :, 0], errors, 2e-6 * scale)
+    assert_close(on.read_tensor(dx)[:, :, 0], gradients, 2e-6 * scale)
 
 
 def test_the_lru_follows_its_formula():
     x, y, kept = np.array([[0.3, -1], [2, 0.5]]).reshape(1, 2, 1, 2), np.zeros((1, 1, 1, 2)), np.zeros((1, 2, 1, 2))
     start, u, b = np.zeros((1, 1, 1, 1)), 0.7, -0.2
-    recurrence.forward(x, np.array([u]), np.array([b]), start, y, y.copy(), kept, y.copy(), Cell.LRU, 0, 0, True)
+    results = y, y.copy(), kept, y.copy()
+    recurrence.recurrence_forward(x, np.array([u]), np.array([b]), start, *results, Cell.LRU, 0, 0, True)
     h = 0
     for gate, candidate in ((0.3, 2), (-1, 0.5)):
         f = 1 / (1 + math.exp(-(gate + u * h + b)))

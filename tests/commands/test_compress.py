@@ -5,9 +5,9 @@ import pytest
 
 import cnn_mr
 from cnn_mr.checkpoints.run import open_checkpoint
+from cnn_mr.models.model import Model
 from cnn_mr.storage import Local
 from cnn_mr.training import low_rank
-from cnn_mr.models.model import Model
 from tests.samples import cli, contents, fashion, recipe_with
 
 LAYERS = [

@@ -10,9 +10,9 @@ from PIL import Image
 import cnn_mr
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.texts import COLUMNS_A_STEP
+from cnn_mr.models.model import Model
 from cnn_mr.storage import Local
 from cnn_mr.tasks import decoding
-from cnn_mr.models.model import Model
 from cnn_mr.training.start import Request, first_checkpoint
 from tests.samples import cli, recipe_with, write_strips
 

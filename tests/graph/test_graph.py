@@ -3,10 +3,10 @@ import pytest
 
 from cnn_mr import Error
 from cnn_mr.graph import calls
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.training.recipe_file import BUILT_IN, read_recipe
 from tests.backends.problem import LAYERS, conv, dense
 

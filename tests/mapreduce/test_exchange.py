@@ -5,6 +5,8 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from cnn_mr.mapreduce.jobs.ring import key_of
+from cnn_mr.training.truncation import restored, truncated
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -13,10 +15,8 @@ import cnn_mr
 from benchmarks.experiments.traffic import measured
 from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.mapreduce.jobs.ring import key_of
 from cnn_mr.storage import Local
 from cnn_mr.training import model
-from cnn_mr.training.truncation import restored, truncated
 from tests.samples import DEEP, recipe_with
 
 

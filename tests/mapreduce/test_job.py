@@ -13,11 +13,11 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce.jobs.base import ShardPointers
 from cnn_mr.mapreduce.jobs.iteration import IterationJob
 from cnn_mr.mapreduce.wire import WireProtocol
+from cnn_mr.runtime.executor import Executor
 from cnn_mr.storage import Local
 from cnn_mr.training import model
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
-from cnn_mr.runtime.executor import Executor
-from tests.backends.problem import assert_close, oracle
+from tests.backends.problem import assert_close, reference
 from tests.samples import recipe_with
 
 
@@ -36,7 +36,7 @@ def test_the_reduced_gradient_is_the_whole_sets(dataset, tmp_path, monkeypatch, 
         np.concatenate, zip(*((it.images(), it.labels, it.augmentations) for it in parts), strict=True)
     )
     whole = stream.Block(None, lambda: images, np.arange(len(labels)), labels, augmentations)
-    replica = Executor(oracle(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)
+    replica = Executor(reference(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)
     gradient, tally = replica.differentiate(start.point.weights, [whole])
     assert_close(reduced, gradient, 1e-6)
     assert status["loss"] == pytest.approx(tally.loss / tally.samples, rel=1e-6)

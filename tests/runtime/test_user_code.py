@@ -7,7 +7,6 @@ import cnn_mr
 from cnn_mr.graph.losses import CustomLoss
 from cnn_mr.training.recipe_file import read_recipe
 from tests.backends.problem import Problem, conv, dense
-from tests.backends.test_operations import assert_gradient_matches_differences
 from tests.samples import ROOT, cli, fashion, recipe_with
 
 MODULE, RECIPE = ROOT / "jobs/recipes/my_layers.py", ROOT / "jobs/recipes/own-layers.yaml"
@@ -28,8 +27,8 @@ def test_users_layers_and_losses_have_the_right_gradient(backend):
     layers = [conv(2, 3), custom("my_layers.PRelu", weights=[2, 1, 1]), dense(4), custom("my_layers.Swish")]
     loss, code = CustomLoss(name="my_layers.SquaredHinge"), {"my_layers": MODULE.read_text()}
     problem = Problem(layers, loss=loss, batch=17, samples=20, code=code)
-    assert_gradient_matches_differences(problem, backend)
-    problem.assert_agrees_with_the_oracle(backend)
+    problem.assert_gradient_matches_differences(backend)
+    problem.assert_agrees_with_the_reference(backend)
 
 
 def test_they_learn_and_give_the_same_bits_on_workers(dataset, own_run, tmp_path):

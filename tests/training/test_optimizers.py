@@ -2,8 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-
 from cnn_mr.training.lbfgs import Lbfgs
+
 from cnn_mr.training.methods import LocalSgd
 from cnn_mr.training.optimizers import Adam, GradientDescent, Momentum, Point, Rprop
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.plan import Task
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.runtime.pipeline.allocation import best_cuts, units
 from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.training.recipe_file import parse_recipe, read_recipe
@@ -16,7 +16,7 @@ from tests.backends.problem import Problem, conv, dense
 @settings(max_examples=200)
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 20)), min_size=1, max_size=9), st.data())
 def test_no_other_cuts_give_a_faster_slowest_stage(pairs, data):
-    costs, tolls = [it for it, _ in pairs], [it for _, it in pairs[:-1]]
+    costs, tolls = [cost for cost, _ in pairs], [toll for _, toll in pairs[:-1]]
     stages = data.draw(st.integers(1, len(costs)))
 
     def slowest(cuts):
@@ -30,8 +30,8 @@ def test_no_other_cuts_give_a_faster_slowest_stage(pairs, data):
 
 
 def test_residual_blocks_and_activations_are_not_cut_off():
-    network = Problem([conv(2, 3), "relu", {"type": "residual", "maps": 4, "blocks": 2}, "max_pool"]).graph
-    assert [(network.layers[it[0]].name, len(it)) for it in units(network)] == [
+    graph = Problem([conv(2, 3), "relu", {"type": "residual", "channels": 4, "blocks": 2}, "max_pool"]).graph
+    assert [(graph.nodes[unit[0]].name, len(unit)) for unit in units(graph)] == [
         ("conv1", 2),
         ("conv2", 9),
         ("conv5", 7),
@@ -41,7 +41,8 @@ def test_residual_blocks_and_activations_are_not_cut_off():
 
 
 def resolved(recipe, shape, **settings):
-    return Pipeline(**settings).resolved(recipe.plan(Graph(recipe.layers, Shape(*shape), 10)), Goal.TRAIN)
+    plan = Plan(Graph(recipe.layers, Shape(*shape), 10), recipe.loss, recipe.batch, steps=1)
+    return Pipeline(**settings).resolved(plan, Goal.TRAIN)
 
 
 def test_the_estimate_follows_the_arithmetic_and_not_the_number_of_layers():
@@ -52,11 +53,11 @@ def test_the_estimate_follows_the_arithmetic_and_not_the_number_of_layers():
 
 @pytest.mark.parametrize(("batch", "micro_batches"), [(8, 1), (32, 2), (40, 1), (48, 3), (1024, 8)])
 def test_micro_batches_fill_the_lanes(batch, micro_batches):
-    recipe = read_recipe("lenet5").model_copy(update={"batch": batch})
+    recipe = read_recipe("lenet5").changed(batch=batch)
     assert resolved(recipe, (1, 28, 28), stages=2, mode="intermittent").micro_batches == micro_batches
 
 
 @pytest.mark.parametrize(("stages", "micro_batches"), [(2, 1), (3, 2), (5, 4)])
 def test_continuous_training_divides_a_batch_only_to_limit_staleness(stages, micro_batches):
-    recipe = read_recipe("lenet5").model_copy(update={"batch": 256})
+    recipe = read_recipe("lenet5").changed(batch=256)
     assert resolved(recipe, (1, 28, 28), stages=stages).micro_batches == micro_batches
