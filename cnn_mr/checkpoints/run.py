@@ -75,7 +75,7 @@ class Run:
         """Keep it, `keep` before it to fall back on, and the best by validation."""
         iteration = checkpoint.metadata.iteration
         kept = {*self.iterations, iteration}
-        recent = [it for it in kept if it >= iteration - checkpoint.metadata.keep]
+        recent = [number for number in kept if number >= iteration - checkpoint.metadata.keep]
         self._claim.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
         self._claim.remove(map(_name, kept.difference(self.iterations)))

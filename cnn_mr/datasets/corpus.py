@@ -49,7 +49,7 @@ def cut(
     if len(alphabet) < 2:
         raise Error(f"{origin} has only one character, over and over.")
     windows = {split: _windows(numbered(texts[split], alphabet), window) for split in SPLITS if split in texts}
-    ends = np.cumsum([len(it) for it in windows.values()])
+    ends = np.cumsum([len(labels) for labels in windows.values()])
     channels = len(alphabet)
     inputs = Inputs(
         kind="language",

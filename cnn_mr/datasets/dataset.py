@@ -77,7 +77,8 @@ class DataSet:
         if not self.manifest.named:
             return {}
         try:
-            names = {split: list(map(str, it)) for split, it in json.loads((self.folder / NAMES).read()).items()}
+            stored = json.loads((self.folder / NAMES).read())
+            names = {split: list(map(str, files)) for split, files in stored.items()}
             if any(len(names[split]) != self.manifest.samples(split) for split in names):
                 raise ValueError("it does not match the manifest")
         except (ValueError, AttributeError, TypeError) as error:

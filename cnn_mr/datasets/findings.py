@@ -35,7 +35,7 @@ def findings(spool: Spool, splits: dict[str, Rows], shown: Callable[[object], st
         "copies": int((groups != np.arange(len(groups))).sum()),
         "conflicts": len(conflicted),
         "conflicting": list(members.values()),
-        "shared": [it for it in shared if it["images"]],
+        "shared": [pair for pair in shared if pair["images"]],
         "similar_classes": [names for names in spellings.values() if len(names) > 1],
         "skipped": [{"input": shown(path), "cause": cause} for path, cause in spool.skipped],
     }

@@ -192,7 +192,7 @@ def warn_if_dark(origin: str, brightest: int) -> None:
 def as_array(images: Any) -> NDArray[Any]:
     """NumPy alone would take a Pillow image's palette indices for its pixels."""
     if isinstance(images, list | tuple):
-        images = [_opaque(ImageOps.exif_transpose(it)) if isinstance(it, Image.Image) else it for it in images]
+        images = [_opaque(ImageOps.exif_transpose(item)) if isinstance(item, Image.Image) else item for item in images]
     return np.asarray(images)
 
 

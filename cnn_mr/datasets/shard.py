@@ -106,7 +106,7 @@ class Shard:
     def verify(self) -> None:
         """Read everything, so that HDF5 tests its checksums."""
         with self.open() as file:
-            for dataset in (it for split in self.entry.samples for it in file[split].values()):
+            for dataset in (array for split in self.entry.samples for array in file[split].values()):
                 for chunk in dataset.iter_chunks():
                     dataset[chunk]
 

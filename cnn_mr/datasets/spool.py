@@ -77,7 +77,7 @@ class Spool:
     def name(self, row: int) -> str:
         if row in self.names:
             return self.names[row]
-        start, samples = next(it for it in reversed(self._arrays) if it[0] <= row)
+        start, samples = next((start, samples) for start, samples in reversed(self._arrays) if start <= row)
         return f"{Path(samples.origin).name}[{row - start}]"
 
     def images(self, rows: Rows) -> Iterator[Images]:
@@ -107,9 +107,10 @@ class Spool:
     def _add_pictures(self, pictures: list[Picture], decoder: Decoder, skip_bad: bool) -> None:
         brightest = 0
         pictures, labels = sorted(pictures), []  # So that a folder, its archive and its list give one data set.
-        if len(classes := {it.label for it in pictures}) > self._rules.max_labels:
+        if len(classes := {picture.label for picture in pictures}) > self._rules.max_labels:
             raise self._too_many(str(pictures[0].path.parent.parent), len(classes))
-        for picture, image in zip(pictures, decoder([it.path for it in pictures], self._target), strict=True):
+        paths = [picture.path for picture in pictures]
+        for picture, image in zip(pictures, decoder(paths, self._target), strict=True):
             if not isinstance(image, str) and (problem := self._rules.misfit(picture.label, image.shape[2])):
                 if not skip_bad:
                     raise Error(
@@ -127,7 +128,7 @@ class Spool:
                 raise Error(f"{picture.path} {image}.\nFix or remove it, or pass --skip-bad to leave such files out.")
         warn_if_dark("the pictures", brightest)
         number = {name: i for i, name in enumerate(dict.fromkeys(labels))}
-        self._add_labels(list(number), np.array([number[it] for it in labels], np.int32), "the source")
+        self._add_labels(list(number), np.array([number[label] for label in labels], np.int32), "the source")
 
     def _add_labels(self, classes: Sequence[str], labels: Labels, origin: str) -> None:
         """Classes go by name, so a split that lacks one does not shift the others."""

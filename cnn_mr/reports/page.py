@@ -16,7 +16,7 @@ from cnn_mr.training.recipe import TrainingModel
 
 # Past this, the matrix is cut down to the classes that are confused most.
 MATRIX_CLASSES = 80
-MAX_MAPPED_LAYERS = 12
+MAX_LAYERS_SHOWN = 12
 
 
 def page(title: str, model: TrainingModel, outcomes: Outcomes | None) -> str:
@@ -81,4 +81,4 @@ def _feature_maps(model: TrainingModel, outcomes: Outcomes) -> dict[str, list[st
         else:
             continue
         shown[convolution_of[node.name]] = output[0]
-    return {name: pictures.feature_maps(output) for name, output in list(shown.items())[:MAX_MAPPED_LAYERS]}
+    return {name: pictures.feature_maps(output) for name, output in list(shown.items())[:MAX_LAYERS_SHOWN]}

@@ -28,13 +28,15 @@ def picture(image: Images) -> str:
 
 def filters(weights: NDArray[Any]) -> list[str]:
     """Each on its own scale, with zero as middle grey."""
-    return [picture(_bytes(0.5 + it / (2 * np.abs(it).max() or 1))) for it in weights[:MAX_TILES].astype(np.float64)]
+    shown = weights[:MAX_TILES].astype(np.float64)
+    return [picture(_bytes(0.5 + kernel / (2 * np.abs(kernel).max() or 1))) for kernel in shown]
 
 
-def feature_maps(maps: NDArray[Any]) -> list[str]:
+def feature_maps(output: NDArray[Any]) -> list[str]:
     """Each on its own scale, from black to white."""
     with np.errstate(all="ignore"):
-        return [picture(_bytes((it - it.min()) / (np.ptp(it) or 1))[None]) for it in maps[:MAX_TILES]]
+        scaled = ((channel - channel.min()) / (np.ptp(channel) or 1) for channel in output[:MAX_TILES])
+        return [picture(_bytes(channel)[None]) for channel in scaled]
 
 
 def _bytes(shares: NDArray[Any]) -> Images:

@@ -22,11 +22,11 @@ HISTOGRAMS_A_ROW, MAX_HISTOGRAMS = 5, 60
 def _figure(height: float, rows: int, columns: int, by_iteration: bool = True) -> tuple[Figure, list[Any]]:
     figure = Figure((WIDTH, height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).ravel())
-    for it in axes:
-        it.spines[["top", "right"]].set_visible(False)
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
         if by_iteration:
-            it.set_xlabel("iteration")
-            it.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            panel.set_xlabel("iteration")
+            panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure, axes
 
 
@@ -38,14 +38,15 @@ def _svg(figure: Figure) -> str:
 
 
 def learning_curves(history: Sequence[Record]) -> str:
-    validated = [it for it in history if it.validation_accuracy is not None]
+    validated = [record for record in history if record.validation_accuracy is not None]
     figure, axes = _figure(3.1, 1, 2 if validated else 1)
     style = ".-" if len(history) < 60 else "-"
-    axes[0].plot([it.iteration for it in history], [it.loss for it in history], style, label="training")
+    losses = [record.loss for record in history]
+    axes[0].plot([record.iteration for record in history], losses, style, label="training")
     if validated:
-        iterations = [it.iteration for it in validated]
-        axes[0].plot(iterations, [it.validation_loss for it in validated], style, label="validation")
-        axes[1].plot(iterations, [it.validation_accuracy for it in validated], style, color="C1")
+        iterations = [record.iteration for record in validated]
+        axes[0].plot(iterations, [record.validation_loss for record in validated], style, label="validation")
+        axes[1].plot(iterations, [record.validation_accuracy for record in validated], style, color="C1")
         axes[1].set_title("Validation accuracy")
         axes[1].yaxis.set_major_formatter(PercentFormatter(1))
     axes[0].set(title="Loss", ylim=0)
@@ -56,9 +57,9 @@ def learning_curves(history: Sequence[Record]) -> str:
 def times(history: Sequence[Record]) -> str:
     figure, (phases, shards) = _figure(3.1, 1, 2)
     edges = np.arange(history[0].iteration, history[-1].iteration + 2) - 0.5
-    whole = np.array([it.seconds for it in history])
-    mapping = np.minimum(whole, [it.map_seconds or max(it.mapper_seconds) for it in history])
-    reducing = np.minimum(whole, mapping + [it.reduce_seconds or 0 for it in history])
+    whole = np.array([record.seconds for record in history])
+    mapping = np.minimum(whole, [record.map_seconds or max(record.mapper_seconds) for record in history])
+    reducing = np.minimum(whole, mapping + [record.reduce_seconds or 0 for record in history])
     for top, label, colour in (
         (whole, "start-up and shuffle", "0.75"),
         (reducing, "reduce", "C1"),
@@ -68,12 +69,12 @@ def times(history: Sequence[Record]) -> str:
     phases.set(title="Where each iteration's time went", ylabel="seconds", ylim=(0, 1.25 * whole.max() or 1))
     phases.legend(frameon=False, ncols=3, loc="upper center", reverse=True)
 
-    seconds = np.full((max(len(it.mapper_seconds) for it in history), len(history)), np.nan)
+    seconds = np.full((max(len(record.mapper_seconds) for record in history), len(history)), np.nan)
     for column, record in enumerate(history):
         seconds[: len(record.mapper_seconds), column] = record.mapper_seconds
     extent = edges[0], edges[-1], len(seconds) - 0.5, -0.5
     cells = shards.imshow(seconds, "Blues", vmin=0, aspect="auto", extent=extent, interpolation="nearest")
-    shards.plot([it.iteration for it in history], np.nanargmax(seconds, axis=0), ".", color="C1")
+    shards.plot([record.iteration for record in history], np.nanargmax(seconds, axis=0), ".", color="C1")
     shards.set(title="Each mapper's time (dots: the slowest)", ylabel="shard")
     shards.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.colorbar(cells, label="seconds")
@@ -81,7 +82,7 @@ def times(history: Sequence[Record]) -> str:
 
 
 def timeline(spans: Sequence[Span]) -> str:
-    figure, [axes] = _figure(1.2 + 0.4 * (1 + max(it.stage for it in spans)), 1, 1, by_iteration=False)
+    figure, [axes] = _figure(1.2 + 0.4 * (1 + max(span.stage for span in spans)), 1, 1, by_iteration=False)
     draw_timeline(axes, spans)
     return _svg(figure)
 
@@ -89,13 +90,14 @@ def timeline(spans: Sequence[Span]) -> str:
 def draw_timeline(axes: Any, spans: Sequence[Span]) -> None:
     """It ends where the first stage's record does: after that, work that was not recorded would look like idling."""
     colours = {"forward": "C0", "backward": "C1", "update": "C2"}
-    start, end = min(it.start for it in spans), max(it.end for it in spans if (it.stage, it.kind) == (0, "forward"))
-    for it in (it for it in spans if it.start < end):
-        left, width = 1e3 * (it.start - start), 1e3 * (it.end - it.start)
-        axes.barh(it.stage + 1, width, left=left, color=colours[it.kind], edgecolor="white", linewidth=0.5)
-        if it.kind != "update" and it.end - it.start > (end - start) / 90:
+    start = min(span.start for span in spans)
+    end = max(span.end for span in spans if (span.stage, span.kind) == (0, "forward"))
+    for span in (span for span in spans if span.start < end):
+        left, width = 1e3 * (span.start - start), 1e3 * (span.end - span.start)
+        axes.barh(span.stage + 1, width, left=left, color=colours[span.kind], edgecolor="white", linewidth=0.5)
+        if span.kind != "update" and span.end - span.start > (end - start) / 90:
             style = {"ha": "center", "va": "center", "color": "white", "size": 7, "clip_on": True}
-            axes.text(left + width / 2, it.stage + 1, it.micro_batch + 1, **style)
+            axes.text(left + width / 2, span.stage + 1, span.micro_batch + 1, **style)
     axes.set(xlim=(0, 1e3 * (end - start) or 1), xlabel="milliseconds", ylabel="stage")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.invert_yaxis()
@@ -108,11 +110,11 @@ def histograms(weights: Mapping[str, NDArray[np.float32]]) -> str:
     columns = min(len(shown), HISTOGRAMS_A_ROW)
     rows = math.ceil(len(shown) / columns)
     figure, axes = _figure(1.8 * rows, rows, columns, by_iteration=False)
-    for at, (name, values) in zip(axes, shown, strict=False):
+    for panel, (name, values) in zip(axes, shown, strict=False):
         bound = float(np.abs(values).max()) or 1
-        at.stairs(*np.histogram(values.astype(np.float64), 41, (-bound, bound)), fill=True)
-        at.set(title=name, yticks=[])
-        at.spines["left"].set_visible(False)
+        panel.stairs(*np.histogram(values.astype(np.float64), 41, (-bound, bound)), fill=True)
+        panel.set(title=name, yticks=[])
+        panel.spines["left"].set_visible(False)
     for unused in axes[len(shown) :]:
         unused.set_visible(False)
     return _svg(figure)

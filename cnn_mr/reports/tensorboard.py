@@ -33,7 +33,8 @@ def curves_in(folder: str | os.PathLike[str] | None) -> Iterator[Callable[[Seque
 
     def draw(history: Sequence[Record]) -> None:
         nonlocal known
-        figures = {(tag, it.iteration): getattr(it, name) for it in history[-2:] for name, tag in _TAGS.items()}
+        latest = history[-2:]
+        figures = {(tag, record.iteration): getattr(record, name) for record in latest for name, tag in _TAGS.items()}
         figures = {key: value for key, value in figures.items() if value is not None}
         for tag, step in () if known is None else sorted(figures.keys() - known):
             writer.add_scalar(tag, figures[tag, step], step)

@@ -64,10 +64,9 @@ def install() -> None:
         "java": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true -Xlog:disable "
         f"-XX:SharedArchiveFile={SHARED_CLASSES} -cp '{HOME}/lib/*':$CLASSPATH",
     }
-    settings = {f"cluster.{key}": it for key, it in values.items()} | {
-        "fs.AbstractFileSystem.file.impl": "QuickLocalFs"
-    }
-    lines = [f"<property><name>{key}</name><value>{escape(it)}</value></property>" for key, it in settings.items()]
+    settings = {f"cluster.{key}": value for key, value in values.items()}
+    settings["fs.AbstractFileSystem.file.impl"] = "QuickLocalFs"
+    lines = [f"<property><name>{key}</name><value>{escape(text)}</value></property>" for key, text in settings.items()]
     (HOME / "conf/cluster.xml").write_text("\n".join(["<configuration>", *lines, "</configuration>\n"]))
     [streaming] = HOME.glob("lib/hadoop-streaming-*.jar")
     options = {"hadoop_bin": [str(HADOOP)], "hadoop_streaming_jar": str(streaming)}

@@ -1,9 +1,9 @@
 # The classic algorithm: tanh, average pooling and squared error, with one exact gradient in each job.
 layers:
-  - {type: conv, maps: 6, size: 5}
+  - {type: conv, channels: 6, size: 5}
   - tanh
   - average_pool
-  - {type: conv, maps: 12, size: 5}
+  - {type: conv, channels: 12, size: 5}
   - tanh
   - average_pool
   - {type: dense, units: classes}

@@ -1,8 +1,8 @@
 # A list of layers is a whole recipe:  cnn-mr train DATASET --out RUN --recipe jobs/recipes/own-network.yaml
-- {type: conv, maps: 16, size: 3, padding: same}
+- {type: conv, channels: 16, size: 3, padding: same}
 - relu
 - max_pool
-- {type: conv, maps: 32, size: 3, padding: same}
+- {type: conv, channels: 32, size: 3, padding: same}
 - relu
 - max_pool
 - {type: dense, units: 64}

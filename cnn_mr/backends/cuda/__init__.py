@@ -1,4 +1,4 @@
-"""The GPU back end: CUDA kernels launched through CuPy, with feature maps as [sample][channel][row][column]."""
+"""The GPU back end: CUDA kernels launched through CuPy, with tensors as [sample][channel][row][column]."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self

@@ -123,7 +123,7 @@ class Device:
 
 @cache
 def _device(cupy: Any, stage: int) -> Device:
-    return Device(cupy, [_device(cupy, it).number for it in range(stage)])
+    return Device(cupy, [_device(cupy, earlier).number for earlier in range(stage)])
 
 
 def _least_used(cupy: Any, count: int, own: Sequence[int]) -> tuple[int, socket.socket | None]:
@@ -134,7 +134,7 @@ def _least_used(cupy: Any, count: int, own: Sequence[int]) -> tuple[int, socket.
     if count == 1:
         return 0, None
     seat = socket.socket(socket.AF_UNIX)
-    choices = [it for it in range(count) if own.count(it) == len(own) // count]
+    choices = [gpu for gpu in range(count) if own.count(gpu) == len(own) // count]
     for row, number in itertools.product(range(256), choices):
         with suppress(OSError):
             seat.bind(f"\0cnn-mr gpu {cupy.cuda.runtime.deviceGetPCIBusId(number)} {row}")

@@ -155,7 +155,7 @@ class _Lowering:
         return []
 
     def _normalisation(self, call: Call) -> list[Launch]:
-        """A block for each sample's feature map sums it up, and then another adds those sums and finishes the map."""
+        """Two launches: the first sums each sample's feature maps, and the second adds those sums and applies them."""
         if not isinstance(
             call, batch_norm.BatchNormForward | batch_norm.BatchNormBackward | batch_norm.FixedNormBackward
         ):

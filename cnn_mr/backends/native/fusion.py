@@ -1,4 +1,4 @@
-"""Within a fused group, folds a ReLU into the kernel before it. That saves a pass and changes no bit."""
+"""Within a fused group, folds a ReLU into the kernel before it. That saves memory traffic and changes no bit."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The reference back end: plain NumPy, with feature maps as [sample][channel][row][column]."""
+"""The reference back end: plain NumPy, with tensors as [sample][channel][row][column]."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -20,16 +20,7 @@ def inspection(result: Result) -> Parts:
     step = -(-len(history) // HISTORY_ROWS) or 1
     yield table(
         ["iteration", "loss", "validation loss", "validation accuracy", "seconds"],
-        (
-            [
-                str(it["iteration"] or "warm start"),
-                f"{it['loss']:.4f}",
-                figure(it["validation_loss"], ".4f"),
-                figure(it["validation_accuracy"], ".2%"),
-                f"{it['seconds']:.2f}",
-            ]
-            for it in history[(len(history) - 1) % step :: step]
-        ),
+        map(_history_row, history[(len(history) - 1) % step :: step]),
     )
     if result["best_iteration"] is not None:
         yield f"best by validation: iteration {result['best_iteration']}"
@@ -44,27 +35,35 @@ def _layer_row(layer: Result) -> list[str]:
     return row
 
 
+def _history_row(record: Result) -> list[str]:
+    return [
+        str(record["iteration"] or "warm start"),
+        f"{record['loss']:.4f}",
+        figure(record["validation_loss"], ".4f"),
+        figure(record["validation_accuracy"], ".2%"),
+        f"{record['seconds']:.2f}",
+    ]
+
+
 def differences(result: Result) -> Parts:
     yield "iteration {} against iteration {}".format(*result["iterations"])
-    yield table(
-        ["layer", "status", "weights", "change", "largest", "cosine"],
-        (
-            [
-                it["name"],
-                it["status"],
-                " → ".join(dict.fromkeys(shape(sides) for sides in it["shapes"] if sides)),
-                figure(it["change"], ".2%"),
-                figure(it["max_difference"], ".3g"),
-                figure(it["cosine"], ".4f"),
-            ]
-            for it in result["layers"]
-        ),
-        words=2,
-    )
+    headers = ["layer", "status", "weights", "change", "largest", "cosine"]
+    yield table(headers, map(_difference_row, result["layers"]), words=2)
     for name, values in result["settings"].items():
-        texts = (json.dumps(it, ensure_ascii=False) for it in values)
-        yield f"{name}: " + " → ".join(it[:SETTING_LENGTH] + "…" * (len(it) > SETTING_LENGTH) for it in texts)
+        texts = (json.dumps(value, ensure_ascii=False) for value in values)
+        yield f"{name}: " + " → ".join(text[:SETTING_LENGTH] + "…" * (len(text) > SETTING_LENGTH) for text in texts)
     yield "The weights are identical." if result["identical"] else "The weights differ."
+
+
+def _difference_row(layer: Result) -> list[str]:
+    return [
+        layer["name"],
+        layer["status"],
+        " → ".join(dict.fromkeys(shape(sides) for sides in layer["shapes"] if sides)),
+        figure(layer["change"], ".2%"),
+        figure(layer["max_difference"], ".3g"),
+        figure(layer["cosine"], ".4f"),
+    ]
 
 
 def written(result: Result) -> Parts:
@@ -72,10 +71,9 @@ def written(result: Result) -> Parts:
 
 
 def compression(result: Result) -> Parts:
-    yield table(
-        ["layer", "rank", "weights before", "after"],
-        ([it["name"], str(it["rank"]), *(f"{count:,}" for count in it["weights"])] for it in result["layers"]),
-    )
+    layers = result["layers"]
+    rows = ([layer["name"], str(layer["rank"]), *(f"{count:,}" for count in layer["weights"])] for layer in layers)
+    yield table(["layer", "rank", "weights before", "after"], rows)
     figures = {
         "parameters": ("weights", ","),
         "rebuilt_microseconds": ("µs a sample, rebuilt layers", ",.2f"),
@@ -83,10 +81,10 @@ def compression(result: Result) -> Parts:
         "accuracy": (f"{result['split']} accuracy", ".2%"),
         **{metric.key: (metric.title, metric.style) for metric in metrics_in(result["before"])},
     }
-    stages = [it for it in ("before", "after", "fine_tuned") if result[it]]
+    stages = [stage for stage in ("before", "after", "fine_tuned") if result[stage]]
     yield table(
-        ["", *(it.replace("_", "-") for it in stages)],
-        ([title, *(format(result[it][key], style) for it in stages)] for key, (title, style) in figures.items()),
+        ["", *(stage.replace("_", "-") for stage in stages)],
+        ([title, *(format(result[stage][key], style) for stage in stages)] for key, (title, style) in figures.items()),
     )
     yield f"The rebuilt layers are {result['speed_up']:.1f}× as fast on the {result['backend']} back end."
     yield f"checkpoint: {result['checkpoint']}"

@@ -14,7 +14,10 @@ def dataset(result: Result) -> Parts:
     splits, shards = result["splits"], result["shards"]
     yield f"{inputs(result)}, in {counted(shards, 'shard')}"
     if _has_characters(result):
-        totals = ([name, f"{it['samples']:,}", f"{sum(it['class_counts'].values()):,}"] for name, it in splits.items())
+        totals = (
+            [name, f"{split['samples']:,}", f"{sum(split['class_counts'].values()):,}"]
+            for name, split in splits.items()
+        )
         yield table(["split", "samples", "characters"], totals)
         return
     rows = [[name, *(f"{split['class_counts'][name]:,}" for split in splits.values())] for name in result["classes"]]
@@ -35,7 +38,8 @@ def prepared(result: Result) -> Parts:
 
 def _balance(result: Result, found: Result) -> Parts:
     yield f"Found {counted(found['images'], 'image')} in {len(result['classes']):,} classes."
-    sizes = {name: sum(it["class_counts"][name] for it in result["splits"].values()) for name in result["classes"]}
+    splits = result["splits"].values()
+    sizes = {name: sum(split["class_counts"][name] for split in splits) for name in result["classes"]}
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
     extremes = f"{found['imbalance']:,.1f} to 1 ({sizes[large]:,} of {large}, {sizes[small]:,} of {small})"
     yield f"Imbalance: {extremes if large != small else 'none'}."
@@ -49,12 +53,12 @@ def _copies(found: Result) -> Parts:
     yield f"Duplicates: {counted(found['copies'], 'exact copy', 'exact copies')} of other images."
     yield f"Conflicts: {counted(found['conflicts'], 'set')} of copies with different labels."
     for copies in found["conflicting"][:LISTED_CONFLICTS]:
-        one_each = list({it["label"]: it["input"] for it in reversed(copies)}.items())[::-1]
+        one_each = list({copy["label"]: copy["input"] for copy in reversed(copies)}.items())[::-1]
         yield "  " + " = ".join(f"{name} ({label})" for label, name in one_each[:LISTED_COPIES])
     if found["conflicts"] > LISTED_CONFLICTS:
         yield "  … (--json lists more)"
-    shared = [f"{counted(it['images'], it['split'] + ' image')} also in {it['with']}" for it in found["shared"]]
+    shared = [f"{counted(pair['images'], pair['split'] + ' image')} also in {pair['with']}" for pair in found["shared"]]
     yield f"Shared between splits: {'; '.join(shared) or 'none'}."
     if found["skipped"]:
         yield f"Skipped {counted(len(found['skipped']), 'broken file')}:"
-        yield from (f"  {it['input']} {it['cause']}" for it in found["skipped"])
+        yield from (f"  {file['input']} {file['cause']}" for file in found["skipped"])

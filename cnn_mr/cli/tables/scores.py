@@ -21,8 +21,8 @@ def _classes(result: Result) -> Parts:
     yield table(
         ["class", "samples", "precision", "recall"],
         (
-            [name, f"{it['samples']:,}", figure(it["precision"], ".2%"), figure(it["recall"], ".2%")]
-            for name, it in rows
+            [name, f"{scores['samples']:,}", figure(scores["precision"], ".2%"), figure(scores["recall"], ".2%")]
+            for name, scores in rows
         ),
     )
     yield from _confusion(result["classes"], result["confusion"])
@@ -55,5 +55,5 @@ def demo(result: Result) -> Parts:
 
 def predictions(results: list[Result]) -> Parts:
     for result in results:
-        ranked = (f"{it['label']} {it['probability']:.1%}" for it in result.get("top", [result]))
+        ranked = (f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
         yield f"{result['input']}: {', '.join(ranked)}"

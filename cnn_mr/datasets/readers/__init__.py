@@ -42,20 +42,20 @@ def read_file(path: Path, workspace: Workspace, labelled: bool = True) -> Source
 
 def read_folder(folder: Path, workspace: Workspace) -> Source:
     files, subfolders = folders.entries(folder)
-    if folder / MANIFEST in files and any(it.name.startswith("shard-") for it in files):
+    if folder / MANIFEST in files and any(file.name.startswith("shard-") for file in files):
         return DataSet.open(Local(folder)).as_source()
     if source := read_idx_folder(folder) or cifar.read_folder(files):
         return source
     if source := folders.read_class_folders(folder):
         return source
-    if collections := [it for it in files if is_collection(it) or archives.is_archive(it)]:
+    if collections := [file for file in files if is_collection(file) or archives.is_archive(file)]:
         if len(collections) > 1:
             raise Error(
                 f"{folder} holds both {collections[0].name} and {collections[1].name}.\n"
                 "Name one file as the source, and another with --test if it is the test split."
             )
         return read_file(collections[0], workspace)
-    pictured = [it for it in subfolders if folders.holds_pictures(it)]
+    pictured = [subfolder for subfolder in subfolders if folders.holds_pictures(subfolder)]
     if (
         len(pictured) == 1
         and not folders.pictures_in(files)

@@ -75,7 +75,8 @@ class _Guard:
 def _zip(path: Path, guard: _Guard) -> Iterator[tuple[Path, IO[bytes]]]:
     # A Mac writes UTF-8 names without saying so.
     with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
-        for member, place in [(it, guard.admit(it.filename, it.file_size)) for it in archive.infolist()]:
+        admitted = [(member, guard.admit(member.filename, member.file_size)) for member in archive.infolist()]
+        for member, place in admitted:
             if member.filename.endswith(("/", "\\")):
                 place.mkdir(parents=True, exist_ok=True)
             else:

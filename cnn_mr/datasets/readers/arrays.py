@@ -57,7 +57,7 @@ class _OnDisk:
 def read_numpy(path: Path, workspace: Workspace) -> Source:
     if path.suffix.lower() == ".npy":
         return {"train": as_samples(_OnDisk(path), None, str(path))}
-    files = {it.stem: it for it in sorted(archives.unpack(path, workspace).glob("*.npy"))}
+    files = {file.stem: file for file in sorted(archives.unpack(path, workspace).glob("*.npy"))}
     return _by_split(path, {key: _OnDisk(files[key]) if _role(key) else None for key in files})
 
 
@@ -65,7 +65,7 @@ def read_hdf5(path: Path, workspace: Workspace) -> Source:
     found: dict[str, Any] = {}
     with _readable(str(path)):
         file = workspace.enter_context(h5py.File(path, "r", locking=False))
-        file.visititems(lambda key, it: found.update({key: it} if isinstance(it, h5py.Dataset) else {}))
+        file.visititems(lambda key, item: found.update({key: item} if isinstance(item, h5py.Dataset) else {}))
     if isinstance(kind := file.attrs.get("format"), bytes) and kind.startswith(b"cnn-mr "):
         raise Error(f"{path} is a {kind.decode(errors='replace')}, not a source of images.")
     return _by_split(path, found)
@@ -149,10 +149,10 @@ def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:
             return Shape(1, math.isqrt(values), math.isqrt(values)), False
         case [_, height, width]:
             return Shape(1, height, width), False
-        case [_, height, width, maps] if maps <= 4 < height:
-            return Shape(maps, height, width), True
-        case [_, maps, height, width] if maps <= 4 < width:
-            return Shape(maps, height, width), False
+        case [_, height, width, channels] if channels <= 4 < height:
+            return Shape(channels, height, width), True
+        case [_, channels, height, width] if channels <= 4 < width:
+            return Shape(channels, height, width), False
     raise Error(
         f"{origin} has the shape {tuple(sides)}, which does not tell what its images' shape is.\n"
         "Reshape it to (images, height, width) or (images, height, width, channels)."
@@ -169,13 +169,13 @@ def _labels(values: NDArray[Any], origin: str, names: NDArray[Any] | None) -> tu
             raise Error(f"{origin} has the label {odd[0]:g}. A label should be a whole number or a name.")
         values = values.astype(np.int64)
     if values.dtype.kind == "O":
-        values = np.array([_text(it) for it in values.ravel()])
+        values = np.array([_text(value) for value in values.ravel()])
     distinct, numbers = np.unique(values.ravel(), return_inverse=True)
     if names is not None and distinct.dtype.kind in "iu":
         if distinct[0] < 0 or distinct[-1] >= len(names):
             raise Error(f"{origin} has labels from {distinct[0]} to {distinct[-1]}, but {len(names)} class names.")
         distinct = names[distinct]
-    classes = tuple(class_name(_text(it)) for it in distinct)
+    classes = tuple(class_name(_text(value)) for value in distinct)
     if "" in classes:
         raise Error(f"{origin} has an empty label.")
     return classes, numbers.astype(np.int32)

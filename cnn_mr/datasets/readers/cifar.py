@@ -18,9 +18,9 @@ _STEP = 1000
 
 
 def read_folder(files: Sequence[Path]) -> Source:
-    for pickled in (it for it in files if it.name == "data_batch_1"):
+    for pickled in (file for file in files if file.name == "data_batch_1"):
         raise Error(f"{pickled} is a pickle, which cnn-mr does not open.\nDownload CIFAR's binary version.")
-    found = {split: [it for it in files if re.fullmatch(pattern, it.name)] for split, pattern in _FILES.items()}
+    found = {split: [file for file in files if re.fullmatch(pattern, file.name)] for split, pattern in _FILES.items()}
     return {split: read_files(paths) for split, paths in found.items() if paths}
 
 

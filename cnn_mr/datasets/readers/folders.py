@@ -20,7 +20,8 @@ LISTED = 3
 def entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its files and its subfolders."""
     with os_errors(f"read {folder}"), os.scandir(folder) as found:
-        kept = sorted((it.name, _is_folder(it)) for it in found if it.name[0] != "." and it.name.lower() not in _LITTER)
+        visible = (entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _LITTER)
+        kept = sorted((entry.name, _is_folder(entry)) for entry in visible)
     return [folder / name for name, is_dir in kept if not is_dir], [folder / name for name, is_dir in kept if is_dir]
 
 
@@ -56,23 +57,24 @@ def holds_pictures(folder: Path) -> bool:
 
 def read_class_folders(root: Path) -> Source:
     """Empty unless `root` has split folders, or two class folders with pictures."""
-    pictured = [it for it in entries(root)[1] if holds_pictures(it)]
+    pictured = [folder for folder in entries(root)[1] if holds_pictures(folder)]
     # `train` may also be a class beside `bus` and `car`, but then it holds pictures and not folders of them.
-    splits = {it: split for it in pictured if (split := split_named(it.name)) and _holds_classes(it)}
-    if not splits and (len(pictured) < 2 or all(split_named(it.name) for it in pictured)):
+    splits = {folder: split for folder in pictured if (split := split_named(folder.name)) and _holds_classes(folder)}
+    if not splits and (len(pictured) < 2 or all(split_named(folder.name) for folder in pictured)):
         return {}
     if len(splits) == len(pictured) == 1 and any(
-        split_named(it.name) and _holds_classes(it) for it in entries(pictured[0])[1]
+        split_named(subfolder.name) and _holds_classes(subfolder) for subfolder in entries(pictured[0])[1]
     ):
         return {}  # A wrapper with a name such as `train-and-test`.
-    for other in (it for it in pictured if splits and it not in splits and not split_named(it.name)):
+    for other in (folder for folder in pictured if splits and folder not in splits and not split_named(folder.name)):
         raise Error(
             f"{other} is not named as a split, but {next(iter(splits)).name} beside it is.\n"
             "Move it away, or name the split folders as SOURCE and --test."
         )
-    for split in {it for it in splits.values() if list(splits.values()).count(it) > 1}:
-        log.warning("Joining %s as the %s split.", " and ".join(it.name for it in splits if splits[it] == split), split)
-    inner = {tuple(it.name for it in entries(folder)[1]) for folder in pictured}
+    for split in {split for split in splits.values() if list(splits.values()).count(split) > 1}:
+        joined = " and ".join(folder.name for folder in splits if splits[folder] == split)
+        log.warning("Joining %s as the %s split.", joined, split)
+    inner = {tuple(subfolder.name for subfolder in entries(folder)[1]) for folder in pictured}
     if not splits and len(inner) == 1 and len(names := inner.pop()) > 1:
         log.warning(
             "Taking %s and the folders beside it for classes. If %s and %s are the classes, give only one of them.",
@@ -82,21 +84,22 @@ def read_class_folders(root: Path) -> Source:
     empty = []
     for folder, split in (splits or {root: "train"}).items():
         files, subfolders = entries(folder)
-        if [it.name for it in subfolders] == [folder.name]:  # As unzipping train.zip into train/ leaves it.
+        if [child.name for child in subfolders] == [folder.name]:  # As unzipping train.zip into train/ leaves it.
             files, subfolders = entries(subfolders[0])
         # In place of a class or a split, each fails as a broken picture does, or is skipped like one.
         for link in dict.fromkeys(lost_folders([*files, *(entries(root)[0] if not found else ())])):
             found.setdefault(split, []).append(Picture(link.name, link.relative_to(root).as_posix(), link))
         for subfolder in subfolders:
             label, paths = _label(subfolder), pictures_in(files_under(subfolder))
-            found.setdefault(split, []).extend(Picture(label, it.relative_to(root).as_posix(), it) for it in paths)
+            labelled = (Picture(label, path.relative_to(root).as_posix(), path) for path in paths)
+            found.setdefault(split, []).extend(labelled)
             empty += [] if paths else [subfolder]
     used = {picture.path for pictures in found.values() for picture in pictures}
-    left = [it for it in files_under(root) if it not in used]
+    left = [path for path in files_under(root) if path not in used]
     note_left_out(root, empty, "class folder", "with no pictures")
     note_left_out(root, pictures_in(left), "picture", "in no class folder")
     note_other_files(root, left)
-    for table in [it for it in left if it.parent == root and it.suffix.lower() in (".csv", ".tsv")][:1]:
+    for table in [path for path in left if path.parent == root and path.suffix.lower() in (".csv", ".tsv")][:1]:
         log.warning("The classes come from the folders. If %s has the labels, give that file instead.", table.name)
     return {split: pictures for split, pictures in found.items() if pictures}
 
@@ -123,5 +126,5 @@ def note_other_files(root: Path, files: Iterable[Path]) -> None:
 
 def note_left_out(root: Path, paths: list[Path], noun: str, why: str) -> None:
     if paths:
-        names = ", ".join(str(it.relative_to(root)) for it in paths[:LISTED]) + ", …" * (len(paths) > LISTED)
+        names = ", ".join(str(path.relative_to(root)) for path in paths[:LISTED]) + ", …" * (len(paths) > LISTED)
         log.warning("Leaving out %s %s%s %s: %s", f"{len(paths):,}", noun, "s" * (len(paths) > 1), why, names)

@@ -26,7 +26,11 @@ _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 
 def task_requirements() -> list[Requirement]:
     listed = map(Requirement, metadata.requires("cnn-mr") or ())
-    return [it for it in listed if it.name not in _DRIVER_ONLY and "extra" not in str(it.marker)]
+    return [
+        requirement
+        for requirement in listed
+        if requirement.name not in _DRIVER_ONLY and "extra" not in str(requirement.marker)
+    ]
 
 
 def _distributions() -> dict[str, metadata.Distribution]:
@@ -69,12 +73,12 @@ def pack(path: Path, python: Sequence[str] | None, packed_environment: bool) -> 
     pythons = [list(python)] if python else [[f"{ENVIRONMENT}/bin/python"]] if packed_environment else pythons
     # Nodes run Linux. Another system's binaries would only be a longer upload.
     libraries = list(_distributions().values()) if sys.platform == "linux" and not packed_environment else []
-    kernels = hashlib.sha256(b"".join(it.read_bytes() for it in sorted(PACKAGE.rglob("*.so")))).hexdigest()
+    kernels = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.so")))).hexdigest()
     metadata = {
         "python": launch.kind_of_python(),
         "source": launch.source_digest(PACKAGE),
         "requirements": list(map(str, task_requirements())),
-        "libraries": [*sorted(f"{it.name} {it.version}" for it in libraries), kernels],
+        "libraries": [*sorted(f"{library.name} {library.version}" for library in libraries), kernels],
         "packed_environment": packed_environment,
     }
     metadata["key"] = hashlib.sha256(json.dumps(metadata).encode()).hexdigest()[:16]

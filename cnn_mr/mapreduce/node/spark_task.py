@@ -29,7 +29,7 @@ def map_partition(
         (folder / side_files.of_mapper(number)).write_bytes(given)
         shard = Shard(number, path, ShardEntry.model_validate(entries[number])) if entries else None
         records = _execute(job, folder, "--mapper", options, [ShardPointers().write(None, shard)])
-        return records + [(LEFT, it.read_bytes()) for it in folder.glob(f"{side_files.PREFIX}*")]
+        return records + [(LEFT, side_file.read_bytes()) for side_file in folder.glob(f"{side_files.PREFIX}*")]
 
 
 def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, options: Options, __: object) -> Records:

@@ -32,7 +32,7 @@ def run_task(script: str, arguments: list[str]) -> str:
     """Returns what went wrong, or nothing."""
     try:
         names = runpy.run_path(script)
-        [job] = [it for it in names.values() if isinstance(it, type) and ShardJob in it.__bases__]
+        [job] = [value for value in names.values() if isinstance(value, type) and ShardJob in value.__bases__]
         if "--reducer" in arguments:
             _reduce(job, arguments)
         else:

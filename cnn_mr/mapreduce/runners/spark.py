@@ -166,10 +166,9 @@ class SparkRunner(Runner):
         if not work.side_files:
             return (each[0] if work.mappers == 1 else every).mapPartitionsWithIndex(mapper()), []
         # A task fetches every broadcast that its function mentions, so each shard gets a function of its own.
-        own = (
-            mapper((it, self._broadcast(work.side_files[side_files.of_mapper(it)], held))) for it in range(work.mappers)
-        )
-        mapped = self._context.union([it.mapPartitionsWithIndex(run) for it, run in zip(each, own, strict=True)])
+        given = (work.side_files[side_files.of_mapper(number)] for number in range(work.mappers))
+        own = (mapper((number, self._broadcast(content, held))) for number, content in enumerate(given))
+        mapped = self._context.union([shard.mapPartitionsWithIndex(run) for shard, run in zip(each, own, strict=True)])
         held.callback(self._release, mapped.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK).unpersist)
         return mapped.filter(_is_left(False)), mapped.filter(_is_left(True)).collect()
 

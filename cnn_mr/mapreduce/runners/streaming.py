@@ -77,7 +77,7 @@ class StreamingRunner(Runner):
             _put(self._scratch, f"{name}/side-files", work.side_files)
         with self._prepared(work, inputs, "--output-dir", str(folder / "output")) as options:
             options["defaults"] = self._jobconf(work, "reducer" in options["steps"][0])
-            archives = [f"{self._scratch / file}#{it}" for it, file in self._archives.items()]
+            archives = [f"{self._scratch / file}#{link}" for link, file in self._archives.items()]
             options["upload_archives"] = [*options["upload_archives"], *archives]
             if work.dataset:
                 (self._folder / MANIFEST).write_bytes(work.dataset.manifest.encode())
@@ -122,7 +122,7 @@ class StreamingRunner(Runner):
         owner = hashlib.sha256((self.settings.owner or uuid.uuid4().hex).encode()).hexdigest()[:16]
         name, temporary = f"{owner}-{uuid.uuid4().hex[:8]}", self._home / "tmp"
         # Listed now, while the run is ours: by the end it may have a new driver.
-        earlier = [it for it in temporary.look().names if it.startswith(owner)] if self.settings.owner else []
+        earlier = [entry for entry in temporary.look().names if entry.startswith(owner)] if self.settings.owner else []
         with os_errors("pack cnn-mr for the nodes"), temporary_folder() as folder:
             files: dict[str, bytes | Path] = {ARCHIVE: folder / ARCHIVE}
             python = self.options.get("task_python_bin") or self.options.get("python_bin")

@@ -1,4 +1,4 @@
-// Gathers, varies and normalises a batch of samples, and moves their scores out again.
+// Gathers, augments and normalises a batch of samples, and moves their scores out again.
 
 // One block per sample and channel, one thread per pixel.
 // pixels: [image][C][H][W]   order, augmentations: [sample of the block]   y: [N][C][H][W]

@@ -1,5 +1,5 @@
-// Batch normalisation. One block per sample and feature map, one thread per neuron. A first kernel sums up each
-// block's channel. In the second, every block adds the samples' sums in the same order, and so gets the same statistics.
+// Batch normalisation. One block per sample and feature map, one thread per neuron. A first kernel sums each
+// feature map. In the second, every block adds the samples' sums in the same order, and so gets the same statistics.
 // x, y: [N][C][neurons]   w, b: [C]   sums: [N][C][2]   saved, statistics: [C][2]   moments: [C][3]
 
 // How many real samples this part of the batch has. It may be none.
@@ -7,7 +7,7 @@ INLINE int samples_in_part(const Place& place, int skip, int C) {
   return max(0, min(int(gridDim.x) / C, place.in_batch - skip));
 }
 
-// The channel's mean, and its variance about that mean.
+// One feature map's mean, and its variance about that mean.
 KERNEL batch_norm_sums(const float* x, float* sums, int neurons) {
   __shared__ float tree[MAX_THREADS];
   const float* channel = x + blockIdx.x * neurons;
@@ -48,8 +48,8 @@ KERNEL batch_norm_forward(const int* cursor, const float* x, const float* w, con
   }
 }
 
-// The channel's sums of dy times the normalised input, and of dy. With `saved` statistics that are fixed, the second
-// of each pair is a variance, and the caller divides by the deviation.
+// One feature map's sums of dy times the normalised input, and of dy. If `fixed`, `saved` holds means and variances,
+// and fixed_norm_backward divides by the deviation.
 KERNEL batch_norm_gradient_sums(const float* x, const float* dy, const float* saved, float* sums, int fixed, int C,
                                 int neurons) {
   __shared__ float tree[MAX_THREADS];
@@ -83,7 +83,7 @@ KERNEL batch_norm_backward(const int* cursor, const float* x, const float* dy, c
 }
 
 KERNEL fixed_norm_forward(const float* x, const float* w, const float* b, const float* statistics, float* y, float epsilon,
-                        int function, int C, int neurons) {
+                          int function, int C, int neurons) {
   int c = blockIdx.x % C;
   float scale = w[c] / sqrtf(statistics[2 * c + 1] + epsilon);
   FOR_EACH_THREAD(neuron, neurons) {

@@ -30,7 +30,7 @@ INLINE float activate(int function, float x) {
   return function == kSigmoid ? 1 / (1 + expf(-x)) : x;
 }
 
-// The gradient before the function, from its output and the gradient after it.
+// The gradient of an activation's input, from its output y and that output's gradient dy.
 INLINE float deactivate(int function, float y, float dy) {
   if (function == kRelu) return y > 0 ? dy : 0;
   if (function == kTanh) return dy * (1 - y * y);

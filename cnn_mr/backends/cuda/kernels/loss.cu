@@ -48,9 +48,9 @@ KERNEL squared_error_loss(const int* cursor, const int* labels, const float* x, 
 
   float loss = 0;
   FOR_EACH_THREAD(k, K) {
-    float gradient = x[step.at(k)] - (k == labels[step.row] ? 1 : 0);
-    loss += 0.5f * gradient * gradient;
-    dx[step.at(k)] = gradient / step.divisor(mean);
+    float difference = x[step.at(k)] - (k == labels[step.row] ? 1 : 0);
+    loss += 0.5f * difference * difference;
+    dx[step.at(k)] = difference / step.divisor(mean);
   }
   loss = reduce_block(loss, tree, Add());
   if (threadIdx.x == 0) losses[step.row] = loss;

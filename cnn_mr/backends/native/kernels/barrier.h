@@ -30,9 +30,9 @@ struct Barrier {
       if (__atomic_load_n(&asleep, __ATOMIC_SEQ_CST)) wake_all();
       return;
     }
-    for (int turn = 0; turn < kSpins + kYields; turn++) {
+    for (int attempt = 0; attempt < kSpins + kYields; attempt++) {
       if (__atomic_load_n(&round, __ATOMIC_ACQUIRE) != mine) return;
-      if (turn >= kSpins) sched_yield();
+      if (attempt >= kSpins) sched_yield();
 #if defined(__SSE2__)
       _mm_pause();
 #endif

@@ -1,5 +1,6 @@
 // Moves a batch of samples into the lanes, and their scores out again.
-// pixels: [image][C][H][W]   order: [sample]   augmentations: [sample]   y: [G][C][H][W], where each element is 16 samples.
+// pixels: [image][C][H][W]   order: [sample]   augmentations: [sample]
+// y: [G][C][H][W], where each element is 16 samples.
 #include "arguments.h"
 
 INLINE int64_t clamp(int64_t i, int64_t size) { return i < 0 ? 0 : smaller(i, size - 1); }
@@ -13,7 +14,7 @@ struct LoadBatch {
   Tensor y;
 
   void run(Team& team) const {
-    // Turning bytes and then widening whole registers is faster than scattering floats.
+    // Transposing bytes and then widening whole registers is faster than scattering floats.
     uint8_t* transposed = team.own.take<uint8_t>(y.plane() * kLanes);
     if (team.measuring()) return;
     team.share(y.groups(), y.channels, [&](int64_t g, Range channels) {

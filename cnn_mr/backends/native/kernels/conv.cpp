@@ -44,7 +44,7 @@ struct Geometry {
         }
   }
 
-  // These count channels through all groups.
+  // Here and below, `channels` are numbered through all groups.
   void clear(Range channels) const {
     memset(padded.data + channels.first * padded.plane(), 0, channels.count() * padded.plane() * sizeof(Lanes));
   }

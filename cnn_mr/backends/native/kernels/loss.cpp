@@ -59,8 +59,8 @@ struct SquaredErrorLoss : Loss {
     each_part(team, [classes = int32_t(x.channels)](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
       Part loss = {};
       for (int32_t k = 0; k < classes; k++) {
-        Part gradient = gradients[k * stride] = outputs[k * stride] - select(label == k, splat(1), Part{});
-        loss += gradient * gradient;
+        Part difference = gradients[k * stride] = outputs[k * stride] - select(label == k, splat(1), Part{});
+        loss += difference * difference;
       }
       return loss * 0.5f;
     });

@@ -31,7 +31,7 @@ struct Column {
 
   Lanes& at(int64_t g, int64_t i) const { return data[g * count + i]; }
 
-  // These `rows` of matrix x from. The matrix is [row][from.count], or if `transposed` the other way round.
+  // Sets these `rows` to those of matrix * from. The matrix is [row][from.count], or the reverse if `transposed`.
   void become(const float* matrix, Range rows, const Column& from, bool transposed = false) const {
     const int64_t row_stride = transposed ? 1 : from.count;
     product({matrix + rows.first * row_stride, rows.count(), row_stride, transposed ? count : 1},
@@ -54,13 +54,14 @@ inline void transpose(const float* from, int64_t rows, int64_t width, Range colu
       for (int64_t row = first; row < smaller(first + kLanes, rows); row++) to[column * rows + row] = from[row * width + column];
 }
 
-// One register of one step of `channels`, by channel.
+// One register of one step of a tensor, indexed by channel.
 struct Step {
   Part* first;
   int64_t stride;
 
-  Step(const Tensor& channels, int64_t g, int64_t channel, int64_t t, int p)
-      : first(channels.data[g * channels.size() + channel * channels.plane() + t % channels.plane()].part + p), stride(channels.plane() * kParts) {}
+  Step(const Tensor& tensor, int64_t g, int64_t channel, int64_t t, int p)
+      : first(tensor.data[g * tensor.size() + channel * tensor.plane() + t % tensor.plane()].part + p),
+        stride(tensor.plane() * kParts) {}
   Part& operator[](int64_t channel) const { return first[channel * stride]; }
 };
 

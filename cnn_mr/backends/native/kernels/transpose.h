@@ -23,7 +23,8 @@ INLINE void zip(Part a, Part b, Part& low, Part& high) {
 #endif
 }
 
-// to[j * to_stride][i] = from[i * from_stride][j], and zero for i >= rows. Zipping n registers log n times turns them.
+// to[j * to_stride][i] = from[i * from_stride][j], and zero for i >= rows.
+// Zipping n registers log n times transposes them.
 inline void transpose_lanes(const Lanes* from, int64_t from_stride, int64_t rows, Lanes* to, int64_t to_stride) {
   for (int down = 0; down < kParts; down++)
     for (int across = 0; across < kParts; across++) {

@@ -99,7 +99,7 @@ struct Tile {
   Tile moved(int64_t up, int64_t left) const { return {group, row - up, column - left}; }
 };
 
-// Transforms the tile of each channel in `channels`, which is zero outside the channel, to to[point * point_stride + channel * stride].
+// Transforms one tile of each of `channels`, padded with zeros, into to[point * point_stride + channel * stride].
 template <class Matrix>
 void transform_tiles(const Tensor& from, Tile tile, Range channels, Lanes* to, int64_t point_stride, int64_t stride) {
   constexpr int kSide = Matrix::kIn;
@@ -123,7 +123,7 @@ void transform_tiles(const Tensor& from, Tile tile, Range channels, Lanes* to, i
 // A stride that is a large power of two would put all 36 points in one set of the cache.
 inline int64_t odd(int64_t stride) { return stride | 1; }
 
-// y = bias + x * w. `backward` takes x for the output's gradient and y for the input's, and turns the filters round.
+// y = bias + x * w. `backward` takes x for the output's gradient and y for the input's, and flips the filters.
 inline void convolve(const Tensor& x, const float* w, const float* bias, const Tensor& y, int64_t top, int64_t left,
                      bool backward, bool relu, Team& team) {
   const int64_t filters = x.channels * y.channels, tiles = Tile::count(y);
@@ -191,7 +191,7 @@ inline void differentiate(const Tensor& x, const Tensor& dy, float* dw, float* d
   Lanes* e = team.shared.take<Lanes>(kPoints * e_stride);   // [point][output channel][tile]
   Lanes* du = team.shared.take<Lanes>(kPoints * u_stride);  // [point][output channel][16 input channels]
   Lanes* bias = team.shared.take<Lanes>(dy.channels);
-  Lanes* unturned = team.own.take<Lanes>(kPoints * odd(kLanes));
+  Lanes* untransposed = team.own.take<Lanes>(kPoints * odd(kLanes));
   int32_t* term_offsets = team.own.take<int32_t>(terms);
   int32_t* block_offsets = team.own.take<int32_t>(blocks);
   if (team.measuring()) return;
@@ -206,9 +206,10 @@ inline void differentiate(const Tensor& x, const Tensor& dy, float* dw, float* d
     team.share(blocks, count, [&](int64_t block, Range mine) {
       Range inputs = {block * kLanes, smaller(x.channels, (block + 1) * kLanes)};
       for (int64_t t = mine.first; t < mine.last; t++) {
-        transform_tiles<Bt>(x, Tile::at(dy, first + t).moved(window.top, window.left), inputs, unturned, odd(kLanes), 1);
+        transform_tiles<Bt>(x, Tile::at(dy, first + t).moved(window.top, window.left), inputs, untransposed, odd(kLanes), 1);
         for (int point = 0; point < kPoints; point++)
-          transpose_lanes(unturned + point * odd(kLanes), 1, inputs.count(), v + point * v_stride + block * terms + t * kLanes, 1);
+          transpose_lanes(untransposed + point * odd(kLanes), 1, inputs.count(),
+                          v + point * v_stride + block * terms + t * kLanes, 1);
       }
     });
     for (int64_t t = 0; t < count; t++) {

@@ -36,9 +36,8 @@ def batch_norm_backward(
 
 
 def fixed_norm_forward(x: Array, w: Array, b: Array, statistics: Array, y: Array, epsilon: float) -> None:
-    y[...] = (x - _per_channel(statistics[0::2])) * _per_channel(
-        w / np.sqrt(statistics[1::2] + epsilon)
-    ) + _per_channel(b)
+    scale = w / np.sqrt(statistics[1::2] + epsilon)
+    y[...] = (x - _per_channel(statistics[0::2])) * _per_channel(scale) + _per_channel(b)
 
 
 def fixed_norm_backward(

@@ -18,9 +18,8 @@ def conv_forward(x: Array, w: Array, b: Array, y: Array, window: Window) -> None
 
 def conv_backward(dy: Array, w: Array, dx: Array, window: Window) -> None:
     batch, channels, height, width = dy.shape
-    gradients = (w.reshape(channels, -1).T @ dy.reshape(batch, channels, -1)).reshape(
-        batch, dx.shape[1], -1, height, width
-    )
+    gradients = w.reshape(channels, -1).T @ dy.reshape(batch, channels, -1)
+    gradients = gradients.reshape(batch, dx.shape[1], -1, height, width)
     padded = padded_for(np.zeros_like(dx), dy, window)
     for place, tap in enumerate(taps(padded, dy, window)):
         tap += gradients[:, :, place]

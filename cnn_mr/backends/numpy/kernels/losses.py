@@ -17,9 +17,8 @@ def _rows(cursor: Array, labels: Array, x: Array) -> tuple[slice, Array, Array]:
 def _store_gradients(dx: Array, gradients: Array, mean: bool) -> None:
     _, classes, _, steps = dx.shape
     dx[...] = 0
-    dx[: len(gradients) // steps, :, 0] = (
-        (gradients / (len(gradients) if mean else steps)).reshape(-1, steps, classes).mT
-    )
+    scaled = gradients / (len(gradients) if mean else steps)
+    dx[: len(gradients) // steps, :, 0] = scaled.reshape(-1, steps, classes).mT
 
 
 def cross_entropy_loss(

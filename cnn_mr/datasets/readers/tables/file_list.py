@@ -35,7 +35,7 @@ def read(table: Table, workspace: Workspace, labelled: bool) -> Source:
     labels = _label_column(table, header, body, {files, splits}) if labelled else None
     is_text = labels in columns_named(header, TEXT_NAMES)
     width = max(len(header), Counter(len(row.cells) for row in body).most_common(1)[0][0])
-    folder = _folder(table, workspace.folder_around(table.path), [_name(it, files) for it in body[:20]])
+    folder = _folder(table, workspace.folder_around(table.path), [_name(row, files) for row in body[:20]])
     found: dict[str, list[Picture]] = {}
     for row in body:
         name, label = _name(row, files), "" if labels is None else class_name(row.at(labels))
@@ -86,10 +86,12 @@ def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
 
 def _label_column(table: Table, header: list[str], body: list[Row], taken: set[int | None]) -> int | None:
     filled = {number for row in body for number, cell in enumerate(row.cells) if cell} - taken
-    named = next(filter(None, (columns_named(header, it) for it in (["label"], TEXT_NAMES, LABEL_NAMES))), [])
+    by_preference = (["label"], TEXT_NAMES, LABEL_NAMES)
+    named = next(filter(None, (columns_named(header, names) for names in by_preference)), [])
     choices = named or sorted(filled - set(columns_named(header, ROW_NUMBER_NAMES)))
     if len(choices) > 1:
-        names = ", ".join(f"`{header[it]}`" if it < len(header) else f"column {it + 1}" for it in choices[:6])
+        titles = (f"`{header[column]}`" if column < len(header) else f"column {column + 1}" for column in choices[:6])
+        names = ", ".join(titles)
         raise Error(f"{table.path} has several columns that could be the label: {names}.\nName one, alone, `label`.")
     if named and len(filled) > 1:
         log.info("The labels are in the column `%s`.", header[named[0]])
@@ -103,7 +105,7 @@ def _name(row: Row, files: int) -> str:
 def _path(folder: Path, name: str) -> Path:
     spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])
     if len(spellings) > 1:
-        return next((folder / it for it in spellings if _exists(folder / it)), folder / name)
+        return next((folder / spelling for spelling in spellings if _exists(folder / spelling)), folder / name)
     return folder / name
 
 
@@ -123,7 +125,8 @@ def _folder(table: Table, around: Path, names: list[str]) -> Path:
     if holds(around):
         return around
     holding = list(filter(holds, folders.entries(around)[1]))
-    holding = [it for it in holding if split_named(it.name) == (split_named(table.path.stem) or "train")] or holding
+    split = split_named(table.path.stem) or "train"
+    holding = [folder for folder in holding if split_named(folder.name) == split] or holding
     if len(holding) > 1:
         raise Error(
             f"{table.path} lists files that are in both {holding[0]} and {holding[1].name}.\n"

@@ -62,9 +62,9 @@ def read(table: Table, workspace: Workspace, labelled: bool) -> Samples:
                 )
             file.write(_values(table, row, pick(row.cells)).data)
             labels.append("" if label is None else _label(table, row, label))
-    words = {it for it in set(labels) if not _NUMBER.fullmatch(it)}
+    words = {cell for cell in set(labels) if not _NUMBER.fullmatch(cell)}
     if label is not None and words and all(map(_NO_VALUE.fullmatch, words)):
-        row = next(it for it in _body(table, header, sample[0].line) if it.cells[label] in words)
+        row = next(row for row in _body(table, header, sample[0].line) if row.cells[label] in words)
         raise table.error(row.line, f"the label is missing: `{row.cells[label]}` stands among numbers.")
     return as_samples(
         _Parsed(path, len(labels), len(pixels)), None if label is None else np.array(labels), str(table.path)
@@ -106,10 +106,10 @@ def _columns(table: Table, header: list[str], sample: list[Row], width: int) -> 
     # Pixels' names differ only in their numbers.
     patterns = [re.sub(r"[0-9]+", "#", cell.lower()) for cell in header] or ["#"] * width
     usual = Counter(patterns).most_common(1)[0][0]
-    pixels = [it for it in range(width) if patterns[it] == usual and it not in named]
+    pixels = [column for column in range(width) if patterns[column] == usual and column not in named]
     others = named or sorted(set(range(width)) - {*pixels, *columns_named(header, ROW_NUMBER_NAMES)})
     if header:
-        pixels.sort(key=lambda column: [int(it) for it in re.findall(r"[0-9]{1,9}", header[column])])
+        pixels.sort(key=lambda column: [int(digits) for digits in re.findall(r"[0-9]{1,9}", header[column])])
     if not others and _is_square(len(pixels) - 1):
         others = [pixels.pop(_unnamed_label(table, sample, pixels))]
     if len(others) > 1:
@@ -128,10 +128,10 @@ def _is_square(count: int) -> bool:
 
 def _unnamed_label(table: Table, sample: list[Row], columns: list[int]) -> int:
     """It comes first, unless the last column holds words. If the last looks more like labels, we ask."""
-    first, last = (Counter(row.cells[it] for row in sample) for it in (columns[0], columns[-1]))
+    first, last = (Counter(row.cells[column] for row in sample) for column in (columns[0], columns[-1]))
     if not any(map(_NUMBER.fullmatch, last)):
         return -1
-    first_fits = all(_whole(it) or not _NUMBER.fullmatch(it) for it in first)
+    first_fits = all(_whole(cell) or not _NUMBER.fullmatch(cell) for cell in first)
     last_fits = all(map(_whole, last)) and len(last) > 1 and max(last.values()) < 0.7 * len(sample)
     if not first_fits or (last_fits and len(first) > 3 * len(last) and len(first) > len(sample) / 3):
         raise Error(
@@ -159,7 +159,7 @@ def _values(table: Table, row: Row, cells: tuple[str, ...]) -> NDArray[Any]:
     try:
         values = np.array(cells, np.float64)
     except ValueError:
-        values = np.array([float(it.replace(",", ".")) if _NUMBER.fullmatch(it) else np.nan for it in cells])
+        values = np.array([float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else np.nan for cell in cells])
     if not (fine := (values >= 0) & (values <= 255)).all():
         cell = cells[int(fine.argmin())]
         raise table.error(

@@ -57,7 +57,7 @@ class Table:
         """How many of the first rows this cuts into one and the same number of cells."""
         lines = islice(filter(str.strip, self._lines()), HEAD_ROWS)
         try:
-            widths = Counter(len(it) for it in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+            widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             return 0
         return max((count for width, count in widths.items() if width > 1), default=0)
