@@ -21,7 +21,7 @@ from cnn_mr.backends.cuda import CudaBackend
 Part = Callable[[Path, Path], Figures]
 
 TESTS = [sys.executable, "-m", "pytest", "-q", "tests/backends/test_operations.py", "tests/runtime/pipeline"]
-TESTS += ["tests/backends/test_sequences.py", "tests/graph", "-k"]
+TESTS += ["tests/backends/test_sequences.py", "tests/graph", "tests/oracle", "-k"]
 ON_THE_GPU = "cuda and not shim"
 
 
