@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.networks import CASES, Case
 from cnn_mr.backends.native import NativeBackend
-from cnn_mr.backends.native.fusion import fused
-from cnn_mr.graph import calls
-from cnn_mr.graph.tensors import Shape
+from cnn_mr.backends.native.fusion import with_relus
+from cnn_mr.graph.calls import Call, Fused, unfused
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.training.recipe_file import parse_recipe
 
 
@@ -36,27 +36,27 @@ def sgemm_gflops() -> float:
         return 2 * len(a) ** 3 / best_seconds(lambda times: [a @ a for _ in range(times)]) / 1e9
 
 
-def _flops(call: calls.Call) -> int:
+def _flops(call: Call) -> int:
     """As the direct method counts them, so Winograd's kernels can pass 100%."""
     fields = vars(call)
     weights, output = fields.get("w") or fields.get("dw"), fields.get("y") or fields.get("dy")
-    return 2 * weights.size * output.batch * output.shape.height * output.shape.width if weights and output else 0
+    return 2 * weights.size * output.batch * output.shape.area if weights and output else 0
 
 
 def measure(case: Case, instruction_set: str | None = None) -> list[dict[str, Any]]:
     recipe = parse_recipe({"layers": case.layers}, case.name)
-    network = Graph(recipe.layers, Shape(*case.shape), 10)
-    plan, backend = Plan(network, recipe.loss, recipe.batch, steps=1), NativeBackend(1, instruction_set)
+    graph = Graph(recipe.layers, Shape(*case.shape), 10)
+    plan, backend = Plan(graph, recipe.loss, recipe.batch, steps=1), NativeBackend(1, instruction_set)
     backend.write(plan.pixels, np.random.default_rng(0).integers(0, 256, plan.pixels.size))
     backend.write(plan.scale, np.full(plan.scale.size, 0.01))
-    backend.write(plan.weights, network.initial_weights(0))
+    backend.write(plan.weights, graph.initial_values(0).weights)
     backend.write(plan.cursor, np.array([0, recipe.batch]))
     step = plan.program(Goal.TRAIN, recipe.local_sgd.inner.lower(plan.cursor, 1, plan.weights, plan.gradient))[:-1]
-    rows = []
-    for call, more in fused(step):
-        at = step.index(call)
-        seconds = best_seconds(partial(backend.bind(step[at : at + 1 + any(more)])))
-        layer = getattr(vars(call).get("y") or vars(call).get("dy"), "name", "").removesuffix(" error")
+    rows, plain = [], unfused(step)
+    for call, more in with_relus(step):
+        at = plain.index(call)
+        seconds = best_seconds(partial(backend.bind([Fused(tuple(plain[at : at + 1 + any(more)]))])))
+        layer = next((value.name for value in call.outputs() or call.tensors()[1:]), "")
         rows.append({"kernel": f"{type(call).__name__} {layer}", "microseconds": seconds * 1e6, "flops": _flops(call)})
     return rows
 

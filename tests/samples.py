@@ -45,6 +45,18 @@ DEEP = {
     "loss": {"type": "focal", "alpha": "balanced"},
 }
 
+BRANCHING = [
+    {"type": "conv", "channels": 4, "padding": "same", "id": "stem"},
+    {"type": "conv", "channels": 4, "padding": "same", "bias": False},
+    "batch_norm",
+    {"type": "relu", "id": "branch"},
+    {"type": "add", "from": ["stem", "branch", "branch"], "id": "sum"},
+    {"type": "concat", "from": ["sum", "input"]},
+    "batch_norm",
+    "max_pool",
+    {"type": "dense", "units": "classes"},
+]
+
 
 def need(condition, reason):
     """What a developer's machine may lack, CI must have."""

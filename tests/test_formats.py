@@ -10,6 +10,7 @@ import cnn_mr
 from tests.samples import everything
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
+RUNS = [(stored, *run) for stored in VERSIONS for run in json.loads((stored / "expected.json").read_text()).items()]
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
@@ -20,11 +21,8 @@ def test_a_stored_data_set_opens_whole(stored, tmp_path):
     assert cnn_mr.train(stored / "dataset", tmp_path, recipe=VERSIONS[0] / "local-sgd/recipe.yaml")["stopped"]
 
 
-# Format 2 has changed only data sets.
-@pytest.mark.parametrize("stored", VERSIONS[:1], ids=lambda path: path.name)
-@pytest.mark.parametrize("name", ["local-sgd", "full-batch", "deep", "ring", "language"])
-def test_a_stored_run_opens_whole_and_goes_on(stored, name, tmp_path):
-    expected = json.loads((stored / "expected.json").read_text())[name]
+@pytest.mark.parametrize(("stored", "name", "expected"), RUNS, ids=[f"{run[0].name}-{run[1]}" for run in RUNS])
+def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     dataset = stored / expected.get("dataset", "dataset")
     run = shutil.copytree(stored / name, tmp_path / "run")
     inspected = cnn_mr.inspect(run)

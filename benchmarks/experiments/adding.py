@@ -11,6 +11,6 @@ class SquaredMiss:
         self._sums = np.array(sums)
 
     def loss(self, scores: NDArray[Any], labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        miss, errors = scores[:, 0] - self._sums[labels], np.zeros_like(scores)
-        errors[:, 0] = 2 * miss
-        return miss**2, errors
+        miss, gradients = scores[:, 0] - self._sums[labels], np.zeros_like(scores)
+        gradients[:, 0] = 2 * miss
+        return miss**2, gradients

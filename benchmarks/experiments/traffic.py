@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 
 import cnn_mr
 from benchmarks.experiments.trials import Table, Trial, built_in, prepared, run_all
-from cnn_mr.mapreduce import aside
+from cnn_mr.mapreduce import side_files
 from cnn_mr.mapreduce.jobs.iteration import IterationJob
-from cnn_mr.mapreduce.jobs.ring import RingJob
 from cnn_mr.mapreduce.runners.simulated import Simulated
 
 SHARDS, SEEDS, SHARE = (4, 8, 32), range(3), 0.1
@@ -36,7 +35,7 @@ class Traffic(NamedTuple):
 
 def traffic_of(runner: Any) -> Traffic:
     """From the sizes of the files that the tasks of a finished job were given, and that they wrote."""
-    work, left = runner._work, Path(runner._get_local_tmp_dir()).parent / "aside"
+    work, left = runner._work, Path(runner._get_local_tmp_dir()).parent / "side-files"
 
     def size(path: str | Path) -> int:
         return Path(path).stat().st_size if Path(path).exists() else 0
@@ -44,14 +43,14 @@ def traffic_of(runner: Any) -> Traffic:
     shared = len(work.options["checkpoint"])
     sent = [size(runner._task_output_path("mapper", 0, it)) for it in range(work.mappers)]
     mappers = [
-        shared + own + size(left / aside.of_mapper(it)) + size(left / f"{aside.PREFIX}{it}")
+        shared + own + size(left / side_files.of_mapper(it)) + size(left / f"{side_files.PREFIX}{it}")
         for it, own in enumerate(sent)
     ]
     reducers = []
     for number in range(runner._reducers):
         given = Path(runner._task_input_path("reducer", 0, number)).read_bytes()
         keys = {line.partition(b"\t")[0].decode() for line in given.splitlines()}
-        fetched = sum(size(left / aside.of_reducer(it)) for it in keys)
+        fetched = sum(size(left / side_files.of_reducer(it)) for it in keys)
         reducers.append(shared + len(given) + fetched + size(runner._task_output_path("reducer", 0, number)))
     # What is shuffled has been counted both where it is written and where it is read.
     return Traffic(max(mappers), max(reducers), sum(sent), sum(mappers) + sum(reducers) - sum(sent))
@@ -62,7 +61,7 @@ def measured(dataset: Path, recipe: dict[str, Any]) -> Traffic:
     jobs = []
 
     def note(runner: Any, step: int) -> None:
-        if runner._work.job in (IterationJob, RingJob):
+        if runner._work.job is IterationJob:
             jobs.append(traffic_of(runner))
 
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(Simulated, "_log_counters", note, create=True):

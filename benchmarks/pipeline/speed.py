@@ -1,4 +1,4 @@
-"""One mapper's speed on images in memory. The ways of running take turns."""
+"""One mapper's speed on images in memory. The ways of running alternate."""
 
 import statistics
 import time
@@ -17,16 +17,17 @@ from cnn_mr.backends.native import NativeBackend
 from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.pipeline import costs
 from cnn_mr.runtime.pipeline.allocation import units
 from cnn_mr.runtime.pipeline.engine import Layout
 from cnn_mr.runtime.pipeline.schedule import INTERMITTENT, Schedule
 from cnn_mr.runtime.pipeline.settings import Pipeline
-from cnn_mr.training.recipe_file import parse_recipe
-from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.user_code import NO_CODE
+from cnn_mr.tasks.classification import Classification
+from cnn_mr.training.recipe_file import parse_recipe
 
 GPIPE = Schedule(drains=True, alternates=False)
 ROUNDS, SECONDS = 9, 1.0
@@ -60,7 +61,8 @@ class Subject:
         mean, deviation = (it(self._images[:1000], axis=(0, 2, 3)).tolist() for it in (np.mean, np.std))
         self._inputs = Inputs(shape=Shape(*case.shape), mean=mean, deviation=deviation, classes=tuple("0123456789"))
         self._recipe = parse_recipe({"layers": case.layers}, case.name)
-        self._graph = self._recipe.graph(self._inputs)
+        self._graph = self._recipe.graph(Classification(self._inputs))
+        self._values = self._graph.initial_values(0)
 
     def training(self) -> dict[str, Figures]:
         layout = self._layout(Goal.TRAIN)
@@ -92,18 +94,19 @@ class Subject:
         seconds = seconds_a_batch(part, self._cuts(layout), layout.micro_batches, layout.schedule)
         return float(np.sum(whole[:3])) / seconds
 
-    def _layout(self, task: Task, stages: int = 2) -> Layout:
+    def _layout(self, goal: Goal, stages: int = 2) -> Layout:
         """What `--stages` chooses."""
-        layout = Pipeline(stages=stages).resolved(self._recipe.plan(self._graph), task).layout(self._graph)
+        plan = Plan(self._graph, self._recipe.loss, self._recipe.batch, steps=1)
+        layout = Pipeline(stages=stages).resolved(plan, goal).layout(self._graph)
         assert layout
         return layout
 
     def _cuts(self, layout: Layout) -> list[int]:
         return [number for number, it in enumerate(units(self._graph)) if it.start in layout.cuts]
 
-    def _timed(self, batch: int, task: Task) -> costs.Costs:
+    def _timed(self, batch: int, goal: Goal) -> costs.Costs:
         plan = Plan(self._graph, self._recipe.loss, batch, steps=1)
-        return costs.timed(NativeBackend(), plan, task, self._recipe.local_sgd.inner, NO_CODE)
+        return costs.timed(NativeBackend(), plan, goal, self._recipe.local_sgd.inner, NO_CODE)
 
     def _compare(self, ways: Mapping[str, Way], work: Work) -> dict[str, Figures]:
         """Each way runs between two runs on one core, since the machine's speed drifts."""
@@ -112,9 +115,9 @@ class Subject:
         speed_ups, busy = ({name: list[float]() for name in ways} for _ in range(2))
         before, _ = self._seconds(Way(), work, samples)
         for _ in range(ROUNDS):
-            turns = {name: self._seconds(way, work, samples) for name, way in ways.items()}
+            timings = {name: self._seconds(way, work, samples) for name, way in ways.items()}
             after, _ = self._seconds(Way(), work, samples)
-            for name, (seconds, share) in turns.items():
+            for name, (seconds, share) in timings.items():
                 speed_ups[name].append((before + after) / 2 / seconds)
                 busy[name].append(share)
             before = after
@@ -123,23 +126,23 @@ class Subject:
     def _seconds(self, way: Way, work: Work, samples: int) -> tuple[float, float]:
         """For one mapper's `samples`, and the stages' mean busy share."""
         settings = self._graph, self._recipe.loss, self._inputs, self._recipe.batch, samples
-        replicas = [Executor(NativeBackend(way.threads), *settings, layout=way.layout) for _ in range(way.mappers)]
-        chosen, size = np.arange(samples) % len(self._labels), replicas[0].block_size
+        executors = [Executor(NativeBackend(way.threads), *settings, placement=way.layout) for _ in range(way.mappers)]
+        chosen, size = np.arange(samples) % len(self._labels), executors[0].block_size
         blocks = [self._block(chosen[at : at + size]) for at in range(0, samples, size)]
         started = time.perf_counter()
         with ThreadPoolExecutor(way.mappers) as pool:
-            list(pool.map(work, replicas, repeat(blocks)))
-        seconds, activity = time.perf_counter() - started, replicas[0].activity()
+            list(pool.map(work, executors, repeat(blocks)))
+        seconds, activity = time.perf_counter() - started, executors[0].activity()
         return seconds / way.mappers, statistics.mean(activity.busy) if activity else 1
 
     def _block(self, chosen: NDArray[np.intp]) -> Block:
         images = self._images[chosen]
         return Block(None, lambda: images, np.arange(len(chosen)), self._labels[chosen], unaugmented(len(chosen)))
 
-    def _train(self, replica: Executor, blocks: list[Block]) -> None:
-        steps = sum(len(it.labels) for it in blocks) // replica.batch
-        replica.train(self._graph.initial_weights(0), blocks, self._recipe.local_sgd.inner, np.ones(steps))
+    def _train(self, executor: Executor, blocks: list[Block]) -> None:
+        steps = sum(len(it.labels) for it in blocks) // executor.batch
+        executor.train(self._values, blocks, self._recipe.local_sgd.inner, np.ones(steps))
 
-    def _predict(self, replica: Executor, blocks: list[Block]) -> None:
-        for _ in replica.score(self._graph.initial_weights(0), self._graph.initial_statistics(), blocks, False):
+    def _predict(self, executor: Executor, blocks: list[Block]) -> None:
+        for _ in executor.score(self._values, blocks, labelled=False):
             pass

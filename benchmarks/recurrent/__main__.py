@@ -1,4 +1,4 @@
-"""Training steps of a GRU language model on one core, with all the forms taking turns."""
+"""Training steps of a GRU language model on one core, alternating between the forms."""
 
 import argparse
 import statistics
@@ -14,12 +14,13 @@ import numpy as np
 from benchmarks.recurrent.step_by_step import unrolled
 from benchmarks.timing import on_cores, spread
 from cnn_mr.backends.native import NativeBackend
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.graph.ops import Recurrent, StepDense
-from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.plan import Goal, Plan
-from cnn_mr.training.optimizers import AdamW
+from cnn_mr.graph.losses import CrossEntropy
+from cnn_mr.graph.ops.dense import StepDense
+from cnn_mr.graph.ops.recurrent import Recurrent
+from cnn_mr.graph.plan import Goal, Plan, backward_calls, compiled, forward_calls
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.training.optimizers.adam import AdamW
 
 ALPHABET, STEPS, SECONDS = 65, 100, 1
 # Batch and units.
@@ -29,29 +30,24 @@ SIZES = [(32, 256), (32, 512), (32, 1024)]
 def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
     """Each gives its characters a second. They are checked to give the same gradient first."""
     layers = [Recurrent(type="gru", units=units), StepDense(units="classes")]
-    network = Graph(layers, Shape(ALPHABET, 1, STEPS), ALPHABET, stepwise=True)
-    plan, labels = (
-        Plan(network, CrossEntropy(), batch, 1),
-        np.random.default_rng(0).integers(ALPHABET, size=(batch, STEPS)),
-    )
+    plan = Plan(Graph(layers, Shape(ALPHABET, 1, STEPS), ALPHABET), CrossEntropy(), batch, 1)
+    labels = np.random.default_rng(0).integers(ALPHABET, size=(batch, STEPS))
     shown = (np.roll(labels, 1, axis=1)[:, None, None] == np.arange(ALPHABET)[:, None, None]).astype(np.float32)
     at_once, in_steps = NativeBackend(), NativeBackend()
-    usual, (_, *decoupled, _) = (
-        unrolled(plan, in_steps),
-        plan.program(Goal.TRAIN, AdamW().lower(plan.cursor, 1, plan.weights, plan.gradient)),
-    )
+    usual, lowered = unrolled(plan, in_steps), plan.lowered(Goal.TRAIN, mean=True)
+    [decoupled] = compiled([*forward_calls(lowered)[1:], *backward_calls(lowered)])  # Without loading the batch.
 
-    at_once.write_tensor(next(plan.layer_by_layer())[2], shown)
+    at_once.write_tensor(plan.input, shown)
     at_once.write(plan.labels, labels)
     for step in range(STEPS):
         in_steps.write_tensor(usual.inputs[step], shown[..., step : step + 1])
         in_steps.write(usual.labels[step], labels[:, step])
     replays = {
-        "decoupled": at_once.bind(decoupled),
+        "decoupled": at_once.bind([*decoupled, AdamW().lower(plan.cursor, 1, plan.weights, plan.gradient)]),
         "step by step": in_steps.bind([*usual.calls, AdamW().lower(plan.cursor, 1, plan.weights, usual.gradient)]),
     }
     for backend, replay in zip((at_once, in_steps), replays.values(), strict=True):
-        backend.write(plan.weights, network.initial_weights(0))
+        backend.write(plan.weights, plan.graph.initial_values(0).weights)
         backend.write(plan.cursor, np.array([0, batch]))
         replay(1)
     np.testing.assert_allclose(in_steps.read(usual.gradient) / STEPS, at_once.read(plan.gradient), rtol=0, atol=1e-6)

@@ -72,4 +72,4 @@ def _epochs(history: list[dict[str, Any]]) -> str:
     last = history[-1]
     own = last["epochs"]
     total = own * sum(record["samples"] for record in history) / last["samples"]
-    return f"{own:.3g} epoch{'s' * (own != 1)} ({total:,.1f} in all)"
+    return f"{own:{'.3g' if own < 100 else ',.0f'}} epoch{'s' * (own != 1)} ({total:,.1f} in all)"

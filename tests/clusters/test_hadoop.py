@@ -18,7 +18,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.storage import Local
-from cnn_mr.training.start import Request, first_checkpoint
+from cnn_mr.training.start import Request, first_model
 from tests.clusters.conftest import HADOOP
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
@@ -30,7 +30,7 @@ def running_mapper(python, node="nodemanager"):
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 words = (process / "cmdline").read_text().split("\0")
-                ours = words[0] == python and {"ring.py", "--mapper"} <= set(words)
+                ours = words[0] == python and {"iteration.py", "--mapper"} <= set(words)
                 if ours and str((process / "cwd").readlink()).startswith(f"{HADOOP}/data/{node}"):
                     return int(process.name)
         time.sleep(0.02)
@@ -117,9 +117,9 @@ def test_pictures_in_hdfs_are_decoded_by_a_job(pictures, hdfs, hadoop_conf, tmp_
 
 
 def iterate(runner, data, recipe, conf=None, *mrjob_args):
-    checkpoint = first_checkpoint(Request(str(recipe), "full-batch", None, None, None), data).amended(backend="native")
+    model = first_model(Request(str(recipe), {"method": "full-batch"}), data).amended(backend="native")
     with runner_for(runner, Configuration(conf, mrjob_args)) as tasks:
-        return driver.iterate(tasks, data, checkpoint)
+        return driver.iterate(tasks, data, model).checkpoint
 
 
 def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_conf, tmp_path, caplog):

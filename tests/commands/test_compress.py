@@ -1,13 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.models.model import Model
+from cnn_mr.commands import open_model
+from cnn_mr.models import inference, low_rank
 from cnn_mr.storage import Local
-from cnn_mr.training import low_rank
 from tests.samples import cli, contents, fashion, recipe_with
 
 LAYERS = [
@@ -29,15 +26,14 @@ def run(dataset, tmp_path_factory):
 
 
 def test_matrices_of_low_rank_are_rebuilt_without_loss(run):
-    checkpoint, weights = open_checkpoint(Local(run)), {}
+    model, images = open_model(Local(run)), fashion("t10k", 9)[0][:, None]
     for name in ("projection1/weight", "gru1/weight", "dense1/weight"):
-        own = checkpoint.weights[name]
+        own = model.checkpoint.weights[name]
         left, values, right = np.linalg.svd(own.reshape(len(own), -1), full_matrices=False)
-        weights[name] = (left[:, :8] * values[:8] @ right[:8]).reshape(own.shape)
-    checkpoint = replace(checkpoint, weights=checkpoint.weights | weights)
-    smaller, rebuilt = low_rank.factored(checkpoint, 0.4)
+        own[...] = (left[:, :8] * values[:8] @ right[:8]).reshape(own.shape)
+    smaller, rebuilt = low_rank.factored(model, 0.4)
     assert [(it.name, it.rank) for it in rebuilt] == [("projection1", 17), ("gru1", 16), ("dense1", 24)]
-    before, after = (next(Model(it).outputs([fashion("t10k", 9)[0][:, None]], 9)) for it in (checkpoint, smaller))
+    before, after = (next(inference.outputs(own, [images], 9)) for own in (model, smaller))
     np.testing.assert_allclose(after, before, atol=1e-4)
 
 

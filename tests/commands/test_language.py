@@ -33,7 +33,7 @@ def test_it_learns_all_that_can_be_foreseen_and_no_more(data, tmp_path):
     assert (scores["characters"], scores["loss"]) == (3200, pytest.approx(scores["bits_per_character"] * math.log(2)))
     cnn_mr.report(tmp_path / "run", tmp_path / "page.html")
     assert "windows of 20 characters from an alphabet of 4" in (tmp_path / "page.html").read_text("utf-8")
-    assert "is a language model" in cli("predict", tmp_path / "run", data).stderr
+    assert "takes no images" in cli("predict", tmp_path / "run", data).stderr
 
 
 def test_a_text_as_windows_saves_it_gives_the_same_data_set(data, tmp_path):

@@ -7,7 +7,7 @@ import yaml
 
 import cnn_mr
 from cnn_mr.errors import Error
-from cnn_mr.runtime.pipeline import costs
+from cnn_mr.mapreduce.jobs import profiling
 from tests.samples import DEEP, cli, recipe_with
 
 
@@ -39,11 +39,12 @@ def test_a_profile_is_taken_once_and_the_run_resumes_to_the_same_bits(dataset, t
         if status["iteration"] == 1:
             raise KeyboardInterrupt
 
-    recipe, timed = recipe_with(tmp_path, **DEEP, pipeline={"cuts": "profile"}, stop={"iterations": 2}), costs.timed
-    monkeypatch.setattr(costs, "timed", lambda *it: timed(*it)._replace(forward=[9, 0, 0, 0, 0]))
+    recipe = recipe_with(tmp_path, **DEEP, pipeline={"cuts": "profile"}, stop={"iterations": 2})
+    timed = profiling.timed
+    monkeypatch.setattr(profiling, "timed", lambda *given: timed(*given)._replace(forward=[9, 0, 0, 0, 0]))
     with pytest.raises(KeyboardInterrupt):
         cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, stages=2, progress=stop)
-    monkeypatch.delattr(costs, "timed")
+    monkeypatch.delattr(profiling, "timed")
     cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, resume=True)
     assert cnn_mr.inspect(tmp_path / "run")["recipe"]["pipeline"]["cuts"] == ["batch_norm1"]
     cnn_mr.train(dataset, tmp_path / "unbroken", recipe=tmp_path / "run/recipe.yaml")
@@ -72,7 +73,9 @@ def test_the_flag_overrides_named_cuts_and_the_same_command_resumes(dataset, tmp
     assert len(json.loads(cli(*command, "--iterations", 2, "--json").stdout)["history"][-1]["stages_busy"]) == 3
 
 
-@pytest.mark.parametrize(("mode", "message"), [("continuous", "2 updates stale"), ("intermittent", "only take turns")])
+@pytest.mark.parametrize(
+    ("mode", "message"), [("continuous", "2 updates stale"), ("intermittent", "only one stage works")]
+)
 def test_too_few_micro_batches_are_warned_of(dataset, tmp_path, mode, message):
     recipe = recipe_with(tmp_path, batch=50, pipeline={"stages": 3, "mode": mode}, stop={"iterations": 1})
     assert message in cli("train", dataset, "--out", tmp_path / "run", "--recipe", recipe).stderr

@@ -9,11 +9,10 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.texts import COLUMNS_A_STEP
-from cnn_mr.models.model import Model
 from cnn_mr.storage import Local
 from cnn_mr.tasks import decoding
-from cnn_mr.training.start import Request, first_checkpoint
+from cnn_mr.tasks.ctc import COLUMNS_A_STEP
+from cnn_mr.training.start import Request, first_model
 from tests.samples import cli, recipe_with, write_strips
 
 LAYERS = [
@@ -121,5 +120,5 @@ def test_a_pipeline_learns_and_reads_too(trained, tmp_path):
 
 def test_crnn_is_the_default_and_makes_a_step_of_four_columns(trained):
     data = DataSet.open(Local(trained[0] / "data"))
-    model = Model(first_checkpoint(Request(None, None, None, None, None), data))
+    model = first_model(Request(), data)
     assert (model.recipe.loss.type, model.graph.output) == ("ctc", (3 + 1, 1, 24 // COLUMNS_A_STEP))

@@ -89,7 +89,7 @@ def test_resume_extends_a_run_and_says_how_the_schedule_goes_on(dataset, run, ca
     result = cnn_mr.train(dataset, run, iterations=8, resume=True)
     assert (result["iteration"], result["history"][:5]) == (8, before)
     assert "from 4 to 8 iterations" in caplog.text
-    assert "the rate goes on at" in caplog.text
+    assert "the learning rate goes on at" in caplog.text
 
 
 def test_extending_full_batch_equals_the_longer_run(dataset, recipe, tmp_path):

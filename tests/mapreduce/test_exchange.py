@@ -5,44 +5,42 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from cnn_mr.mapreduce.jobs.ring import key_of
-from cnn_mr.training.truncation import restored, truncated
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import cnn_mr
 from benchmarks.experiments.traffic import measured
-from cnn_mr.checkpoints.run import open_checkpoint
+from cnn_mr.commands import open_model
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.mapreduce.jobs.iteration import key_of
 from cnn_mr.storage import Local
-from cnn_mr.training import model
+from cnn_mr.training import iteration
+from cnn_mr.training.codecs.truncation import Truncation
 from tests.samples import DEEP, recipe_with
 
 
-def updates_after(run, iteration, dataset):
-    """The checkpoint, and what each shard's mapper makes of it before any truncation."""
-    checkpoint = open_checkpoint(Local(run / f"checkpoints/iteration-{iteration:06d}.h5"))
-    start = model.Model(checkpoint.amended(recipe=checkpoint.metadata.recipe | {"truncate": None}))
-    own = [
-        start.contribute(it, {name: rows[it.number] for name, rows in checkpoint.carried.items()})
-        for it in DataSet.open(Local(dataset)).shards
-    ]
-    return checkpoint, np.array([it.slices[0].gradient for it in own])
+def updates_after(run, number, dataset):
+    """The model, and what each shard's mapper makes of it before any truncation."""
+    model = open_model(Local(run / f"checkpoints/iteration-{number:06d}.h5"))
+    following = iteration.Iteration(model.with_settings(truncate=None))
+    shards = DataSet.open(Local(dataset)).shards
+    given = [following.for_mapper(shard.number) for shard in shards]
+    without_remainders = [{name: row for name, row in own.items() if name != iteration.REMAINDER} for own in given]
+    mapped = map(following.map, shards, without_remainders)
+    return model, np.array([own.contributions[0].payload[0] for own in mapped])
 
 
 def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(dataset, tmp_path):
     recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "passes": 1, "outer": {"momentum": 0}})
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, method="ring")
     before, updates = updates_after(tmp_path / "run", 3, dataset)
-    trained = before.carried["replica"] - updates
+    trained = before.checkpoint.carried["replica"] - updates
     with h5py.File(status["checkpoint"]) as file:
         replicas = file["carried/replica"][()]
     np.testing.assert_allclose(replicas, (trained + np.roll(trained, 1, axis=0)) / 2, atol=1e-6)
     assert np.ptp(replicas, axis=0).max() > 1e-4
-    np.testing.assert_allclose(
-        model.Model(open_checkpoint(Local(tmp_path / "run"))).point.weights, replicas.mean(axis=0), atol=1e-6
-    )
+    np.testing.assert_allclose(open_model(Local(tmp_path / "run")).values.weights, replicas.mean(axis=0), atol=1e-6)
 
 
 @pytest.mark.parametrize("truncate", [None, 0.1])
@@ -60,11 +58,9 @@ def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
         tmp_path, method="full-batch", full_batch={"optimizer": {"type": "gradient_descent", "rate": 1}}
     )
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, truncate=0.05)
-    (before, gradients), after = updates_after(tmp_path / "run", 3, dataset), open_checkpoint(Local(tmp_path / "run"))
-    sent = before.carried["remainder"] + gradients - after.carried["remainder"]
-    np.testing.assert_allclose(
-        model.Model(before).point.weights - model.Model(after).point.weights, sent.mean(axis=0), atol=1e-6
-    )
+    (before, gradients), after = updates_after(tmp_path / "run", 3, dataset), open_model(Local(tmp_path / "run"))
+    sent = before.checkpoint.carried["remainder"] + gradients - after.checkpoint.carried["remainder"]
+    np.testing.assert_allclose(before.values.weights - after.values.weights, sent.mean(axis=0), atol=1e-6)
     assert np.count_nonzero(sent, axis=1).tolist() == [75] * 3
     assert status["history"][-1]["shuffle_bytes"] == pytest.approx(3 * 75 * 3, abs=10)
 
@@ -72,8 +68,8 @@ def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
 @given(arrays("f4", st.integers(1, 2000), elements=st.floats(-9, 9, width=32)), st.sampled_from([0.002, 0.3, 1]))
 def test_truncation_sends_the_largest_and_loses_nothing(gradient, share):
     slices, chosen = [slice(it, it + 900) for it in range(0, len(gradient), 900)], np.zeros(len(gradient), bool)
-    parts, rest = truncated(gradient, share, slices)
-    for part, (values, places) in zip(slices, (restored(*it) for it in parts), strict=True):
+    parts, rest = Truncation(share).encode(gradient, slices)
+    for part, (values, places) in zip(slices, map(Truncation(share).decode, parts), strict=True):
         assert np.all(np.abs(rest[part][places]) <= np.abs(values) / 128 + 1e-38)
         rest[part][places] += values
         chosen[part][places] = True
@@ -88,10 +84,10 @@ def test_runner_slices_and_resuming_do_not_change_the_weights(dataset, tmp_path,
     whole = cnn_mr.train(dataset, tmp_path / "whole", **options)
     for name, way in (("local", {"runner": "local", "workers": 2}), ("sliced", {})):
         run = shutil.copytree(tmp_path / "whole", tmp_path / name)
-        for iteration in (2, 3):
-            (run / f"checkpoints/iteration-00000{iteration}.h5").unlink()
+        for number in (2, 3):
+            (run / f"checkpoints/iteration-00000{number}.h5").unlink()
         if name == "sliced":
-            monkeypatch.setattr(model, "SLICE_WEIGHTS", 301)
+            monkeypatch.setattr(iteration, "SLICE_WEIGHTS", 301)
         assert cnn_mr.train(dataset, run, resume=True, **options, **way)["weights_sha256"] == whole["weights_sha256"]
 
 

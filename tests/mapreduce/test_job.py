@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import cnn_mr
-from cnn_mr.checkpoints import file
-from cnn_mr.checkpoints.run import open_checkpoint
+from cnn_mr.commands import open_model
 from cnn_mr.datasets import stream
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce.jobs.base import ShardPointers
@@ -15,7 +14,8 @@ from cnn_mr.mapreduce.jobs.iteration import IterationJob
 from cnn_mr.mapreduce.wire import WireProtocol
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.storage import Local
-from cnn_mr.training import model
+from cnn_mr.training import iteration
+from cnn_mr.training.codecs.codec import Float32
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
 from tests.backends.problem import assert_close, reference
 from tests.samples import recipe_with
@@ -30,14 +30,14 @@ def test_the_reduced_gradient_is_the_whole_sets(dataset, tmp_path, monkeypatch, 
     with h5py.File(status["checkpoint"]) as checkpoint:
         reduced = checkpoint["optimizer/velocity"][()]
 
-    start = model.Model(open_checkpoint(Local(tmp_path / "run/checkpoints/iteration-000000.h5")))
+    start = open_model(Local(tmp_path / "run/checkpoints/iteration-000000.h5"))
     parts = [next(stream.in_order(shard, "train", 1000)) for shard in DataSet.open(Local(dataset)).shards]
     images, labels, augmentations = map(
         np.concatenate, zip(*((it.images(), it.labels, it.augmentations) for it in parts), strict=True)
     )
     whole = stream.Block(None, lambda: images, np.arange(len(labels)), labels, augmentations)
-    replica = Executor(reference(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)
-    gradient, tally = replica.differentiate(start.point.weights, [whole])
+    executor = Executor(reference(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)
+    gradient, tally = executor.differentiate(start.values, [whole])
     assert_close(reduced, gradient, 1e-6)
     assert status["loss"] == pytest.approx(tally.loss / tally.samples, rel=1e-6)
 
@@ -46,25 +46,25 @@ def test_the_reduced_gradient_is_the_whole_sets(dataset, tmp_path, monkeypatch, 
 def test_each_optimiser_learns_and_slicing_changes_nothing(dataset, tmp_path, monkeypatch, optimizer):
     recipe = recipe_with(tmp_path, method="full-batch", full_batch={"optimizer": optimizer})
     whole = cnn_mr.train(dataset, tmp_path / "whole", recipe=recipe)
-    monkeypatch.setattr(model, "SLICE_WEIGHTS", 101)
+    monkeypatch.setattr(iteration, "SLICE_WEIGHTS", 101)
     assert cnn_mr.train(dataset, tmp_path / "sliced", recipe=recipe)["weights_sha256"] == whole["weights_sha256"]
     assert whole["history"][-1]["loss"] < whole["history"][0]["loss"] - 0.05
 
 
 def contribution(shard, value):
-    return Contribution(shard, 1, value, np.array([value], np.float32))
+    return Contribution(shard, 1, value, [np.array([value], np.float32)])
 
 
 @given(st.permutations([contribution(0, 1e30), contribution(1, -1e30), contribution(2, 3.0)]))
 def test_the_order_of_arrival_does_not_matter(parts):
-    gradient, loss = mean_in_shard_order(parts, range(3))
+    gradient, loss = mean_in_shard_order(parts, range(3), Float32(), 1)
     assert (gradient.tolist(), loss) == ([1], 1)
 
 
 @pytest.mark.parametrize(("shards", "message"), [([0, 2], "nothing from shard 1"), ([0, 1, 1, 2], "a shard twice")])
 def test_the_reducer_refuses_a_missing_or_repeated_shard(shards, message):
     with pytest.raises(cnn_mr.Error, match=message):
-        mean_in_shard_order([contribution(shard, 1.0) for shard in shards], range(3))
+        mean_in_shard_order([contribution(shard, 1.0) for shard in shards], range(3), Float32(), 1)
 
 
 @given(arrays(st.sampled_from(["<f4", "<f8", "<i8"]), array_shapes(min_dims=0, min_side=0)), st.floats())
@@ -78,11 +78,11 @@ def test_values_cross_the_wire_exactly(array, number):
 
 @pytest.mark.parametrize("runner", ["inline", "local"])
 def test_mrjobs_own_runners_run_the_job(dataset, finished_run, tmp_path, runner):
-    before, after = (finished_run / f"checkpoints/iteration-00000{iteration}.h5" for iteration in (3, 4))
+    before, after = (finished_run / f"checkpoints/iteration-00000{number}.h5" for number in (3, 4))
     for shard in DataSet.open(Local(dataset)).shards:
         (tmp_path / str(shard.number)).write_bytes(ShardPointers().write(None, shard) + b"\n")
     job = IterationJob(["-r", runner, "--checkpoint", str(before), str(tmp_path)]).sandbox()
     with job.make_runner() as stock:
         stock.run()
-        (weights, _, _), _ = dict(job.parse_output(stock.cat_output()))["0"]
-    assert np.array_equal(weights, model.Model(file.load(Local(after))).point.weights)
+        _, _, (weights, _, _), _ = dict(job.parse_output(stock.cat_output()))["step"]
+    assert np.array_equal(weights, open_model(Local(after)).values.weights)

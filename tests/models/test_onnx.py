@@ -8,7 +8,7 @@ import pytest
 import cnn_mr
 from cnn_mr.training.recipe_file import BUILT_IN
 from tests.backends.problem import conv, dense
-from tests.samples import HOSTILE, cli, fashion, recipe_with
+from tests.samples import BRANCHING, HOSTILE, cli, fashion, recipe_with
 
 ODD_LAYERS = [
     conv(3, [4, 2], padding="same"),
@@ -30,7 +30,11 @@ RECURRENT_LAYERS = [
     {"type": "rnn", "units": 4, "bidirectional": True, "output": "last"},
     dense("classes") | {"rank": 5},
 ]
-OWN = {"odd": {"layers": ODD_LAYERS}, "recurrent": {"layers": RECURRENT_LAYERS, "loss": "squared_error"}}
+OWN = {
+    "odd": {"layers": ODD_LAYERS},
+    "recurrent": {"layers": RECURRENT_LAYERS, "loss": "squared_error"},
+    "branching": {"layers": BRANCHING},
+}
 
 
 @pytest.mark.parametrize("name", [*sorted(BUILT_IN.keys() - {"crnn", "language"}), *OWN])

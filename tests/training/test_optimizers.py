@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from cnn_mr.training.lbfgs import Lbfgs
 
-from cnn_mr.training.methods import LocalSgd
-from cnn_mr.training.optimizers import Adam, GradientDescent, Momentum, Point, Rprop
+from cnn_mr.training.methods.local_sgd import LocalSgdSettings
+from cnn_mr.training.optimizers import Adam, GradientDescent, Lbfgs, Momentum, Rprop
+from cnn_mr.training.optimizers.optimizer import Point
 
 
 def walk(optimizer, function, start, iterations):
@@ -29,11 +29,11 @@ def rosenbrock(w):
 @pytest.mark.parametrize(
     ("optimizer", "expected"),
     [
-        (GradientDescent(rate=0.1), [0.9, 0.81]),
-        (Momentum(rate=0.1, momentum=0.5), [0.9, 0.76]),
-        (Momentum(rate=0.1, momentum=0.5, nesterov=True), [0.85, 0.6975]),
-        (Adam(rate=0.5, beta1=0.5, beta2=0.5), [0.5, 0.5 - 0.5 * (2 / 3) / 0.5**0.5]),
-        (Rprop(rate=0.6, max_step=0.7), [0.4, -0.3, -0.3, 0.05]),
+        (GradientDescent(learning_rate=0.1), [0.9, 0.81]),
+        (Momentum(learning_rate=0.1, momentum=0.5), [0.9, 0.76]),
+        (Momentum(learning_rate=0.1, momentum=0.5, nesterov=True), [0.85, 0.6975]),
+        (Adam(learning_rate=0.5, beta1=0.5, beta2=0.5), [0.5, 0.5 - 0.5 * (2 / 3) / 0.5**0.5]),
+        (Rprop(learning_rate=0.6, max_step=0.7), [0.4, -0.3, -0.3, 0.05]),
     ],
 )
 def test_first_steps_follow_the_equation(optimizer, expected):
@@ -55,20 +55,20 @@ def test_lbfgs_backs_away_from_a_trial_point_that_overflows():
     assert walk(Lbfgs(), cliff, [0.2], 10)[-1].weights == pytest.approx([0], abs=1e-6)
 
 
-def test_the_inner_rate_is_flat_and_then_falls_to_zero():
-    assert LocalSgd(decay=0.4).rate_factor(np.array([0, 0.6, 0.8, 1])) == pytest.approx([1, 1, 0.5, 0])
+def test_the_inner_learning_rate_is_flat_and_then_falls_to_zero():
+    assert LocalSgdSettings(decay=0.4).decayed(np.array([0, 0.6, 0.8, 1])) == pytest.approx([1, 1, 0.5, 0])
 
 
 def test_defaults_follow_the_shard_count_but_never_override_a_recipe():
-    alone, many = LocalSgd().resolved(1, 500), LocalSgd(passes=5).resolved(32, 500)
-    assert (alone.outer.momentum, alone.passes, alone.warm_start) == (0, 1, 0)
-    assert (many.outer.momentum, many.passes, many.warm_start) == (0.8, 5, 2000)
+    alone, many = LocalSgdSettings().resolved(1, 500), LocalSgdSettings(epochs=5).resolved(32, 500)
+    assert (alone.outer.momentum, alone.epochs, alone.warm_start) == (0, 1, 0)
+    assert (many.outer.momentum, many.epochs, many.warm_start) == (0.8, 5, 2000)
 
 
-def test_small_shards_get_more_passes():
-    assert [LocalSgd().resolved(4, steps).passes for steps in (1, 25, 100)] == [10, 4, 1]
+def test_small_shards_get_more_epochs():
+    assert [LocalSgdSettings().resolved(4, steps).epochs for steps in (1, 25, 100)] == [10, 4, 1]
 
 
-def test_the_rate_scales_with_the_batch_after_a_warm_up_that_spans_the_warm_start():
-    method = LocalSgd(base_batch=16, warm_up=4, warm_start=2, decay=0)
-    assert [method.factors(it, 9, 3, batch=64).tolist() for it in range(3)] == [[1, 2], [3, 4, 4], [4, 4, 4]]
+def test_the_learning_rate_scales_with_the_batch_after_a_warm_up_that_spans_the_warm_start():
+    settings = LocalSgdSettings(base_batch=16, warm_up=4, warm_start=2, decay=0)
+    assert [settings.factors(n, 9, 3, batch=64).tolist() for n in range(3)] == [[1, 2], [3, 4, 4], [4, 4, 4]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.recipe_file import BUILT_IN, read_recipe
+from cnn_mr.training.recipe_file import BUILT_IN, parse_recipe, read_recipe
 from tests.samples import ROOT, SMALL_RECIPE, fashion
 
 LAST = "{type: dense, units: classes}"
@@ -15,7 +15,11 @@ LAST = "{type: dense, units: classes}"
     [
         (f"layers: [{LAST}]\nbacth: 3", "unknown key `bacth`.\nDid you mean `batch`"),
         (f"layer: [{LAST}]", "\nDid you mean `layers`"),
-        ("- relu\n- {type: conv, map: 3}", r"unknown key `map` in layers\[2\].\nDid you mean `maps`"),
+        ("- relu\n- {type: conv, map: 3}", r"unknown key `map` in layers\[2\].\nDid you mean `channels`"),
+        ("[{type: conv, maps: 3, channels: 3}]", "`maps` and `channels` are the same key"),
+        ("[{type: relu, id: input}]", r"layers\[1\].id should be a name other than `input`"),
+        ("[{type: relu, id: a/b}]", r"layers\[1\].id should be a letter"),
+        ("[{type: relu, form: a}]", "\nDid you mean `from`"),
         (
             f"layers: [{LAST}]\nlocal_sgd: {{inner: {{type: sgd, lr: 1}}}}",
             "`lr` in local_sgd.inner.*\n.*rate, momentum",
@@ -23,7 +27,7 @@ LAST = "{type: dense, units: classes}"
         ("[rellu]", r"unknown type `rellu` in layers\[1\].\nDid you mean `relu`"),
         ("- conv: {maps: 3}", r"layers\[1\] needs a `type`"),
         ("[dense]", r"layers\[1\].units is missing"),
-        ("[{type: conv, maps: 0}]", r"layers\[1\].channels should be greater than or equal to 1, not `0`"),
+        ("[{type: conv, channels: 0}]", r"layers\[1\].channels should be greater than or equal to 1, not `0`"),
         ("[{type: conv, maps: 1, padding: valid}]", "valid integer or 'same' or 'auto', not `valid`"),
         ("[{type: conv, maps: 1, size: [3, 0]}]", r"size\[2\] should be greater"),
         (f"layers: [{LAST}]\nlocal_sgd: {{inner: {{rate: 1}}}}", "inner needs a `type`, as in .type: adamw"),
@@ -53,7 +57,18 @@ def test_a_recipe_saved_on_windows_is_the_same(recipe, tmp_path, encoding):
 
 def test_an_exponent_without_a_point_is_a_number(tmp_path):
     (tmp_path / "r.yaml").write_text(f"layers: [{LAST}]\nlocal_sgd: {{inner: {{type: sgd, rate: 1e-3}}}}")
-    assert read_recipe(str(tmp_path / "r.yaml")).local_sgd.inner.rate == 0.001
+    assert read_recipe(str(tmp_path / "r.yaml")).local_sgd.inner.learning_rate == 0.001
+
+
+def test_both_names_of_a_key_give_one_recipe_which_is_stored_under_the_shorter():
+    def recipe(channels, learning_rate, epochs):
+        local_sgd = {"inner": {"type": "sgd", learning_rate: 0.5}, "outer": {learning_rate: 0.7}, epochs: 3}
+        return parse_recipe({"layers": [{"type": "conv", channels: 2}], "local_sgd": local_sgd}, "").fields()
+
+    stored = recipe("channels", "learning_rate", "epochs")
+    assert stored == recipe("maps", "rate", "passes")
+    assert (stored["layers"][0]["maps"], stored["local_sgd"]["inner"]["rate"]) == (2, 0.5)
+    assert stored["local_sgd"]["passes"] == 3
 
 
 def test_a_runs_own_recipe_repeats_the_run(dataset, finished_run, tmp_path):

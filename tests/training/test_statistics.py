@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.contribution import Contribution, merged_statistics
+from cnn_mr.training.statistics import Moments, merged_statistics
 from tests.samples import DEEP, everything, fashion, recipe_with
 
 ON_THE_INPUT = ["batch_norm", {"type": "dense", "units": "classes"}]
@@ -18,9 +18,9 @@ def statistics(path, layer="batch_norm1"):
 
 def test_merging_counts_the_samples_and_the_spread_between_shards():
     shards = [np.random.default_rng(0).normal(mean, 1, count) for mean, count in ((0, 10), (5, 300), (-3, 77))]
-    parts = [Contribution(n, len(it), 0, np.array([it.mean(), (it**2).mean()])) for n, it in enumerate(shards)]
+    parts = [Moments(n, len(x), np.array([[x.mean(), (x**2).mean()]])) for n, x in enumerate(shards)]
     whole = np.concatenate(shards)
-    assert merged_statistics(parts[::-1], 3).tolist() == [pytest.approx([whole.mean(), whole.var()])]
+    assert merged_statistics(parts[::-1], 3).tolist() == pytest.approx([whole.mean(), whole.var()])
 
 
 @pytest.mark.parametrize(("method", "shards", "running_error"), [("full-batch", 3, 1e-5), ("local-sgd", 1, 0.03)])
