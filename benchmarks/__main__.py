@@ -26,10 +26,12 @@ with tempfile.TemporaryDirectory() as scratch:
     with on_cores(1):
         results: dict[str, Any] = {
             "sgemm": kernels.sgemm_gflops(),
-            "kernels": {it.name: kernels.measure(it) for it in CASES},
+            "kernels": {case.name: kernels.measure(case) for case in CASES},
         }
     kernels.show(results["sgemm"], results["kernels"])
-    results["throughput"] = {it.name: against_pytorch.throughput(it, data, folder(), python, rounds) for it in CASES}
+    results["throughput"] = {
+        case.name: against_pytorch.throughput(case, data, folder(), python, rounds) for case in CASES
+    }
     results["workers"] = scaling.workers(data, folder(), rounds)
     results["ten times the data"] = scaling.ten_times_the_data(data, folder())
     results["sizes"] = scaling.sizes(data, folder())

@@ -19,7 +19,7 @@ def main() -> None:
             for seed in range(3):
                 cnn_mr.train(dataset, Path(folder, str(seed)), seed=seed, runner="local")
                 scores.append(cnn_mr.evaluate(Path(folder, str(seed)), dataset)["accuracy"])
-        print(f"{shards} shards: {sum(scores) / 3:.2%} ({', '.join(f'{it:.2%}' for it in scores)})", flush=True)
+        print(f"{shards} shards: {sum(scores) / 3:.2%} ({', '.join(f'{score:.2%}' for score in scores)})", flush=True)
 
 
 if __name__ == "__main__":

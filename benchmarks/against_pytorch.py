@@ -1,4 +1,4 @@
-"""cnn-mr and PyTorch in turns: samples a second on one core, and the time to 99% on two."""
+"""cnn-mr and PyTorch, alternating: samples a second on one core, and the time to 99% on two."""
 
 import json
 import statistics
@@ -65,7 +65,9 @@ def throughput(
         for _ in range(rounds):
             for variant in variants:
                 theirs[variant].append(ask(variant))
-            ours += [it.samples / it.seconds for it in iterations(dataset, 1, backend, recipe=recipe, threads=1)]
+            ours += [
+                timed.samples / timed.seconds for timed in iterations(dataset, 1, backend, recipe=recipe, threads=1)
+            ]
     best = max(variants, key=lambda variant: statistics.median(theirs[variant]))
     ratio = statistics.median(ours) / statistics.median(theirs[best])
     print(
@@ -80,10 +82,15 @@ SET_UPS = {
     f"batch {batch}": {
         "layers": CASES[0].layers,
         "batch": batch,
-        "local_sgd": {"warm_start": 0, "passes": passes, "decay": 0.7, "inner": {"type": "adamw", "rate": rate}},
+        "local_sgd": {
+            "warm_start": 0,
+            "epochs": epochs,
+            "decay": 0.7,
+            "inner": {"type": "adamw", "learning_rate": learning_rate},
+        },
         "stop": {"iterations": 1},
     }
-    for batch, passes, rate in [(32, 2, 0.003), (64, 2, 0.005), (128, 3, 0.005)]
+    for batch, epochs, learning_rate in [(32, 2, 0.003), (64, 2, 0.005), (128, 3, 0.005)]
 }
 
 
@@ -134,6 +141,8 @@ def time_to_accuracy(data: Path, folder: Path, python: str, rounds: int) -> dict
     # PyTorch's fastest counts even if this seed fell just short of 99%. Ours must have reached it.
     medians = {name: statistics.median(seconds for seconds, _ in runs) for name, runs in results.items()}
     reached = [medians[name] for name, runs in results.items() if name.startswith("cnn-mr") and runs[0][1] >= 0.99]
-    ratio = min(reached, default=float("inf")) / min(it for name, it in medians.items() if name.startswith("PyTorch"))
+    ratio = min(reached, default=float("inf")) / min(
+        median for name, median in medians.items() if name.startswith("PyTorch")
+    )
     print(f"Time to 99.0%: {ratio:.2f} of PyTorch's", flush=True)
     return {"runs": results, "ratio": ratio}

@@ -1,4 +1,4 @@
-"""What an iteration costs besides its arithmetic, against an empty job with as many tasks, in turns."""
+"""What an iteration costs besides its arithmetic, against an empty job with as many tasks, alternating."""
 
 import argparse
 import json

@@ -16,8 +16,8 @@ from cnn_mr.training.recipe_file import BUILT_IN
 Samples = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 
 
-def _conv(maps: int) -> list[Any]:
-    return [{"type": "conv", "maps": maps, "size": 3, "padding": "same"}, "relu"]
+def _conv(channels: int) -> list[Any]:
+    return [{"type": "conv", "channels": channels, "size": 3, "padding": "same"}, "relu"]
 
 
 def _head(units: int) -> list[Any]:
@@ -30,7 +30,7 @@ def _layers_of(recipe: str) -> list[Any]:
 
 def mnist(data: Path, split: str = "train") -> Samples:
     images, labels = (
-        gzip.decompress(next(data.glob(f"mnist/{split}-{it}-*")).read_bytes()) for it in ("images", "labels")
+        gzip.decompress(next(data.glob(f"mnist/{split}-{part}-*")).read_bytes()) for part in ("images", "labels")
     )
     return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
 
@@ -72,7 +72,7 @@ class Case:
         path = folder / "recipe.yaml"
         path.write_text(
             yaml.safe_dump(
-                {"layers": self.layers, "augmentation": {"shift": 2}, "local_sgd": {"warm_start": 1, "passes": 1}}
+                {"layers": self.layers, "augmentation": {"shift": 2}, "local_sgd": {"warm_start": 1, "epochs": 1}}
             )
         )
         return path
@@ -83,7 +83,8 @@ CASES = [
     Case("16-32 on 20×20", [*_conv(16), "max_pool", *_conv(32), "max_pool", *_head(128)], (1, 20, 20), 8),
     Case(
         "32-64-128 on CIFAR-10",
-        [it for maps in (32, 64, 128) for it in (*_conv(maps), *_conv(maps), "max_pool")] + _head(128),
+        [layer for channels in (32, 64, 128) for layer in (*_conv(channels), *_conv(channels), "max_pool")]
+        + _head(128),
         (3, 32, 32),
         2,
         limit=4000,

@@ -18,14 +18,14 @@ def speed(results: dict[str, Any], path: Path) -> None:
         figure.subplots(2, 3, height_ratios=[1, 3]).T, results["throughput"].items(), strict=True
     ):
         sides = {"PyTorch": rates["pytorch"][rates["best"]], "cnn-mr": rates["cnn-mr"]}
-        middles = [statistics.median(it) for it in sides.values()]
-        ranges = [[abs(end(it) - statistics.median(it)) for it in sides.values()] for end in (min, max)]
+        middles = [statistics.median(rates) for rates in sides.values()]
+        ranges = [[abs(end(rates) - statistics.median(rates)) for rates in sides.values()] for end in (min, max)]
         above.barh(list(sides), middles, xerr=ranges, color=["0.6", "C0"])
         above.set(title=name, xlabel="samples/s on one core")
         above.locator_params(axis="x", nbins=4)
-        rows = [it for it in reversed(results["kernels"][name]) if it["flops"] > 2e6]
-        shares = [100 * it["flops"] / it["microseconds"] / 1e3 / results["sgemm"] for it in rows]
-        below.barh([it["kernel"] for it in rows], shares)
+        rows = [row for row in reversed(results["kernels"][name]) if row["flops"] > 2e6]
+        shares = [100 * row["flops"] / row["microseconds"] / 1e3 / results["sgemm"] for row in rows]
+        below.barh([row["kernel"] for row in rows], shares)
         below.axvline(100, color="0.3", linewidth=1)
         below.set(xlabel="% of sgemm's rate")
         below.tick_params(axis="y", labelsize=7)
@@ -37,7 +37,11 @@ def scaling(results: dict[str, Any], path: Path) -> None:
     for (above, below), method in zip(figure.subplots(2, 2).T, METHODS, strict=True):
         costs = Costs(**results["sizes"]["costs"][method])
         for number, way in enumerate(("serial", "1 worker", "2 workers")):
-            seconds = [it["seconds"] for it in results["sizes"]["points"] if (it["method"], it["way"]) == (method, way)]
+            seconds = [
+                point["seconds"]
+                for point in results["sizes"]["points"]
+                if (point["method"], point["way"]) == (method, way)
+            ]
             above.plot(SIZES, seconds, f"oC{number}", label=way)
             if way in WAYS:
                 above.plot(SIZES, [costs.seconds(size, SHARDS, WAYS[way]["workers"]) for size in SIZES], f"-C{number}")

@@ -40,7 +40,7 @@ class Costs:
 
 
 def _median_seconds(timed: list[Iteration]) -> float:
-    return statistics.median(it.seconds for it in timed)
+    return statistics.median(run.seconds for run in timed)
 
 
 def workers(data: Path, folder: Path, rounds: int) -> dict[str, Any]:
@@ -52,14 +52,14 @@ def workers(data: Path, folder: Path, rounds: int) -> dict[str, Any]:
                 timed[way] += iterations(dataset, 2, recipe=recipe, **options)
     results = {}
     for way, runs in timed.items():
-        outside = [1 - it.mapper_seconds / WAYS[way].get("workers", 1) / it.seconds for it in runs]
+        outside = [1 - run.mapper_seconds / WAYS[way].get("workers", 1) / run.seconds for run in runs]
         alone = timed["1 worker" if "worker" in way else "inline"]
         results[way] = {
             "speed-up": _median_seconds(alone) / _median_seconds(runs),
             "outside": statistics.median(outside),
         }
         print(
-            f"{way}: {spread([it.seconds for it in runs], '.2f')} s an iteration, {results[way]['speed-up']:.2f}×, "
+            f"{way}: {spread([run.seconds for run in runs], '.2f')} s an iteration, {results[way]['speed-up']:.2f}×, "
             f"{spread(outside, '.1%')} outside the mappers",
             flush=True,
         )
@@ -83,27 +83,30 @@ def sizes(data: Path, folder: Path) -> dict[str, Any]:
                 for way, dataset in (("serial", serial), ("1 worker", sharded), ("2 workers", sharded)):
                     timed = iterations(dataset[size], 3, **options, **WAYS.get(way, WAYS["inline"]))
                     points.append({"method": method, "way": way, "samples": size, "seconds": _median_seconds(timed)})
-            own = [it for it in points if it["method"] == method and it["way"] == "serial"]
-            sample = float(np.polyfit([it["samples"] for it in own], [it["seconds"] for it in own], 1)[0])
+            own = [point for point in points if point["method"] == method and point["way"] == "serial"]
+            sample = float(np.polyfit([point["samples"] for point in own], [point["seconds"] for point in own], 1)[0])
             few, many = (iterations(tiny[shards], 5, **options, **WAYS["1 worker"]) for shards in tiny)
-            task = statistics.median(it.mapper_seconds for it in many) / 32 - 40 * sample
+            task = statistics.median(run.mapper_seconds for run in many) / 32 - 40 * sample
             shard = (_median_seconds(many) - _median_seconds(few)) / 30
             costs[method] = Costs(_median_seconds(few) - 2 * shard, task, shard - task - 40 * sample, sample)
             print(method, costs[method])
     errors = [
-        abs(costs[it["method"]].seconds(it["samples"], SHARDS, WAYS[it["way"]]["workers"]) / it["seconds"] - 1)
-        for it in points
-        if it["way"] != "serial"
+        abs(
+            costs[point["method"]].seconds(point["samples"], SHARDS, WAYS[point["way"]]["workers"]) / point["seconds"]
+            - 1
+        )
+        for point in points
+        if point["way"] != "serial"
     ]
     print(f"The model misses the {len(errors)} measured points by {spread(errors, '.0%')}", flush=True)
-    return {"points": points, "costs": {method: asdict(it) for method, it in costs.items()}, "errors": errors}
+    return {"points": points, "costs": {method: asdict(cost) for method, cost in costs.items()}, "errors": errors}
 
 
 def job_costs(local: float) -> dict[str, float]:
     """With those of Spark and Hadoop, if `make bench-clusters` has measured them."""
     found = {path.stem.removeprefix("overhead-"): json.loads(path.read_text()) for path in RESULTS.glob("overhead-*")}
     return {"warm workers": local} | {
-        name: statistics.median(it["iteration less compute"]) for name, it in found.items()
+        name: statistics.median(measured["iteration less compute"]) for name, measured in found.items()
     }
 
 

@@ -29,22 +29,25 @@ def compose(kind: str, data: Path, out: Path, counts: dict[str, int] = COUNTS) -
         if kind == "plates":
             cnn_mr.prepare(data / "plate_chars/plate_chars.tar.gz", folder, holdout=0.2, validation=0.1, channels=1)
             names = dict(
-                it.split() for it in (data / "plate_chars/province_mapping.txt").read_text().splitlines() if it
+                line.split() for line in (data / "plate_chars/province_mapping.txt").read_text().splitlines() if line
             )
         else:
             cnn_mr.prepare(data / "mnist", folder)
         characters = DataSet.open(Local(Path(folder)))
-        alphabet = np.array([names.get(it, it) for it in characters.manifest.inputs.classes])
+        alphabet = np.array([names.get(label, label) for label in characters.manifest.inputs.classes])
         for number, (split, count) in enumerate(counts.items()):
             images, labels = np.concatenate(list(characters.images(split)))[:, 0], alphabet[characters.labels(split)]
-            letters, digits = (np.isin(labels, list(it)) for it in (string.ascii_uppercase, string.digits))
+            letters, digits = (np.isin(labels, list(symbols)) for symbols in (string.ascii_uppercase, string.digits))
             places = [~(letters | digits), letters, *[letters | digits] * 5] if kind == "plates" else [digits] * 5
-            choices, random = [np.flatnonzero(it) for it in places], np.random.default_rng(number)
+            choices, random = [np.flatnonzero(place) for place in places], np.random.default_rng(number)
             (out / split).mkdir(parents=True)
-            for name in (f"{split}/{it:05d}.png" for it in range(count)):
-                chosen = [random.choice(it) for it in choices[: 7 if kind == "plates" else random.integers(3, 6)]]
-                own = [Image.fromarray(it) for it in images[chosen]]
-                own = [_distorted(it, random) if split == "train" and random.random() < 0.8 else it for it in own]
+            for name in (f"{split}/{index:05d}.png" for index in range(count)):
+                chosen = [random.choice(rows) for rows in choices[: 7 if kind == "plates" else random.integers(3, 6)]]
+                own = [Image.fromarray(pixels) for pixels in images[chosen]]
+                own = [
+                    _distorted(picture, random) if split == "train" and random.random() < 0.8 else picture
+                    for picture in own
+                ]
                 _strip(own, len(places), random).save(out / name)
                 rows.append((name, "".join(labels[chosen]), split))
     with (out / "texts.csv").open("w", encoding="utf-8", newline="") as table:

@@ -32,8 +32,12 @@ def iterations(dataset: Path, count: int, backend: str = "native", **options: An
     with tempfile.TemporaryDirectory() as run:
         history = cnn_mr.train(dataset, run, iterations=count + 1, backend=backend, progress=mark, **options)["history"]
     return [
-        Iteration(it["samples"], marks[it["iteration"]] - marks[it["iteration"] - 1], sum(it["mapper_seconds"]))
-        for it in history[-count:]
+        Iteration(
+            record["samples"],
+            marks[record["iteration"]] - marks[record["iteration"] - 1],
+            sum(record["mapper_seconds"]),
+        )
+        for record in history[-count:]
     ]
 
 

@@ -25,8 +25,8 @@ class Peer:
         self.recipe, self.batch = described["recipe"], described["recipe"]["batch"]
         self.layout = torch.channels_last if "channels-last" in variant else torch.contiguous_format
         self.model = _network(self.recipe, described["shape"], len(described["classes"])).to(memory_format=self.layout)
-        unbiased = [it for it in self.model.modules() if getattr(it, "bias", 0) is None]
-        spared = sum(len(it.weight) for it in unbiased)
+        unbiased = [module for module in self.model.modules() if getattr(module, "bias", 0) is None]
+        spared = sum(len(module.weight) for module in unbiased)
         assert sum(weights.numel() for weights in self.model.parameters()) + spared == described["parameters"]
         images = torch.from_numpy(data["images"]).float()
         self.mean, self.deviation = images[::50].mean(), images[::50].std()
@@ -65,13 +65,16 @@ class Peer:
 
 
 class _Block(torch.nn.Module):
-    def __init__(self, given: int, maps: int, stride: int) -> None:
+    def __init__(self, given: int, channels: int, stride: int) -> None:
         def normalised(inputs: int, size: int, stride: int) -> list[Any]:
-            return [torch.nn.Conv2d(inputs, maps, size, stride, size // 2, bias=False), torch.nn.BatchNorm2d(maps)]
+            return [
+                torch.nn.Conv2d(inputs, channels, size, stride, size // 2, bias=False),
+                torch.nn.BatchNorm2d(channels),
+            ]
 
         super().__init__()
-        self.body = torch.nn.Sequential(*normalised(given, 3, stride), torch.nn.ReLU(True), *normalised(maps, 3, 1))
-        self.shortcut = torch.nn.Sequential(*([] if (given, stride) == (maps, 1) else normalised(given, 1, stride)))
+        self.body = torch.nn.Sequential(*normalised(given, 3, stride), torch.nn.ReLU(True), *normalised(channels, 3, 1))
+        self.shortcut = torch.nn.Sequential(*([] if (given, stride) == (channels, 1) else normalised(given, 1, stride)))
 
     def forward(self, x: Any) -> Any:
         return self.body(x).add_(self.shortcut(x)).relu_()
@@ -79,14 +82,14 @@ class _Block(torch.nn.Module):
 
 def _network(recipe: dict[str, Any], shape: list[int], classes: int) -> Any:
     layers: list[Any] = []
-    maps, flat = shape[0], False
+    channels, flat = shape[0], False
     for layer, following in itertools.pairwise(list[Any]([*recipe["layers"], {"type": None}])):
         bias = following["type"] != "batch_norm"
         match layer["type"]:
             case "conv":
                 padding = {"auto": 0, "same": layer["size"] // 2}.get(layer["padding"], layer["padding"])
                 layers.append(torch.nn.LazyConv2d(layer["maps"], layer["size"], layer["stride"], padding, bias=bias))
-                maps = layer["maps"]
+                channels = layer["maps"]
             case "dense":
                 layers += [
                     torch.nn.Flatten(),
@@ -101,8 +104,8 @@ def _network(recipe: dict[str, Any], shape: list[int], classes: int) -> Any:
                 layers.append(torch.nn.AdaptiveAvgPool2d(1))
             case "residual":
                 for number in range(layer["blocks"]):
-                    layers.append(_Block(maps, layer["maps"], 1 if number else layer["stride"]))
-                    maps = layer["maps"]
+                    layers.append(_Block(channels, layer["maps"], 1 if number else layer["stride"]))
+                    channels = layer["maps"]
             case "relu":
                 layers.append(torch.nn.ReLU(inplace=True))
             case "max_pool":
@@ -159,12 +162,12 @@ def train(folder: Path, variant: str, rank: int, ranks: int) -> None:
     torch.manual_seed(0)
     peer = Peer(folder, variant)
     method, count = peer.recipe["local_sgd"], len(peer.labels)
-    passes = method["passes"] * peer.recipe["stop"]["iterations"]
-    steps = passes * math.ceil(count / peer.batch)
+    epochs = method["passes"] * peer.recipe["stop"]["iterations"]
+    steps = epochs * math.ceil(count / peer.batch)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         peer.optimizer, lambda step: min(1, (1 - step / steps) / method["decay"])
     )
-    for _ in range(passes):
+    for _ in range(epochs):
         for rows in torch.randperm(count).split(peer.batch):
             peer.step(rows[rank::ranks])
             schedule.step()

@@ -34,10 +34,10 @@ stop: {iterations: 4}
 # With everything that draws at random or keeps statistics.
 DEEP = {
     "layers": [
-        {"type": "conv", "maps": 4, "size": 3},
+        {"type": "conv", "channels": 4, "size": 3},
         "batch_norm",
         "relu",
-        {"type": "residual", "maps": 6, "stride": 2},
+        {"type": "residual", "channels": 6, "stride": 2},
         {"type": "dropout", "rate": 0.2},
         {"type": "dense", "units": "classes"},
     ],
@@ -111,7 +111,7 @@ def write_strips(folder, count=120):
         for place, letter in enumerate(text):
             image[3 * letter :][:2, 8 * place + 2 :][:, :3] = 255
         Image.fromarray(image).save(folder / f"{number:03d}.png")
-        rows.append(f"{number:03d}.png,{''.join('0京='[it] for it in text)}")
+        rows.append(f"{number:03d}.png,{''.join('0京='[label] for label in text)}")
     (folder / "texts.csv").write_text("\n".join(rows), "utf-8")
     return folder / "texts.csv", [row.partition(",")[2] for row in rows[1:]]
 

@@ -28,7 +28,7 @@ def resolve():
 
     def resolve(*options, **variables):
         # The developer's own settings, in variables or in .env, must not change the answer.
-        environment = {key: it for key, it in os.environ.items() if not key.startswith(("COMPOSE_", "CNN_MR_"))}
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(("COMPOSE_", "CNN_MR_"))}
         arguments = [*command, "--env-file", os.devnull, "--file", "docker-compose.yml", *options, "config"]
         done = subprocess.run(
             [*arguments, "--format", "json"], cwd=ROOT, env=environment | variables, capture_output=True, text=True
@@ -52,9 +52,9 @@ def services(project):
 @pytest.fixture(scope="module")
 def hadoop():
     return {
-        it.findtext("name"): it.findtext("value")
+        setting.findtext("name"): setting.findtext("value")
         for path in (DOCKER / "cluster.xml", *CONF.glob("*.xml"))
-        for it in ElementTree.parse(path).iter("property")
+        for setting in ElementTree.parse(path).iter("property")
     }
 
 
@@ -105,7 +105,9 @@ def test_only_the_gpu_profile_asks_for_a_gpu(resolve, services):
 
 def test_the_input_folder_exists_is_read_only_and_can_be_chosen(resolve, services, tmp_path):
     def binds(services):
-        return [it for service in services.values() for it in service.get("volumes", []) if it["type"] == "bind"]
+        return [
+            volume for service in services.values() for volume in service.get("volumes", []) if volume["type"] == "bind"
+        ]
 
     [default] = binds(services)
     assert Path(default["source"], "fashion-mnist").is_dir()

@@ -9,22 +9,27 @@ from matplotlib.figure import Figure
 from benchmarks.experiments.trials import Table, Trial, mean_and_deviation, prepared, run_all
 from benchmarks.networks import mnist
 
-SEEDS, PASSES = range(10), 20
+SEEDS, EPOCHS = range(10), 20
 TRAINING, TEST = 4096, 904
 # For the same network and numbers of samples, on other digits.
 PUBLISHED = {1: 90.86, 2: 90.96, 4: 91.23, 8: 91.53, 16: 92.55, 32: 92.33, 64: 91.52, 128: 90.41}
-SCHEDULES = ("fixed rate", "linear scaling")
+SCHEDULES = ("fixed learning rate", "linear scaling")
 
 
 def recipe(schedule: str, batch: int, seed: int) -> dict[str, Any]:
-    """The two schedules have the same rate at batch 32. The warm-up takes one pass."""
+    """The two schedules have the same learning rate at batch 32. The warm-up takes one epoch."""
     scaling = {"base_batch": 32, "warm_up": TRAINING // batch} if schedule == "linear scaling" else {}
     return {
         "layers": [{"type": "dense", "units": 32}, "sigmoid", {"type": "dense", "units": "classes"}],
         "loss": "squared_error",
         "batch": batch,
         "seed": seed,
-        "local_sgd": {"inner": {"type": "sgd", "rate": 0.05, "momentum": 0}, "passes": PASSES, "decay": 0, **scaling},
+        "local_sgd": {
+            "inner": {"type": "sgd", "learning_rate": 0.05, "momentum": 0},
+            "epochs": EPOCHS,
+            "decay": 0,
+            **scaling,
+        },
         "stop": {"iterations": 1},
     }
 
@@ -38,11 +43,13 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     keys = [(schedule, batch) for schedule in SCHEDULES for batch in PUBLISHED]
     outcomes = run_all({(*key, seed): Trial(dataset, recipe(*key, seed)) for seed in SEEDS for key in keys})
     accuracies = {key: [outcomes[*key, seed].accuracy for seed in SEEDS] for key in keys}
-    seconds = {it: statistics.median(outcomes[SCHEDULES[0], it, seed].seconds for seed in SEEDS) for it in PUBLISHED}
+    seconds = {
+        size: statistics.median(outcomes[SCHEDULES[0], size, seed].seconds for seed in SEEDS) for size in PUBLISHED
+    }
 
     left, right = figure.subplots(1, 2, sharex=True)
     for schedule in SCHEDULES:
-        means = [100 * statistics.mean(accuracies[schedule, it]) for it in PUBLISHED]
+        means = [100 * statistics.mean(accuracies[schedule, size]) for size in PUBLISHED]
         left.plot(list(PUBLISHED), means, "o-", label=schedule)
     left.plot(list(PUBLISHED), list(PUBLISHED.values()), "o:k", label="published, on other digits")
     left.set(xscale="log", xlabel="batch size", ylabel="test accuracy, %")
@@ -56,7 +63,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
             [
                 str(batch),
                 f"{published:.2f}",
-                *(mean_and_deviation(accuracies[it, batch]) for it in SCHEDULES),
+                *(mean_and_deviation(accuracies[schedule, batch]) for schedule in SCHEDULES),
                 f"{seconds[1] / seconds[batch]:.1f}×",
             ]
             for batch, published in PUBLISHED.items()

@@ -41,9 +41,12 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
             for seed in SEEDS
         }
     )
-    recalls = {(task, name): [outcomes[task, name, it].macro_recall for it in SEEDS] for task, name, _ in outcomes}
+    recalls = {(task, name): [outcomes[task, name, seed].macro_recall for seed in SEEDS] for task, name, _ in outcomes}
     for axes, task in zip(figure.subplots(1, 2, sharey=True), tasks, strict=True):
         for name in reversed(LOSSES):
             axes.plot(100 * np.array(recalls[task, name]), [name] * len(SEEDS), "oC0", alpha=0.5)
         axes.set(title=task, xlabel="macro recall on the test split, %")
-    return [["Loss", *tasks], *([name, *(mean_and_deviation(recalls[it, name]) for it in tasks)] for name in LOSSES)]
+    return [
+        ["Loss", *tasks],
+        *([name, *(mean_and_deviation(recalls[task, name]) for task in tasks)] for name in LOSSES),
+    ]

@@ -40,5 +40,5 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     header = [f"{task}: {what}" for task in datasets for what in ("iterations to 95%", "test accuracy")]
     return [
         ["Method", *header],
-        *([name, *(it for task in datasets for it in figures(task, name))] for name in METHODS),
+        *([name, *(figure for task in datasets for figure in figures(task, name))] for name in METHODS),
     ]

@@ -28,14 +28,20 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     axes = figure.subplots()
     for key, outcome in outcomes.items():
         iterations, accuracies = outcome.curve()
-        axes.semilogy(iterations, [100 - it for it in accuracies], label=", ".join(key))
+        axes.semilogy(iterations, [100 - accuracy for accuracy in accuracies], label=", ".join(key))
     axes.set(xlabel="iteration", ylabel="validation error, %")
     axes.yaxis.set_major_formatter("{x:g}")
     figure.legend(fontsize=8, loc="outside right center")
     return [
         ["Data", "Recipe", "Iterations", "Test accuracy", "Macro recall"],
         *(
-            [task, f"`{recipe}`", str(it.history[-1]["iteration"]), f"{it.accuracy:.2%}", f"{it.macro_recall:.2%}"]
-            for (task, recipe), it in outcomes.items()
+            [
+                task,
+                f"`{recipe}`",
+                str(outcome.history[-1]["iteration"]),
+                f"{outcome.accuracy:.2%}",
+                f"{outcome.macro_recall:.2%}",
+            ]
+            for (task, recipe), outcome in outcomes.items()
         ),
     ]

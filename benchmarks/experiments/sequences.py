@@ -26,41 +26,41 @@ def adding_samples(count: int, seed: int) -> tuple[Any, Any]:
     return images, np.take_along_axis(images[:, 0], marks, axis=1).sum(axis=1)
 
 
-def recurrent(cell: str, units: int, along: str, rate: float, **changes: Any) -> dict[str, Any]:
+def recurrent(cell: str, units: int, along: str, learning_rate: float, **changes: Any) -> dict[str, Any]:
     layers = [{"type": cell, "units": units, "along": along, "output": "last"}, {"type": "dense", "units": "classes"}]
     return {
         "layers": layers,
-        "local_sgd": {"inner": {"type": "adamw", "rate": rate, "weight_decay": 0.01}, "decay": 0.6},
+        "local_sgd": {"inner": {"type": "adamw", "learning_rate": learning_rate, "weight_decay": 0.01}, "decay": 0.6},
     } | changes
 
 
 def trials(data: Path, folder: Path) -> dict[tuple[str, str], Trial]:
     """The longest come first, so that the cores end together."""
     plates, digits = (
-        prepared(strips.compose(it, data, folder / f"{it} strips"), folder / it) for it in ("plates", "digits")
+        prepared(strips.compose(kind, data, folder / f"{kind} strips"), folder / kind) for kind in ("plates", "digits")
     )
     text = prepared(data / "text/tinyshakespeare.txt", folder / "text", shards=2, holdout=0.1)
     mnist, sums = prepared(data / "mnist", folder / "mnist"), folder / "adding"
     prepared(adding_samples(20_000, 0), sums, test=adding_samples(5_000, 1))
-    options = {"sums": [int(it) / 255 for it in cnn_mr.inspect(sums)["classes"]]}
+    options = {"sums": [int(name) / 255 for name in cnn_mr.inspect(sums)["classes"]]}
     miss = {"type": "custom", "name": "adding.SquaredMiss", "options": options}
     return {
         ("Shakespeare", "language"): Trial(text, built_in("language"), folder / "language run"),
         ("Plate strips", "crnn"): Trial(plates, built_in("crnn"), folder / "crnn run"),
         ("Digit strips", "crnn"): Trial(digits, built_in("crnn")),
         **{
-            ("MNIST by rows", it): Trial(
-                mnist, recurrent(it, 128, "rows", 0.001 if it == "rnn" else 0.005, augmentation={"shift": 1})
+            ("MNIST by rows", cell): Trial(
+                mnist, recurrent(cell, 128, "rows", 0.001 if cell == "rnn" else 0.005, augmentation={"shift": 1})
             )
-            for it in CELLS
+            for cell in CELLS
         },
         **{
-            ("Adding", it): Trial(
+            ("Adding", cell): Trial(
                 sums,
-                recurrent(it, 64, "columns", 0.001 if it == "rnn" else 0.005, loss=miss),
+                recurrent(cell, 64, "columns", 0.001 if cell == "rnn" else 0.005, loss=miss),
                 code=(Path(adding.__file__),),
             )
-            for it in CELLS
+            for cell in CELLS
         },
         ("MNIST", "mlp"): Trial(mnist, built_in("mlp"), folder / "mlp run"),
     }
@@ -70,7 +70,7 @@ def figure_of(task: str, scores: dict[str, Any]) -> str:
     if task == "Adding":
         return f"mean squared error {scores['loss']:.5f}"
     if "bits_per_character" in scores:
-        return f"{scores['bits_per_character']:.3f} bits a character, {scores['accuracy']:.2%} foreseen"
+        return f"{scores['bits_per_character']:.3f} bits a character, {scores['accuracy']:.2%} predicted"
     if "character_error_rate" in scores:
         return f"{scores['accuracy']:.2%} read exactly, {scores['character_error_rate']:.2%} of characters wrong"
     return f"{scores['accuracy']:.2%}"
@@ -81,7 +81,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     outcomes = run_all(planned)
     table = [
         ["Task", "Network", "On the test split"],
-        *([*key, figure_of(key[0], it.scores)] for key, it in outcomes.items()),
+        *([*key, figure_of(key[0], outcome.scores)] for key, outcome in outcomes.items()),
     ]
     for (task, name), trial in planned.items():
         if trial.out and "strips" in task:
@@ -91,7 +91,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
         if trial.out:
             options = COMPRESSION.get(name, {"iterations": 3})
             result = cnn_mr.compress(trial.out, trial.dataset, folder / f"{name} compressed", **options)
-            sizes = " → ".join(f"{result[it]['parameters']:,}" for it in ("before", "after"))
+            sizes = " → ".join(f"{result[when]['parameters']:,}" for when in ("before", "after"))
             whole = result["before"]["microseconds"] / result["after"]["microseconds"]
             speed = f"{result['speed_up']:.2f}× in those layers, {whole:.2f}× in all"
             table.append([task, f"{name}, compressed: {sizes}, {speed}", figure_of(task, result["after"])])
@@ -101,9 +101,10 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
         for cell in CELLS:
             history = outcomes[task, cell].history
             values = [
-                it["validation_loss"] if task == "Adding" else 100 - 100 * it["validation_accuracy"] for it in history
+                record["validation_loss"] if task == "Adding" else 100 - 100 * record["validation_accuracy"]
+                for record in history
             ]
-            axes.semilogy([it["iteration"] for it in history], values, label=cell)
+            axes.semilogy([record["iteration"] for record in history], values, label=cell)
         axes.set(
             title=task, xlabel="iteration", ylabel="mean squared error" if task == "Adding" else "validation error, %"
         )

@@ -41,16 +41,16 @@ def traffic_of(runner: Any) -> Traffic:
         return Path(path).stat().st_size if Path(path).exists() else 0
 
     shared = len(work.options["checkpoint"])
-    sent = [size(runner._task_output_path("mapper", 0, it)) for it in range(work.mappers)]
+    sent = [size(runner._task_output_path("mapper", 0, mapper)) for mapper in range(work.mappers)]
     mappers = [
-        shared + own + size(left / side_files.of_mapper(it)) + size(left / f"{side_files.PREFIX}{it}")
-        for it, own in enumerate(sent)
+        shared + own + size(left / side_files.of_mapper(mapper)) + size(left / f"{side_files.PREFIX}{mapper}")
+        for mapper, own in enumerate(sent)
     ]
     reducers = []
     for number in range(runner._reducers):
         given = Path(runner._task_input_path("reducer", 0, number)).read_bytes()
         keys = {line.partition(b"\t")[0].decode() for line in given.splitlines()}
-        fetched = sum(size(left / side_files.of_reducer(it)) for it in keys)
+        fetched = sum(size(left / side_files.of_reducer(key)) for key in keys)
         reducers.append(shared + len(given) + fetched + size(runner._task_output_path("reducer", 0, number)))
     # What is shuffled has been counted both where it is written and where it is read.
     return Traffic(max(mappers), max(reducers), sum(sent), sum(mappers) + sum(reducers) - sum(sent))
@@ -71,7 +71,7 @@ def measured(dataset: Path, recipe: dict[str, Any]) -> Traffic:
 
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
-    datasets = {it: prepared(data / "mnist", folder / str(it), it) for it in SHARDS}
+    datasets = {count: prepared(data / "mnist", folder / str(count), count) for count in SHARDS}
     cases = [(shards, way) for shards in SHARDS for way in WAYS]
     outcomes = run_all(
         {
@@ -83,9 +83,10 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     traffic = {(shards, way): measured(datasets[shards], built_in("lenet5", **WAYS[way])) for shards, way in cases}
     for axes, title in zip(figure.subplots(1, 3), ("The busiest task", "The shuffle", "All bytes moved"), strict=True):
         for way in WAYS:
-            own = (traffic[it, way] for it in SHARDS)
+            own = (traffic[count, way] for count in SHARDS)
             values = [
-                {"The shuffle": it.shuffle, "All bytes moved": it.total}.get(title, max(it[:2])) / 1e6 for it in own
+                {"The shuffle": moved.shuffle, "All bytes moved": moved.total}.get(title, max(moved[:2])) / 1e6
+                for moved in own
             ]
             axes.loglog(SHARDS, values, "o-", label=way.replace("`", ""))
         axes.set(title=title, xlabel="shards", ylabel="MB an iteration")
@@ -94,10 +95,10 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
     def accuracy(case: tuple[int, str]) -> str:
-        own = [it.accuracy for key, it in outcomes.items() if key[:2] == case]
+        own = [outcome.accuracy for key, outcome in outcomes.items() if key[:2] == case]
         return f"{mean(own):.2%}" + f" ({100 * min(own):.2f} to {100 * max(own):.2f})" * (len(own) > 1)
 
     return [
         ["Shards", "Method", "A mapper, MB", "A reducer", "The shuffle", "All bytes", "Test accuracy"],
-        *([str(it[0]), it[1], *(f"{size / 1e6:.2f}" for size in traffic[it]), accuracy(it)] for it in cases),
+        *([str(case[0]), case[1], *(f"{size / 1e6:.2f}" for size in traffic[case]), accuracy(case)] for case in cases),
     ]

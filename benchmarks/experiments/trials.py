@@ -44,10 +44,12 @@ class Outcome(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return sum(sum(it["mapper_seconds"]) for it in self.history)
+        return sum(sum(record["mapper_seconds"]) for record in self.history)
 
     def curve(self) -> tuple[list[int], list[float]]:
-        return [it["iteration"] for it in self.history], [100 * it["validation_accuracy"] for it in self.history]
+        return [record["iteration"] for record in self.history], [
+            100 * record["validation_accuracy"] for record in self.history
+        ]
 
 
 def built_in(name: str, **changes: Any) -> dict[str, Any]:

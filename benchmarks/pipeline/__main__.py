@@ -26,7 +26,7 @@ def main() -> None:
         bounds = [subject.forward_bound() for _ in range(5)]
         print(f"  The slower stage's bound on forward passes: {spread(bounds, '.2f')}")
         for stages in (2, 4, 8):
-            if simulated := [it for _ in range(5) if (it := subject.simulated(stages))]:
+            if simulated := [speed_up for _ in range(5) if (speed_up := subject.simulated(stages))]:
                 print(f"  Simulated training in {stages} stages: {spread(simulated, '.2f')}", flush=True)
 
 

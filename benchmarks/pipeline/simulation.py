@@ -18,8 +18,8 @@ class _MicroBatch(NamedTuple):
 def seconds_a_batch(costs: Costs, cuts: list[int], micro_batches: int, schedule: Schedule) -> float:
     """`costs` are for one micro-batch, and `cuts` number units. A stage pays for its crossings half in each pass."""
     ranges = list(pairwise([0, *cuts, len(costs.forward)]))
-    tolls = [0, *(it / 2 for it in costs.crossing[:-1]), 0]
-    items = [_MicroBatch(it, (it + 1) % micro_batches == 0) for it in range(BATCHES * micro_batches)]
+    tolls = [0, *(cost / 2 for cost in costs.crossing[:-1]), 0]
+    items = [_MicroBatch(number, (number + 1) % micro_batches == 0) for number in range(BATCHES * micro_batches)]
     orders = [deque(schedule.order(items, schedule.depth(k, len(ranges), micro_batches))) for k in range(len(ranges))]
     clocks, sent = [0.0] * len(ranges), dict[tuple[int, str, int], float]()
     while any(orders):

@@ -58,7 +58,7 @@ class Subject:
         images, labels = case.samples(data)
         self._images = images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2).copy()
         self._labels = labels.astype(np.int32)
-        mean, deviation = (it(self._images[:1000], axis=(0, 2, 3)).tolist() for it in (np.mean, np.std))
+        mean, deviation = (statistic(self._images[:1000], axis=(0, 2, 3)).tolist() for statistic in (np.mean, np.std))
         self._inputs = Inputs(shape=Shape(*case.shape), mean=mean, deviation=deviation, classes=tuple("0123456789"))
         self._recipe = parse_recipe({"layers": case.layers}, case.name)
         self._graph = self._recipe.graph(Classification(self._inputs))
@@ -102,7 +102,7 @@ class Subject:
         return layout
 
     def _cuts(self, layout: Layout) -> list[int]:
-        return [number for number, it in enumerate(units(self._graph)) if it.start in layout.cuts]
+        return [number for number, unit in enumerate(units(self._graph)) if unit.start in layout.cuts]
 
     def _timed(self, batch: int, goal: Goal) -> costs.Costs:
         plan = Plan(self._graph, self._recipe.loss, batch, steps=1)
@@ -140,7 +140,7 @@ class Subject:
         return Block(None, lambda: images, np.arange(len(chosen)), self._labels[chosen], unaugmented(len(chosen)))
 
     def _train(self, executor: Executor, blocks: list[Block]) -> None:
-        steps = sum(len(it.labels) for it in blocks) // executor.batch
+        steps = sum(len(block.labels) for block in blocks) // executor.batch
         executor.train(self._values, blocks, self._recipe.local_sgd.inner, np.ones(steps))
 
     def _predict(self, executor: Executor, blocks: list[Block]) -> None:

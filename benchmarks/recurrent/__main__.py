@@ -77,11 +77,11 @@ def main() -> None:
 
         for batch, units in SIZES:
             forms = our_forms(batch, units) | {
-                f"PyTorch {it}": partial(ask, batch, units, it) for it in ("GRU", "GRUCell")
+                f"PyTorch {module}": partial(ask, batch, units, module) for module in ("GRU", "GRUCell")
             }
-            rounds = [[it() for it in forms.values()] for _ in range(options.rounds)]
+            rounds = [[measure() for measure in forms.values()] for _ in range(options.rounds)]
             for name, rates in zip(forms, zip(*rounds, strict=True), strict=True):
-                ratio = statistics.median(it[0] for it in rounds) / statistics.median(rates)
+                ratio = statistics.median(measured[0] for measured in rounds) / statistics.median(rates)
                 print(f"batch {batch}, {units} units, {name}: {spread(rates)} characters/s; {ratio:.2f}×", flush=True)
 
 

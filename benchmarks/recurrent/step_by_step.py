@@ -25,7 +25,8 @@ class Unrolled(NamedTuple):
 def unrolled(plan: Plan, backend: NativeBackend) -> Unrolled:
     """For a network of one recurrent layer and a `step_dense`."""
     graph, batch, (channels, _, steps) = plan.graph, plan.batch, plan.graph.input
-    assert isinstance(op := graph.nodes[1].op, Recurrence)
+    op = graph.nodes[1].op
+    assert isinstance(op, Recurrence)
 
     def weights_and_biases(vector: Vector) -> list[tuple[Slice, Slice]]:
         pairs = (graph.parameters_of(node).values() for node in graph.nodes)

@@ -27,7 +27,7 @@ def trainer(batch: int, units: int, form: str) -> Callable[[], None]:
             scores = output(recurrent(x)[0])
         else:
             state = None
-            scores = torch.stack([output(state := recurrent(it, state)) for it in x])
+            scores = torch.stack([output(state := recurrent(step, state)) for step in x])
         torch.nn.functional.cross_entropy(scores.flatten(0, 1), labels.flatten()).backward()
         optimizer.step()
 

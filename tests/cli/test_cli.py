@@ -26,7 +26,8 @@ def test_json_goes_to_stdout_and_progress_to_stderr(source, recipe, tmp_path):
     assert json.loads(cli("prepare", source, "--out", data, "--shards", 2, "--json").stdout)["shape"] == [1, 14, 14]
     trained = cli("train", data, "--out", run, "--recipe", recipe, "--json")
     assert re.search(
-        r"iteration 2/4  1 epoch \(\d\.\d in all\)  loss \S+  validation \S+% .* samples/s  \S+ left  (native|cuda|numpy)",
+        r"iteration 2/4  1 epoch \(\d\.\d in all\)  loss \S+  validation \S+% "
+        r".* samples/s  \S+ left  (native|cuda|numpy)",
         trained.stderr,
     )
     assert "iteration limit of 4" in trained.stderr

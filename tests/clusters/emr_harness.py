@@ -29,7 +29,11 @@ DIRECT_COMMITTER = "mapred.output.committer.class=org.apache.hadoop.mapred.Direc
 
 def clusters():
     """moto's server cannot tell EMR's region from a loopback address, so this looks in all."""
-    return [it for region in list(emr_backends[DEFAULT_ACCOUNT_ID].values()) for it in list(region.clusters.values())]
+    return [
+        cluster
+        for region in list(emr_backends[DEFAULT_ACCOUNT_ID].values())
+        for cluster in list(region.clusters.values())
+    ]
 
 
 class Emr:
@@ -52,8 +56,8 @@ class Emr:
         seen = set()
         while not self._done.wait(0.05):
             # moto lists a cluster while it is still making it, before it has any `steps`.
-            steps = [(it, step) for it in clusters() for step in getattr(it, "steps", ())]
-            for cluster, step in [(it, step) for it, step in steps if step.id not in seen]:
+            steps = [(cluster, step) for cluster in clusters() for step in getattr(cluster, "steps", ())]
+            for cluster, step in [(cluster, step) for cluster, step in steps if step.id not in seen]:
                 seen.add(step.id)
                 try:
                     step.state = self._execute(cluster, step) or step.state
@@ -85,7 +89,7 @@ class OnLocalHadoop:
 
         assert (step.jar, step.args[0]) == ("command-runner.jar", "hadoop-streaming")
         assert len("".join(step.args)) <= 10_240
-        arguments = [self._local(it).replace("s3://", f"{self._mirror}/") for it in step.args[1:]]
+        arguments = [self._local(word).replace("s3://", f"{self._mirror}/") for word in step.args[1:]]
         for place in (place for place, word in enumerate(arguments, 1) if word in ("-mapper", "-reducer")):
             arguments[place] = f"{self._folder / 'on-node'} {self._folder / 'as-yarn'} {arguments[place]}"
         [streaming] = HADOOP.glob("lib/hadoop-streaming-*.jar")
@@ -105,7 +109,9 @@ class OnLocalHadoop:
         return argument.replace(NODE_FOLDER, str(self._folder / "mnt"))
 
     def _bootstrap(self, cluster):
-        scripts = {f"action{i}": self._read(it.script_path).decode() for i, it in enumerate(cluster.bootstrap_actions)}
+        scripts = {
+            f"action{i}": self._read(action.script_path).decode() for i, action in enumerate(cluster.bootstrap_actions)
+        }
         # YARN gives a task its working folder, and the job's rights in HDFS.
         as_yarn = f'#!/bin/sh\nchown nobody . && HADOOP_USER_NAME=root exec {shlex.join(as_another_user())} "$@"\n'
         link_installed(self._folder / "cupy", "cupy-cuda13x", "cuda-pathfinder")

@@ -160,14 +160,17 @@ def test_a_lost_message_starts_one_cluster_and_one_step(aws, harness, lose, oper
     lost = lose(operation, arrives)
     with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match=r"EMR step s-\w+ is FAILED"):
         cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)
-    assert (len(lost), [(it.state, len(it.steps)) for it in harness.clusters()]) == (1, [("TERMINATED", 1)])
+    assert (len(lost), [(cluster.state, len(cluster.steps)) for cluster in harness.clusters()]) == (
+        1,
+        [("TERMINATED", 1)],
+    )
 
 
 def test_a_cluster_that_is_listed_late_is_terminated_too(aws, harness, lose, monkeypatch):
     lose("RunJobFlow", arrives=True)
     monkeypatch.setattr(emr_api, "LOOKS", 1)
     named = emr_api.EmrApi._clusters_named
-    monkeypatch.setattr(emr_api.EmrApi, "_clusters_named", lambda *it: named(*it) * (len(harness.clusters()) > 1))
+    monkeypatch.setattr(emr_api.EmrApi, "_clusters_named", lambda *given: named(*given) * (len(harness.clusters()) > 1))
     with harness.Emr(lambda *_: "FAILED"), pytest.raises(cnn_mr.Error, match="FAILED"):
         cnn_mr.doctor(runner="emr", mrjob_args=QUICKLY)
     assert [cluster.state for cluster in harness.clusters()] == ["TERMINATED"] * 2

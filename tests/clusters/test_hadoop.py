@@ -50,7 +50,7 @@ def test_the_same_weights_after_losing_a_mapper_a_node_and_the_driver(
     dataset, hdfs, hadoop_conf, bare_python, tmp_path
 ):
     ring = {"method": "ring", "truncate": 0.5, "stop": {"iterations": 2}}  # Its tasks also fetch and leave files.
-    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "passes": 50}, **ring)
+    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "epochs": 50}, **ring)
     expected = cnn_mr.train(dataset, tmp_path / "inline", recipe=recipe, stages=2)
     arguments = ["train", dataset, "--out", f"{hdfs}/Tom's run", "--recipe", recipe, "-r", "hadoop", "-c", hadoop_conf]
     command = [*COMMAND, *arguments, "--stages", "2", "--resume", "--json", "-D", "mapreduce.job.queuename=training"]
@@ -113,7 +113,7 @@ def test_pictures_in_hdfs_are_decoded_by_a_job(pictures, hdfs, hadoop_conf, tmp_
     [skipped] = cnn_mr.prepare(f"{hdfs}/pictures", tmp_path / "data", **options)["found"]["skipped"]
     assert skipped["input"] == f"{hdfs}/pictures/2/bad.png"
     images, labels = fashion("t10k", 200)
-    assert everything(tmp_path / "data") == [it for it in pairs(images, labels) if it[1] in "12"]
+    assert everything(tmp_path / "data") == [pair for pair in pairs(images, labels) if pair[1] in "12"]
 
 
 def iterate(runner, data, recipe, conf=None, *mrjob_args):

@@ -60,11 +60,15 @@ def test_pictures_in_s3_as_a_folder_a_list_and_an_archive(s3, pictures, finished
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
-    s3.put({"a.zip": tmp_path / "a.zip"} | {f"in/{name}": it for name, it in (files | {"list.csv": listing}).items()})
+    s3.put(
+        {"a.zip": tmp_path / "a.zip"} | {f"in/{name}": path for name, path in (files | {"list.csv": listing}).items()}
+    )
     expected = cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "local")
     for number, source in enumerate(["a.zip", "in", "in/list.csv"]):
         assert cnn_mr.prepare(f"{s3}/{source}", tmp_path / str(number)) == expected
-    assert {it["input"] for it in cnn_mr.predict(finished_run, f"{s3}/in")} == {f"{s3}/in/{name}" for name in files}
+    assert {result["input"] for result in cnn_mr.predict(finished_run, f"{s3}/in")} == {
+        f"{s3}/in/{name}" for name in files
+    }
 
 
 def test_no_key_lands_outside_the_download(s3, tmp_path):

@@ -33,12 +33,17 @@ def test_inspect_and_diff_agree_on_the_last_change(finished_run):
     inspected = cnn_mr.inspect(finished_run)
     assert not compared["identical"]
     assert inspected["warnings"] == []
-    changes = {it["name"]: it["change"] for it in inspected["layers"] if it["parameters"]}
-    assert changes == pytest.approx({it["name"]: it["change"] for it in compared["layers"]})
+    changes = {layer["name"]: layer["change"] for layer in inspected["layers"] if layer["parameters"]}
+    assert changes == pytest.approx({layer["name"]: layer["change"] for layer in compared["layers"]})
 
 
 def test_diff_tells_layers_apart(finished_run, hostile_run, tmp_path):
-    other = changed(finished_run, tmp_path / "a.h5", dense1_weight=lambda it: -2 * it, dense1_bias=lambda it: -2 * it)
+    other = changed(
+        finished_run,
+        tmp_path / "a.h5",
+        dense1_weight=lambda weights: -2 * weights,
+        dense1_bias=lambda weights: -2 * weights,
+    )
     same, moved = cnn_mr.diff(finished_run, other)["layers"]
     assert (same["status"], moved["change"], moved["cosine"]) == ("same", pytest.approx(3), pytest.approx(-1))
     assert "are identical" in cli("diff", finished_run, finished_run).stdout
@@ -50,9 +55,9 @@ def test_diff_tells_layers_apart(finished_run, hostile_run, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "warning"),
     [
-        ({"conv1_bias": lambda it: it - 20}, "conv1 is dead: 4 of the 4 outputs of relu1"),
-        ({"dense1_weight": lambda it: 0 * it}, "dense1 is dead"),
-        ({"dense1_weight": lambda it: 1000 * it}, "dense1 is exploding"),
+        ({"conv1_bias": lambda weights: weights - 20}, "conv1 is dead: 4 of the 4 outputs of relu1"),
+        ({"dense1_weight": lambda weights: 0 * weights}, "dense1 is dead"),
+        ({"dense1_weight": lambda weights: 1000 * weights}, "dense1 is exploding"),
     ],
 )
 def test_dead_and_exploding_layers_get_a_warning(finished_run, tmp_path, arrays, warning):
@@ -64,7 +69,9 @@ def test_dead_and_exploding_layers_get_a_warning(finished_run, tmp_path, arrays,
 def test_a_run_keeps_what_it_was_asked_to_also_after_resuming(dataset, recipe, tmp_path):
     cnn_mr.train(dataset, tmp_path, recipe=recipe, keep=3)
     status = cnn_mr.train(dataset, tmp_path, iterations=6, resume=True)
-    best = max(status["history"], key=lambda it: (it["validation_accuracy"], -it["validation_loss"]))["iteration"]
+    best = max(status["history"], key=lambda record: (record["validation_accuracy"], -record["validation_loss"]))[
+        "iteration"
+    ]
     assert set(Run(Local(tmp_path)).iterations) == {best, 3, 4, 5, 6}
     assert cnn_mr.inspect(status["best_checkpoint"])["iteration"] == best
 
@@ -81,8 +88,8 @@ def test_tensorboard_gets_each_figure_once(dataset, recipe, tmp_path):
         history = cnn_mr.train(dataset, tmp_path / "run", **options)["history"]
     events = EventAccumulator(str(tmp_path / "events")).Reload()
     for tag, name in (("loss/train", "loss"), ("accuracy/validation", "validation_accuracy")):
-        drawn = [(it.step, make_ndarray(it.tensor_proto)) for it in events.Tensors(tag)]
-        assert drawn == [(it["iteration"], pytest.approx(it[name])) for it in history]
+        drawn = [(event.step, make_ndarray(event.tensor_proto)) for event in events.Tensors(tag)]
+        assert drawn == [(record["iteration"], pytest.approx(record[name])) for record in history]
 
 
 def first_weights(dataset, run, **options):
@@ -116,7 +123,7 @@ def test_other_classes_get_a_new_last_layer(finished_run, tmp_path, names):
 
 
 def test_fine_tuning_refuses_what_does_not_fit(finished_run, dataset, tmp_path):
-    other = recipe_with(tmp_path, layers=[{"type": "conv", "maps": 5}, {"type": "dense", "units": "classes"}])
+    other = recipe_with(tmp_path, layers=[{"type": "conv", "channels": 5}, {"type": "dense", "units": "classes"}])
     with pytest.raises(cnn_mr.Error, match=r"conv1 of \(5, 1, 3, 3\) where"):
         cnn_mr.train(dataset, tmp_path / "run", init=finished_run, recipe=other)
     cnn_mr.prepare(dataset, tmp_path / "small", size=8)

@@ -32,7 +32,7 @@ def test_matrices_of_low_rank_are_rebuilt_without_loss(run):
         left, values, right = np.linalg.svd(own.reshape(len(own), -1), full_matrices=False)
         own[...] = (left[:, :8] * values[:8] @ right[:8]).reshape(own.shape)
     smaller, rebuilt = low_rank.factored(model, 0.4)
-    assert [(it.name, it.rank) for it in rebuilt] == [("projection1", 17), ("gru1", 16), ("dense1", 24)]
+    assert [(layer.name, layer.rank) for layer in rebuilt] == [("projection1", 17), ("gru1", 16), ("dense1", 24)]
     before, after = (next(inference.outputs(own, [images], 9)) for own in (model, smaller))
     np.testing.assert_allclose(after, before, atol=1e-4)
 
@@ -54,7 +54,7 @@ def test_it_reports_what_it_wrote_and_leaves_the_original(run, dataset, tmp_path
 
 def test_the_command_prints_size_speed_and_accuracy(run, dataset, tmp_path):
     said = cli("compress", run, dataset, "--out", tmp_path).stdout
-    assert all(it in said for it in ("weights", "rebuilt layers", "test accuracy", "iteration-000000.h5"))
+    assert all(words in said for words in ("weights", "rebuilt layers", "test accuracy", "iteration-000000.h5"))
     assert cnn_mr.predict(tmp_path, dataset)
 
 

@@ -9,7 +9,7 @@ import cnn_mr
 from tests.samples import cli, recipe_with
 
 HEAD = {"type": "step_dense", "units": "classes"}
-LOCAL_SGD = {"inner": {"type": "adamw", "rate": 0.02}, "warm_start": 150, "passes": 1}
+LOCAL_SGD = {"inner": {"type": "adamw", "learning_rate": 0.02}, "warm_start": 150, "epochs": 1}
 
 
 def text_of(words):
@@ -25,7 +25,7 @@ def data(tmp_path_factory):
     return folder / "data"
 
 
-def test_it_learns_all_that_can_be_foreseen_and_no_more(data, tmp_path):
+def test_it_learns_all_that_can_be_predicted_and_no_more(data, tmp_path):
     recipe = recipe_with(tmp_path, layers=[{"type": "gru", "units": 16}, HEAD], augmentation={}, local_sgd=LOCAL_SGD)
     cnn_mr.train(data, tmp_path / "run", recipe=recipe)
     scores = cnn_mr.evaluate(tmp_path / "run", data)
@@ -45,7 +45,10 @@ def test_a_text_as_windows_saves_it_gives_the_same_data_set(data, tmp_path):
 def test_splits_come_from_the_end_and_no_character_is_left_out(tmp_path):
     (tmp_path / "text.txt").write_text("a" * 34 + "b" + "c" * 15)
     splits = cnn_mr.prepare(tmp_path / "text.txt", tmp_path / "data", window=10, holdout=0.3, validation=0)["splits"]
-    assert [it["class_counts"] for it in splits.values()] == [{"a": 39, "b": 1, "c": 0}, {"a": 0, "b": 0, "c": 20}]
+    assert [split["class_counts"] for split in splits.values()] == [
+        {"a": 39, "b": 1, "c": 0},
+        {"a": 0, "b": 0, "c": 20},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +68,7 @@ def test_what_is_no_running_text_is_refused(tmp_path, content, message):
 
 
 @pytest.mark.parametrize(
-    "layer", [{"type": "lru", "units": 4, "bidirectional": True}, {"type": "conv", "maps": 4, "padding": "same"}]
+    "layer", [{"type": "lru", "units": 4, "bidirectional": True}, {"type": "conv", "channels": 4, "padding": "same"}]
 )
 def test_a_network_that_would_see_the_answer_is_refused(data, tmp_path, layer):
     with pytest.raises(cnn_mr.Error, match="would see later characters"):

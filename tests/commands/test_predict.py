@@ -19,13 +19,15 @@ def test_files_arrays_and_data_sets_agree_with_evaluate(finished_run, dataset, p
     labels, best = model.predict(X), model.probabilities(X).max(axis=1)
     assert np.mean(np.array(labels) == Y.astype(str)) == cnn_mr.evaluate(finished_run, dataset)["accuracy"]
 
-    by_file = sorted(cnn_mr.predict(finished_run, pictures), key=lambda it: it["input"][-8:])
+    by_file = sorted(cnn_mr.predict(finished_run, pictures), key=lambda result: result["input"][-8:])
     np.savez(tmp_path / "a.npz", x=X / 255)
     np.savetxt(tmp_path / "a.csv", X.reshape(200, -1), "%d", ",")
     for results in (by_file, *(cnn_mr.predict(finished_run, tmp_path / name) for name in ("a.npz", "a.csv"))):
-        assert [it["label"] for it in results] == labels
-        assert [it["probability"] for it in results] == pytest.approx(best, abs=1e-6)
-    assert sorted(it["probability"] for it in cnn_mr.predict(finished_run, dataset)) == pytest.approx(sorted(best))
+        assert [result["label"] for result in results] == labels
+        assert [result["probability"] for result in results] == pytest.approx(best, abs=1e-6)
+    assert sorted(result["probability"] for result in cnn_mr.predict(finished_run, dataset)) == pytest.approx(
+        sorted(best)
+    )
 
 
 def test_a_photograph_gets_exactly_the_preprocessing_of_training(recipe, tmp_path):
@@ -39,8 +41,8 @@ def test_a_photograph_gets_exactly_the_preprocessing_of_training(recipe, tmp_pat
         data, run = tmp_path / f"data{channels}", tmp_path / f"run{channels}"
         cnn_mr.prepare(tmp_path / "in", data, size="10x16", channels=channels, validation=0)
         cnn_mr.train(data, run, recipe=recipe, iterations=1, backend="native")
-        stored = {f"{tmp_path}/in/{it['input']}": it["probability"] for it in cnn_mr.predict(run, data)}
-        assert stored == {it["input"]: it["probability"] for it in cnn_mr.predict(run, tmp_path / "in")}
+        stored = {f"{tmp_path}/in/{result['input']}": result["probability"] for result in cnn_mr.predict(run, data)}
+        assert stored == {result["input"]: result["probability"] for result in cnn_mr.predict(run, tmp_path / "in")}
 
 
 def test_many_jobs_and_tasks_give_the_same_results_in_order(finished_run, pictures, tmp_path, monkeypatch):
@@ -55,8 +57,8 @@ def test_top_k_and_mrjobs_options(finished_run, pictures):
     first, second, *_ = sorted(pictures.rglob("*.png"))
     done = cli("predict", finished_run, second, first, "--top", 99, "--json", "--cmdenv", "A=b")
     results = json.loads(done.stdout)
-    assert [it["input"] for it in results] == [str(second), str(first)]
-    shares = [it["probability"] for it in results[0]["top"]]
+    assert [result["input"] for result in results] == [str(second), str(first)]
+    shares = [answer["probability"] for answer in results[0]["top"]]
     assert (len(shares), shares[0], shares) == (10, results[0]["probability"], sorted(shares, reverse=True))
     assert sum(shares) == pytest.approx(1)
 

@@ -16,7 +16,7 @@ from cnn_mr.training.start import Request, first_model
 from tests.samples import cli, recipe_with, write_strips
 
 LAYERS = [
-    {"type": "conv", "maps": 6, "size": [3, 4], "stride": [1, 4]},
+    {"type": "conv", "channels": 6, "size": [3, 4], "stride": [1, 4]},
     "relu",
     {"type": "lru", "units": 12, "bidirectional": True},
     {"type": "step_dense", "units": "classes"},
@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("texts")
     table, texts = write_strips(folder / "strips")
     cnn_mr.prepare(table, folder / "data", shards=2, holdout=0.25)
-    local_sgd = {"inner": {"type": "adamw", "rate": 0.02}, "warm_start": 200, "passes": 10}
+    local_sgd = {"inner": {"type": "adamw", "learning_rate": 0.02}, "warm_start": 200, "epochs": 10}
     cnn_mr.train(
         folder / "data", folder / "run", recipe=recipe_with(folder, layers=LAYERS, local_sgd=local_sgd, augmentation={})
     )
@@ -40,7 +40,7 @@ def test_texts_are_learnt_and_read(trained, beam):
     folder, texts = trained
     scores = cnn_mr.evaluate(folder / "run", folder / "data", beam=beam)
     assert (scores["accuracy"], scores["character_error_rate"], scores["samples"]) == (1, 0, 30)
-    assert [it["label"] for it in cnn_mr.predict(folder / "run", folder / "strips", beam=beam)] == texts
+    assert [result["label"] for result in cnn_mr.predict(folder / "run", folder / "strips", beam=beam)] == texts
     assert cnn_mr.load(folder / "run").predict([Image.open(folder / "strips/000.png")], beam=beam) == texts[:1]
 
 
@@ -59,8 +59,8 @@ def test_mistakes_are_counted_by_text_and_by_character(trained, tmp_path):
 def test_several_readings_come_likeliest_first(trained):
     folder, texts = trained
     [result] = json.loads(cli("predict", folder / "run", folder / "strips/001.png", "--top", 3, "--json").stdout)
-    shares = [it["probability"] for it in result["top"]]
-    assert (result["label"], len({it["label"] for it in result["top"]})) == (texts[1], 3)
+    shares = [answer["probability"] for answer in result["top"]]
+    assert (result["label"], len({answer["label"] for answer in result["top"]})) == (texts[1], 3)
     assert shares[0] > 0.5 > max(shares[1:])
     assert sum(shares) <= 1 + 1e-9
 
@@ -70,7 +70,7 @@ def test_the_exported_model_reads_the_same(trained, tmp_path):
     classes = cnn_mr.export(folder / "run", tmp_path / "model.onnx")["classes"]
     image = np.asarray(Image.open(folder / "strips/002.png"), np.float32)[None, None]
     [[steps]] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input": image})
-    assert "".join(classes[it] for it in decoding.greedy(steps.T)) == texts[2]
+    assert "".join(classes[number] for number in decoding.greedy(steps.T)) == texts[2]
 
 
 def test_cutting_again_keeps_each_image_with_its_text(trained, tmp_path):

@@ -24,7 +24,7 @@ def notes(caplog):
 
 def test_every_iteration_is_validated_and_the_last_matches_evaluate(dataset, finished_run):
     history = cnn_mr.inspect(finished_run)["history"]
-    assert [(it["iteration"], it["samples"]) for it in history[1:]] == [(i, 549) for i in (1, 2, 3, 4)]
+    assert [(record["iteration"], record["samples"]) for record in history[1:]] == [(i, 549) for i in (1, 2, 3, 4)]
     for iteration in (3, 4):
         scored = cnn_mr.evaluate(Run(Local(finished_run)).path(iteration).path, dataset, split="validation")
         assert scored["accuracy"] == history[iteration]["validation_accuracy"] > 0.5
@@ -42,7 +42,7 @@ def test_a_target_loss_stops_the_run_at_the_first_iteration_below_it(dataset, re
 def test_a_plateau_stops_the_run_and_the_best_checkpoint_is_kept(dataset, tmp_path, caplog):
     recipe = recipe_with(tmp_path, stop={"iterations": 100, "patience": 2})
     result = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe)
-    last, scores = result["iteration"], [it["validation_accuracy"] for it in result["history"]]
+    last, scores = result["iteration"], [record["validation_accuracy"] for record in result["history"]]
     assert result["stopped"] == "plateau"
     assert "plateau" in caplog.text
     assert scores[last - 3] == max(scores[:last])
@@ -60,8 +60,8 @@ def test_a_data_set_without_validation_trains(dataset, recipe, tmp_path):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"local_sgd": {"inner": {"type": "sgd", "rate": 1e6}}},
-        {"method": "full-batch", "full_batch": {"optimizer": {"type": "gradient_descent", "rate": 100}}},
+        {"local_sgd": {"inner": {"type": "sgd", "learning_rate": 1e6}}},
+        {"method": "full-batch", "full_batch": {"optimizer": {"type": "gradient_descent", "learning_rate": 100}}},
     ],
 )
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(dataset, tmp_path, fields):
@@ -105,7 +105,7 @@ def test_another_back_end_is_used_only_when_asked_for_and_is_recorded(dataset, r
     cnn_mr.train(dataset, tmp_path, recipe=recipe, iterations=1, backend="numpy")
     cnn_mr.train(dataset, tmp_path, iterations=2, resume=True)
     result = cnn_mr.train(dataset, tmp_path, iterations=3, resume=True, backend="native")
-    assert [it["backend"] for it in result["history"]] == ["numpy"] * 3 + ["native"]
+    assert [record["backend"] for record in result["history"]] == ["numpy"] * 3 + ["native"]
 
 
 @pytest.mark.parametrize(

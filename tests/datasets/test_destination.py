@@ -54,7 +54,9 @@ def test_other_options_are_refused_before_decoding(pictures, made, out, options,
     assert contents(out) == contents(made)
 
 
-@pytest.mark.parametrize("change", [lambda picture: picture.unlink(), lambda it: it.rename(it.parents[1] / "4/a.png")])
+@pytest.mark.parametrize(
+    "change", [lambda picture: picture.unlink(), lambda picture: picture.rename(picture.parents[1] / "4/a.png")]
+)
 def test_another_source_is_refused_before_decoding(pictures, out, tmp_path, change):
     change(next(shutil.copytree(pictures, tmp_path / "in").glob("3/*")))
     with pytest.raises(cnn_mr.Error, match="already holds another data set, with other samples"):

@@ -27,9 +27,9 @@ def test_nearly_black_images_get_a_note(tmp_path, caplog):
 
 
 def test_palette_images_give_their_colours(finished_run):
-    pictures = [Image.fromarray(255 - it).convert("P") for it in X]
+    pictures = [Image.fromarray(255 - image).convert("P") for image in X]
     for picture in pictures:
-        picture.putpalette([255 - it for it in range(256) for _ in "rgb"])
+        picture.putpalette([255 - level for level in range(256) for _ in "rgb"])
     model = cnn_mr.load(finished_run)
     assert np.array_equal(model.probabilities(pictures), model.probabilities(X))
 
@@ -71,5 +71,5 @@ def test_predict_takes_a_folders_split_and_a_list_without_labels(finished_run, t
     names = write_pictures(tmp_path / "trainData", X[:40], Y[:40])
     write_pictures(tmp_path / "valData", X[40:], Y[40:])
     assert len(cnn_mr.predict(finished_run, tmp_path, split="val")) == 20
-    (tmp_path / "a.csv").write_text("file,width,height\n" + "".join(f"trainData/{it},14,14\n" for it in names))
+    (tmp_path / "a.csv").write_text("file,width,height\n" + "".join(f"trainData/{name},14,14\n" for name in names))
     assert len(cnn_mr.predict(finished_run, tmp_path / "a.csv")) == 40

@@ -48,7 +48,7 @@ def test_the_plate_characters_from_archive_to_report(real_data, tmp_path):
         assert words in said
     splits = cnn_mr.inspect(data)["splits"]
     for name, held in splits["test"]["class_counts"].items():
-        assert held == pytest.approx(0.2 * sum(it["class_counts"][name] for it in splits.values()), abs=3)
+        assert held == pytest.approx(0.2 * sum(split["class_counts"][name] for split in splits.values()), abs=3)
     sides = [{image for image, _ in everything(data, split)} for split in splits]
     assert sum(map(len, sides)) == len(set.union(*sides))
 
@@ -56,6 +56,6 @@ def test_the_plate_characters_from_archive_to_report(real_data, tmp_path):
     evaluated = json.loads(cli("evaluate", run, data, "--json").stdout)
     assert evaluated["accuracy"] > 0.97
     predicted = json.loads(cli("predict", run, data, "--json").stdout)
-    assert np.mean([it["input"].startswith(it["label"] + "/") for it in predicted]) == evaluated["accuracy"]
+    assert np.mean([result["input"].startswith(result["label"] + "/") for result in predicted]) == evaluated["accuracy"]
     cli("report", run, "--out", tmp_path / "report.html").check_returncode()
     assert f"{evaluated['accuracy']:.2%}" in (tmp_path / "report.html").read_text()

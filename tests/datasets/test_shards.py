@@ -96,8 +96,8 @@ def test_a_streamed_pass_sees_each_sample_once_in_bounded_blocks(dataset):
     blocks = list(stream.shuffled(shard, 50, draws, vary))
     seen = [
         (image.tobytes(), str(label))
-        for it in blocks
-        for image, label in zip(it.images()[it.order], it.labels, strict=True)
+        for block in blocks
+        for image, label in zip(block.images()[block.order], block.labels, strict=True)
     ]
     assert max(len(block.labels) for block in blocks) == 50
     assert seen != members(dataset, "train")[0]
@@ -109,7 +109,7 @@ def test_flips_crops_and_holes_take_all_their_values():
     draws = Draws(0, Purpose.AUGMENTATION)
     drawn = Augmentation(crop=1, flip=True, cutout=2).draw(200, Shape(1, 3, 4), draws, draws)
     moves = {-1, 0, 1}
-    assert [set(it) for it in drawn.T[:8]] == [moves, moves, {0, 1}, moves, moves, moves, {*moves, 2}, {2}]
+    assert [set(column) for column in drawn.T[:8]] == [moves, moves, {0, 1}, moves, moves, moves, {*moves, 2}, {2}]
     assert (drawn[:, :2] == drawn[:, 3:5]).all()
 
 

@@ -32,7 +32,7 @@ def updates_after(run, number, dataset):
 
 
 def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(dataset, tmp_path):
-    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "passes": 1, "outer": {"momentum": 0}})
+    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "epochs": 1, "outer": {"momentum": 0}})
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, method="ring")
     before, updates = updates_after(tmp_path / "run", 3, dataset)
     trained = before.checkpoint.carried["replica"] - updates
@@ -47,15 +47,15 @@ def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(datase
 def test_a_ring_of_two_is_local_sgd(dataset, recipe, tmp_path, truncate):
     cnn_mr.prepare(dataset, tmp_path / "data", shards=2)
     ring, star = (
-        cnn_mr.train(tmp_path / "data", tmp_path / it, recipe=recipe, method=it, truncate=truncate)
-        for it in ("ring", "local-sgd")
+        cnn_mr.train(tmp_path / "data", tmp_path / method, recipe=recipe, method=method, truncate=truncate)
+        for method in ("ring", "local-sgd")
     )
     assert (ring["weights_sha256"], ring["loss"]) == (star["weights_sha256"], star["loss"])
 
 
 def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
     recipe = recipe_with(
-        tmp_path, method="full-batch", full_batch={"optimizer": {"type": "gradient_descent", "rate": 1}}
+        tmp_path, method="full-batch", full_batch={"optimizer": {"type": "gradient_descent", "learning_rate": 1}}
     )
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, truncate=0.05)
     (before, gradients), after = updates_after(tmp_path / "run", 3, dataset), open_model(Local(tmp_path / "run"))
@@ -67,7 +67,10 @@ def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
 
 @given(arrays("f4", st.integers(1, 2000), elements=st.floats(-9, 9, width=32)), st.sampled_from([0.002, 0.3, 1]))
 def test_truncation_sends_the_largest_and_loses_nothing(gradient, share):
-    slices, chosen = [slice(it, it + 900) for it in range(0, len(gradient), 900)], np.zeros(len(gradient), bool)
+    slices, chosen = (
+        [slice(start, start + 900) for start in range(0, len(gradient), 900)],
+        np.zeros(len(gradient), bool),
+    )
     parts, rest = Truncation(share).encode(gradient, slices)
     for part, (values, places) in zip(slices, map(Truncation(share).decode, parts), strict=True):
         assert np.all(np.abs(rest[part][places]) <= np.abs(values) / 128 + 1e-38)
@@ -96,14 +99,14 @@ def test_a_tasks_traffic_grows_with_the_shards_only_under_a_central_sum(dataset,
     for shards in (3, 12):
         cnn_mr.prepare(dataset, tmp_path / str(shards), shards=shards)
         for method in ("ring", "local-sgd"):
-            recipe = {"layers": [{"type": "dense", "units": "classes"}], "local_sgd": {"warm_start": 0, "passes": 1}}
+            recipe = {"layers": [{"type": "dense", "units": "classes"}], "local_sgd": {"warm_start": 0, "epochs": 1}}
             busiest[method, shards] = max(measured(tmp_path / str(shards), recipe | {"method": method})[:2])
     assert busiest["ring", 12] < 1.01 * busiest["ring", 3]
     assert busiest["local-sgd", 12] > 1.8 * busiest["local-sgd", 3]
 
 
 def test_hadoop_gives_each_replica_a_reducer_of_its_own():
-    hashes = [((31 + a) * 31 + b) * 31 + c for a, b, c in (key_of(it).encode() for it in range(10_000))]
+    hashes = [((31 + a) * 31 + b) * 31 + c for a, b, c in (key_of(number).encode() for number in range(10_000))]
     assert np.all(np.diff(hashes) == 1)
 
 

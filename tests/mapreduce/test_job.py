@@ -33,7 +33,7 @@ def test_the_reduced_gradient_is_the_whole_sets(dataset, tmp_path, monkeypatch, 
     start = open_model(Local(tmp_path / "run/checkpoints/iteration-000000.h5"))
     parts = [next(stream.in_order(shard, "train", 1000)) for shard in DataSet.open(Local(dataset)).shards]
     images, labels, augmentations = map(
-        np.concatenate, zip(*((it.images(), it.labels, it.augmentations) for it in parts), strict=True)
+        np.concatenate, zip(*((block.images(), block.labels, block.augmentations) for block in parts), strict=True)
     )
     whole = stream.Block(None, lambda: images, np.arange(len(labels)), labels, augmentations)
     executor = Executor(reference(), start.graph, start.recipe.loss, start.metadata.inputs, len(whole.labels), 1)

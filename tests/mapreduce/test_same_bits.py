@@ -50,7 +50,7 @@ def test_resume_after_kill_gives_the_same_weights(dataset, tmp_path, runner, met
     resumed = json.loads(cli(*arguments).stdout)
     assert resumed["weights_sha256"] == unbroken["weights_sha256"]
     for name in ("loss", "validation_loss"):
-        assert [it[name] for it in resumed["history"]] == [it[name] for it in unbroken["history"]]
+        assert [record[name] for record in resumed["history"]] == [record[name] for record in unbroken["history"]]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")

@@ -38,7 +38,7 @@ def opened(browser, tmp_path):
 def test_the_page_shows_what_evaluate_finds(opened, finished_run, dataset):
     page, evaluated = opened(finished_run), cnn_mr.evaluate(finished_run, dataset)
     assert page.inner_text("#accuracy") == f"{evaluated['accuracy']:.2%}"
-    cells = [int(it.strip() or 0) for it in page.locator("#confusion tbody td").all_text_contents()]
+    cells = [int(cell.strip() or 0) for cell in page.locator("#confusion tbody td").all_text_contents()]
     assert cells == [count for row in evaluated["confusion"] for count in row]
     counts = {part: page.locator(f"{part} img").count() for part in ("#mistakes", "#filters", "#maps")}
     assert counts == {"#mistakes": 48, "#filters": 4, "#maps": 1 + 4}

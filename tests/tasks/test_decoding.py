@@ -14,9 +14,11 @@ def test_a_wide_beam_ranks_texts_as_the_enumeration_of_all_paths_does(seed):
     probabilities = np.random.default_rng(seed).dirichlet([2] * 3, 4)
     texts, logs = Counter(), np.log(probabilities)
     for path in itertools.product(range(3), repeat=4):
-        texts[tuple(it for it, _ in itertools.groupby(path) if it != 2)] += probabilities[range(4), path].prod()
+        texts[tuple(label for label, _ in itertools.groupby(path) if label != 2)] += probabilities[
+            range(4), path
+        ].prod()
     assert decoding.beam_search(logs, 100) == [text for text, _ in texts.most_common()]
-    assert [decoding.probability(logs, it) for it in texts] == pytest.approx(list(texts.values()))
+    assert [decoding.probability(logs, text) for text in texts] == pytest.approx(list(texts.values()))
 
 
 def test_a_beam_finds_the_text_that_the_likeliest_path_misses():

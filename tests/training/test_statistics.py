@@ -39,7 +39,7 @@ def test_averaged_weights_get_statistics_of_their_own(dataset, tmp_path):
     layers = [{"type": "dense", "units": 5}, "batch_norm", "relu", {"type": "dense", "units": "classes"}]
     cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=layers))
     pixels = np.array([np.frombuffer(image, np.uint8) for image, _ in everything(dataset, "train")])
-    for path in (tmp_path / f"run/checkpoints/iteration-00000{it}.h5" for it in (3, 4)):
+    for path in (tmp_path / f"run/checkpoints/iteration-00000{number}.h5" for number in (3, 4)):
         with h5py.File(path) as file:
             outputs = (pixels - pixels.mean()) / pixels.std() @ file["weights/dense1/weight"][()].T
         np.testing.assert_allclose(statistics(path), [outputs.mean(0), outputs.var(0)], rtol=1e-4, atol=1e-4)
@@ -58,7 +58,7 @@ def test_a_deep_network_learns_and_every_command_takes_it(dataset, tmp_path):
     cnn_mr.prepare((images, np.arange(40) % 2), tmp_path / "other")
     cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=run, iterations=1, keep=2)
     start = tmp_path / "tuned/checkpoints/iteration-000000.h5"
-    assert [it["name"] for it in cnn_mr.diff(run, start)["layers"] if it["status"] != "same"] == ["dense1"]
+    assert [layer["name"] for layer in cnn_mr.diff(run, start)["layers"] if layer["status"] != "same"] == ["dense1"]
 
 
 def test_a_single_value_is_not_normalised(dataset, tmp_path):
@@ -72,4 +72,4 @@ def test_fine_tuning_renews_the_normalisation_after_the_last_layer_too(dataset, 
     cnn_mr.prepare((fashion("t10k", 40)[0], np.arange(40) % 2), tmp_path / "other")
     cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=tmp_path / "run", iterations=1)
     layers = cnn_mr.diff(tmp_path / "run", tmp_path / "tuned/checkpoints/iteration-000000.h5")["layers"]
-    assert [it["status"] for it in layers] == ["same", "other shape", "other shape"]
+    assert [layer["status"] for layer in layers] == ["same", "other shape", "other shape"]

@@ -45,7 +45,9 @@ def compile_for_cpu(code, options):
     folder.mkdir(parents=True, exist_ok=True)
     if missing := [name for name in kernel_names(code) if not (folder / name).exists()]:
         # The compiler drops a static function that nothing calls.
-        text = re.sub(r"(?m)^KERNEL (\w+)", lambda it: it[0] if it[1] in missing else f"static void {it[1]}", source)
+        text = re.sub(
+            r"(?m)^KERNEL (\w+)", lambda found: found[0] if found[1] in missing else f"static void {found[1]}", source
+        )
         text += "".join(f"\n{lines.get(name, '')}\nSHIM_EXPORT({name})" for name in missing)
         library = folder / f"{uuid.uuid4().hex}.so"
         subprocess.run([*command, "-pipe", "-x", "c++", "-", "-o", library], input=text, text=True, check=True)
@@ -71,7 +73,7 @@ class DeviceArray:
     def set(self, values, stream):
         assert (values.dtype, values.shape) == (self.memory.dtype, self.memory.shape)
         # CUDA copies pageable memory away before it returns, but reads pinned memory only when the copy's turn comes.
-        pinned = any(np.shares_memory(values, it) for it in self._cupy.pinned)
+        pinned = any(np.shares_memory(values, array) for array in self._cupy.pinned)
         self._cupy.counts["pinned uploads"] += pinned
         stream.enqueue(partial(np.copyto, self.memory, values if pinned else values.copy()))
 
@@ -135,7 +137,10 @@ class Cupy:
         signature.restype = ctypes.c_char_p
 
         def run(blocks, threads, arguments):
-            values = [np.array(it.memory.ctypes.data if isinstance(it, DeviceArray) else it) for it in arguments]
+            values = [
+                np.array(argument.memory.ctypes.data if isinstance(argument, DeviceArray) else argument)
+                for argument in arguments
+            ]
             pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
             failed = library.launch(getattr(library, f"{name}_entry"), pointers, blocks, threads, self.reverse)
             assert not failed, f"{name}: not every thread reached the same barrier"
@@ -146,7 +151,8 @@ class Cupy:
             assert 1 <= threads <= 1024
             # CuPy checks nothing here, and a GPU would compute with garbage.
             passed = [
-                f"{it.memory.dtype.char}*" if isinstance(it, DeviceArray) else f"{it.dtype.char} " for it in arguments
+                f"{argument.memory.dtype.char}*" if isinstance(argument, DeviceArray) else f"{argument.dtype.char} "
+                for argument in arguments
             ]
             assert "".join(passed) == signature().decode(), name
             self.current[-1].enqueue(partial(run, blocks, threads, arguments))

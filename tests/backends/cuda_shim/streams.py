@@ -70,14 +70,14 @@ class Stream:
     def end_capture(self):
         nodes, self._cupy.capturing = self._cupy.nodes, False
         assert len(self._follows) == len(nodes), "a branch of the capture was not joined"
-        for stream in (self, *(it.stream for it in nodes)):
+        for stream in (self, *(node.stream for node in nodes)):
             stream._follows = None
         # Branches run as late as they may, or if reversed as early.
         captured, done = [], set()
         while len(done) < len(nodes):
-            ready = [number for number, it in enumerate(nodes) if number not in done and it.follows <= done]
+            ready = [number for number, node in enumerate(nodes) if number not in done and node.follows <= done]
             self._cupy.counts["choices of branch"] += len(ready) > 1
-            chosen = max(ready, key=lambda it: ((nodes[it].stream is self) != self._cupy.reverse, it))
+            chosen = max(ready, key=lambda number: ((nodes[number].stream is self) != self._cupy.reverse, number))
             captured.append(nodes[chosen].work)
             done.add(chosen)
 

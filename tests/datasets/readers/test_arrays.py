@@ -41,7 +41,9 @@ def test_arrays_as_people_save_them(tmp_path, save, arrays):
 @pytest.mark.parametrize(("save", "key"), [(npz, "{0}_{1}"), (npz, "{1}_set_{0}"), (hdf5, "{1}/{0}")])
 def test_keys_name_the_splits(tmp_path, save, key):
     parts = {"train": slice(40), "val": slice(40, 50), "test": slice(50, 60)}
-    arrays = {key.format(name, split): it[part] for name, it in (("x", X), ("y", Y)) for split, part in parts.items()}
+    arrays = {
+        key.format(name, split): array[part] for name, array in (("x", X), ("y", Y)) for split, part in parts.items()
+    }
     cnn_mr.prepare(save(tmp_path, **arrays), tmp_path / "out")
     for split, part in zip(("train", "validation", "test"), parts.values(), strict=True):
         assert everything(tmp_path / "out", split) == pairs(X[part], Y[part])
@@ -95,7 +97,7 @@ def test_cifar_10(real_data, tmp_path):
     records = np.fromfile(real_data / "cifar10/test_batch.bin", np.uint8).reshape(-1, 3073)
     names = (real_data / "cifar10/batches.meta.txt").read_text().split()
     assert (made["found"]["images"], made["shape"]) == (30_000, [3, 32, 32])
-    assert everything(tmp_path, "test") == pairs(records[:, 1:], [names[it] for it in records[:, 0]])
+    assert everything(tmp_path, "test") == pairs(records[:, 1:], [names[label] for label in records[:, 0]])
 
 
 def test_cifar_100_takes_the_fine_labels_and_refuses_a_cut_file(tmp_path):

@@ -105,7 +105,8 @@ def test_cutting_again_keeps_the_files_names(pictures, finished_run, tmp_path):
     cnn_mr.prepare(pictures, tmp_path / "first", holdout=0.5)
     cnn_mr.prepare(tmp_path / "first", tmp_path / "second", shards=3, seed=5)
     first, second = (
-        {it["input"]: it for it in cnn_mr.predict(finished_run, tmp_path / name)} for name in ("first", "second")
+        {result["input"]: result for result in cnn_mr.predict(finished_run, tmp_path / name)}
+        for name in ("first", "second")
     )
     assert len(first) == 100
     assert first == second

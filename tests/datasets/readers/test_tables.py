@@ -65,7 +65,7 @@ def test_lists_as_people_save_them(tmp_path, listed, form):
 
 @pytest.mark.parametrize(("style", "delimiter", "scale"), [(".18e", ",", 1), (".1f", ";", 1), (".4f", ";", 255)])
 def test_pixels_as_decimals(tmp_path, style, delimiter, scale):
-    rows = [[format(it, style) for it in (label, *np.divide(row, scale))] for label, *row in PIXELS[1:]]
+    rows = [[format(cell, style) for cell in (label, *np.divide(row, scale))] for label, *row in PIXELS[1:]]
     content = text(rows, delimiter=delimiter)
     assert prepared(tmp_path, content.replace(".", ",") if delimiter == ";" else content) == pairs(X, Y)
 
@@ -74,7 +74,7 @@ def test_kaggles_file_is_mnist(real_data, tmp_path):
     from benchmarks.networks import mnist
 
     cnn_mr.prepare(real_data / "csv/kaggle_header_500.csv", tmp_path)
-    assert everything(tmp_path) == pairs(*(it[:500] for it in mnist(real_data)))
+    assert everything(tmp_path) == pairs(*(array[:500] for array in mnist(real_data)))
 
 
 def test_names_may_be_bare_or_have_backslashes(tmp_path, listed):
