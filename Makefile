@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent experiments bench-accuracy bench-clusters gpu-check gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters gpu-check gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -51,6 +51,9 @@ bench-pipeline: $(VENV)/installed ## Measure two stages against one core, two th
 
 bench-recurrent: $(VENV)/installed ## Measure decoupled BPTT against the step-by-step form and PyTorch
 	$(BIN)/python -m benchmarks.recurrent --torch-python "$(TORCH_PYTHON)"
+
+bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
+	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"
 
 experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences and traffic (or ONLY="losses …")
 	$(BIN)/python -m benchmarks.experiments --data "$(CNN_MR_DATA)" $(ONLY)

@@ -50,6 +50,19 @@ def test_the_page_on_own_layers_runs(dataset, tmp_path, caplog):
     assert "slope" not in caplog.text
 
 
+def test_the_architectures_examples_are_excerpts_of_the_source():
+    sources = [path.read_text() for path in (ROOT / "cnn_mr").rglob("*.py")]
+    examples = blocks("docs/architecture.md", "python")
+    assert len(examples) == 3
+    assert [example for example in examples if not any(example in source for source in sources)] == []
+
+
+def test_the_documented_branches_train(dataset, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(blocks("docs/recipes.md", "yaml")[2])
+    result = cnn_mr.train(dataset, tmp_path / "run", recipe=tmp_path / "recipe.yaml", iterations=1)
+    assert result["validation_accuracy"] > 0.6
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
