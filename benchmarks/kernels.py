@@ -52,12 +52,14 @@ def measure(case: Case, instruction_set: str | None = None) -> list[dict[str, An
     backend.write(plan.weights, graph.initial_values(0).weights)
     backend.write(plan.cursor, np.array([0, recipe.batch]))
     step = plan.program(Goal.TRAIN, recipe.local_sgd.inner.lower(plan.cursor, 1, plan.weights, plan.gradient))[:-1]
-    rows, plain = [], unfused(step)
+    rows, plain, lowered = [], unfused(step), plan.lowered(Goal.TRAIN)
+    layers = [own.node.name for own in lowered for _ in own.forward]
+    layers += [own.node.name for own in reversed(lowered) for _ in own.backward] + [""]
     for call, more in with_relus(step):
         at = plain.index(call)
         seconds = best_seconds(partial(backend.bind([Fused(tuple(plain[at : at + 1 + any(more)]))])))
-        layer = next((value.name for value in call.outputs() or call.tensors()[1:]), "")
-        rows.append({"kernel": f"{type(call).__name__} {layer}", "microseconds": seconds * 1e6, "flops": _flops(call)})
+        name = f"{type(call).__name__} {layers[at]}"
+        rows.append({"kernel": name, "microseconds": seconds * 1e6, "flops": _flops(call)})
     return rows
 
 
