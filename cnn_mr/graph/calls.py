@@ -72,7 +72,10 @@ def unfused(calls: Iterable[Call]) -> list[Call]:
 
 
 class Augment(IntEnum):
-    """The columns of `augmentations`, which has a row for each sample of the block. Zeros leave an image as it is."""
+    """The columns of `augmentations`, which has a row for each sample of the block. Zeros leave an image as it is.
+
+    The native kernels' `arguments.h` and the CUDA kernels' `block.cuh` list them too.
+    """
 
     DOWN = 0  # The image moves, and its edges are repeated.
     RIGHT = 1

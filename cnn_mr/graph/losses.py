@@ -83,6 +83,9 @@ class CustomLossCall(LossCall):
 
 
 class Loss(Description):
+    # What it compares an output with: a class for each column, or one text for them all.
+    target: ClassVar[str] = "class"
+
     type: str
 
     @abstractmethod
@@ -224,6 +227,8 @@ class SigmoidFocal(_ClassWeighted):
 
 class Ctc(Loss):
     """Connectionist temporal classification (Graves et al. 2006), for texts that are not aligned with the steps."""
+
+    target = "text"
 
     type: Literal["ctc"] = "ctc"
 

@@ -27,7 +27,7 @@ def steps_for(text: str) -> int:
 
 class Transcription(CharacterTask):
     subject = "texts in images"
-    default_recipe, default_loss, losses = "crnn", Ctc(), ("ctc",)
+    default_recipe, default_loss = "crnn", Ctc()
     max_beam = decoding.MAX_BEAM
     metrics = (
         Metric(

@@ -49,9 +49,8 @@ class Task(ABC):
     # What its data sets hold, for messages.
     subject: ClassVar[str]
     default_recipe: ClassVar[str]
+    # Any other loss with the same `target` suits it too.
     default_loss: ClassVar[Loss]
-    # The types of the losses that suit it.
-    losses: ClassVar[tuple[str, ...]] = ("cross_entropy", "squared_error", "focal", "sigmoid_focal", "custom")
     metrics: ClassVar[tuple[Metric, ...]] = ()
     # What one of `inputs.classes` is.
     label_noun: ClassVar[str] = "class"

@@ -11,18 +11,19 @@ MAX_CARRIED_WEIGHTS = 2**28
 
 
 def check(recipe: Recipe, graph: Graph, task: Task, shards: int) -> None:
-    method, is_lossy = recipe.chosen_method, recipe.codec.is_lossy
-    if is_lossy and not (optimizer := method.optimizer()).tolerates_noise:
+    method, codec = recipe.chosen_method, recipe.codec
+    if codec.is_lossy and not (optimizer := method.optimizer()).tolerates_noise:
         raise Error(
-            f"{optimizer.type} needs exact gradients, so they cannot be truncated.\n"
+            f"{optimizer.type} needs exact gradients, which {codec.name} does not send.\n"
             "Choose another optimizer, such as adam."
         )
-    if (is_lossy or method.carries_rows) and shards * graph.weights.size > MAX_CARRIED_WEIGHTS:
+    if (codec.is_lossy or method.carries_rows) and shards * graph.weights.size > MAX_CARRIED_WEIGHTS:
+        without = f" without {codec.name}" if codec.is_lossy else ""
         raise Error(
             f"a checkpoint would hold {graph.weights.size:,} weights for each of {shards:,} shards, past the limit of "
-            f"{MAX_CARRIED_WEIGHTS:,} in all.\nUse fewer shards, or local-sgd without truncation."
+            f"{MAX_CARRIED_WEIGHTS:,} in all.\nUse fewer shards, or local-sgd{without}."
         )
-    if recipe.loss.type not in task.losses:
+    if recipe.loss.target != task.default_loss.target:
         raise Error(f"the loss {recipe.loss.type} is not for {task.subject}.\nLeave out `loss`.")
     together = recipe.pipeline.normalised_batch(recipe.batch, method.goal)
     for node in graph.nodes:

@@ -11,6 +11,8 @@ Payload = Sequence[Array]
 
 
 class Codec(ABC):
+    # For messages.
+    name: ClassVar[str]
     # What it does not send stays with the shard, as a remainder that is added to its next update.
     is_lossy: ClassVar[bool]
 
@@ -24,7 +26,7 @@ class Codec(ABC):
 
 
 class Float32(Codec):
-    is_lossy = False
+    name, is_lossy = "float32", False
 
     def encode(self, update: Array, slices: Sequence[slice]) -> tuple[list[Payload], None]:
         return [[update[part]] for part in slices], None

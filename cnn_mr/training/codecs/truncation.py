@@ -15,7 +15,7 @@ _LONG_GAP = 255
 class Truncation(Codec):
     """A payload is the entries' upper halves (as bfloat16) and the gaps between their places: about 3 bytes each."""
 
-    is_lossy = True
+    name, is_lossy = "truncation", True
 
     def __init__(self, share: float) -> None:
         self._share = share
