@@ -4,6 +4,7 @@ import difflib
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Graph:
     `statistics` are the running mean and variance of each channel that training normalises. `frozen` holds the
     parameters and statistics that never change. Each vector has the nodes' arrays in the nodes' order.
 
-    `freeze` names a node that does not train, with all that feeds it, or is `all` for everything before the head.
+    `freeze` names a node that does not train, with all that feeds it, or is `all` for everything but the head.
     """
 
     def __init__(
@@ -69,12 +70,19 @@ class Graph:
     def vectors(self) -> tuple[Vector, Vector, Vector]:
         return self.weights, self.frozen, self.statistics
 
-    @property
-    def head(self) -> int:
-        """The number of the last node that mixes channels. It and what follows it depend on the classes."""
-        with_parameters = [number for number, node in enumerate(self.nodes) if node.parameters]
-        mixing = [number for number in with_parameters if self.nodes[number].op.mixes_channels]
-        return (mixing or with_parameters)[-1]
+    @cached_property
+    def head(self) -> set[str]:
+        """What depends on the classes: the last node to mix channels on each way to the output, and what follows."""
+        unmixed = {self.nodes[-1].name}  # Their channels reach the output as they are.
+        for node in reversed(self.nodes):
+            if node.name in unmixed and not node.op.mixes_channels:
+                unmixed.update(node.sources)
+        head = {node.name for node in self.nodes if node.name in unmixed and node.op.mixes_channels}
+        head = head or {next(node.name for node in reversed(self.nodes) if node.parameters)}
+        for node in self.nodes:
+            if not head.isdisjoint(node.sources):
+                head.add(node.name)
+        return head
 
     def readers(self, node: Node) -> list[Node]:
         return self._readers.get(node.name, [])
@@ -143,9 +151,11 @@ class Graph:
         return Values(*(np.zeros(vector.size, np.float32) for vector in self.vectors))
 
     def _frozen_by(self, freeze: str | None) -> set[str]:
-        if freeze is None or freeze == ALL:
-            return {node.name for node in self.nodes[: self.head if freeze else 0]}
+        if freeze is None:
+            return set()
         names, frozen = [node.name for node in self.nodes], {freeze}
+        if freeze == ALL:
+            return set(names) - self.head
         if freeze not in names:
             close = difflib.get_close_matches(freeze, [ALL, *names], n=1)
             advice = f"Did you mean `{close[0]}`?" if close else f"Name a layer, such as {names[0]}, or `{ALL}`."

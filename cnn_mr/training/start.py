@@ -85,6 +85,8 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         raise Error(f"{name}: {error}") from error
     task.check_labels(graph, manifest, dataset.folder)
     warn_if_edited(dataset)
+    if graph.weights.size < graph.size and not init:
+        log.warning("Without --init, the frozen layers keep their random first weights.")
     metadata = Metadata(
         recipe=recipe.fields(),
         inputs=task.inputs,

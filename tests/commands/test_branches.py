@@ -7,7 +7,7 @@ import h5py
 import pytest
 
 import cnn_mr
-from tests.samples import BRANCHING, cli, recipe_with
+from tests.samples import BRANCHING, cli, fashion, recipe_with
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +70,40 @@ def test_frozen_statistics_stay_while_the_weights_train(dataset, run, tmp_path):
     with h5py.File(run / "checkpoints/iteration-000004.h5") as before, h5py.File(status["checkpoint"]) as after:
         old, new = before["weights/batch_norm1"], after["weights/batch_norm1"]
         assert {name for name in old if (old[name][()] == new[name][()]).all()} == {"mean", "variance"}
+    assert cnn_mr.train(dataset, tmp_path / "again", init=tmp_path / "tuned", iterations=1)["stopped"]
+    assert cnn_mr.inspect(tmp_path / "again")["recipe"]["statistics"] == "frozen"
+
+
+def test_every_branch_that_scores_the_classes_is_in_the_head(dataset, tmp_path):
+    scores = [{"type": "dense", "units": 10, "id": "a"}, {"type": "max_pool", "from": "stem"}]
+    scores += [{"type": "dense", "units": "classes", "id": "b"}, {"type": "add", "from": ["a", "b"]}]
+    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=[BRANCHING[0], *scores]), iterations=1)
+    images, labels = fashion("train", 100)
+    cnn_mr.prepare((images, labels % 3), tmp_path / "other")
+    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=tmp_path / "run", freeze="all", iterations=1)
+    assert changed_layers(tmp_path / "run", tmp_path / "tuned") == ["a", "b"]
+
+
+def test_fine_tuning_matches_layers_by_their_ids_or_else_their_order(dataset, tmp_path):
+    stem, a, b = ({"type": "conv", "channels": 2, "size": 1, "id": name} for name in ("stem", "a", "b"))
+    rest = [{"type": "concat", "from": ["a", "b"], "id": "both"}, BRANCHING[-1]]
+    before = [stem | {"id": "old"}, a | {"from": "old"}, b | {"from": "old"}, *rest]
+    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=before), iterations=1)
+    recipe = recipe_with(tmp_path, layers=[stem, b | {"from": "stem"}, a | {"from": "stem"}, *rest], freeze="both")
+    status = cnn_mr.train(dataset, tmp_path / "tuned", init=tmp_path / "run", recipe=recipe, iterations=1)
+    with h5py.File(tmp_path / "run/checkpoints/iteration-000001.h5") as old, h5py.File(status["checkpoint"]) as new:
+        for theirs, ours in (("old", "stem"), ("a", "a"), ("b", "b")):
+            assert (old[f"weights/{theirs}/weight"][()] == new[f"weights/{ours}/weight"][()]).all()
+
+
+def test_freezing_random_weights_gets_a_warning(dataset, run, recipe, tmp_path, caplog):
+    cnn_mr.train(dataset, tmp_path, init=run, freeze="all", dry_run=True)
+    assert "random" not in caplog.text
+    cnn_mr.train(dataset, tmp_path, recipe=recipe, freeze="all", dry_run=True)
+    assert "keep their random first weights" in caplog.text
+
+
+def test_an_empty_list_of_inputs_is_refused(dataset, tmp_path):
+    recipe = recipe_with(tmp_path, layers=[BRANCHING[0], {"type": "relu", "from": []}, BRANCHING[-1]])
+    with pytest.raises(cnn_mr.Error, match=r"layer 2 \(relu\) takes one input, not 0"):
+        cnn_mr.train(dataset, tmp_path / "run", recipe=recipe)

@@ -65,4 +65,5 @@ class Layer(Description):
 
     @model_serializer(mode="wrap")
     def _without_unused_wiring(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value or key not in ("id", "from", "sources")}
+        wiring = ("id", "from", "sources")
+        return {key: value for key, value in serialize(self).items() if value is not None or key not in wiring}

@@ -93,7 +93,7 @@ class Exporter(Protocol):
 class Op(Layer):
     """A layer that is one node of the graph. `shape` is always that of its first input."""
 
-    # Each output is a weighted sum over all the input's channels. The last such node begins the network's head.
+    # Each output is a weighted sum over all the input's channels. The last such nodes begin the network's head.
     mixes_channels: ClassVar[bool] = False
     # The kernel before it can include it, so a pipeline is never cut before it.
     is_activation: ClassVar[bool] = False
