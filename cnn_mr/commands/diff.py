@@ -34,7 +34,7 @@ def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -
 
 def _compare(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     shapes = [list(arrays["weight"].shape) if arrays else None for arrays in (first, second)]
-    if shapes[0] != shapes[1]:
+    if shapes[0] != shapes[1] or first.keys() != second.keys():
         status = "only in first" if not second else "only in second" if not first else "other shape"
         return {"status": status, "shapes": shapes, "change": None, "max_difference": None, "cosine": None}
     same = [array.tobytes() for array in first.values()] == [array.tobytes() for array in second.values()]

@@ -49,10 +49,11 @@ def _statistics(array: NDArray[np.float32]) -> dict[str, Any]:
 
 def _exploding(node: Node, model: AnyModel) -> Iterator[str]:
     arrays, remedy = model.checkpoint.arrays_of(node.name), "Lower the learning rate."
-    if "bias" not in arrays:  # Of a user's weights, no size is known to be right.
+    if not arrays or node.op.user_modules():  # Of a user's weights, no size is known to be right.
         return
     # At the start, each neuron's weights are a vector of length about 1.
-    size = math.hypot(length(arrays["weight"]), length(arrays["bias"])) / math.sqrt(arrays["bias"].size)
+    bias = arrays.get("bias", np.zeros(len(arrays["weight"])))
+    size = math.hypot(length(arrays["weight"]), length(bias)) / math.sqrt(bias.size)
     if not size < EXPLODED_SIZE:
         yield f"exploding: its weights are {size:,.0f} times their initial size. {remedy}"
     elif (change := model.metadata.change.get(node.name, 0)) > EXPLODING_CHANGE:

@@ -66,6 +66,16 @@ def test_dead_and_exploding_layers_get_a_warning(finished_run, tmp_path, arrays,
     assert f"warning: {warning}" in said
 
 
+def test_a_layer_without_a_bias_is_compared_and_watched(dataset, finished_run, tmp_path):
+    layers = cnn_mr.inspect(finished_run)["recipe"]["layers"]
+    recipe = recipe_with(tmp_path, layers=[*layers[:-1], layers[-1] | {"bias": False}])
+    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, iterations=1)
+    assert cnn_mr.diff(finished_run, tmp_path / "run")["layers"][-1]["status"] == "other shape"
+    assert cnn_mr.inspect(tmp_path / "run")["warnings"] == []
+    grown = changed(tmp_path / "run", tmp_path / "a.h5", dense1_weight=lambda weights: 1000 * weights)
+    assert "dense1 is exploding" in cnn_mr.inspect(grown)["warnings"][0]
+
+
 def test_a_run_keeps_what_it_was_asked_to_also_after_resuming(dataset, recipe, tmp_path):
     cnn_mr.train(dataset, tmp_path, recipe=recipe, keep=3)
     status = cnn_mr.train(dataset, tmp_path, iterations=6, resume=True)
