@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, mode
 from cnn_mr.descriptions import Description
 from cnn_mr.graph.tensors import Shape
 
-# The names of the image, and of everything before the head.
+# The names of the image, and of everything but the head.
 INPUT, ALL = "input", "all"
 # The kind of the first of two nodes whose product stands for one matrix.
 FACTOR = "factor"
