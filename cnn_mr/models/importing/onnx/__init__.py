@@ -1,0 +1,72 @@
+"""An image classifier in an ONNX file, as a recipe's layers and their arrays.
+
+`file` reads the nodes, and `translation` goes through them in order. It computes what is constant, and has `patterns`
+and `operators` turn the rest into `layers`, which `recipe` then names and lists.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.resizing import IMAGENET_DEVIATION, IMAGENET_MEAN, Resizing
+from cnn_mr.errors import Error
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.models.importing.imported import Imported, numbered_classes
+from cnn_mr.models.importing.onnx.file import File, damaged, read_file
+from cnn_mr.models.importing.onnx.layers import ENDING, Layer
+from cnn_mr.models.importing.onnx.recipe import as_recipe
+from cnn_mr.models.importing.onnx.translation import translate
+
+
+def read_onnx(path: Path, shown: object) -> Imported:
+    """`shown` is what messages call the file."""
+    file = read_file(path, shown)
+    last, loss = translate(file, shown), "cross_entropy"
+    if last.type == ENDING:
+        [last], loss = last.sources, last.settings["loss"]
+    layers, arrays, images = as_recipe(last, keep_names=file.is_ours)
+    if not arrays:
+        raise Error(f"{shown} has no weights.\nExport a trained classifier, with its parameters.")
+    mean, deviation = _normalisation(file, images, shown)
+    classes, resizing = _classes(file, last.sizes["C"]), _resizing(file, shown)
+    inputs = Inputs(shape=Shape(*file.shape[1:]), mean=mean, deviation=deviation, classes=classes, resizing=resizing)
+    return Imported(layers, arrays, inputs, loss)
+
+
+def _normalisation(file: File, images: list[Layer], shown: object) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """What the file expects of its caller, followed by what it does to its input itself."""
+    channels = file.shape[1]
+    channel, weight, bias = (images[0].arrays[name] for name in ("channel", "weight", "bias"))
+    is_one = all(np.array_equal(own, images[0].arrays[name]) for image in images for name, own in image.arrays.items())
+    if not (is_one and np.array_equal(channel, range(channels)) and weight.all()):
+        raise Error(
+            f"{shown} reorders or leaves out its input's channels, or scales them in more than one way.\n"
+            "Export the network without that step, so that it takes RGB or grey pictures."
+        )
+    mean, deviation = np.array([[0], [1]] if file.is_ours else [IMAGENET_MEAN, IMAGENET_DEVIATION])
+    if channels == 1:
+        mean, deviation = mean.mean(), deviation.mean()
+    return tuple((mean - bias * deviation / weight).tolist()), tuple((deviation / weight).tolist())
+
+
+def _classes(file: File, count: int) -> tuple[str, ...]:
+    with suppress(ValidationError):
+        names = tuple(map(str, TypeAdapter(list[str | int]).validate_json(file.metadata.get("classes", ""))))
+        if len(names) == len(set(names)) == count:
+            return names
+    return numbered_classes(count)
+
+
+def _resizing(file: File, shown: object) -> Resizing | None:
+    if not file.is_ours:
+        return Resizing(crop=0.875, filter="bilinear")
+    try:
+        stated = json.loads(file.metadata.get("preprocessing", "{}"))
+        resizing = Resizing(**{key: value for key, value in stated.items() if key in Resizing.model_fields})
+    except (ValueError, AttributeError) as error:
+        raise damaged(shown, "its `preprocessing` metadata cannot be read") from error
+    return None if resizing == Resizing() else resizing

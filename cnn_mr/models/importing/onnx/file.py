@@ -1,0 +1,141 @@
+"""Reads an ONNX file: its input, its weights and the nodes that its first output needs."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+import onnx.inliner
+from onnx import TensorProto, helper, numpy_helper
+
+from cnn_mr.errors import Error, os_errors
+from cnn_mr.graph.ops.op import Array
+
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+OLDEST_OPSET = 7
+# For the sides that a file leaves open. A batch of two shows which axis is the batch's, which one of one would not.
+USUAL_SHAPE = 2, 3, 224, 224
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass
+class Node:
+    """`module` is what its source called it, if the file says. `operands` are its inputs' values, once known."""
+
+    proto: onnx.NodeProto
+    opset: int
+    is_ours: bool
+    module: str
+    operands: list[Any] = field(default_factory=list)
+
+    @property
+    def operator(self) -> str:
+        return self.proto.op_type if self.proto.domain == "" else f"{self.proto.domain}.{self.proto.op_type}"
+
+    def __str__(self) -> str:
+        return f"{_printable(self.operator)} (node `{_printable(self.proto.name or self.proto.output[0])}`)"
+
+    def get(self, attribute: str, default: Any = None, operand: int | None = None) -> Any:
+        """Later opsets have made an `operand` of many an attribute."""
+        if operand is not None and operand < len(self.operands) and self.operands[operand] is not None:
+            return self.operands[operand].tolist()
+        value = next(
+            (helper.get_attribute_value(own) for own in self.proto.attribute if own.name == attribute), default
+        )
+        return value.decode() if isinstance(value, bytes) else value
+
+
+class File(NamedTuple):
+    nodes: list[Node]
+    constants: dict[str, Array]
+    input: str
+    shape: tuple[int, ...]
+    states_size: bool
+    output: str
+    metadata: dict[str, str]
+    is_ours: bool
+
+
+def damaged(shown: object, cause: str) -> Error:
+    return Error(f"{shown} is damaged, or is not an ONNX file ({cause}).\nCopy or export it again.")
+
+
+def read_file(path: Path, shown: object) -> File:
+    with os_errors(f"read {shown}"):
+        content = path.read_bytes()
+    try:
+        return _parsed(onnx.load_model_from_string(content), path.parent, shown)
+    except Error:
+        raise
+    except Exception as error:  # Protobuf, NumPy and onnx's C++ each have their own.
+        raise damaged(shown, "it cannot be decoded") from error
+
+
+def _parsed(model: onnx.ModelProto, folder: Path, shown: object) -> File:
+    opset = max((own.version for own in model.opset_import if own.domain in STANDARD_DOMAINS), default=0)
+    if not (opset and model.graph.output):
+        raise damaged(shown, "it has no complete network")
+    if opset < OLDEST_OPSET:
+        raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
+    graph = (onnx.inliner.inline_local_functions(model) if model.functions else model).graph
+    is_ours, needed, nodes = model.producer_name == "cnn-mr", {graph.output[0].name}, []
+    for proto in reversed(graph.node):
+        if not needed.isdisjoint(proto.output):
+            needed.update(filter(None, proto.input))
+            proto.domain = "" if proto.domain in STANDARD_DOMAINS else proto.domain
+            nodes.append(Node(proto, opset, is_ours, proto.name.partition("/")[0] if is_ours else _module(proto)))
+    constants = {own.name: _array(own, folder, shown) for own in graph.initializer if own.name in needed}
+    for attribute in (own for node in nodes for own in node.proto.attribute if own.t.external_data):
+        attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, folder, shown)))
+    inputs = [own for own in graph.input if own.name not in constants and own.name in needed]
+    if len(inputs) != 1:
+        raise Error(f"{shown} takes {len(inputs)} inputs.\nExport a classifier of pictures, with its parameters.")
+    sides, metadata = _sides(inputs[0], is_ours, shown), {own.key: own.value for own in model.metadata_props}
+    shape = tuple(side or usual for side, usual in zip(sides, USUAL_SHAPE, strict=True))
+    return File(nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), graph.output[0].name, metadata, is_ours)
+
+
+def _array(tensor: onnx.TensorProto, folder: Path, shown: object) -> Array:
+    try:
+        return numpy_helper.to_array(tensor, str(folder))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        for location in (own.value for own in tensor.external_data if own.key == "location"):
+            raise Error(
+                f"{shown} keeps its weights in {_printable(location)}, which is missing, cut short or unreadable.\n"
+                "Copy that file, and not a link to it, into the same folder."
+            ) from error
+        raise
+
+
+def _sides(given: onnx.ValueInfoProto, is_ours: bool, shown: object) -> list[int]:
+    """Those that are left open are zero."""
+    tensor = given.type.tensor_type
+    sides = [max(side.dim_value, 0) for side in tensor.shape.dim]
+    is_image = len(sides) == 4 and (is_ours or sides[1] in (1, 3) or (not sides[1] and sides[3] not in (1, 3)))
+    if not is_image or tensor.elem_type not in FLOATS:
+        kind, stated = TensorProto.DataType.Name(tensor.elem_type).lower(), [side or "?" for side in sides]
+        raise Error(
+            f"{shown} takes {kind} values of shape [{', '.join(map(str, stated))}].\n"
+            "Export a network that takes floats of shape [batch, channels, height, width], with 1 or 3 channels."
+        )
+    return sides
+
+
+def _module(node: onnx.NodeProto) -> str:
+    """The name in PyTorch of the module that made the node."""
+    weights = [name.removesuffix(".weight") for name in node.input[1:2] if name.endswith(".weight")]
+    # A convolution that has absorbed a batch normalisation is given that one's scope.
+    if weights and node.op_type == "Conv":
+        return str(weights[0])
+    for scopes in (own.value for own in node.metadata_props if own.key == "pkg.torch.onnx.name_scopes"):
+        return str(["", *re.findall(r"'([^']*)'", scopes)[:-1]][-1])
+    # In `/layer1/layer1.0/conv1/Conv`, a numbered module repeats its parent's name.
+    parts: list[str] = []
+    for part in filter(None, node.name.split("/")[:-1]):
+        parts[-1:] = [part] if parts and part.startswith(f"{parts[-1]}.") else [*parts[-1:], part]
+    return ".".join(parts or weights)
+
+
+def _printable(name: object) -> str:
+    return "".join(filter(str.isprintable, str(name)))[-100:]

@@ -1,0 +1,123 @@
+"""Goes through a file's nodes in order, and finds what each one's output is: a constant, or a layer's output."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from cnn_mr.errors import Error
+from cnn_mr.models.importing.onnx.file import USUAL_SHAPE, File, Node, damaged
+from cnn_mr.models.importing.onnx.layers import (
+    MISFIT,
+    NOT_FINITE,
+    Layer,
+    Padded,
+    Refusal,
+    Tensor,
+    picture,
+    require,
+    tensor,
+)
+from cnn_mr.models.importing.onnx.operators import OPERATORS
+from cnn_mr.models.importing.onnx.patterns import PARTS, fused
+from cnn_mr.models.importing.onnx.windows import SLIDING
+
+# From this operand on, these read only a shape or a type.
+_BLIND = {"Shape": 0, "Size": 0, "CastLike": 1}
+# These are not constant even if their operands are.
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_ADVICE = "Change or remove that part of the network, and export it again."
+
+
+def translate(file: File, shown: object) -> Layer:
+    """The layer that gives the file's output."""
+    _check_operators(file, shown)
+    values: dict[str, Any] = {**file.constants, file.input: picture(file.shape).output(), "": None}
+    makers: dict[str, Node] = {}
+    for node in file.nodes:
+        if not all(name in values for name in node.proto.input):
+            raise _refused(file, shown, node, "reads a value that no layer gives")
+        node.operands, makers[node.proto.output[0]] = [values[name] for name in node.proto.input], node
+        # An error is kept as the node's value, because a pattern may yet explain the node as a part of a layer.
+        try:
+            with np.errstate(all="ignore"):
+                values |= zip(filter(None, node.proto.output), _outputs(node, makers), strict=False)
+        except Error as error:
+            values |= dict.fromkeys(filter(None, node.proto.output), error)
+        except Exception as error:  # A damaged node can fail in any way, here or in onnx's evaluator.
+            cause = str(error) if isinstance(error, Refusal) else MISFIT
+            values |= dict.fromkeys(filter(None, node.proto.output), _refused(file, shown, node, cause))
+    return _scores(values.get(file.output), shown)
+
+
+def _refused(file: File, shown: object, node: Node, cause: str) -> Error:
+    advice = "Export the network from before its training diverged." if cause == NOT_FINITE else _ADVICE
+    if cause.startswith(MISFIT) and not file.states_size:
+        advice = f"Export it with a fixed height and width. Without those, they are taken to be {USUAL_SHAPE[-1]}."
+    return Error(f"{shown} cannot be imported: its {node} {cause}.\n{advice}")
+
+
+def _check_operators(file: File, shown: object) -> None:
+    varying, unknown = {file.input}, dict[str, Node]()
+    for node in file.nodes:
+        if varies := not varying.isdisjoint(node.proto.input[: _BLIND.get(node.operator)]):
+            varying.update(node.proto.output)
+        is_plain = onnx.defs.has(node.operator) and not any(own.HasField("g") for own in node.proto.attribute)
+        is_known = node.operator in OPERATORS or node.operator in PARTS
+        if not (is_known if varies else is_plain and not node.operator.startswith(_RANDOM)):
+            unknown.setdefault(node.operator, node)
+    if unknown:
+        kinds = list(map(str, unknown.values()))
+        listed = ", ".join(kinds[:3] + [kind.partition(" ")[0] for kind in kinds[3:20]])
+        is_random = any(operator.startswith(_RANDOM) for operator in unknown)
+        raise Error(
+            f"{shown} uses {'operators' if kinds[1:] else 'an operator'} that cnn-mr cannot import: {listed}.\n"
+            + ("Call eval() on the network, and export it again." if is_random else _ADVICE)
+        )
+    context = onnx.checker.C.CheckerContext()
+    for node in file.nodes:
+        try:
+            context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": node.opset}
+            onnx.checker.check_node(node.proto, context)
+        except (onnx.checker.ValidationError, ValueError, TypeError) as error:
+            raise damaged(shown, f"its {node} is not valid in opset {node.opset}") from error
+
+
+def _outputs(node: Node, makers: dict[str, Node]) -> list[Any]:
+    if layer := fused(node, makers):
+        return [layer]
+    for error in (own for own in node.operands if isinstance(own, Error)):
+        raise error
+    varying = [own for own in node.operands[: _BLIND.get(node.operator)] if isinstance(own, Tensor | Padded)]
+    if not varying:
+        return _evaluated(node)
+    require(node.operator not in PARTS, f"is not a part of {PARTS.get(node.operator)}")
+    is_first = varying[0] is node.operands[0] or node.operator in ("Add", "Sub", "Mul", "Div")
+    require(is_first, "takes a constant in place of a layer's output")
+    return [OPERATORS[node.operator](node, varying[0] if node.operator in SLIDING else tensor(varying[0]))]
+
+
+def _evaluated(node: Node) -> list[Any]:
+    require(node.operator != "Dropout", "drops weights, and not a layer's outputs")
+    operands = {
+        name: own if isinstance(own, np.ndarray) else np.broadcast_to(np.float32(0), tensor(own).shape)
+        for name, own in zip(node.proto.input, node.operands, strict=True)
+        if name
+    }
+    # Given a node alone, the evaluator would take it to be of the newest opset.
+    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in own] for own in (operands, node.proto.output))
+    graph = onnx.helper.make_graph([node.proto], "constant", inputs, outputs)
+    return [np.asarray(own) for own in ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, operands)]
+
+
+def _scores(output: object, shown: object) -> Layer:
+    if isinstance(output, Error):
+        raise output
+    if isinstance(output, Tensor) and [axis for axis in output.axes if axis] in (["N", "C"], ["C"]):
+        return output.layer
+    given = f"an output of shape {list(output.shape)}" if isinstance(output, Tensor) else "an output"
+    raise Error(
+        f"{shown} has {given}, which is not one value for each of two or more classes.\n"
+        "Export a classifier of pictures, with its head."
+    )
