@@ -50,13 +50,22 @@ class Record(Description):
     epochs: float | None = None
 
 
+class Origin(Description):
+    """Another program's model. It has a `revision` if it came from a hub, and `sha256` is that of its weights' file."""
+
+    name: str
+    revision: str | None = None
+    sha256: str
+
+
 class Metadata(Description):
     """The part of a checkpoint that is not arrays.
 
     `change` is how far each layer's weights moved in the last iteration, as a share of their length before it.
     `dataset` is where the data was last found, and `init` the `weights_sha256` that fine-tuning started from.
     `code` has the SHA-256 of each of the user's modules. `timeline` is how the first mapper's pipeline began the last
-    iteration.
+    iteration. `origin` is the pretrained model that the weights descend from, and `new_head` whether fine-tuning
+    replaced the head. `overrides` are the dotted keys of the recipe that the run's options set.
     """
 
     iteration: int = 0
@@ -75,6 +84,9 @@ class Metadata(Description):
     init: str | None = None
     code: dict[str, str] = Field(default_factory=dict)
     timeline: tuple[Span, ...] = ()
+    origin: Origin | None = None
+    new_head: bool = False
+    overrides: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

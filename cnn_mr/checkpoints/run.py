@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -17,6 +17,8 @@ from cnn_mr.storage.location import Listing
 from cnn_mr.storage.locks import Claim, exclusive
 
 CHECKPOINTS = "checkpoints"
+# Data sets: the one that `train` has prepared from a source, and what the frozen layers make of the samples.
+DATASET, FEATURES = "dataset", "features"
 _CHECKPOINT_NAME = re.compile(r"iteration-([0-9]+)\.h5")
 
 
@@ -60,7 +62,7 @@ class Run:
         if CHECKPOINTS in found.names and self.iterations:
             return True
         ours = {CHECKPOINTS, "recipe.yaml", "history.csv"} if CHECKPOINTS in found.names else set()
-        if found.kind == "file" or any(not name.startswith(".") for name in found.names - ours):
+        if found.kind == "file" or any(not name.startswith(".") for name in found.names - ours - {DATASET}):
             raise Error(f"{self.folder} exists and is not a run or an empty folder.\nChoose another --out.")
         return False
 
@@ -79,6 +81,9 @@ class Run:
         self._claim.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
+
+    def store_features(self, files: Mapping[str, bytes]) -> None:
+        self._claim.put({f"{FEATURES}/{name}": content for name, content in files.items()})
 
     def go_back(self) -> None:
         """Drop the latest checkpoint, unless it is the only one."""

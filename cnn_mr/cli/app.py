@@ -22,6 +22,8 @@ from cnn_mr.cli.options import (
     JobConf,
     Json,
     Runner,
+    Samples,
+    Shards,
     SkipBad,
     SparkMaster,
     Split,
@@ -93,7 +95,7 @@ def prepare(
     size: Annotated[str | None, Option(metavar="N|HEIGHTxWIDTH", help="Stretch every image to this size.")] = None,
     channels: Annotated[int | None, Option(metavar="1|3", help="Default: 3 if any picture has colour.")] = None,
     window: Annotated[int | None, Option(metavar="N", help="Characters in a sample of a text. Default: 200.")] = None,
-    shards: Annotated[int | None, Option(metavar="N", help="Default: one for 7,500 samples, up to 32.")] = None,
+    shards: Shards = None,
     test: Annotated[str | None, Option(metavar="SOURCE", help="A second source for the test split.")] = None,
     holdout: Annotated[float | None, Option(metavar="FRACTION", help="The share to make a test split of.")] = None,
     validation: Annotated[float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05.")] = None,
@@ -125,23 +127,34 @@ def prepare(
 @with_runner_options
 def train(
     context: Context,
-    dataset: DataSet,
+    dataset: Samples,
     out: Annotated[str, Option(metavar="RUN", help="The folder for the checkpoints.")],
     recipe: Annotated[str | None, Option(metavar="NAME|FILE", help=f"A YAML file, or: {RECIPES}.")] = None,
     method: Annotated[str | None, Option(metavar="M", help="local-sgd (the default), ring or full-batch.")] = None,
     truncate: Annotated[
         float | None, Option(metavar="FRACTION", help="Send only this share of an update, and carry the rest on.")
     ] = None,
-    iterations: Annotated[int | None, Option(metavar="N", help="The most to run. Default: 10, or 200.")] = None,
+    iterations: Annotated[int | None, Option(metavar="N", help="The most to run. Default: the recipe's.")] = None,
     target_loss: Annotated[float | None, Option(metavar="X", help="Stop at this training loss.")] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Decides every random draw. Default: 0.")] = None,
     stages: Annotated[
         int | None, Option(metavar="N", help="Pipeline the layers in stages, each with --threads. Default: 1.")
     ] = None,
-    init: Annotated[str | None, Option(metavar="CHECKPOINT", help="Fine-tune this network.")] = None,
+    init: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Fine-tune a run, a name such as timm/resnet18.a1_in1k, or an .onnx file."),
+    ] = None,
     freeze: Annotated[
         str | None, Option(metavar="all|LAYER", help="Train only the head, or leave a layer and all that feeds it.")
     ] = None,
+    size: Annotated[str | None, Option(metavar="N|HEIGHTxWIDTH", help="The network's input.")] = None,
+    shards: Shards = None,
+    lr: Annotated[float | None, Option(metavar="X", help="The learning rate.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="Samples in a step.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of the recipe, as in local_sgd.epochs=2.")
+    ] = None,
+    skip_bad: SkipBad = False,
     code: Code = None,
     keep: Annotated[
         int | None, Option(metavar="N", help="Checkpoints besides the latest and best. Default: 1.")
@@ -170,6 +183,12 @@ def train(
             stages=stages,
             init=init,
             freeze=freeze,
+            size=size,
+            shards=shards,
+            lr=lr,
+            batch_size=batch_size,
+            set=settings or (),
+            skip_bad=skip_bad,
             code=code or (),
             keep=keep,
             tensorboard=tensorboard,
@@ -187,10 +206,11 @@ def train(
 def evaluate(
     context: Context,
     checkpoint: Checkpoint,
-    dataset: DataSet,
+    dataset: Samples,
     split: Annotated[str, Option(metavar="train|validation|test", help="The samples to score.")] = "test",
     beam: Beam = 1,
     stages: Stages = 1,
+    skip_bad: SkipBad = False,
     code: Code = None,
     backend: Backend = "auto",
     as_json: Json = False,
@@ -203,6 +223,7 @@ def evaluate(
             split=split,
             beam=beam,
             stages=stages,
+            skip_bad=skip_bad,
             code=code or (),
             backend=backend,
             **for_runner(context),

@@ -12,7 +12,10 @@ from cnn_mr.errors import Error
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 DataSet = Annotated[str, Argument(metavar="DATASET", help="A folder made by `prepare`.")]
-Checkpoint = Annotated[str, Argument(metavar="CHECKPOINT", help="A checkpoint, or a run, which means its latest.")]
+Samples = Annotated[str, Argument(metavar="DATASET|SOURCE", help="A data set, or anything that `prepare` reads.")]
+Checkpoint = Annotated[
+    str, Argument(metavar="MODEL", help="A run, a checkpoint, a Hugging Face name or an .onnx file.")
+]
 Backend = Annotated[str, Option(metavar="auto|numpy|native|cuda", help="Whose kernels compute.")]
 Runner = Annotated[str, Option("--runner", "-r", metavar="R", help="inline, local, hadoop, emr or spark.")]
 ConfPath = Annotated[str | None, Option("--conf-path", "-c", metavar="FILE", help="An mrjob configuration.")]
@@ -26,6 +29,7 @@ SparkMaster = Annotated[str | None, Option(metavar="URL", help="Default: all loc
 
 Code = Annotated[list[str] | None, Option(metavar="FILE.py", help="Run this module of your own layers or loss.")]
 Beam = Annotated[int, Option(metavar="N", help="Read texts by a beam search of N prefixes. 1 is greedy.")]
+Shards = Annotated[int | None, Option(metavar="N", help="Default: one for 7,500 small images or 750 large ones.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out broken pictures, and list them.")]
 Split = Annotated[str | None, Option(metavar="train|validation|test", help="Default: test, if there is one.")]
 

@@ -39,13 +39,17 @@ def training_progress(stderr: Console) -> Iterator[Callable[[Status], None]]:
 
     def update(status: Status) -> None:
         nonlocal started
+        bar.start()  # Not before, where a download has a bar of its own.
         bar.update(task, completed=status["iteration"], total=status["iterations"])
         if started:
             stderr.print(_line(status), soft_wrap=True)
         started = True
 
-    with bar:
+    try:
         yield update
+    finally:
+        if started:
+            bar.stop()
 
 
 def _line(status: Status) -> str:

@@ -9,9 +9,12 @@ from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
+from cnn_mr.models.importing import import_model
 from cnn_mr.storage import Local, Location
+from cnn_mr.storage.location import Listing
 from cnn_mr.tasks.decoding import MAX_BEAM
 from cnn_mr.tasks.task import Task
+from cnn_mr.training.pretrained import model_of_imported
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
 
@@ -44,9 +47,11 @@ def output_file(place: Location, *suffixes: str) -> Callable[[bytes], None]:
     return lambda content: place.parent.put({name: content})
 
 
-def open_model(place: Location) -> TrainingModel:
-    """`place` is a checkpoint, or a run, which means its latest."""
-    return model_of(open_checkpoint(place))
+def open_model(place: Location, found: Listing | None = None) -> TrainingModel:
+    """`place` is a checkpoint, a run, which means its latest, or another program's model."""
+    found = found or place.look()
+    imported = import_model(place, found)
+    return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found))
 
 
 def check_beam(beam: int, task: Task, checkpoint: object) -> None:

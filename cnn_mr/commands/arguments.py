@@ -5,7 +5,7 @@ import inspect
 import os
 import reprlib
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from types import NoneType, UnionType
@@ -28,6 +28,7 @@ _NAMES: dict[object, str] = {
     os.PathLike: "a path",
     Callable: "a function",
     Sequence: "a list",
+    Mapping: "a dict",
     tuple: "a pair",
 }
 # Only the words that Python reads as they are meant. It would take "no" for true.
@@ -82,7 +83,7 @@ def _alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 def _converted(value: Any, annotation: Any) -> Any:
-    if annotation in (ArrayLike, inspect.Parameter.empty):  # The readers of arrays say what is wrong with one.
+    if annotation in (ArrayLike, Any, inspect.Parameter.empty):  # The readers of arrays say what is wrong with one.
         return value
     for alternative in _alternatives(annotation):
         with suppress(TypeError, ValueError):
@@ -105,7 +106,7 @@ def _as(value: Any, kind: Any, parts: tuple[Any, ...]) -> Any:
     if kind is os.PathLike and isinstance(value, os.PathLike):
         _as(os.fspath(value), str, ())
         return value
-    if kind in (NoneType, Callable) and isinstance(value, kind):
+    if kind in (NoneType, Callable, Mapping) and isinstance(value, kind):
         return value
     if kind is str and isinstance(value, str) and "\0" not in value:  # No path or option can hold that.
         return value

@@ -18,7 +18,8 @@ from cnn_mr.models import low_rank
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_for
 from cnn_mr.training.pretrained import Pretrained
-from cnn_mr.training.start import Request, first_model
+from cnn_mr.training.request import Request
+from cnn_mr.training.start import first_model
 
 SHARE = 0.4
 

@@ -1,41 +1,71 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
 import io
+import logging
+import tempfile
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_model
+from cnn_mr.commands import Code, StrPath, check_beam, open_model, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
+from cnn_mr.commands.sources import Decoding, Given
+from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.source import choose_split
+from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.readers.tables import is_prose
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.source import choose_split, kind_of
+from cnn_mr.datasets.spool import Spool
+from cnn_mr.datasets.writer import contents_of, write_shards
+from cnn_mr.errors import os_errors
 from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.nodes import choose_backend
+from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.models.inference import loss_and_accuracy
+from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.storage import Local
+from cnn_mr.tasks import task_class
+
+log = logging.getLogger(__name__)
+
+# The `split` of a source that has none.
+WHOLE = "all"
 
 
 @checked
 def evaluate(
     checkpoint: StrPath,
-    dataset: StrPath,
+    dataset: Given,
     *,
     split: str | None = "test",
     beam: int = 1,
     stages: int = 1,
+    skip_bad: bool = False,
     code: Code = (),
     backend: str = "auto",
     **options: Unpack[RunnerOptions],
 ) -> dict[str, Any]:
-    """Score a checkpoint, or a run's latest, on one split of any data set with the same image shape.
+    """Score a checkpoint, or a run's latest, on one split of a data set, or of anything that `prepare` reads.
 
+    A source that has no test split is scored on its validation split, or else whole.
     Classes are matched by name. `confusion[true][predicted]` counts samples, in the order of `classes`.
     Texts are read greedily, or with a `beam` of that many prefixes, and get a `character_error_rate` instead. Their
     `accuracy` counts those that are right as a whole. Language gets `bits_per_character`.
     """
     result = sparse_evaluation(
-        checkpoint, dataset, split=split, beam=beam, stages=stages, code=code, backend=backend, **options
+        checkpoint,
+        dataset,
+        split=split,
+        beam=beam,
+        stages=stages,
+        skip_bad=skip_bad,
+        code=code,
+        backend=backend,
+        **options,
     )
     if "confusion" in result:
         result["confusion"] = [row.tolist() for row in result["confusion"].rows()]
@@ -44,25 +74,28 @@ def evaluate(
 
 def sparse_evaluation(
     checkpoint: StrPath,
-    dataset: StrPath,
+    dataset: Given,
     *,
     split: str | None,
     code: Code,
     backend: str,
     beam: int = 1,
     stages: int = 1,
+    skip_bad: bool = False,
     **options: Unpack[RunnerOptions],
 ) -> dict[str, Any]:
     """The result of `evaluate`, with a `Confusion` in place of the lists."""
     choice = RunnerChoice(**options)
     model = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference(stages)
-    data = DataSet.open(choice.locate(dataset))
-    split, classes = choose_split(data.manifest.class_counts, split, dataset), io.BytesIO()
-    np.save(classes, model.numbers_for(data.manifest, split, checkpoint, dataset))
-
     check_beam(beam, model.task, checkpoint)
-    model.task.check_labels(model.graph, data.manifest, dataset)
-    with choice.runner() as runner:
+    with Workspace() as workspace, choice.runner() as runner:
+        if data := sources.as_dataset(dataset, choice):
+            split = choose_split(data.manifest.class_counts, split, dataset)
+        else:
+            given = sources.fetched(dataset, choice, workspace)
+            data, split = _as_scored(given, split, model, runner, workspace, skip_bad)
+        np.save(classes := io.BytesIO(), model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset)))
+        model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
         model, _ = choose_backend(runner, backend, model)
         scores = driver.score(runner, data, model, split, classes=classes.getvalue(), beam=str(beam))
@@ -77,3 +110,28 @@ def sparse_evaluation(
         "classes": list(model.metadata.inputs.classes),
         **model.task.figures([score.counts for score in scores]),
     }
+
+
+def _as_scored(
+    given: Any, wanted: str | None, model: AnyModel, runner: Runner, workspace: Workspace, skip_bad: bool
+) -> tuple[DataSet, str]:
+    """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
+    inputs, folder = model.metadata.inputs, workspace.folder("the prepared source")
+    with os_errors("prepare the source"), tempfile.TemporaryFile(dir=folder) as file:
+        if isinstance(given, Path) and is_prose(given):
+            contents, rows = corpus.cut(given, {"train": corpus.read(given)}, inputs.shape.width, None, None)
+            split = WHOLE
+        else:
+            source = sources.read(given, "source", workspace)
+            split = choose_split(source, None if wanted == "test" else wanted, given)
+            chosen, task = {"train": source[split]}, task_class(kind := kind_of(source))
+            target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
+            spool = Spool(file, chosen, target, Decoding(runner, chosen, sources.noted_progress()), task, skip_bad)
+            for path, cause in spool.skipped:
+                log.warning("Skipped %s, which %s.", workspace.shown(path), cause)
+            own = inputs.changed(kind=kind, shape=spool.shape, classes=spool.classes)
+            contents, rows = task.stored(contents_of(spool, own)), spool.rows
+            split = WHOLE if source.keys() == {"train"} and wanted in (None, "test") else split
+        shards = splits.default_shards(len(rows["train"]), inputs.is_large)
+        manifest = write_shards(contents, {split: np.array_split(rows["train"], shards)}, folder)
+    return DataSet(Local(folder), manifest, temporary=True), split

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint
-from cnn_mr.checkpoints.run import open_checkpoint
-from cnn_mr.commands import StrPath
+from cnn_mr.commands import StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.layers import describe_layers
-from cnn_mr.training.recipe_file import model_of
 
 
 @checked
@@ -18,7 +16,7 @@ def inspect(path: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any
     place = Configuration(conf_path).storage.locate(path)
     if MANIFEST in (found := place.look()).names:
         return describe_dataset(DataSet.open(place, found))
-    return describe_checkpoint(open_checkpoint(place, found))
+    return describe_model(open_model(place, found))
 
 
 def describe_dataset(dataset: DataSet) -> dict[str, Any]:
@@ -27,6 +25,7 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
         "kind": manifest.inputs.kind,
         "classes": list(manifest.inputs.classes),
         "shape": list(manifest.inputs.shape),
+        "photographs": manifest.holds == "photographs",
         "shards": len(manifest.shards),
         "splits": {
             split: {
@@ -39,8 +38,8 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
     }
 
 
-def describe_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
-    metadata, layers = checkpoint.metadata, describe_layers(model_of(checkpoint))
+def describe_model(model: AnyModel) -> dict[str, Any]:
+    checkpoint, metadata, layers = model.checkpoint, model.metadata, describe_layers(model)
     return {
         "iteration": metadata.iteration,
         "stopped": metadata.stopped,
@@ -48,6 +47,8 @@ def describe_checkpoint(checkpoint: Checkpoint) -> dict[str, Any]:
         "kind": metadata.inputs.kind,
         "classes": list(metadata.inputs.classes),
         "shape": list(metadata.inputs.shape),
+        "resizing": metadata.inputs.resizing and metadata.inputs.resizing.fields(),
+        "origin": metadata.origin and metadata.origin.fields(),
         "parameters": sum(layer["parameters"] for layer in layers),
         "backend": metadata.backend,
         "fingerprint": metadata.fingerprint,

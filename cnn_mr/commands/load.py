@@ -1,14 +1,18 @@
-"""`load`: a trained network in this process, for arrays."""
+"""`load`: a trained network in this process."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from PIL import Image
 
 from cnn_mr.commands import Code, StrPath, check_beam, open_model, require_images, runner_for
 from cnn_mr.commands.arguments import checked
-from cnn_mr.datasets.pixels import Target, as_array, converted
+from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.source import Images, Samples
 from cnn_mr.errors import Error
@@ -23,39 +27,63 @@ from cnn_mr.training.recipe import TrainingModel
 
 
 class Classifier:
-    """What `load` returns. Its methods take a batch of images, in any form of array that `prepare` does."""
+    """What `load` returns. Its methods take a batch of images: an array in any form that `prepare` takes, or a list of
+    paths, Pillow images and arrays, of any sizes."""
 
     def __init__(self, model: AnyModel) -> None:
         self._model = model
         self.classes = list(model.metadata.inputs.classes)
 
-    def probabilities(self, images: ArrayLike) -> NDArray[np.float32]:
+    def probabilities(self, images: Any) -> NDArray[np.float32]:
         """A row for each image, in the order of `classes`. For texts it is [class, and then the blank][step]."""
-        samples = self._samples(images)
-        return np.concatenate(
-            list(inference.probabilities(self._model, fitted_to(self._model, samples), len(samples.labels)))
-        )
+        return np.concatenate(list(inference.probabilities(self._model, *self._inputs(images))))
 
     @checked
-    def predict(self, images: ArrayLike, *, beam: int = 1) -> list[str]:
+    def predict(self, images: Any, *, beam: int = 1) -> list[str]:
         """Each image's likeliest class, or its text. That is read greedily, or with a `beam` of that many prefixes."""
         check_beam(beam, self._model.task, "this network")
-        samples = self._samples(images)
-        answers = inference.answers(self._model, fitted_to(self._model, samples), len(samples.labels), 1, beam)
-        return [labels[0] for labels, _ in answers]
+        return [labels[0] for labels, _ in inference.answers(self._model, *self._inputs(images), 1, beam)]
 
-    def _samples(self, images: ArrayLike) -> Samples:
-        try:
-            array = as_array(images)
-        except ValueError as error:
-            raise Error("the array has images of different shapes.") from error
-        if array.dtype.kind in "UO":
-            raise Error("these are not arrays of pixels. For files, use cnn_mr.predict(checkpoint, paths).")
-        shape = self._model.graph.input
+    def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
+        """And their number."""
+        if isinstance(images, str | os.PathLike | Image.Image):
+            raise Error("that is one picture.\nPass a batch, such as [image].")
+        if isinstance(images, Iterator) or getattr(getattr(images, "dtype", None), "kind", None) in ("U", "O"):
+            images = list(images)
+        if isinstance(images, list | tuple) and not _is_one_array(images):
+            return in_threads(self._input, enumerate(images), self._model.threads), len(images)
+        array, shape = _as_array(images), self._model.graph.input
         flat = array.ndim == 2 and array.shape[1] != shape.size
         if flat or (array.ndim == 3 and (array.shape[2] <= 4 < shape.width or array.shape == shape != (1, *shape[1:]))):
             raise Error(f"the array of shape {array.shape} looks like one image.\nPass a batch, such as [image].")
-        return as_samples(array, None, "the array")
+        return fitted_to(self._model, as_samples(array, None, "the array")), len(array)
+
+    def _input(self, numbered: tuple[int, Any]) -> Images:
+        (number, item), target = numbered, Target.of(self._model.metadata.inputs)
+        if not isinstance(item, str | os.PathLike | Image.Image):
+            return next(fitted_to(self._model, as_samples(_as_array(item)[None], None, f"image {number}")))
+        if target.channels not in (1, 3):
+            raise Error(f"this network takes {target.channels} channels, but pictures are read as 1 or 3.")
+        image = fitted(as_seen(item), target) if isinstance(item, Image.Image) else decode(Path(item), target)
+        if isinstance(image, str):
+            raise Error(f"{item} {image}.")
+        return image[None]
+
+
+def _is_one_array(items: Sequence[Any]) -> bool:
+    if any(isinstance(item, str | os.PathLike | Image.Image) for item in items):
+        return False
+    return len({_as_array(item).shape for item in items}) <= 1
+
+
+def _as_array(images: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(images)
+    except ValueError as error:
+        raise Error("the array has rows of different shapes.") from error
+    if array.dtype.kind in "UO":
+        raise Error("these are neither arrays of pixels, nor pictures, nor their paths.")
+    return array
 
 
 @checked
@@ -67,7 +95,7 @@ def load(
     threads: int | None = None,
     conf_path: StrPath | None = None,
 ) -> Classifier:
-    """Open a checkpoint, or a run's latest, to classify arrays."""
+    """Open a checkpoint, a run's latest, or a pretrained model, to classify arrays and pictures."""
     model = open_model(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
     require_images(model.task, checkpoint)
     return Classifier(model_here(model.with_code(read_modules(code), checkpoint, with_loss=False), backend, threads))
@@ -84,4 +112,4 @@ def fitted_to(model: AnyModel, samples: Samples) -> Iterator[Images]:
     shape = model.graph.input
     if shape.channels not in (1, 3) and samples.shape != shape:
         raise Error(f"{samples.origin} has images of {samples.shape}, but the network takes {shape}.")
-    return converted(samples, Target.of(shape))
+    return converted(samples, Target.of(model.metadata.inputs))

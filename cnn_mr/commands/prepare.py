@@ -1,39 +1,34 @@
 """`prepare`: users' files in, a data set out."""
 
 import logging
-import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import IO, Any, Unpack
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from cnn_mr.commands import StrPath
+from cnn_mr.commands import StrPath, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.inspect import describe_dataset
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
-from cnn_mr.datasets import corpus, readers, splits
+from cnn_mr.commands.sources import Decoding, Given, Progress, called
+from cnn_mr.datasets import corpus, photographs, splits
+from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
 from cnn_mr.datasets.manifest import Splitting
-from cnn_mr.datasets.pixels import Decoded, Target, as_array, decode_all, parse_size
-from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples, Source, kind_of
-from cnn_mr.datasets.spool import Rows, Spool
+from cnn_mr.datasets.source import Source, first_of, kind_of
+from cnn_mr.datasets.spool import MixedSizes, PhotographSpool, Rows, Spool
 from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce import per_image
-from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.storage import Location
 from cnn_mr.tasks import task_class
 
 log = logging.getLogger(__name__)
-
-# A path or an address, or arrays of images and labels.
-Given = StrPath | tuple[ArrayLike, ArrayLike]
 
 
 @checked
@@ -60,69 +55,108 @@ def prepare(
     split or is a data set. `size` is a number or (height, width). `progress` is told how many pictures have been
     decoded, and out of how many. Returns what `inspect` would, and under `found` the copies and other findings.
 
-    A plain text is cut into samples of `window` characters, 200 by default, for a language model.
+    Without a `size`, pictures of mixed sizes are stored as photographs, which keep their own. A plain text is cut
+    into samples of `window` characters, 200 by default, for a language model.
     """
-    _check(shards, seed, channels, holdout=holdout, validation=validation)
-    target, choice = Target(parse_size(size), channels), RunnerChoice(**options)
-    place = choice.locate(out)
-    runner, destination = choice.runner(place), Destination(place)
-    destination.require_same_options(shards, target, seed)
-    with Workspace() as workspace:
-        given, second = (_fetched(named, choice, workspace) for named in (source, test))
-        if isinstance(given, Path) and is_prose(given):
-            if size or channels:
-                raise Error(f"{source} is a text, and has no use for --size or --channels.")
-            validation = splits.DEFAULT_VALIDATION if validation is None else validation
-            splitting = Splitting(seed=seed, holdout=holdout or None, validation=validation)
-            contents, rows = _windows(given, second, window, splitting)
-            with destination.claimed() as staging:
-                return describe_dataset(write_dataset(contents, rows, shards, splitting, staging, destination))
-        if window is not None:
-            raise Error(f"--window is for a plain text in a .txt file, which {_called(source, 'source')} is not.")
-        samples = _read(given, "source", workspace)
+    choice, target = RunnerChoice(**options), Target(parse_size(size), channels)
+    preparation = Preparation(
+        source, choice, target, shards, skip_bad, progress, test, holdout, validation, window, seed
+    )
+    dataset, found = preparation.into(choice.locate(out))
+    return describe_dataset(dataset) | ({"found": found} if found else {})
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The arguments of `prepare`. `for_training`, large pictures are photographs, and `target` is only for the others."""
+
+    source: Given
+    choice: RunnerChoice
+    target: Target
+    shards: int | None
+    skip_bad: bool
+    progress: Progress | None
+    test: Given | None = None
+    holdout: float | None = None
+    validation: float | None = None
+    window: int | None = None
+    seed: int = 0
+    for_training: bool = False
+
+    def into(self, place: Location) -> tuple[DataSet, dict[str, Any] | None]:
+        """The data set, and what was found in its images."""
+        _check(self.shards, self.seed, self.target.channels, holdout=self.holdout, validation=self.validation)
+        runner, destination = self.choice.runner(place), Destination(place)
+        if not self.for_training:
+            destination.require_same_options(self.shards, self.target, self.seed)
+        with Workspace() as workspace:
+            given, second = (sources.fetched(named, self.choice, workspace) for named in (self.source, self.test))
+            if isinstance(given, Path) and is_prose(given):
+                return self._of_text(given, second, destination), None
+            if self.window is not None:
+                raise Error(f"--window is for a plain text in a .txt file, which {called(self.source)} is not.")
+            samples = self._samples(given, second, workspace)
+            splitting, task = self._splitting(samples), task_class(kind := kind_of(samples))
+            destination.require_same_samples(samples, splitting, self.skip_bad)
+            with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as file:
+                with runner:
+                    spool = self._spooled(file, samples, runner)
+                rows = splits.assign(spool, task.strata(spool, called(self.source)), splitting)
+                if self.holdout and "test" not in rows:
+                    raise Error(
+                        f"{called(self.source)} has too few different images to hold out {self.holdout:g} of them."
+                    )
+                contents = task.stored(contents_of(spool, spool.inputs(kind, rows["train"])))
+                dataset = write_dataset(contents, rows, self.shards, splitting, staging, destination)
+            return dataset, findings(spool, rows, workspace.shown)
+
+    def _of_text(self, path: Path, test: object, destination: Destination) -> DataSet:
+        if self.target != Target():
+            raise Error(f"{self.source} is a text, and has no use for --size or --channels.")
+        validation = splits.DEFAULT_VALIDATION if self.validation is None else self.validation
+        splitting = Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
+        contents, rows = _windows(path, test, self.window, splitting)
+        with destination.claimed() as staging:
+            return write_dataset(contents, rows, self.shards, splitting, staging, destination)
+
+    def _samples(self, given: Any, second: Any, workspace: Workspace) -> Source:
+        samples = sources.read(given, "source", workspace)
         if "train" not in samples:
-            raise Error(f"{source} has no training samples, only a {next(iter(samples))} split.")
-        if test is not None:
-            other = _read(second, "test", workspace)
+            raise Error(f"{self.source} has no training samples, only a {next(iter(samples))} split.")
+        if self.test is not None:
+            other = sources.read(second, "test", workspace)
             if "test" in samples:
                 log.warning("Leaving out the source's own test split, since --test is given.")
             samples["test"] = other.get("test") or other.get("train") or other["validation"]
-        if holdout and "test" in samples:
+        if self.holdout and "test" in samples:
             raise Error("there is a test split already.\nLeave out --holdout.")
-        is_dataset = isinstance(samples["train"], Samples) and samples["train"].prepared
-        if validation is None and "validation" not in samples and not is_dataset:
+        return samples
+
+    def _splitting(self, samples: Source) -> Splitting:
+        validation = self.validation
+        if validation is None and "validation" not in samples and not first_of(samples["train"]).prepared:
             validation = splits.DEFAULT_VALIDATION
         elif validation is not None and "validation" in samples:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
-        splitting = Splitting(seed=seed, holdout=holdout or None, validation=validation)
-        destination.require_same_samples(samples, splitting, skip_bad)
-        total, done = sum(len(split) for split in samples.values() if isinstance(split, list)), 0
+        return Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
 
-        def decoder(paths: Sequence[Path], target: Target) -> Iterator[Decoded]:
-            nonlocal done
-            here = choice.name == "inline"  # Where a job would only copy the images about.
-            for image in (
-                decode_all(paths, target, runner.settings.threads or usable_cores())
-                if here
-                else per_image.decoded(runner, paths, target)
-            ):
-                done += 1
-                if progress:
-                    progress(done, total)
-                yield image
+    def _spooled(self, file: IO[bytes], samples: Source, runner: Runner) -> Spool:
+        task, pictures = task_class(kind_of(samples)), [own for own in samples.values() if isinstance(own, list)]
 
-        task = task_class(kind := kind_of(samples))
-        with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as file:
-            with runner:
-                spool = Spool(file, samples, target, decoder, task, skip_bad)
-            rows = splits.assign(spool, task.strata(spool, _called(source, "source")), splitting)
-            if holdout and "test" not in rows:
-                raise Error(
-                    f"{_called(source, 'source')} has too few different images to hold out {holdout:g} of them."
-                )
-            contents = task.stored(contents_of(spool, kind, rows["train"]))
-            dataset = write_dataset(contents, rows, shards, splitting, staging, destination)
-        return describe_dataset(dataset) | {"found": findings(spool, rows, workspace.shown)}
+        def spooled(kind: type[Spool]) -> Spool:
+            file.truncate(file.seek(0))
+            return kind(file, samples, self.target, Decoding(runner, samples, self.progress), task, self.skip_bad)
+
+        if not task.takes_photographs or len(pictures) < len(samples) or (self.target.size and not self.for_training):
+            return spooled(Spool)
+        sides = photographs.surveyed_sides([picture.path for own in pictures for picture in sorted(own)])
+        is_large = self.for_training and photographs.are_large(sides)
+        if is_large or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
+            return spooled(PhotographSpool)
+        try:
+            return spooled(Spool)
+        except MixedSizes:  # The survey did not meet the odd ones.
+            return spooled(PhotographSpool)
 
 
 def _check(shards: int | None, seed: int, channels: int | None, **fractions: float | None) -> None:
@@ -137,14 +171,6 @@ def _check(shards: int | None, seed: int, channels: int | None, **fractions: flo
         raise Error(f"--channels must be 1 (grey) or 3 (colour), not {channels}.")
 
 
-def _called(given: Given, role: str) -> str:
-    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"the {role} array"
-
-
-def _fetched(given: Given | None, choice: RunnerChoice, workspace: Workspace) -> Any:
-    return workspace.fetch(choice.locate(given)) if isinstance(given, str | os.PathLike) else given
-
-
 def _windows(path: Path, test: object, window: int | None, splitting: Splitting) -> tuple[Contents, dict[str, Rows]]:
     window = corpus.DEFAULT_WINDOW if window is None else window
     if not 2 <= window <= corpus.MAX_WINDOW:
@@ -155,23 +181,3 @@ def _windows(path: Path, test: object, window: int | None, splitting: Splitting)
             raise Error(f"{path} is a text, so its test split comes from either --holdout or a second .txt file.")
         texts["test"] = corpus.read(test)
     return corpus.cut(path, texts, window, splitting.holdout, splitting.validation)
-
-
-def _read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace) -> Source:
-    if isinstance(given, Path):
-        source = readers.read(given, workspace)
-    elif isinstance(given, tuple | list) and len(given) == 2:
-        try:
-            images, labels = as_array(given[0]), np.asarray(given[1])
-            if labels.dtype.kind == "U":  # A missing label must not turn into the word "nan".
-                labels = np.asarray(given[1], object)
-        except ValueError as error:
-            raise Error(f"{_called(given, role)} has images of different shapes.") from error
-        source = {"train": as_samples(images, labels, _called(given, role))}
-    else:
-        raise Error(f"the {role} should be a path, or a pair (images, labels) of arrays.")
-    for samples in source.values():
-        if not (samples.classes if isinstance(samples, Samples) else samples[0].label):
-            origin = samples.origin if isinstance(samples, Samples) else given
-            raise Error(f"{origin} has images but no labels.\nName the labels `label` in a table, or `y` among arrays.")
-    return source

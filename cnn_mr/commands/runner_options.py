@@ -34,6 +34,10 @@ class RunnerChoice:
     def locate(self, address: StrPath) -> Location:
         return self._configuration.storage.locate(address)
 
+    def here(self) -> RunnerOptions:
+        """The same storage, with no job sent anywhere."""
+        return RunnerOptions(conf_path=self._options["conf_path"])
+
     def runner(self, out: Location | None = None) -> Runner:
         """`out` is the run or data set that the jobs are for, which the caller keeps claimed while they run."""
         workers, threads, environment = self._options["workers"], self._options["threads"], self._options["environment"]

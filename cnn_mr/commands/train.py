@@ -1,35 +1,42 @@
-"""`train`: a data set and a recipe in, a run out."""
+"""`train`: labelled images and a recipe in, a run out."""
 
 import logging
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Unpack
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.commands import Code, StrPath, open_model
+from cnn_mr.commands import Code, StrPath, open_model, sources
 from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
+from cnn_mr.commands.sources import Given
+from cnn_mr.commands.train_setup import data_for, with_network
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.nodes import check_backend_name, choose_backend, profiled
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.training.overrides import parse_settings
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe import TrainingModel
-from cnn_mr.training.start import Request, first_model, resumed
+from cnn_mr.training.request import LEARNING_RATE, GivenRecipe, Request, without_none
+from cnn_mr.training.start import first_model, resumed
 
 log = logging.getLogger(__name__)
 
 
 @checked
 def train(
-    dataset: StrPath,
+    dataset: Given,
     out: StrPath,
     *,
-    recipe: StrPath | None = None,
+    recipe: StrPath | Mapping[str, Any] | None = None,
     method: str | None = None,
     truncate: float | None = None,
     iterations: int | None = None,
@@ -38,6 +45,12 @@ def train(
     stages: int | None = None,
     init: StrPath | None = None,
     freeze: str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    shards: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    set: Mapping[str, Any] | Sequence[str] | str = (),
+    skip_bad: bool = False,
     code: Code = (),
     keep: int | None = None,
     tensorboard: StrPath | None = None,
@@ -47,43 +60,53 @@ def train(
     progress: Callable[[dict[str, Any]], None] | None = None,
     **options: Unpack[RunnerOptions],
 ) -> dict[str, Any]:
-    """Train on `dataset`, keeping checkpoints in the folder `out`.
+    """Train on a data set, or on anything that `prepare` reads, keeping checkpoints in the folder `out`.
 
-    `recipe` is a built-in name or a YAML file: by default `lenet5`, or `crnn` or `language` for such data. `method`,
-    `truncate`, `iterations`, `target_loss`, `seed` and the pipeline's `stages` override it.
-    `init` is a checkpoint to fine-tune. `freeze` is a layer that does not train, with all that feeds it, or `all` to
-    train only the head. `keep` checkpoints stay besides the latest and the best. `code` names the files of custom
+    `recipe` is a built-in name, a YAML file or a dict. Without one or an `init`, the network is chosen by the data.
+    `method`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`, `lr` and
+    `batch_size` override it, and so does `set`, which has dotted keys, as a dict or as "KEY=VALUE".
+    `init` is a model to fine-tune: a checkpoint, a run, a Hugging Face name or folder, or an ONNX file. `freeze` is a
+    layer that does not train, with all that feeds it, or `all` to train only the head. `shards` and `skip_bad` are as
+    for `prepare`. `keep` checkpoints stay besides the latest and the best. `code` names the files of custom
     layers that do not lie beside the recipe. `tensorboard` is a folder for event files. `mrjob_args` are mrjob's own
     command-line options. `progress` is called before the first iteration and after each one with the run's status, in
     the same form as the result. With `dry_run`, nothing is written or started, and the result says what would be.
     """
-    check_backend_name(backend)
-    if keep is not None and not 1 <= keep < 2**31:
-        raise Error(f"--keep must be 1 or more, not {keep}.")
-    choice = RunnerChoice(**options)
-    data, run = DataSet.open(choice.locate(dataset)), Run(choice.locate(out).absolute())
+    _check(backend, keep, lr, batch_size)
+    choice, sides = RunnerChoice(**options), parse_size(size)
+    given, run = sources.as_dataset(dataset, choice), Run(choice.locate(out).absolute())
+    has_begun = run.has_begun()
+    _require_resuming(run, out, resume)
+    flags = {LEARNING_RATE: lr, "batch": batch_size, "preprocessing.size": sides and list(sides)}
     request = Request(
-        recipe=None if recipe is None else os.fspath(recipe),
+        recipe=_given_recipe(recipe),
         keys={"method": method, "seed": seed, "truncate": truncate, "freeze": freeze},
         stop={"iterations": iterations, "target_loss": target_loss},
+        overrides=without_none(flags) | _settings(set),
         stages=stages,
-        init=Pretrained(open_model(choice.locate(init)), os.fspath(init)) if init else None,
+        init=_to_fine_tune(os.fspath(init), run, choice) if init else None,
         code=read_modules(code),
     )
-    runner, first = choice.runner(run.folder), cache(lambda: first_model(request, data))
+    preparation = Preparation(
+        dataset, choice, Target(sides), shards, skip_bad, sources.noted_progress(), for_training=True
+    )
+    runner = choice.runner(run.folder)
+    with data_for(given, preparation, run, dry_run) as data:
+        if not has_begun:
+            request = with_network(request, data.manifest, not given, choice)
+        first = cache(lambda: first_model(request, data))
 
-    def starting_point() -> TrainingModel:
-        if not run.iterations:
-            return first()
-        if not resume:
-            raise Error(f"{out} already holds a run.\nPass --resume to go on with it, or choose another --out.")
-        return resumed(run, request, data)
+        def starting_point() -> TrainingModel:
+            _require_resuming(run, out, resume)
+            return resumed(run, request, data) if run.iterations else first()
 
-    if not run.has_begun():
-        first()  # A bad recipe is reported before anything is written.
-    if dry_run:
-        would_create = {} if starting_point().metadata.stopped else {"run": str(run.folder), **runner.rehearse(data)}
-        return {"runner": choice.name, "would_create": would_create}
+        if not has_begun:
+            first()  # A bad recipe is reported before the run is written.
+        if dry_run:
+            would_create = (
+                {} if starting_point().metadata.stopped else {"run": str(run.folder), **runner.rehearse(data)}
+            )
+            return {"runner": choice.name, "would_create": would_create}
 
     with curves_in(tensorboard) as draw, run.claimed(), runner:
         model = starting_point()
@@ -91,7 +114,7 @@ def train(
             return _status(run, model.checkpoint)
 
         if request.init and not run.iterations:
-            log.info("Starting from %s%s.", init, ", with a new last layer" * request.init.needs_new_head(model))
+            log.info("Starting from %s%s.", request.init.origin, ", with a new last layer" * model.metadata.new_head)
         model = model.amended(dataset=data.address, keep=keep or model.metadata.keep)
         runner.stage(data)
         before = model.metadata.backend
@@ -117,6 +140,40 @@ def train(
     explanation = model.recipe.stop.explain(model.metadata.stopped)
     log.info("Stopped after iteration %d: %s.", model.metadata.iteration, explanation)
     return _status(run, model.checkpoint)
+
+
+def _check(backend: str, keep: int | None, lr: float | None, batch_size: int | None) -> None:
+    check_backend_name(backend)
+    for flag, count in (("--keep", keep), ("--batch-size", batch_size)):
+        if count is not None and not 1 <= count < 2**31:
+            raise Error(f"{flag} must be 1 or more, not {count}.")
+    if lr is not None and not 0 < lr < math.inf:
+        raise Error(f"--lr must be a positive number, such as 1e-4, not {lr:g}.")
+
+
+def _require_resuming(run: Run, out: StrPath, resume: bool) -> None:
+    if run.iterations and not resume:
+        raise Error(f"{out} already holds a run.\nPass --resume to go on with it, or choose another --out.")
+
+
+def _given_recipe(recipe: StrPath | Mapping[str, Any] | None) -> GivenRecipe | None:
+    if isinstance(recipe, Mapping):
+        return GivenRecipe("the recipe", recipe)
+    return None if recipe is None else GivenRecipe.named(os.fspath(recipe))
+
+
+def _settings(given: Mapping[str, Any] | Sequence[str] | str) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return {str(key): value for key, value in given.items()}
+    return parse_settings([given] if isinstance(given, str) else given)
+
+
+def _to_fine_tune(init: str, run: Run, choice: RunnerChoice) -> Pretrained | None:
+    """A run has its weights, so it resumes without the hub, or the file, that they came from."""
+    place, origin = choice.locate(init), run.latest().metadata.origin if run.iterations else None
+    if origin and origin.name == str(place) and place.look().kind == "missing":
+        return None
+    return Pretrained(open_model(place), init)
 
 
 def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -> None:

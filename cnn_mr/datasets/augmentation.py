@@ -1,4 +1,4 @@
-"""Draws how each training image is augmented. The back end applies that as it gathers a batch."""
+"""How training images are augmented, and the draws for what the back end applies as it gathers a batch."""
 
 import re
 from fractions import Fraction
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter
 
-from cnn_mr.descriptions import Description, Whole
+from cnn_mr.descriptions import Description, NonNegative, Whole
 from cnn_mr.graph.calls import Augment
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws
@@ -27,6 +27,7 @@ def _pixels_or_percentage(value: Any) -> int | str:
 
 # A percentage is of the image's shorter side.
 Pixels = Annotated[int | str, BeforeValidator(_pixels_or_percentage)]
+Share = Annotated[NonNegative, Field(le=1)]
 
 
 def in_pixels(amount: int | str, shape: Shape) -> int:
@@ -40,12 +41,23 @@ def unaugmented(count: int) -> NDArray[np.int32]:
 
 class Augmentation(Description):
     """`shift` moves an image by up to that many pixels and repeats its edges. `crop` does so too, but lets in the mean
-    colour. `flip` mirrors half the images. `cutout` blanks a square of that side (DeVries and Taylor 2017)."""
+    colour. `flip` mirrors half the images. `cutout` blanks a square of that side (DeVries and Taylor 2017).
+
+    The other keys come before these, and `transforms.py` applies them on the host.
+    """
 
     shift: Pixels = 0
     crop: Pixels = 0
     flip: bool = False
     cutout: Pixels = 0
+    resized_crop: Share = 0.0
+    rotate: Annotated[NonNegative, Field(le=180)] = 0.0
+    jitter: Share = 0.0
+    mixup: Share = 0.0
+
+    @property
+    def transforms(self) -> bool:
+        return any((self.resized_crop, self.rotate, self.jitter, self.mixup))
 
     def percentages(self) -> dict[str, str]:
         return {name: amount for name, amount in self if isinstance(amount, str)}

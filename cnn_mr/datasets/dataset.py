@@ -1,23 +1,29 @@
 """A prepared data set: a folder with a manifest and shards."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from cnn_mr.datasets.manifest import Manifest, shard_name
+from cnn_mr.datasets.loader import Loader
+from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.datasets.source import Images, Labels, Samples, Source
-from cnn_mr.datasets.stream import images_of
+from cnn_mr.datasets.source import Images, Labels, Picture, Samples, Source
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location, local_files
 from cnn_mr.storage.location import Listing
 
 MANIFEST = "manifest.json"
 NAMES = "names.json"
+
+
+def is_dataset(found: Listing) -> bool:
+    """Users' own folders may have a manifest too."""
+    return MANIFEST in found.names and any(name.startswith("shard-") for name in found.names)
 
 
 @dataclass(frozen=True)
@@ -89,8 +95,11 @@ class DataSet:
         """What to call each sample."""
         return self.names().get(split) or [f"{split}[{row}]" for row in range(self.manifest.samples(split))]
 
-    def as_source(self) -> Source:
+    def as_source(self, scratch: Callable[[], Path]) -> Source:
+        """Photographs are unpacked into a folder that `scratch` makes."""
         inputs, names = self.manifest.inputs, self.names()
+        if self.manifest.holds == "photographs":
+            return {split: list(self._unpacked(split, names[split], scratch())) for split in names}
         if not self.has_images:
             raise Error(
                 f"{self.folder} holds windows of a running text, which cannot be cut again.\nGive the text itself."
@@ -104,13 +113,21 @@ class DataSet:
             source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, inputs.kind)
         return source
 
-    def images(self, split: str) -> Iterator[Images]:
-        return (block for shard in self.shards for block in images_of(shard, split, self.manifest.inputs.shape))
+    def _unpacked(self, split: str, names: list[str], folder: Path) -> Iterator[Picture]:
+        contents = (shard.rows(split, [row])[0] for shard in self.shards for row in range(shard.samples(split)))
+        for row, (label, name, content) in enumerate(zip(self.labels(split), names, contents, strict=True)):
+            content.tofile(path := folder / str(row))
+            yield Picture(self.manifest.inputs.classes[label], name, path, self.manifest.inputs.kind, prepared=True)
 
-    def image(self, split: str, row: int) -> Images:
+    def images(self, split: str, inputs: Inputs | None = None) -> Iterator[Images]:
+        """As a network with these `inputs` takes them."""
+        loaders = (Loader(shard, inputs or self.manifest.inputs) for shard in self.shards)
+        return (block for loader in loaders for block in loader.images(split))
+
+    def image(self, split: str, row: int, inputs: Inputs) -> Images:
         for shard in self.shards:
             if row < shard.samples(split):
-                return np.asarray(shard.images(split, row, row + 1)[0])
+                return Loader(shard, inputs).image(split, row)
             row -= shard.samples(split)
         raise IndexError(row)
 

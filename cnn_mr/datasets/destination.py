@@ -36,12 +36,17 @@ class Destination:
         self._is_new, self._held = found.kind == "missing", self._manifest_in(found)
         self._claim: Claim
 
+    @property
+    def shards_held(self) -> int | None:
+        return len(self._held.shards) if self._held else None
+
     def require_same_options(self, shards: int | None, target: Target, seed: int) -> None:
         if not (held := self._held):
             return
-        shards = shards or splits.default_shards(held.samples("train"))
-        self._require(shards == len(held.shards), "another number of shards")
-        self._require(target.size in (None, held.inputs.shape[1:]), "images of another size")
+        # Format 1 gave large images no more shards than small ones.
+        samples, large = held.samples("train"), held.inputs.is_large and held.format_version > 1
+        self._require((shards or splits.default_shards(samples, large)) == len(held.shards), "another number of shards")
+        self._require(target.size in (None, held.holds == "pixels" and held.inputs.shape[1:]), "images of another size")
         self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
         self._require(not held.splitting or held.splitting.seed == seed, "another seed")
 

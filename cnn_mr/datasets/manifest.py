@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
+from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error
@@ -21,6 +22,8 @@ SPLITS = ("train", "validation", "test")
 # Fills up a text's row of labels.
 NO_LABEL = -1
 
+Holding = Literal["pixels", "photographs", "features"]
+
 
 def shard_name(number: int) -> str:
     return f"shard-{number:05d}.h5"
@@ -30,6 +33,7 @@ class Inputs(Description):
     """What a network trained on a data set takes and tells apart. Pixels enter as (pixel − mean) / deviation.
 
     `kind` names the task. Where a label is a row of characters, those are the classes.
+    Without `resizing`, pictures are stretched, and a data set of pixels must have the `shape` already.
     """
 
     kind: str = DEFAULT_KIND
@@ -37,6 +41,12 @@ class Inputs(Description):
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     classes: tuple[str, ...]
+    resizing: Resizing | None = None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its images have a photograph's size."""
+        return min(self.shape[1:]) >= LEAST_SIDE
 
     def spelt(self, labels: Iterable[int]) -> str:
         return "".join(self.classes[label] for label in labels if label != NO_LABEL)
@@ -51,8 +61,11 @@ class Inputs(Description):
 
 
 class ShardEntry(Description):
+    """It `holds` images of one shape, picture files, or what a network's frozen layers make of either."""
+
     samples: dict[str, int]
     sha256: str
+    holds: Holding = "pixels"
 
 
 class Splitting(Description):
@@ -106,6 +119,10 @@ class Manifest(Description):
         """Equal for data sets with the same classes and the same samples in the same places."""
         content = [self.inputs.shape, self.inputs.classes, [shard.sha256 for shard in self.shards]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    @property
+    def holds(self) -> Holding:
+        return self.shards[0].holds
 
     @property
     def shard_names(self) -> list[str]:

@@ -6,12 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Inputs, Manifest, ShardEntry, shard_name
 from cnn_mr.datasets.pixels import content_of
-from cnn_mr.datasets.shard import Shard, new_shard
+from cnn_mr.datasets.shard import Shard, new_shard, write_files
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local
 
@@ -22,22 +20,19 @@ _CONTENTS, _PATHS = "contents", "paths"
 def pack(parts: Sequence[Sequence[Path]], folder: Path, with_contents: bool) -> tuple[DataSet, dict[Path, str]]:
     """One shard for each part. Also returns what is wrong with the files that could not be read."""
     split, entries, unread = _CONTENTS if with_contents else _PATHS, [], {}
+
+    def packed(path: Path) -> bytes:
+        content = content_of(path) if with_contents else os.fsencode(path.absolute())
+        if isinstance(content, str):
+            unread[path], content = content, b""
+        return content
+
     for number, paths in enumerate(parts):
-        digest, ends = hashlib.sha256(), [0]
+        digest = hashlib.sha256()
         with new_shard(folder / shard_name(number), digest.hexdigest) as (file, check):
-            stored = file.create_dataset(
-                f"{split}/bytes", (0,), "u1", maxshape=(None,), chunks=(2**15,), fletcher32=True
-            )
-            for path in paths:
-                content = content_of(path) if with_contents else os.fsencode(path.absolute())
-                if isinstance(content, str):
-                    unread[path], content = content, b""
-                digest.update(len(content).to_bytes(8) + content)
-                ends.append(ends[-1] + len(content))
-                stored.resize((ends[-1],))
-                stored[ends[-2] :] = np.frombuffer(content, np.uint8)
+            for content in write_files(file.create_group(split), map(packed, paths)):
+                digest.update(content)
                 check()
-            file.create_dataset(f"{split}/ends", data=ends, fletcher32=True)
         entries.append(ShardEntry(samples={split: len(paths)}, sha256=digest.hexdigest()))
     nothing = Inputs(shape=Shape(0, 0, 0), mean=(), deviation=(), classes=())
     return DataSet(Local(folder), Manifest(inputs=nothing, class_counts={}, shards=tuple(entries)), True), unread

@@ -7,19 +7,22 @@ import os
 import re
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Samples
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
-from cnn_mr.graph.tensors import Shape
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +43,16 @@ class Target(NamedTuple):
 
     size: tuple[int, int] | None = None
     channels: int | None = None
+    resizing: Resizing | None = None
 
     @classmethod
-    def of(cls, shape: Shape) -> "Target":
-        return cls((shape.height, shape.width), shape.channels)
+    def of(cls, inputs: Inputs) -> "Target":
+        return cls(inputs.shape[1:], inputs.shape.channels, inputs.resizing)
 
 
 # [channel][row][column], or what is wrong with the file, worded to follow its name.
 Decoded = Images | str
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 class _OutOfRange(ValueError):
@@ -58,21 +63,43 @@ def is_picture(name: str) -> bool:
     return bool(_SUFFIX.search(name))
 
 
-def decode_all(files: Iterable[Path | bytes], target: Target, threads: int) -> Iterator[Decoded]:
+def in_threads(read: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """In order, and only a little ahead of the reader. Pillow decodes outside the interpreter's lock."""
     threads = min(threads, MAX_THREADS)
-    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
-        warnings.filterwarnings("ignore", module="PIL")  # Of odd metadata, and of sizes that we refuse anyway.
-        ahead: deque[Future[Decoded]] = deque()
-        for file in files:
-            ahead.append(pool.submit(decode, file, target))
+    with without_pillows_warnings(), ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(pool.submit(read, item))
             if len(ahead) > 2 * threads:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
 
 
+@contextmanager
+def without_pillows_warnings() -> Iterator[None]:
+    """They are of odd metadata, and of sizes that we refuse anyway."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
+def decode_all(files: Iterable[Path | bytes], target: Target, threads: int) -> Iterator[Decoded]:
+    return in_threads(partial(decode, target=target), files, threads)
+
+
 def decode(file: Path | bytes, target: Target) -> Decoded:
+    def pixels(image: Image.Image, content: bytes) -> Images:
+        # A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that.
+        if target.size and not target.resizing:
+            image.draft(None, (2 * max(target.size),) * 2)
+        return fitted(upright(image), target)
+
+    return opened(file, pixels)
+
+
+def opened(file: Path | bytes, use: Callable[[Image.Image, bytes], Result]) -> Result | str:
+    """What `use` makes of the picture and the file's content, or what is wrong with the file."""
     content = file if isinstance(file, bytes) else content_of(file)
     if isinstance(content, str):
         return content
@@ -80,11 +107,7 @@ def decode(file: Path | bytes, target: Target) -> Decoded:
         with Image.open(io.BytesIO(content), formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if target.size:  # A JPEG can be decoded at a half, a quarter or an eighth of its size.
-                image.draft(None, (2 * max(target.size),) * 2)
-            _scale_colour_key(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _converted(_opaque(image), target)
+            return use(image, content)
     except UnidentifiedImageError:
         return f"is not a picture in a format that can be read ({', '.join(FORMATS)})" if content else "is empty"
     except _OutOfRange as error:
@@ -109,6 +132,13 @@ def content_of(path: Path) -> bytes | str:
         )
     except OSError as error:
         return f"cannot be read ({error.strerror})"
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """A file that has just been opened, as it is meant to be seen."""
+    _scale_colour_key(image)
+    ImageOps.exif_transpose(image, in_place=True)
+    return _opaque(image)
 
 
 def _scale_colour_key(image: Any) -> None:
@@ -137,29 +167,38 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
-def _converted(image: Image.Image, target: Target) -> Images:
+def fitted(image: Image.Image, target: Target) -> Images:
     if target.size:
-        image = image.resize(target.size[::-1], Image.Resampling.BILINEAR)
-    if target.channels:
-        image = image.convert("L" if target.channels == 1 else "RGB")
+        image = (target.resizing or Resizing()).applied(image, *target.size)
+    return planes_of(image, target.channels)
+
+
+def planes_of(image: Image.Image, channels: int | None) -> Images:
+    if channels:
+        image = image.convert("L" if channels == 1 else "RGB")
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    return planes[:1] if not target.channels and (planes == planes[0]).all() else planes
+    return planes[:1] if not channels and (planes == planes[0]).all() else planes
+
+
+def picture_of(planes: Images) -> Image.Image:
+    """A second or fourth channel is alpha."""
+    return _opaque(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
 
 
 def converted(samples: Samples, target: Target) -> Iterator[Images]:
     step = block_samples(3 * math.prod(target.size or ()))  # Enlarging must not fill the memory.
     for block in samples.images():
-        yield from (_convert_all(block[start : start + step], target) for start in range(0, len(block), step))
+        yield from (convert_all(block[start : start + step], target) for start in range(0, len(block), step))
 
 
-def _convert_all(images: Images, target: Target) -> Images:
-    """Arrays get what their pictures would. Where they are converted, a second or fourth channel is alpha."""
-    own = Target.of(Shape(*images.shape[1:]))
-    if Target(target.size or own.size, target.channels or own.channels) == own:
-        return images
+def convert_all(images: Images, target: Target) -> Images:
+    """Arrays get what their pictures would, but one of the right size is neither resized nor cropped."""
+    if target.size in (None, images.shape[2:]):
+        if target.channels in (None, images.shape[1]):
+            return images
+        target = target._replace(size=None)
     target = target._replace(channels=target.channels or (1 if images.shape[1] < 3 else 3))
-    pictures = (Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)) for image in images)
-    return np.stack([_converted(_opaque(picture), target) for picture in pictures])
+    return np.stack([fitted(picture_of(image), target) for image in images])
 
 
 def scale_of(blocks: Iterable[NDArray[Any]], origin: str) -> float:
@@ -192,8 +231,13 @@ def warn_if_dark(origin: str, brightest: int) -> None:
 def as_array(images: Any) -> NDArray[Any]:
     """NumPy alone would take a Pillow image's palette indices for its pixels."""
     if isinstance(images, list | tuple):
-        images = [_opaque(ImageOps.exif_transpose(item)) if isinstance(item, Image.Image) else item for item in images]
+        images = [as_seen(item) if isinstance(item, Image.Image) else item for item in images]
     return np.asarray(images)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """One that is the caller's, and stays as it is."""
+    return _opaque(ImageOps.exif_transpose(image))
 
 
 def parse_size(size: int | str | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """One shard's HDF5 file: `SPLIT/images` as [sample][channel][row][column] bytes, and `SPLIT/labels`.
 
+Features lie there as float32. Photographs are files end to end in `SPLIT/bytes`, with their bounds in `SPLIT/ends`.
 A text's labels are a row of characters. A running text has no images.
 """
 
@@ -14,16 +15,21 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
-from cnn_mr.datasets.manifest import FORMAT_VERSION, ShardEntry
+from cnn_mr.datasets.manifest import FORMAT_VERSION, Holding, ShardEntry
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.interrupts import uninterrupted
 
 CHUNK_BYTES = 2**18
+# Too few larger samples fit into a block for shuffling within it to do, so they are read one by one.
+LARGE_SAMPLE_BYTES = 2**13
 # A shard is padded to a multiple of this, so that Hadoop can read it where it lies as fixed-length records.
 RECORD_BYTES = 2**15
+
+Stored = NDArray[Any]
 
 
 class _Sheltered(io.FileIO):
@@ -66,7 +72,9 @@ def new_shard(path: Path, sha256: Callable[[], str]) -> Iterator[tuple[h5py.File
         raw.check()
 
 
-def write_shard(path: Path, shape: Shape, splits: Mapping[str, tuple[Labels, Iterable[Images] | None]]) -> ShardEntry:
+def write_shard(
+    path: Path, shape: Shape, splits: Mapping[str, tuple[Labels, Iterable[Stored] | None]], holds: Holding = "pixels"
+) -> ShardEntry:
     digest = hashlib.sha256()
     with new_shard(path, digest.hexdigest) as (file, check):
         for split, (labels, blocks) in splits.items():
@@ -74,16 +82,40 @@ def write_shard(path: Path, shape: Shape, splits: Mapping[str, tuple[Labels, Ite
             file.create_dataset(f"{split}/labels", data=labels, dtype="<i4", fletcher32=True)
             if blocks is None:
                 continue
-            # HDF5 stores a whole chunk even where it is partly used, so the chunks divide the samples evenly.
-            chunks = math.ceil(len(labels) * shape.size / CHUNK_BYTES)
-            layout = {"chunks": (math.ceil(len(labels) / chunks), *shape), "fletcher32": True}
-            images, done = file.create_dataset(f"{split}/images", (len(labels), *shape), "u1", **layout), 0
-            for block in blocks:
-                digest.update(block.tobytes())
-                images[done : done + len(block)] = block
-                done += len(block)
+            if holds == "photographs":
+                written = write_files(file[split], (content.tobytes() for content in blocks))
+            else:
+                written = _write_arrays(
+                    file[split], blocks, (len(labels), *shape), "u1" if holds == "pixels" else "<f4"
+                )
+            for content in written:
+                digest.update(content)
                 check()
-    return ShardEntry(samples={split: len(labels) for split, (labels, _) in splits.items()}, sha256=digest.hexdigest())
+    samples = {split: len(labels) for split, (labels, _) in splits.items()}
+    return ShardEntry(samples=samples, sha256=digest.hexdigest(), holds=holds)
+
+
+def write_files(group: h5py.Group, contents: Iterable[bytes]) -> Iterator[bytes]:
+    """It writes as it is iterated, and gives what to hash."""
+    stored, ends = group.create_dataset("bytes", (0,), "u1", maxshape=(None,), chunks=(2**15,), fletcher32=True), [0]
+    for content in contents:
+        ends.append(ends[-1] + len(content))
+        stored.resize((ends[-1],))
+        stored[ends[-2] :] = np.frombuffer(content, np.uint8)
+        yield len(content).to_bytes(8) + content
+    group.create_dataset("ends", data=ends, dtype="<i8", fletcher32=True)
+
+
+def _write_arrays(group: h5py.Group, blocks: Iterable[Stored], shape: tuple[int, ...], dtype: str) -> Iterator[bytes]:
+    count, each = shape[0], math.prod(shape[1:]) * np.dtype(dtype).itemsize
+    # HDF5 stores a whole chunk even where it is partly used, so the chunks divide the samples evenly.
+    chunks = count if each > LARGE_SAMPLE_BYTES else math.ceil(count * each / CHUNK_BYTES)
+    layout = {"chunks": (math.ceil(count / chunks), *shape[1:]), "fletcher32": True}
+    images, done = group.create_dataset("images", shape, dtype, **layout), 0
+    for block in blocks:
+        images[done : done + len(block)] = block
+        done += len(block)
+        yield block.tobytes()
 
 
 @dataclass(frozen=True)
@@ -96,8 +128,22 @@ class Shard:
         return self.entry.samples.get(split, 0)
 
     def images(self, split: str, start: int, stop: int) -> Images:
+        """Features come as their bytes."""
         with self.open() as file:
-            return np.asarray(file[split]["images"][start:stop])
+            return np.asarray(file[split]["images"][start:stop]).view(np.uint8)
+
+    def rows(self, split: str, rows: Iterable[int]) -> list[Stored]:
+        """These samples as they are stored, in any order. A photograph is its file's bytes."""
+        with self.open() as file:
+            if "images" in file[split]:
+                return list(map(file[split]["images"].__getitem__, rows))
+            stored, ends = file[split]["bytes"], file[split]["ends"][()]
+            return [stored[ends[row] : ends[row + 1]] for row in rows]
+
+    def shape(self, split: str) -> Shape | None:
+        """That of its arrays, if it has any."""
+        with self.open() as file:
+            return Shape(*file[split]["images"].shape[1:]) if "images" in file[split] else None
 
     def labels(self, split: str) -> Labels:
         with self.open() as file:

@@ -54,14 +54,20 @@ class Picture(NamedTuple):
     name: str
     path: Path
     kind: str = DEFAULT_KIND
+    prepared: bool = False
 
 
 # By split: `train`, `validation` or `test`.
 Source = dict[str, Samples | list[Picture]]
 
 
+def first_of(samples: Samples | list[Picture]) -> Samples | Picture:
+    """What tells a split's `kind`, and whether it comes from a data set that was `prepared`."""
+    return samples if isinstance(samples, Samples) else samples[0]
+
+
 def kind_of(source: Source) -> str:
-    kinds = {(samples if isinstance(samples, Samples) else samples[0]).kind for samples in source.values()}
+    kinds = {first_of(samples).kind for samples in source.values()}
     if len(kinds) > 1:
         raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
     return kinds.pop()

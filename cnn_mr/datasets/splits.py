@@ -13,9 +13,14 @@ DEFAULT_VALIDATION = 0.05
 MAX_SHARDS = 10_000
 
 
-def default_shards(samples: int) -> int:
-    """Averaging costs accuracy once a shard is too small for a few hundred steps."""
-    return min(32, math.ceil(samples / 7500))
+def default_shards(samples: int, large: bool) -> int:
+    """Averaging costs accuracy once a shard is too small for a few hundred steps, or in fine-tuning for a few dozen.
+
+    A `large` image is a hundred times the work of a small one, so no task gets more than some minutes' worth of them.
+    """
+    if not large:
+        return min(32, math.ceil(samples / 7500))
+    return max(min(32, math.ceil(samples / 750)), math.ceil(samples / 10_000))
 
 
 def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows]:

@@ -3,17 +3,20 @@
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.manifest import SPLITS
+from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs
+from cnn_mr.datasets.photographs import Photograph, are_large, usual_shape
 from cnn_mr.datasets.pixels import Decoded, Target, converted, warn_if_dark
+from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Labels, Picture, Samples, Source
+from cnn_mr.datasets.statistics import channel_statistics
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
@@ -21,7 +24,7 @@ from cnn_mr.graph.tensors import Shape
 log = logging.getLogger(__name__)
 
 Rows = NDArray[np.intp]
-Decoder = Callable[[Sequence[Path], Target], Iterable[Decoded]]
+
 
 LARGE_PIXELS = 512 * 512
 
@@ -35,11 +38,28 @@ class LabelRules(Protocol):
     def misfit(self, label: str, width: int) -> str | None: ...
 
 
+class Decoder(Protocol):
+    def pixels(self, paths: Sequence[Path], target: Target) -> Iterable[Decoded]: ...
+
+    def photographs(self, paths: Sequence[Path]) -> Iterable[Photograph | str]: ...
+
+
+class Fault(NamedTuple):
+    cause: str
+    remedy: str = "Fix or remove it, or pass"
+
+
+class MixedSizes(Error):
+    pass
+
+
 class Spool:
     """A row is a sample's number. `groups` gives, for each row, the first row that has the same pixels.
 
     Each different label counts as a class here, even if it is a text.
     """
+
+    holds: ClassVar[Holding] = "pixels"
 
     def __init__(
         self, file: IO[bytes], source: Source, target: Target, decoder: Decoder, rules: LabelRules, skip_bad: bool
@@ -63,11 +83,18 @@ class Spool:
         file.flush()
         if not len(self.rows["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
-        assert self._first
-        self.shape: Shape = self._first[1]._replace(channels=max(self._planes))
         self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=_natural_order))
         ranks = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)
         self.labels: Labels = ranks[np.concatenate(self._labels)]
+
+    @cached_property
+    def shape(self) -> Shape:
+        assert self._first
+        return self._first[1]._replace(channels=max(self._planes))
+
+    def inputs(self, kind: str, training: Rows) -> Inputs:
+        mean, deviation = channel_statistics(self.images(np.sort(training)), self.shape.channels)
+        return Inputs(kind=kind, shape=self.shape, mean=mean, deviation=deviation, classes=self.classes)
 
     @cached_property
     def groups(self) -> Rows:
@@ -105,30 +132,33 @@ class Spool:
             self._add_images(block, samples.origin)
 
     def _add_pictures(self, pictures: list[Picture], decoder: Decoder, skip_bad: bool) -> None:
-        brightest = 0
         pictures, labels = sorted(pictures), []  # So that a folder, its archive and its list give one data set.
         if len(classes := {picture.label for picture in pictures}) > self._rules.max_labels:
             raise self._too_many(str(pictures[0].path.parent.parent), len(classes))
-        paths = [picture.path for picture in pictures]
-        for picture, image in zip(pictures, decoder(paths, self._target), strict=True):
-            if not isinstance(image, str) and (problem := self._rules.misfit(picture.label, image.shape[2])):
-                if not skip_bad:
-                    raise Error(
-                        f"{picture.path} {problem}.\nPass a wider --size, or --skip-bad to leave such files out."
-                    )
-                self.skipped.append((picture.path, problem))
-            elif not isinstance(image, str):
-                self.names[len(self._planes)] = picture.name
-                self._add_images(image[None], str(picture.path))
+        for picture, outcome in zip(pictures, self._stored(pictures, decoder), strict=True):
+            if not outcome:
+                self.names[len(self._planes) - 1] = picture.name
                 labels.append(picture.label)
-                brightest = max(brightest, int(image.max()))
             elif skip_bad:
-                self.skipped.append((picture.path, image))
+                self.skipped.append((picture.path, outcome.cause))
             else:
-                raise Error(f"{picture.path} {image}.\nFix or remove it, or pass --skip-bad to leave such files out.")
-        warn_if_dark("the pictures", brightest)
+                raise Error(f"{picture.path} {outcome.cause}.\n{outcome.remedy} --skip-bad to leave such files out.")
         number = {name: i for i, name in enumerate(dict.fromkeys(labels))}
         self._add_labels(list(number), np.array([number[label] for label in labels], np.int32), "the source")
+
+    def _stored(self, pictures: list[Picture], decoder: Decoder) -> Iterator[Fault | None]:
+        """Adds each in turn, or says why not."""
+        brightest, images = 0, decoder.pixels([picture.path for picture in pictures], self._target)
+        for picture, image in zip(pictures, images, strict=True):
+            if isinstance(image, str):
+                yield Fault(image)
+            elif problem := self._rules.misfit(picture.label, image.shape[2]):
+                yield Fault(problem, "Pass a wider --size, or")
+            else:
+                self._add_images(image[None], str(picture.path))
+                brightest = max(brightest, int(image.max()))
+                yield None
+        warn_if_dark("the pictures", brightest)
 
     def _add_labels(self, classes: Sequence[str], labels: Labels, origin: str) -> None:
         """Classes go by name, so a split that lacks one does not shift the others."""
@@ -149,7 +179,7 @@ class Spool:
             _check_size(origin, shape, asked=bool(self._target.size))
         other, expected = self._first
         if shape[1:] != expected[1:]:
-            raise Error(
+            raise MixedSizes(
                 f"{origin} is {shape.height}×{shape.width}, but {other} is {expected.height}×{expected.width}.\n"
                 "Pass --size, such as --size 64, to bring all images to one size."
             )
@@ -163,6 +193,44 @@ class Spool:
         for image in images:
             grey = shape.channels == 3 and (image == image[0]).all()
             self._digests += hashlib.blake2b((image[0] if grey else image).data, digest_size=16).digest()
+
+
+class PhotographSpool(Spool):
+    """Of picture files alone, which wait as the shards will hold them."""
+
+    holds = "photographs"
+
+    def __init__(self, *arguments: Any) -> None:
+        self._ends, self._sides = [0], list[tuple[int, int]]()
+        super().__init__(*arguments)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return usual_shape(self._target.channels or max(self._planes), self._sides)
+
+    def inputs(self, kind: str, training: Rows) -> Inputs:
+        """Small pictures, such as characters, have no margin to spare, and are stretched."""
+        mean, deviation = usual_normalisation(self.shape.channels)
+        resizing = Resizing(crop=USUAL_CROP if are_large(self._sides) else None)
+        return Inputs(
+            kind=kind, shape=self.shape, mean=mean, deviation=deviation, classes=self.classes, resizing=resizing
+        )
+
+    def images(self, rows: Rows) -> Iterator[Images]:
+        for row in rows.tolist():
+            self._file.seek(self._ends[row])
+            yield np.frombuffer(self._file.read(self._ends[row + 1] - self._ends[row]), np.uint8)
+
+    def _stored(self, pictures: list[Picture], decoder: Decoder) -> Iterator[Fault | None]:
+        for photograph in decoder.photographs([picture.path for picture in pictures]):
+            if isinstance(photograph, str):
+                yield Fault(photograph)
+                continue
+            self._ends.append(self._ends[-1] + self._file.write(photograph.content.tobytes()))
+            self._sides.append((photograph.height, photograph.width))
+            self._planes.append(photograph.channels)
+            self._digests += bytes.fromhex(photograph.digest)
+            yield None
 
 
 def _check_size(origin: str, shape: Shape, asked: bool) -> None:

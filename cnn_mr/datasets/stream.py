@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws
 
 # Samples are shuffled within a block, so changing this changes the weights that a run gives.
@@ -49,11 +48,6 @@ def in_order(shard: Shard, split: str, size: int) -> Iterator[Block]:
             own,
             unaugmented(len(own)),
         )
-
-
-def images_of(shard: Shard, split: str, shape: Shape) -> Iterator[Images]:
-    step = block_samples(shape.size)
-    return (shard.images(split, start, start + step) for start in range(0, shard.samples(split), step))
 
 
 def unlabelled(images: Iterable[Images], size: int) -> Iterator[Block]:

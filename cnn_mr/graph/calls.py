@@ -104,6 +104,18 @@ class LoadBatch(Call):
 
 
 @dataclass(frozen=True)
+class LoadFeatures(Call):
+    """Sample i is row order[i] of `features`, whose bytes are float32."""
+
+    writes = ("y",)
+
+    cursor: Vector
+    features: Vector
+    order: Vector
+    y: Tensor
+
+
+@dataclass(frozen=True)
 class StoreScores(Call):
     """Copy the batch's outputs, flattened, to their samples' rows of `scores`."""
 
@@ -136,13 +148,34 @@ class Average(Call):
 
 
 @dataclass(frozen=True)
+class SumSquares(Call):
+    """The float64 `sums` add up to the square of the gradient's length. How it is shared out is the back end's choice."""
+
+    gradient: Vector
+    sums: Vector
+
+
+@dataclass(frozen=True)
+class ClipGradient(Call):
+    """Shortens a gradient whose length, by `SumSquares`, is past the `limit`."""
+
+    gradient: Vector
+    sums: Vector
+    limit: float
+
+
+@dataclass(frozen=True)
 class OptimizerStep(Call):
-    """`schedule` holds the same count of numbers for each batch of the block, starting with its learning rate."""
+    """`schedule` holds the same count of numbers for each batch of the block, starting with its learning rate.
+
+    Each weight gets its own share of that, unless `shares` has only one entry, which is then not read.
+    """
 
     cursor: Vector
     schedule: Vector
     weights: Vector
     gradient: Vector
+    shares: Vector
 
 
 @dataclass(frozen=True)

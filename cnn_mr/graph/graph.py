@@ -4,6 +4,8 @@ import difflib
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
-from cnn_mr.graph.ops.layer import ALL, Layer
+from cnn_mr.graph.ops.layer import ALL, INPUT, Layer
 from cnn_mr.graph.tensors import Shape, Slice, Vector
 from cnn_mr.graph.wiring import Node, nodes_of
 from cnn_mr.randomness import Draws, Purpose
 
-MAX_PARAMETERS = 100_000_000
+MAX_PARAMETERS = 200_000_000
 
 Floats = NDArray[np.float32]
 
@@ -46,25 +48,48 @@ class Graph:
         freeze: str | None = None,
         frozen_statistics: bool = False,
     ) -> None:
-        self.nodes = nodes_of(layers, shape, classes)
-        self.input, self.output = shape, self.nodes[-1].output
-        self.size = sum(node.size for node in self.nodes)
+        self.nodes, self.input, self.takes_features = nodes_of(layers, shape, classes), shape, False
         if not 0 < self.size <= MAX_PARAMETERS:
             raise Error(f"the network has {self.size:,} weights; it must have from 1 to {MAX_PARAMETERS:,}.")
-        self._readers: dict[str, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            for source in node.sources:
-                self._readers[source].append(node)
-
         self._frozen_nodes, self._frozen_statistics = self._frozen_by(freeze), frozen_statistics
-        trained = sum(node.size for node in self.nodes if self.trains(node))
-        if not trained:
-            raise Error(f"freezing {freeze} leaves no weights to train.\nFreeze an earlier layer, or `all`.")
-        live = sum(2 * node.normalised_channels for node in self.nodes if self.measures(node))
-        total = self.size + sum(2 * node.normalised_channels for node in self.nodes)
-        self.weights, self.statistics = Vector("weights", trained), Vector("statistics", live)
-        self.frozen = Vector("frozen", total - trained - live)
         self._lay_out()
+        if not self.weights.size:
+            raise Error(f"freezing {freeze} leaves no weights to train.\nFreeze an earlier layer, or `all`.")
+
+    @property
+    def output(self) -> Shape:
+        return self.nodes[-1].output
+
+    @property
+    def size(self) -> int:
+        return sum(node.size for node in self.nodes)
+
+    @property
+    def input_bytes(self) -> int:
+        """Pixels are bytes, and features float32."""
+        return self.input.size * (4 if self.takes_features else 1)
+
+    def cuts(self) -> list[int]:
+        """The numbers of the nodes that the graph can be cut before, since only one tensor crosses there."""
+        numbers = {INPUT: -1} | {node.name: number for number, node in enumerate(self.nodes)}
+        found, earliest_read = [], len(self.nodes)
+        for number, node in reversed(list(enumerate(self.nodes))):
+            earliest_read = min(earliest_read, *(numbers[source] for source in node.sources))
+            if number and earliest_read == number - 1:
+                found.append(number)
+        return found[::-1]
+
+    def halves(self, cut: int) -> tuple["Graph", "Graph"]:
+        """The nodes before one of the `cuts`, and the others, which take the features that the first half gives."""
+        trunk, rest, last = copy(self), copy(self), self.nodes[cut - 1]
+        trunk.nodes, rest.input, rest.takes_features = self.nodes[:cut], last.output, True
+        rest.nodes = tuple(
+            replace(node, sources=tuple(INPUT if source == last.name else source for source in node.sources))
+            for node in self.nodes[cut:]
+        )
+        trunk._lay_out()
+        rest._lay_out()
+        return trunk, rest
 
     @property
     def vectors(self) -> tuple[Vector, Vector, Vector]:
@@ -110,7 +135,7 @@ class Graph:
         return slice(self._starts[nodes.start][vector], self._starts[nodes.stop][vector])
 
     def initial_values(self, seed: int) -> Values:
-        values = self._zeros()
+        values = self.zeros()
         named = self.named(values)
         for number, node in enumerate(self.nodes):
             own = node.op.initial_values(node.input, Draws(seed, Purpose.INITIAL_WEIGHTS, number))
@@ -133,7 +158,7 @@ class Graph:
 
     def flat(self, named: Mapping[str, Floats]) -> Values:
         """The inverse of `named`."""
-        values = self._zeros()
+        values = self.zeros()
         for name, view in self.named(values).items():
             view[...] = named[name]
         return values
@@ -147,7 +172,7 @@ class Graph:
             for name, span in spans.items()
         }
 
-    def _zeros(self) -> Values:
+    def zeros(self) -> Values:
         return Values(*(np.zeros(vector.size, np.float32) for vector in self.vectors))
 
     def _frozen_by(self, freeze: str | None) -> set[str]:
@@ -166,6 +191,15 @@ class Graph:
         return frozen
 
     def _lay_out(self) -> None:
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for source in node.sources:
+                self._readers[source].append(node)
+        trained = sum(node.size for node in self.nodes if self.trains(node))
+        live = sum(2 * node.normalised_channels for node in self.nodes if self.measures(node))
+        total = self.size + sum(2 * node.normalised_channels for node in self.nodes)
+        self.weights, self.statistics = Vector("weights", trained), Vector("statistics", live)
+        self.frozen = Vector("frozen", total - trained - live)
         used = dict.fromkeys(self.vectors, 0)
 
         def take(vector: Vector, size: int) -> Slice:

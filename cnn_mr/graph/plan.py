@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.buffers import assign_buffers, buffers_of
-from cnn_mr.graph.calls import Accumulate, Augment, Call, LoadBatch, NextBatch, StoreScores
+from cnn_mr.graph.calls import Accumulate, Augment, Call, LoadBatch, LoadFeatures, NextBatch, StoreScores
 from cnn_mr.graph.differentiation import Backward, differentiate
 from cnn_mr.graph.fusion import fuse
 from cnn_mr.graph.graph import Graph
@@ -69,7 +69,7 @@ class Plan:
         self.graph, self.loss, self.batch, self.steps = graph, loss, batch, steps
         samples = batch * steps
         self.cursor = Vector("cursor", 2, "int32")
-        self.pixels = Vector("pixels", samples * graph.input.size, "uint8")
+        self.pixels = Vector("pixels", samples * graph.input_bytes, "uint8")
         self.order = Vector("order", samples, "int32")
         self.labels = Vector("labels", samples * graph.output.width, "int32")
         self.augmentations = Vector("augmentations", samples * len(Augment), "int32")
@@ -79,6 +79,7 @@ class Plan:
         self.scores = Vector("scores", samples * graph.output.size)
         self.weights = graph.weights
         self.gradient = Vector("gradient", graph.weights.size)
+        self.shares = Vector("shares of the learning rate", graph.weights.size)
         self.gradient_sum = Vector("gradient sum", graph.weights.size, "float64")
         self.moments = Vector("moments", graph.statistics.size * 3 // 2, "float64")
         self.input = Tensor(INPUT, batch, graph.input)
@@ -87,12 +88,12 @@ class Plan:
         """For the same blocks, in batches that many times smaller."""
         return Plan(self.graph, self.loss, self.batch // parts, self.steps * parts)
 
-    def program(self, goal: Goal, step: Call | None = None) -> list[Call]:
+    def program(self, goal: Goal, step: Sequence[Call] = ()) -> list[Call]:
         """Everything for one batch, ready for a back end. Training needs the optimiser's `step`."""
         lowered = self.lowered(goal, mean=goal is Goal.TRAIN)
         add = [Accumulate(self.gradient, self.gradient_sum)] if goal is Goal.DIFFERENTIATE else []
         [calls] = compiled([*forward_calls(lowered), *backward_calls(lowered)])
-        return [*calls, *([step] if step else add), NextBatch(self.cursor)]
+        return [*calls, *(step or add), NextBatch(self.cursor)]
 
     def lowered(self, goal: Goal, mean: bool = False) -> list[Lowered]:
         """The gradient is that of the batch's summed loss, or of its `mean`."""
@@ -105,7 +106,8 @@ class Plan:
         y = outputs[self.graph.nodes[-1].name]
         dy = Tensor("output gradient", self.batch, y.shape)
         given = self.cursor, self.pixels, self.order, self.augmentations, self.scale, self.offset
-        forward[0].insert(0, LoadBatch(*given, self.input))
+        load = LoadFeatures(*given[:3], self.input) if self.graph.takes_features else LoadBatch(*given, self.input)
+        forward[0].insert(0, load)
         if goal is Goal.SCORE or goal.goes_backward:
             forward[-1].append(self.loss.lower(LossCall(self.cursor, self.labels, y, dy, self.losses, mean)))
         if goal.stores_scores:

@@ -10,7 +10,7 @@ from cnn_mr.checkpoints.checkpoint import Record
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce import exchange
+from cnn_mr.mapreduce import exchange, features
 from cnn_mr.mapreduce.jobs.base import files_for
 from cnn_mr.mapreduce.jobs.iteration import Report
 from cnn_mr.mapreduce.jobs.measuring import MeasuringJob
@@ -19,6 +19,7 @@ from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import Needs, Work
 from cnn_mr.models.inference import Score, loss_and_accuracy
 from cnn_mr.runtime.activity import Activity
+from cnn_mr.training import head
 from cnn_mr.training.contribution import in_shard_order
 from cnn_mr.training.iteration import Iteration
 from cnn_mr.training.recipe import TrainingModel
@@ -39,6 +40,13 @@ def drive(
 ) -> TrainingModel:
     """Iterate until the recipe says to stop. `stored` is told of each new checkpoint."""
     try:
+        started, samples = time.perf_counter(), features.to_iterate_on(runner, dataset, run, model)
+        if head_alone := head.to_fit(model):
+            given = samples if head_alone.frozen_cut == model.frozen_cut else dataset
+            model = _with_fitted_head(runner, given, model, head_alone, started)
+            run.store(model.checkpoint)
+            stored(model)
+        dataset = samples
         while not (reason := model.recipe.stop.reason(model.checkpoint)):
             model = iterate(runner, dataset, model)
             run.store(model.checkpoint)
@@ -97,6 +105,26 @@ def iterate(runner: Runner, dataset: DataSet, model: TrainingModel) -> TrainingM
     )
     is_average = iteration.method.averages_networks(model.metadata.shards)
     return _measured(runner, dataset, model, MEASURED_SAMPLES) if is_average else model
+
+
+def _with_fitted_head(
+    runner: Runner, dataset: DataSet, model: TrainingModel, head_alone: TrainingModel, started: float
+) -> TrainingModel:
+    """That is its iteration 0, in place of the method's warm start."""
+    fitted, tally = features.fitted(runner, dataset, head_alone)
+    if not math.isfinite(tally.loss):
+        raise Diverged(from_the_start=False)
+    seconds = round(time.perf_counter() - started, 4)
+    record = Record(
+        iteration=0,
+        loss=tally.loss / tally.samples,
+        samples=tally.samples,
+        epochs=round(tally.samples / dataset.manifest.samples("train"), 6),
+        seconds=seconds,
+        mapper_seconds=(seconds,),
+        backend=model.metadata.backend,
+    )
+    return model.with_values(model.graph.flat(fitted.checkpoint.weights)).amended(history=(record,))
 
 
 def _measured(runner: Runner, dataset: DataSet, model: TrainingModel, samples: int | None = None) -> TrainingModel:

@@ -30,8 +30,9 @@ class Score(NamedTuple):
 
 def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = None, beam: int = 1) -> Score:
     """`classes` gives the network's number for each of the shard's labels, if they differ."""
+    model = model.for_shard(shard)
     executor, total = model.executor(shard.samples(split)), Tally()
-    blocks = stream.in_order(shard, split, executor.block_size)
+    blocks = model.loader(shard).in_order(split, executor.block_size)
     if classes is not None:
         blocks = (block._replace(labels=classes[block.labels]) for block in blocks)
 

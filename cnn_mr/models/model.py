@@ -1,11 +1,14 @@
 """A checkpoint with its recipe, task and graph. It is made once, and passed on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from cnn_mr.backends import BACKENDS, Backend
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.graph import Graph, Values
 from cnn_mr.graph.plan import Goal, Plan
@@ -67,6 +70,31 @@ class Model(Generic[RecipeType]):
         """Its number for each of a data set's classes. Refuses a split that it cannot take."""
         self.task.check_inputs(task_for(manifest.inputs), origin, dataset)
         return self.task.numbers_for(manifest, split, origin, dataset)
+
+    @cached_property
+    def frozen_cut(self) -> int | None:
+        """The number of the first node after its trunk: the longest frozen beginning that gives one tensor."""
+        nodes = self.graph.nodes
+        thawed = next(number for number, node in enumerate(nodes) if not self.graph.is_frozen(node))
+        cut = max((cut for cut in self.graph.cuts() if cut <= thawed), default=0)
+        return cut if any(node.parameters for node in nodes[:cut]) and self.task.takes_images else None
+
+    def trunk(self) -> Self:
+        """Its outputs are features."""
+        return self._half(0)
+
+    def for_shard(self, shard: Shard) -> Self:
+        """A shard of features needs only the nodes after the trunk, which have all the weights that train."""
+        return self._half(1) if shard.entry.holds == "features" else self
+
+    def _half(self, which: int) -> Self:
+        assert self.frozen_cut
+        graph, recipe = self.graph.halves(self.frozen_cut)[which], self.recipe.changed(pipeline=Pipeline())
+        values = graph.flat(self.checkpoint.weights)
+        return replace(self, recipe=recipe, graph=graph, values=values, threads=self.threads * self.stages)
+
+    def loader(self, shard: Shard) -> Loader:
+        return Loader(shard, self.metadata.inputs, self.threads)
 
     def plan(self) -> Plan:
         """For one batch."""

@@ -19,7 +19,7 @@ class NetworkRecipe(Description):
     With `statistics: frozen`, batch normalisation keeps its running statistics, and training uses them.
     """
 
-    layers: tuple[AnyLayer, ...] = Field(min_length=1, max_length=1000)
+    layers: tuple[AnyLayer, ...] = Field(min_length=1, max_length=5000)
     loss: AnyLoss = Classification.default_loss
     freeze: str | None = None
     statistics: Literal["live", "frozen"] = "live"

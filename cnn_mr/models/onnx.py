@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
@@ -66,5 +68,13 @@ def as_onnx(model: AnyModel) -> bytes:
         graph, producer_name="cnn-mr", ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
     )
     properties = {"classes": json.dumps(inputs.classes), "weights_sha256": checkpoint.weights_sha256}
+    if model.task.takes_images:
+        properties["preprocessing"] = json.dumps(_preprocessing(inputs))
     helper.set_model_props(exported, properties)
     return bytes(exported.SerializeToString())
+
+
+def _preprocessing(inputs: Inputs) -> dict[str, Any]:
+    """What the caller must do to a picture. The normalisation is in the graph."""
+    channels, height, width = inputs.shape
+    return {"channels": channels, "height": height, "width": width, **(inputs.resizing or Resizing()).fields()}

@@ -39,14 +39,14 @@ def outcomes_on(model: AnyModel, dataset: DataSet, split: str, numbers: Labels) 
     task, names, counts, verdicts = model.task, dataset.inputs_of(split), [], list[Verdict]()
     with dataset.on_this_machine() as local:
         labels = numbers[local.labels(split)]
-        for scores in outputs(model, local.images(split), len(labels)):
+        for scores in outputs(model, local.images(split, task.inputs), len(labels)):
             own = labels[len(verdicts) :][: len(scores)]
             with np.errstate(all="ignore"):
                 counts.append(task.count([(own, scores)], beam=1))
                 verdicts += task.verdicts(own, scores, model.recipe.loss)
 
         def example(row: int) -> Example:
-            return Example(names[row], local.image(split, row), *verdicts[row][:3])
+            return Example(names[row], local.image(split, row, task.inputs), *verdicts[row][:3])
 
         right = np.array([verdict.true == verdict.predicted for verdict in verdicts])
         worst = sorted(np.flatnonzero(~right).tolist(), key=lambda row: -verdicts[row].severity)[:MISTAKES]

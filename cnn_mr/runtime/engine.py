@@ -9,21 +9,12 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend
 from cnn_mr.datasets.stream import Block
-from cnn_mr.graph.calls import OptimizerStep
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.runtime.host_calls import bind
+from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import Sources
-
-
-class StepKernel(Protocol):
-    """An optimiser that a back end can run after each batch."""
-
-    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector) -> OptimizerStep: ...
-
-    def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The kernel's numbers for each step, given the share of the full learning rate that each gets."""
 
 
 class Load(NamedTuple):
@@ -46,7 +37,7 @@ class Result(NamedTuple):
     @classmethod
     def read(cls, backend: Backend, plan: Plan, goal: Goal, block: Block) -> "Result":
         count = len(block.labels)
-        classes, _, steps = plan.graph.output
+        classes, steps = plan.graph.output.channels, plan.graph.output.area
         each = (classes, steps) if steps > 1 else (classes,)
         scores = backend.read(plan.scores).reshape(-1, *each)[:count] if goal.stores_scores else None
         return cls(block, backend.read(plan.losses).reshape(plan.batch * plan.steps, -1)[:count], scores)
@@ -61,7 +52,7 @@ class Engine(Protocol):
 
     def read(self, vector: Vector) -> NDArray[Any]: ...
 
-    def run(self, goal: Goal, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Iterator[Result]: ...
+    def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]: ...
 
 
 class Placement(Protocol):
@@ -93,19 +84,20 @@ class Serial:
     def read(self, vector: Vector) -> NDArray[Any]:
         return self._backend.read(vector)
 
-    def run(self, goal: Goal, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Iterator[Result]:
+    def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]:
         plan, backend = self._plan, self._backend
         staged = ((load, upload(backend, plan, load.block)) for load in loads)
         if not (upcoming := next(staged, None)):
             return
-        step = optimizer.lower(plan.cursor, plan.steps, plan.weights, plan.gradient) if optimizer else None
+        vectors = plan.weights, plan.gradient, plan.shares
+        step, place = update.lower(plan.cursor, plan.steps, *vectors) if update else ([], None)
         replay = bind(backend, plan.program(goal, step), self._parts, self._code)
         while upcoming:
             (block, schedule), write_images = upcoming
             write_images()
             write_samples(backend, plan, block)
-            if step and schedule is not None:
-                backend.write(step.schedule, schedule)
+            if place and schedule is not None:
+                backend.write(place, schedule)
             replay(math.ceil(len(block.labels) / plan.batch))
             upcoming = next(staged, None)  # A GPU is still computing, so this upload is free.
             yield Result.read(backend, plan, goal, block)

@@ -17,7 +17,8 @@ from cnn_mr.graph.losses import Loss
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.runtime.activity import Activity
-from cnn_mr.runtime.engine import Load, OneBackend, Placement, Result, StepKernel
+from cnn_mr.runtime.engine import Load, OneBackend, Placement, Result
+from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import NO_CODE, Sources
 
 
@@ -46,12 +47,13 @@ class Executor:
         placement: Placement | None = None,
     ) -> None:
         """`samples` is the most that one epoch will bring. No block may have more than `block_size`."""
-        per_block = block_samples(max(graph.input.size, 4 * graph.output.size))
+        per_block = block_samples(max(graph.input_bytes, 4 * graph.output.size))
         self._plan = plan = Plan(graph, loss, batch, steps=max(1, min(per_block // batch, math.ceil(samples / batch))))
         self._engine = (placement or OneBackend()).engine(backend, plan, code)
         self._floor = loss.floor(graph.output.channels)
         self.batch, self.block_size = batch, batch * plan.steps
-        for vector, values in {plan.scale: inputs.scale, plan.offset: inputs.offset, **loss.constants()}.items():
+        normalisation = {} if graph.takes_features else {plan.scale: inputs.scale, plan.offset: inputs.offset}
+        for vector, values in (normalisation | loss.constants()).items():
             self._engine.write(vector, values)
 
     def activity(self) -> Activity | None:
@@ -83,7 +85,7 @@ class Executor:
         return self._engine.read(self._plan.gradient_sum) / tally.samples, tally
 
     def train(
-        self, values: Values, blocks: Iterable[Block], optimizer: StepKernel, factors: NDArray[np.float64]
+        self, values: Values, blocks: Iterable[Block], update: Update, factors: NDArray[np.float64]
     ) -> tuple[Array, Tally]:
         """Take one step for each of `factors`, which scale the learning rate. Returns the new weights."""
 
@@ -95,7 +97,9 @@ class Executor:
                 if not len(schedule):
                     return
 
-        tally = self._run(Goal.TRAIN, values, until_done(optimizer.schedule(factors)), optimizer)
+        if update.shares is not None:
+            self._engine.write(self._plan.shares, update.shares)
+        tally = self._run(Goal.TRAIN, values, until_done(update.optimizer.schedule(factors)), update)
         return self._engine.read(self._plan.weights), tally
 
     def _write(self, values: Values) -> None:
@@ -103,9 +107,9 @@ class Executor:
             if vector.size:
                 self._engine.write(vector, array)
 
-    def _run(self, goal: Goal, values: Values, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Tally:
+    def _run(self, goal: Goal, values: Values, loads: Iterable[Load], update: Update | None = None) -> Tally:
         self._write(values)
-        return functools.reduce(Tally.plus, map(self._tally, self._engine.run(goal, loads, optimizer)), Tally())
+        return functools.reduce(Tally.plus, map(self._tally, self._engine.run(goal, loads, update)), Tally())
 
     def _tally(self, result: Result) -> Tally:
         count, steps = result.losses.shape

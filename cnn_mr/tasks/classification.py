@@ -20,6 +20,7 @@ class Classification(Task):
     subject = "classes of images"
     default_recipe, default_loss = "lenet5", CrossEntropy(label_smoothing=0.1)
     max_labels = MAX_CLASSES
+    takes_photographs = True
 
     @classmethod
     def strata(cls, spool: Spool, origin: str) -> Labels:
@@ -35,6 +36,13 @@ class Classification(Task):
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
         return f"{classes:,} classes of {shape} images"
+
+    @property
+    def best_recipe(self) -> str:
+        channels, side = self.inputs.shape.channels, min(self.inputs.shape[1:])
+        if side >= 32 and channels == 3:
+            return "resnet"
+        return "vgg-small" if side >= 24 else "plates" if side >= 4 else "mlp"
 
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         if (output := graph.output) != (self.outputs, 1, 1):

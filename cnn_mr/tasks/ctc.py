@@ -68,6 +68,8 @@ class Transcription(CharacterTask):
         super().check_recipe(graph, augmentation)
         if augmentation.flip:
             raise Error("augmentation.flip would mirror the texts.")
+        if augmentation.resized_crop or augmentation.mixup:
+            raise Error("augmentation.resized_crop and mixup would hide parts of the texts.")
 
     def check_labels(self, graph: Graph, manifest: Manifest, dataset: object) -> None:
         if manifest.steps > (steps := graph.output.width):

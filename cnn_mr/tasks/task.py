@@ -55,6 +55,8 @@ class Task(ABC):
     # What one of `inputs.classes` is.
     label_noun: ClassVar[str] = "class"
     takes_images: ClassVar[bool] = True
+    # Whether its images may be kept as photographs, and be given to a pretrained network by default.
+    takes_photographs: ClassVar[bool] = False
     # The most different labels that a source may have, and the widest beam that decoding may use.
     max_labels: ClassVar[float] = math.inf
     max_beam: ClassVar[int] = 1
@@ -90,6 +92,11 @@ class Task(ABC):
         """What `units: classes` stands for."""
         return len(self.inputs.classes)
 
+    @property
+    def best_recipe(self) -> str:
+        """The built-in one for images of its size."""
+        return self.default_recipe
+
     @abstractmethod
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         """Refuse one that could not learn this task."""
@@ -98,7 +105,9 @@ class Task(ABC):
         """Refuse a data set that the network cannot take."""
         if given.inputs.kind != self.inputs.kind:
             raise Error(f"{dataset} holds {given.subject}, but {checkpoint} is for {self.subject}.")
-        self._check_shape(given.inputs.shape, checkpoint, dataset)
+        both = self.inputs, given.inputs
+        if not (any(own.resizing for own in both) and all(own.shape.channels in (1, 3) for own in both)):
+            self._check_shape(given.inputs.shape, checkpoint, dataset)
 
     def check_fine_tuning(self, given: "Task", checkpoint: object, dataset: object) -> None:
         self.check_inputs(given, checkpoint, dataset)

@@ -64,14 +64,15 @@ class Iteration:
 
     def map(self, shard: Shard, given: State) -> Mapped:
         """`given` is what `for_mapper` chose."""
-        model, recipe, executor = self.model, self.model.recipe, self.model.executor(shard.samples("train"))
+        model = self.model.for_shard(shard)
+        recipe, executor = model.recipe, model.executor(shard.samples("train"))
         work = Assignment(
             executor,
             model.values._replace(weights=self.method.mapper_weights(self._shared, given)),
             given.get(REMAINDER),
-            shard,
+            model.loader(shard),
             partial(batched, model),
-            model.graph.input,
+            model.graph,
             self.number,
             recipe.stop.limit,
             recipe.seed,

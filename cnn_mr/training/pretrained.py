@@ -3,14 +3,42 @@
 from collections.abc import Set
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
+import numpy as np
+
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Origin
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.manifest import Inputs, Manifest
+from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.graph.wiring import Node
+from cnn_mr.models.importing.imported import Imported
+from cnn_mr.models.model import Model
 from cnn_mr.tasks import task_for
-from cnn_mr.training.recipe import Recipe, TrainingModel
+from cnn_mr.training import defaults
+from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import parse_recipe
+
+
+def model_of_imported(imported: Imported, origin: Origin) -> TrainingModel:
+    recipe = parse_recipe({"layers": imported.layers, "loss": imported.loss, "statistics": "frozen"}, origin.name)
+    task = task_for(imported.inputs)
+    try:
+        graph = recipe.graph(task)
+    except Error as error:
+        raise Error(f"{origin.name}: {error}") from error
+    values = graph.zeros()
+    for name, view in (weights := graph.named(values)).items():
+        given = imported.arrays.get(name, np.empty(0))
+        if given.size != view.size or not np.isfinite(given).all():
+            raise Error(f"{origin.name} is damaged: {name} should be {view.size:,} finite numbers.")
+        view[...] = given.reshape(view.shape)
+    metadata = Metadata(
+        recipe=recipe.fields(), inputs=task.inputs, fingerprint="", shards=1, backend="auto", origin=origin
+    )
+    return Model(Checkpoint(metadata, weights), recipe, task, graph, values)
 
 
 @dataclass(frozen=True)
@@ -18,34 +46,57 @@ class Pretrained:
     model: TrainingModel
     origin: str
 
-    def recipe(self, classes: tuple[str, ...]) -> Recipe:
-        """Its network and optimisers. What followed from its own data or run goes back to the default."""
-        recipe, graph = self.model.recipe, self.model.graph
-        fields = {name: recipe.fields()[name] for name in ("layers", "loss", "statistics", "batch", "augmentation")}
-        fields |= {name: section.transferable() for name, section in recipe.sections().items()}
+    def fields(self, manifest: Manifest, freeze: object) -> dict[str, Any]:
+        """The recipe for its network on that data. What followed from its own data or run goes back to the default."""
+        recipe, graph, classes = self.model.recipe, self.model.graph, manifest.inputs.classes
+        stored = recipe.fields()
+        fields = {name: stored[name] for name in ("layers", "loss", "preprocessing")}
+        if self.model.metadata.origin:
+            fields |= defaults.for_fine_tuning(manifest, head_alone=freeze == ALL)
+        else:
+            fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
+            fields |= {name: section.transferable() for name, section in recipe.sections().items()}
+        if freeze == ALL:  # So that the features can be computed once.
+            fields["augmentation"] = {}
         for node in (node for node in graph.nodes if node.name in graph.head and node.op.mixes_channels):
             layer = fields["layers"][node.entry]
             if layer["type"] == node.kind and layer.get("units") == self.model.task.outputs:
                 layer["units"] = "classes"
+            elif layer["type"] == node.kind and layer.get("maps") == self.model.task.outputs:
+                layer["maps"] += len(classes) - len(self.model.metadata.inputs.classes)
         if (alpha := fields["loss"].get("alpha")) and classes != self.model.metadata.inputs.classes:
             fields["loss"]["alpha"] = alpha[0] if isinstance(alpha, list) and len(set(alpha)) == 1 else "balanced"
-        return parse_recipe(fields, self.origin)
+        return fields
 
     def inputs_for(self, dataset: DataSet) -> Inputs:
-        """The weights expect the normalisation that they were trained with."""
-        self.model.task.check_fine_tuning(task_for(dataset.manifest.inputs), self.origin, dataset.folder)
-        return self.model.metadata.inputs.changed(classes=dataset.manifest.inputs.classes)
+        """The weights expect their own channels and normalisation, and are shown photographs as they were before.
 
-    def needs_new_head(self, fresh: TrainingModel) -> bool:
-        return fresh.metadata.inputs.classes != self.model.metadata.inputs.classes
+        Stored pixels keep their size. They were stretched to it, so the pictures that come later must be too.
+        """
+        own, given = self.model.metadata.inputs, dataset.manifest.inputs
+        inputs = own.changed(classes=given.classes)
+        if given.resizing:
+            inputs = inputs.changed(resizing=own.resizing or Resizing())
+        elif self.model.task.takes_images:
+            is_converted = given.shape.channels != own.shape.channels
+            shape = given.shape._replace(channels=own.shape.channels)
+            inputs = inputs.changed(shape=shape, resizing=Resizing() if is_converted else None)
+        task = task_for(inputs.changed(classes=own.classes))
+        task.check_fine_tuning(task_for(given), self.origin, dataset.folder)
+        return inputs
+
+    def needs_new_head(self, inputs: Inputs) -> bool:
+        return inputs.classes != self.model.metadata.inputs.classes
 
     def carried_into(self, fresh: TrainingModel, recipe: str) -> TrainingModel:
         """Layers are matched by the ids that both recipes have, and otherwise in their order."""
         ids = {layer.id for layer in self.model.recipe.layers} & {layer.id for layer in fresh.recipe.layers}
-        old, new = (_to_match(model, ids, not self.needs_new_head(fresh)) for model in (self.model, fresh))
+        old, new = (_to_match(model, ids, not fresh.metadata.new_head) for model in (self.model, fresh))
         weights = dict(fresh.checkpoint.weights)
         for theirs, ours in zip_longest(old, new):
             if not (theirs and ours and theirs.kind == ours.kind and _form(theirs) == _form(ours)):
+                if theirs and ours and theirs.op == ours.op and fresh.graph.input != self.model.graph.input:
+                    raise self._needs_own_size(ours.name, fresh)
                 raise Error(
                     f"{recipe} has {_described(ours) or 'no layer'} where {self.origin} has "
                     f"{_described(theirs) or 'none'}.\nLeave out --recipe, to fine-tune the checkpoint's own network."
@@ -53,6 +104,13 @@ class Pretrained:
             for name, array in self.model.checkpoint.arrays_of(theirs.name).items():
                 weights[f"{ours.name}/{name}"] = array
         return fresh.with_values(fresh.graph.flat(weights))
+
+    def _needs_own_size(self, layer: str, fresh: TrainingModel) -> Error:
+        shape = self.model.graph.input
+        return Error(
+            f"the input would be images of {fresh.graph.input}, but {self.origin} takes {shape}, since the weights of "
+            f"{layer} depend on the size.\nPass --size {shape.height}x{shape.width}."
+        )
 
 
 def _to_match(model: TrainingModel, ids: Set[str | None], with_head: bool) -> list[Node]:

@@ -6,16 +6,20 @@ from typing import Self
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.descriptions import Whole
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.model import Model
 from cnn_mr.models.network_recipe import NetworkRecipe
 from cnn_mr.tasks.task import Task
 from cnn_mr.training.codecs import CodecKeys
 from cnn_mr.training.methods import MethodKeys
+from cnn_mr.training.preprocessing import Preprocessing
 from cnn_mr.training.stopping import Stop
 
 
 class Recipe(CodecKeys, MethodKeys, NetworkRecipe):
     seed: Whole = 0
+    fit_head: bool = True
+    preprocessing: Preprocessing = Preprocessing()
     augmentation: Augmentation = Augmentation()
     stop: Stop = Stop()
 
@@ -23,7 +27,7 @@ class Recipe(CodecKeys, MethodKeys, NetworkRecipe):
         """With the task's loss, unless it names one."""
         return self if "loss" in self.model_fields_set else self.changed(loss=task.default_loss)
 
-    def resolved(self, manifest: Manifest) -> Self:
+    def resolved(self, manifest: Manifest, shape: Shape) -> Self:
         """With a value for every `auto` and percentage, so that a later release's defaults cannot change a run."""
         shards = len(manifest.shards)
         steps = math.ceil(manifest.samples("train") / shards / self.batch)
@@ -31,7 +35,7 @@ class Recipe(CodecKeys, MethodKeys, NetworkRecipe):
             **{name: section.resolved(shards, steps) for name, section in self.sections().items()},
             stop=self.stop.filled_in(**self.chosen_method.default_stop),
             loss=self.loss.resolved(dict(zip(manifest.inputs.classes, manifest.class_counts["train"], strict=True))),
-            augmentation=self.augmentation.resolved(manifest.inputs.shape),
+            augmentation=self.augmentation.resolved(shape),
         )
 
 

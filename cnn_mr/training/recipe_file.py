@@ -40,7 +40,11 @@ _Loader.add_implicit_resolver(
 
 
 def read_recipe(name: str) -> Recipe:
-    """`name` is a built-in recipe or a file, which holds a whole recipe or just a list of layers."""
+    return parse_recipe(read_fields(name), name)
+
+
+def read_fields(name: str) -> dict[str, Any]:
+    """`name` is a built-in recipe or a file, which holds a recipe's keys or just a list of layers."""
     path = BUILT_IN.get(name, Path(name))
     if not path.exists():
         raise Error(f"{name} is neither a file nor a built-in recipe ({', '.join(BUILT_IN)}).")
@@ -48,8 +52,15 @@ def read_recipe(name: str) -> Recipe:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise Error(f"{path} is too large for a recipe (the limit is 1 MiB).")
+    fields = read_yaml(content, path)
+    if not isinstance(fields, list | dict):
+        raise Error(f"{path} is not a recipe: it should hold keys such as `layers`, or a list of layers.")
+    return {"layers": fields} if isinstance(fields, list) else fields
+
+
+def read_yaml(content: bytes | str, path: object) -> Any:
     try:
-        fields = yaml.load(content, _Loader)
+        return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Error(f"{path}{line} is not valid YAML: {error.problem}.") from error
@@ -57,9 +68,6 @@ def read_recipe(name: str) -> Recipe:
         raise Error(f"{path} is not UTF-8 text ({str(error).splitlines()[0]}).") from error
     except (RecursionError, ValueError) as error:
         raise Error(f"{path} is not valid YAML: {error}.") from error
-    if not isinstance(fields, list | dict):
-        raise Error(f"{path} is not a recipe: it should hold keys such as `layers`, or a list of layers.")
-    return parse_recipe({"layers": fields} if isinstance(fields, list) else fields, str(path))
 
 
 def parse_recipe(fields: Mapping[str, Any], origin: str) -> Recipe:

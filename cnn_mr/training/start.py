@@ -1,10 +1,7 @@
 """The model that a `train` command starts from: a new one, or a run's latest."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import Run
@@ -17,64 +14,26 @@ from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Plan
 from cnn_mr.models.model import Model
 from cnn_mr.runtime.user_checks import fitted_layers, try_loss
-from cnn_mr.runtime.user_code import Sources, digests, needed, read_modules
+from cnn_mr.runtime.user_code import Sources, digests
 from cnn_mr.tasks import task_for
 from cnn_mr.tasks.task import Task
 from cnn_mr.training import suitability
-from cnn_mr.training.pretrained import Pretrained
+from cnn_mr.training.preprocessing import Preprocessing
 from cnn_mr.training.recipe import Recipe, TrainingModel
-from cnn_mr.training.recipe_file import BUILT_IN, model_of, parse_recipe, read_recipe
+from cnn_mr.training.recipe_file import BUILT_IN, model_of
+from cnn_mr.training.request import GivenRecipe, Request
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the command line says about the recipe. None means that it says nothing.
-
-    `keys` are the recipe's keys that have a flag of the same name, and `stop` those of its stopping rule.
-    """
-
-    recipe: str | None = None
-    keys: Mapping[str, Any] = field(default_factory=dict)
-    stop: Mapping[str, Any] = field(default_factory=dict)
-    stages: int | None = None
-    init: Pretrained | None = None
-    code: Sources = field(default_factory=dict)
-
-    def applied_to(self, recipe: Recipe) -> Recipe:
-        fields = recipe.fields() | _given(self.keys)
-        fields["pipeline"] = recipe.pipeline.with_stages(self.stages).fields()
-        fields["stop"] |= _given(self.stop)
-        applied = parse_recipe(fields, "the options")
-        if not applied.codec.is_lossy:
-            return applied
-        section = applied.chosen_method.section
-        return applied.changed(**{section: recipe.sections()[section].for_lossy_codec()})
-
-    def code_for(self, recipe: Recipe, origin: object, known: Mapping[str, str]) -> Sources:
-        """Giving a recipe file asks for the modules that it names and that lie beside it."""
-        beside = []
-        if self.recipe and self.recipe not in BUILT_IN:
-            named = (name for name in read_recipe(self.recipe).user_modules() if name not in self.code)
-            beside = [Path(self.recipe).with_name(f"{name}.py") for name in named]
-        for path in (path for path in beside if not path.exists()):
-            raise Error(f"{self.recipe} names the module {path.stem}, but {path} does not exist.\nName it with --code.")
-        for name in (name for name in self.code if name not in recipe.user_modules()):
-            raise Error(f"--code gives {name}.py, but {origin} names no module {name}.")
-        return needed({**read_modules(beside), **self.code}, recipe.user_modules(), origin, known)
-
-
-def _given(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     manifest, init = dataset.manifest, request.init
     task = task_for(init.inputs_for(dataset) if init else manifest.inputs)
-    name = request.recipe or (init.origin if init else task.default_recipe)
-    given = init.recipe(task.inputs.classes) if init and not request.recipe else read_recipe(name)
+    name, given = _given(request, task, manifest)
     recipe = request.applied_to(given.for_task(task))
+    if recipe.preprocessing != Preprocessing() and not task.takes_images:
+        raise Error(f"--size and `preprocessing` are for images, but {dataset.folder} holds {task.subject}.")
+    task = task_for(recipe.preprocessing.applied_to(task.inputs))
     if request.stages and given.pipeline.is_cut_for_other_than(request.stages):
         log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", name)
     code = request.code_for(recipe, name, init.model.metadata.code if init else {})
@@ -95,6 +54,9 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         backend="auto",
         init=init.model.checkpoint.weights_sha256 if init else None,
         code=digests(code),
+        origin=init.model.metadata.origin if init else None,
+        new_head=bool(init and init.needs_new_head(task.inputs)),
+        overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
     values = graph.initial_values(recipe.seed)
     weights = graph.named(values)
@@ -102,6 +64,13 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         weights[own][...] = array
     fresh = Model(Checkpoint(metadata, weights, code=code), recipe, task, graph, values)
     return init.carried_into(fresh, name) if init else fresh
+
+
+def _given(request: Request, task: Task, manifest: Manifest) -> tuple[str, Recipe]:
+    """What to call the recipe, and the recipe before the options."""
+    init = request.init
+    given = request.recipe or (GivenRecipe(init.origin, {}) if init else GivenRecipe.named(task.default_recipe))
+    return given.name, given.completed_by(lambda: init.fields(manifest, request.freeze) if init else {})
 
 
 def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:
@@ -113,7 +82,7 @@ def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str
 
 def _settled(recipe: Recipe, task: Task, manifest: Manifest) -> tuple[Recipe, Graph]:
     """With nothing left open, and checked."""
-    recipe = recipe.resolved(manifest)
+    recipe = recipe.resolved(manifest, task.inputs.shape)
     graph = recipe.graph(task)
     task.check_recipe(graph, recipe.augmentation)
     plan = Plan(graph, recipe.loss, recipe.batch, steps=1)
@@ -140,7 +109,12 @@ def resumed(run: Run, request: Request, dataset: DataSet) -> TrainingModel:
     new = _same_but_for_stopping(model, request, run, dataset.manifest, code).stop
 
     longer = new.limit > old.limit
-    if longer and metadata.stopped == "target_loss" and request.stop.get("target_loss") is None:
+    if (
+        longer
+        and metadata.stopped == "target_loss"
+        and request.stop.get("target_loss") is None
+        and "stop.target_loss" not in request.overrides
+    ):
         log.info("The target loss of %s has been reached, and no longer applies.", old.target_loss)
         new = new.changed(target_loss=None)
     amended = replace(model, checkpoint=replace(model.checkpoint, code=code))
@@ -171,7 +145,7 @@ def _same_but_for_stopping(
     """What the command does not mention stays as the run has it."""
     base = old = model.recipe
     if request.recipe:
-        given = read_recipe(request.recipe).for_task(model.task)
+        given = request.recipe.completed_by(old.fields).for_task(model.task)
         if any(
             getattr(given.stop, name) not in ("auto", getattr(old.stop, name)) for name in given.stop.model_fields_set
         ):
@@ -179,11 +153,17 @@ def _same_but_for_stopping(
         # A flag that started the run, such as --seed, need not be repeated.
         kept = request.keys.keys() - given.model_fields_set | {"stop"}
         base = given.changed(**{name: getattr(old, name) for name in kept})
-        if request.recipe in BUILT_IN:  # An earlier release's gave these in pixels, whatever the image's size.
+        if request.recipe.name in BUILT_IN:  # An earlier release's gave these in pixels, whatever the image's size.
             amounts = {name: getattr(old.augmentation, name) for name in given.augmentation.percentages()}
             base = base.changed(augmentation=given.augmentation.changed(**amounts))
         base = base.changed(pipeline=given.pipeline.with_stages(request.stages).completed_by(old.pipeline))
-    new = request.applied_to(base).resolved(manifest)
+        request = replace(request, overrides=model.metadata.overrides | dict(request.overrides))
+    new = request.applied_to(base).resolved(manifest, model.graph.input)
+    if (
+        new.preprocessing.applied_to(model.metadata.inputs) == model.metadata.inputs
+        and new.preprocessing.size != "auto"
+    ):
+        new = new.changed(preprocessing=old.preprocessing)  # It spells out what the run has anyway.
     if code and new.user_modules() == list(code):
         new, _ = _fitted(new, model.task, code)
     stored = old.fields()

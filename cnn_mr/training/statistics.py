@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_mr.datasets import stream
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.models.inference import batched
@@ -25,11 +24,12 @@ class Moments(NamedTuple):
 
 def measure(model: AnyModel, shard: Shard, most: int | None) -> Moments:
     """What these very weights give on the shard's training samples, or on the first blocks of them."""
+    model = model.for_shard(shard)
     executor = model.executor(most or shard.samples("train"))
-    blocks = islice(
-        stream.in_order(shard, "train", executor.block_size), most and math.ceil(most / executor.block_size)
+    blocks = model.loader(shard).in_order("train", executor.block_size)
+    samples = executor.measure(
+        model.values, batched(model, islice(blocks, most and math.ceil(most / executor.block_size)))
     )
-    samples = executor.measure(model.values, batched(model, blocks))
     return Moments(shard.number, samples, executor.moments())
 
 

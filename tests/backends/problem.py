@@ -15,11 +15,12 @@ from cnn_mr.graph.ops import AnyLayer
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws, Purpose
 from cnn_mr.runtime.executor import Executor
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import Sgd
 
 LAYERS = TypeAdapter(list[AnyLayer])
 # Its step is the gradient.
-UNIT_STEP = Sgd(learning_rate=1, momentum=0)
+UNIT_STEP = Update(Sgd(learning_rate=1, momentum=0))
 
 
 def reference():
@@ -32,6 +33,10 @@ def conv(channels, size, **more):
 
 def dense(units, **more):
     return {"type": "dense", "units": units, **more}
+
+
+def pool(kind, size, **more):
+    return {"type": f"{kind}_pool", "size": size, **more}
 
 
 def assert_close(actual, expected, tolerance=2e-5):
@@ -114,9 +119,9 @@ class Problem:
         executor = Executor(backend(), self.graph, self.loss, self.inputs, self.samples, self.samples)
         return (weights - executor.train(self.at(weights), [block], UNIT_STEP, np.ones(1))[0]) * len(block.labels)
 
-    def trained(self, backend, optimizer):
+    def trained(self, backend, optimizer, **update):
         factors = np.linspace(1, 0.5, 2 * math.ceil(self.samples / self.batch))
-        return self.executor(backend).train(self.values, [self.block] * 2, optimizer, factors)[0]
+        return self.executor(backend).train(self.values, [self.block] * 2, Update(optimizer, **update), factors)[0]
 
     def assert_agrees_with_the_reference(self, backend):
         for actual, expected in zip(self.score(backend), self.score(reference), strict=True):

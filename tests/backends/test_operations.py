@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from cnn_mr import Error
 from cnn_mr.graph.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
-from tests.backends.problem import Problem, assert_close, conv, dense, reference
+from tests.backends.problem import Problem, assert_close, conv, dense, pool, reference
 
 # Each follows a convolution, whose gradient shows the gradient that the operation passes back.
 OPERATIONS = {
@@ -19,6 +20,33 @@ OPERATIONS = {
     "overlapping max pool": [{"type": "max_pool", "size": 3, "stride": [1, 2]}],
     "average pool": ["average_pool"],
     "overlapping average pool": [{"type": "average_pool", "size": [3, 2], "stride": 1}],
+    "dilated conv": [conv(3, [3, 2], dilation=[2, 3], stride=[1, 2], padding="same")],
+    "conv padded on two sides": [conv(3, 3, stride=2, padding=[0, 0, 1, 2])],
+    "grouped conv": [conv(6, 1), conv(4, [2, 3], groups=2, stride=[2, 1], padding=1, dilation=[2, 1])],
+    "depthwise conv": [conv(2, 5, groups="depthwise", padding=2), conv(2, [3, 2], groups=2, stride=2, dilation=2)],
+    "depthwise conv with two filters each": [conv(4, 3, groups="depthwise", bias=False)],
+    "padded pools": [pool("max", 3, stride=2, padding=1), pool("average", 2, stride=1, padding=[1, 0])],
+    "ceil-mode pools": [pool("max", 2, ceil_mode=True), pool("average", 3, stride=2, padding=1, ceil_mode=True)],
+    "average pool without its padding": [pool("average", 3, stride=2, padding=1, ceil_mode=True, count_padding=False)],
+    **{  # Scaled up, so that the inputs lie on both sides of every bend.
+        name: [{"type": "scale", "initial": 4}, name, conv(2, 1), name, "max_pool"]
+        for name in ("relu6", "hard_sigmoid", "hard_swish", "silu", "gelu")
+    },
+    "layer norm": [conv(5, 2), "layer_norm", "global_average_pool", {"type": "layer_norm", "epsilon": 0.1}],
+    "scale": [{"type": "scale", "initial": 0.5, "bias": True}],
+    "stochastic depth": [
+        {"type": "tanh", "id": "a"},
+        {"type": "stochastic_depth", "rate": 0.5, "id": "b"},
+        {"type": "add", "from": ["a", "b"]},
+    ],
+    "multiply": [{"type": "tanh", "id": "a"}, {"type": "multiply", "from": ["a", "a"]}],
+    "multiply by channel": [
+        {"type": "tanh", "id": "a"},
+        "global_average_pool",
+        dense(2, id="gate"),
+        {"type": "multiply", "from": ["gate", "a"]},
+    ],
+    "multiply by pixel": [{"type": "tanh", "id": "a"}, conv(1, 1, id="b"), {"type": "multiply", "from": ["a", "b"]}],
     "dense": [dense(5)],
     "relu": ["relu"],
     "tanh": ["tanh"],
@@ -112,7 +140,7 @@ def test_back_ends_agree_on_training_with_normalisation_and_dropout(backend, bat
     layers = [conv(3, 3), "batch_norm", "relu", "dropout", {"type": "residual", "channels": 3}]
     problem, results = Problem(layers, batch=batch, samples=samples), []
     for executor in map(problem.executor, (backend, reference)):
-        after, _ = executor.train(problem.values, [problem.block] * 2, Sgd(), np.ones(4))
+        after, _ = executor.train(problem.values, [problem.block] * 2, Update(Sgd()), np.ones(4))
         results.append((after - problem.weights, executor.moments()))
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, 1e-4)

@@ -11,6 +11,7 @@ from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.calls import Augment
 from cnn_mr.graph.graph import Graph
 from cnn_mr.runtime.executor import Executor
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers.optimizer import Point
 from cnn_mr.training.recipe_file import parse_recipe
 from tests.backends.problem import assert_close, reference
@@ -59,7 +60,7 @@ def test_outputs_gradients_and_three_steps_are_pytorchs(backend, case):
     case.assert_matches(gradient, "gradient")
 
     optimizer = case.recipe.local_sgd.inner
-    weights, _ = case.executor(backend).train(case.values, [case.block] * STEPS, optimizer, np.ones(STEPS))
+    weights, _ = case.executor(backend).train(case.values, [case.block] * STEPS, Update(optimizer), np.ones(STEPS))
     case.assert_matches(weights, "after")
 
 

@@ -43,7 +43,7 @@ def read_file(path: Path, workspace: Workspace, labelled: bool = True) -> Source
 def read_folder(folder: Path, workspace: Workspace) -> Source:
     files, subfolders = folders.entries(folder)
     if folder / MANIFEST in files and any(file.name.startswith("shard-") for file in files):
-        return DataSet.open(Local(folder)).as_source()
+        return DataSet.open(Local(folder)).as_source(lambda: workspace.folder(folder))
     if source := read_idx_folder(folder) or cifar.read_folder(files):
         return source
     if source := folders.read_class_folders(folder):

@@ -14,9 +14,12 @@ from cnn_mr.graph.ops import (
     custom,
     dense,
     dropout,
+    layer_norm,
+    multiply,
     pool,
     recurrent,
     residual,
+    scale,
 )
 
 AnyLayer = Annotated[
@@ -27,8 +30,12 @@ AnyLayer = Annotated[
     | dense.StepDense
     | activation.Activation
     | batch_norm.BatchNorm
+    | layer_norm.LayerNorm
+    | scale.Scale
     | dropout.Dropout
+    | dropout.StochasticDepth
     | add.Add
+    | multiply.Multiply
     | concat.Concat
     | residual.Residual
     | recurrent.Recurrent

@@ -1,13 +1,13 @@
 """Convolution."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from cnn_mr.descriptions import Channels, Count, Whole
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Op, Operands, Parameter, lecun_uniform
+from cnn_mr.graph.ops.layer import Builder, Value
+from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Misfit, Op, Operands, Parameter, lecun_uniform
 from cnn_mr.graph.ops.window import Window, pair
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, discarded, zeros
 from cnn_mr.randomness import Draws
@@ -45,8 +45,46 @@ class ConvGradient(Call):
     window: Window
 
 
+@dataclass(frozen=True)
+class GroupedConvForward(Call):
+    """Each of the `groups` of output channels sees its own group of input channels. In w, only those are listed."""
+
+    writes = ("y",)
+
+    x: Tensor
+    w: Slice
+    b: Slice
+    y: Tensor
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class GroupedConvBackward(Call):
+    writes = ("dx",)
+
+    dy: Tensor
+    w: Slice
+    dx: Tensor
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class GroupedConvGradient(Call):
+    x: Tensor
+    dy: Tensor
+    dw: Slice
+    db: Slice
+    window: Window
+    groups: int
+
+
 class Conv(Op):
-    """One filter for each of the output's `channels`, over all the input's."""
+    """One filter for each of the output's `channels`, over all the input's, or over those of its own group.
+
+    With as many `groups` as the input has channels, it is depthwise.
+    """
 
     mixes_channels = True
 
@@ -54,51 +92,66 @@ class Conv(Op):
     channels: Channels
     size: Count | tuple[Count, Count] = 3
     stride: Count | tuple[Count, Count] = 1
-    padding: Whole | tuple[Whole, Whole] | Literal["same", "auto"] = 0
+    padding: Whole | tuple[Whole, Whole] | tuple[Whole, Whole, Whole, Whole] | Literal["same", "auto"] = 0
     bias: bool = True
+    groups: Count | Literal["depthwise"] = 1
+    dilation: Count | tuple[Count, Count] = 1
 
-    def total_padding(self, shape: Shape) -> tuple[int, int]:
-        height, width = pair(self.size)
-        if self.padding == "same":
-            return height - 1, width - 1
-        if self.padding == "auto":
-            return (0 if shape.height > height else height - 1), (0 if shape.width > width else width - 1)
-        rows, columns = pair(self.padding)
-        return 2 * rows, 2 * columns
+    def build(self, graph: Builder, inputs: Sequence[Value]) -> Value:
+        groups = inputs[0].shape.channels if self.groups == "depthwise" else self.groups
+        return graph.add(self.changed(groups=groups), *inputs)
+
+    def pads(self, shape: Shape) -> tuple[int, ...]:
+        """At the top, the left, the bottom and the right."""
+        if not isinstance(self.padding, str):
+            sides = (self.padding,) if isinstance(self.padding, int) else self.padding
+            return sides * (4 // len(sides))
+        rows, columns = (
+            0 if self.padding == "auto" and side > reach else reach - 1
+            for side, reach in zip(shape[1:], self._window(0, 0).reach, strict=True)
+        )
+        return rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
 
     def window(self, shape: Shape) -> Window:
-        rows, columns = self.total_padding(shape)
-        return Window(*pair(self.size), *pair(self.stride), top=rows // 2, left=columns // 2)
+        return self._window(*self.pads(shape)[:2])
 
     def output_shape(self, shapes: Sequence[Shape]) -> Shape:
-        [shape] = shapes
-        rows, columns = self.total_padding(shape)
-        return self.window(shape).slid_over(Shape(self.channels, shape.height + rows, shape.width + columns))
+        [shape], groups = shapes, int(self.groups)
+        if shape.channels % groups or self.channels % groups:
+            raise Misfit(f"needs its own {self.channels} channels and its input's to divide into {groups} groups")
+        top, left, bottom, right = self.pads(shape)
+        padded = Shape(self.channels, top + shape.height + bottom, left + shape.width + right)
+        return self.window(shape).slid_over(padded)
 
     def parameters(self, shape: Shape) -> list[Parameter]:
-        weight = Parameter("weight", (self.channels, shape.channels, *pair(self.size)))
+        weight = Parameter("weight", (self.channels, shape.channels // int(self.groups), *pair(self.size)))
         return [weight, Parameter("bias", (self.channels,), shifts=True)] if self.bias else [weight]
 
     def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
-        fan_in = shape.channels * math.prod(pair(self.size))
-        return {"weight": lecun_uniform(draws, fan_in, self.channels * fan_in)}
+        size = self.parameters(shape)[0].size
+        return {"weight": lecun_uniform(draws, size // self.channels, size)}
 
     def forward(self, at: Operands) -> list[Call]:
         w, b = at.parameters["weight"], at.parameters.get("bias", zeros(self.channels))
-        return [ConvForward(at.x, w, b, at.y, self.window(at.x.shape))]
+        operands = at.x, w, b, at.y, self.window(at.x.shape)
+        return [ConvForward(*operands) if self.groups == 1 else GroupedConvForward(*operands, int(self.groups))]
 
     def backward(self, at: Operands, gradients: Gradients) -> list[Call]:
         dw, db = gradients.parameters["weight"], gradients.parameters.get("bias", discarded(self.channels))
-        return [
-            ConvGradient(at.x, gradients.dy, dw, db, self.window(at.x.shape)),
-            ConvBackward(gradients.dy, at.parameters["weight"], gradients.dx, self.window(at.x.shape)),
-        ]
+        of_weights = at.x, gradients.dy, dw, db, self.window(at.x.shape)
+        of_input = gradients.dy, at.parameters["weight"], gradients.dx, self.window(at.x.shape)
+        if self.groups == 1:
+            return [ConvGradient(*of_weights), ConvBackward(*of_input)]
+        return [GroupedConvGradient(*of_weights, int(self.groups)), GroupedConvBackward(*of_input, int(self.groups))]
 
     def export(self, onnx: Exporter) -> str:
-        window, (rows, columns) = self.window(onnx.shape), self.total_padding(onnx.shape)
-        pads = [window.top, window.left, rows - window.top, columns - window.left]
-        geometry: dict[str, Any] = {"kernel_shape": window[:2], "strides": window[2:4], "pads": pads}
+        window = self.window(onnx.shape)
+        geometry: dict[str, Any] = {"kernel_shape": window[:2], "strides": window[2:4], "dilations": window[6:]}
+        geometry |= {"pads": self.pads(onnx.shape), "group": self.groups}
         return onnx.add("Conv", *onnx.inputs, *onnx.arrays.values(), **geometry)
 
     def sees_later_steps(self, shape: Shape) -> bool:
         return self.window(shape).width > 1 or self.output_shape([shape]).width != shape.width
+
+    def _window(self, top: int, left: int) -> Window:
+        return Window(*pair(self.size), *pair(self.stride), top, left, *pair(self.dilation))

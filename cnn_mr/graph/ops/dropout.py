@@ -1,7 +1,7 @@
-"""Dropout (Srivastava et al. 2014)."""
+"""Dropout (Srivastava et al. 2014) and stochastic depth (Huang et al. 2016)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from cnn_mr.descriptions import Fraction
 from cnn_mr.graph.calls import Call
@@ -13,7 +13,8 @@ from cnn_mr.graph.tensors import Tensor, Vector
 class DropoutMask(Call):
     """y = x × scale, or zero where a 24-bit hash of (the sample's seed, layer, neuron) is below `threshold`.
 
-    The same call, on gradients, is the backward pass, so no mask is stored.
+    The same call, on gradients, is the backward pass, so no mask is stored. If `whole`, all of a sample's neurons count
+    as its first.
     """
 
     writes, may_overwrite = ("y",), ("x",)
@@ -25,12 +26,12 @@ class DropoutMask(Call):
     layer: int
     threshold: int
     scale: float
+    whole: bool
 
 
-class Dropout(Op):
-    """In training, zeroes the share `rate` of the neurons and scales up the others."""
+class _Dropping(Op):
+    drops_samples: ClassVar[bool] = False
 
-    type: Literal["dropout"] = "dropout"
     rate: Fraction = 0.5
 
     def forward(self, at: Operands) -> list[Call]:
@@ -45,5 +46,20 @@ class Dropout(Op):
     def _mask(self, at: Operands, given: Tensor, result: Tensor) -> list[Call]:
         if at.mode is not Mode.TRAINING:
             return []
-        threshold, scale = int(self.rate * 2**24), 1 / (1 - self.rate)
-        return [DropoutMask(at.cursor, at.augmentations, given, result, at.number, threshold, scale)]
+        mask = at.number, int(self.rate * 2**24), 1 / (1 - self.rate), self.drops_samples
+        return [DropoutMask(at.cursor, at.augmentations, given, result, *mask)]
+
+
+class Dropout(_Dropping):
+    """In training, zeroes the share `rate` of the neurons and scales up the others."""
+
+    type: Literal["dropout"] = "dropout"
+
+
+class StochasticDepth(_Dropping):
+    """The same for whole samples. It ends a residual branch, which those samples then skip."""
+
+    drops_samples = True
+
+    type: Literal["stochastic_depth"] = "stochastic_depth"
+    rate: Fraction = 0.1

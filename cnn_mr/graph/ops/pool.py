@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
-from cnn_mr.descriptions import Count
+from cnn_mr.descriptions import Count, Whole
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.ops.op import Exporter, Gradients, Op, Operands
+from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.ops.window import Window, pair
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
 class Pooling(IntEnum):
+    """Padding is never the maximum, and what lies beyond the padding counts for nothing."""
+
     MAX = 0
-    AVERAGE = 1
+    AVERAGE = 1  # The padding, which is as wide on both sides, counts as zeros.
+    AVERAGE_INSIDE = 2  # Of the input's own values.
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class PoolBackward(Call):
 class _Pooling(Op):
     @property
     def pooling(self) -> Pooling:
-        return Pooling.MAX if self.type == "max_pool" else Pooling.AVERAGE
+        return Pooling.AVERAGE
 
     def window(self, shape: Shape) -> Window:
         return Window(*shape[1:], *shape[1:])
@@ -62,18 +65,48 @@ class _Pooling(Op):
 
 
 class Pool(_Pooling):
-    """The largest or the mean value of each window. Rows and columns that fill no window are left out."""
+    """The largest or the mean value of each window.
+
+    Rows and columns that fill no window are left out, unless `ceil_mode` gives them a window that is cut short.
+    """
 
     type: Literal["max_pool", "average_pool"]
     size: Count | tuple[Count, Count] = 2
     stride: Count | tuple[Count, Count] | None = None
+    padding: Whole | tuple[Whole, Whole] = 0
+    ceil_mode: bool = False
+    count_padding: bool = True
+
+    @property
+    def pooling(self) -> Pooling:
+        average = Pooling.AVERAGE if self.count_padding else Pooling.AVERAGE_INSIDE
+        return Pooling.MAX if self.type == "max_pool" else average
 
     def window(self, shape: Shape) -> Window:
-        return Window(*pair(self.size), *pair(self.stride or self.size))
+        return Window(*pair(self.size), *pair(self.stride or self.size), *pair(self.padding))
+
+    def output_shape(self, shapes: Sequence[Shape]) -> Shape:
+        [shape], window = shapes, self.window(shapes[0])
+        if window.top >= window.height or window.left >= window.width:
+            raise Misfit("needs less padding than its size, so that every window sees some of the input")
+        rows = self._windows(shape.height, window.height, window.stride_y, window.top)
+        return Shape(shape.channels, rows, self._windows(shape.width, window.width, window.stride_x, window.left))
 
     def export(self, onnx: Exporter) -> str:
-        operator, window = "MaxPool" if self.pooling is Pooling.MAX else "AveragePool", self.window(onnx.shape)
-        return onnx.add(operator, *onnx.inputs, kernel_shape=window[:2], strides=window[2:4])
+        window, output = self.window(onnx.shape), self.output_shape([onnx.shape])
+        geometry: dict[str, Any] = {"kernel_shape": window[:2], "strides": window[2:4], "pads": window[4:6] * 2}
+        if output != self.changed(ceil_mode=False).output_shape([onnx.shape]):
+            geometry["ceil_mode"] = 1
+        if self.pooling is Pooling.MAX:
+            return onnx.add("MaxPool", *onnx.inputs, **geometry)
+        if self.count_padding and (window.top or window.left):
+            geometry["count_include_pad"] = 1
+        return onnx.add("AveragePool", *onnx.inputs, **geometry)
+
+    def _windows(self, side: int, size: int, stride: int, padding: int) -> int:
+        """As in PyTorch, none starts after the input's end."""
+        whole, rest = divmod(side + 2 * padding - size, stride)
+        return whole + 1 + (self.ceil_mode and rest > 0 and (whole + 1) * stride < side + padding)
 
 
 class GlobalAveragePool(_Pooling):

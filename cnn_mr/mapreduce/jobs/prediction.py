@@ -7,7 +7,6 @@ from cnn_mr.datasets import parcels
 from cnn_mr.datasets.pixels import Target, decode_all
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images
-from cnn_mr.datasets.stream import images_of
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
 from cnn_mr.models.inference import answers
 
@@ -25,7 +24,7 @@ class PredictionJob(ShardJob):
         waiting = deque(range(count) if split else ())
 
         def pictures() -> Iterator[Images]:
-            target = Target.of(model.graph.input)
+            target = Target.of(model.metadata.inputs)
             for number, image in enumerate(decode_all(parcels.unpack(shard), target, self.options.threads)):
                 if isinstance(image, str):
                     broken[number] = image
@@ -33,7 +32,7 @@ class PredictionJob(ShardJob):
                     waiting.append(number)
                     yield image[None]
 
-        images = images_of(shard, split, model.graph.input) if split else pictures()
+        images = model.loader(shard).images(split) if split else pictures()
         for answer in answers(model, images, count, self.options.top, self.options.beam):
             yield "prediction", (shard.number, waiting.popleft(), answer)
         for number, cause in broken.items():

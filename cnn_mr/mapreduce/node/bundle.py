@@ -20,7 +20,17 @@ PACKAGE = Path(__file__).parents[2]
 BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
-_DRIVER_ONLY = {"boto3", "Jinja2", "matplotlib", "packaging", "psutil", "rich", "typer"}
+_DRIVER_ONLY = {
+    "boto3",
+    "huggingface_hub",
+    "Jinja2",
+    "matplotlib",
+    "packaging",
+    "psutil",
+    "rich",
+    "safetensors",
+    "typer",
+}
 _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 
 

@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.ops.layer import INPUT
 
 
 def units(graph: Graph) -> list[range]:
@@ -15,13 +14,8 @@ def units(graph: Graph) -> list[range]:
     One tensor crosses a cut, which keeps branches, such as a residual block's, whole. An activation stays with the node
     before it, whose kernel includes it.
     """
-    numbers = {INPUT: -1} | {node.name: number for number, node in enumerate(graph.nodes)}
-    starts, earliest_read = [], len(graph.nodes)
-    for number, node in reversed(list(enumerate(graph.nodes))):
-        earliest_read = min(earliest_read, *(numbers[source] for source in node.sources))
-        if not number or (earliest_read == number - 1 and not node.op.is_activation):
-            starts.append(number)
-    return [range(*ends) for ends in pairwise([*reversed(starts), len(graph.nodes)])]
+    cuts = (cut for cut in graph.cuts() if not graph.nodes[cut].op.is_activation)
+    return [range(*ends) for ends in pairwise([0, *cuts, len(graph.nodes)])]
 
 
 def best_cuts(costs: Sequence[float], tolls: Sequence[float], stages: int) -> list[int]:

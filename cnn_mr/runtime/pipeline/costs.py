@@ -9,14 +9,21 @@ import numpy as np
 from cnn_mr.backends.backend import Backend
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.ops.activation import ActivationForward
-from cnn_mr.graph.ops.conv import ConvBackward, ConvForward, ConvGradient
+from cnn_mr.graph.ops.conv import (
+    ConvBackward,
+    ConvForward,
+    ConvGradient,
+    GroupedConvBackward,
+    GroupedConvForward,
+    GroupedConvGradient,
+)
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
 from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, compiled, forward_calls
 from cnn_mr.graph.tensors import Tensor, Vector
-from cnn_mr.runtime.engine import StepKernel
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.runtime.pipeline.allocation import best_cuts, units
+from cnn_mr.runtime.update import StepKernel, Update
 from cnn_mr.runtime.user_code import Sources
 
 # In multiplications of a convolution. They were fitted to the native kernels' times.
@@ -73,6 +80,8 @@ def _estimate(call: Call) -> float:
             products: float = w.size * y.batch * y.shape.area
             if call.window[:4] == (3, 3, 1, 1) and min(x.shape.channels, y.shape.channels) >= WINOGRAD_CHANNELS:
                 products = WINOGRAD_SHARE * products + PER_TRANSFORM * values
+        case GroupedConvForward(w=w, y=y) | GroupedConvBackward(y, w) | GroupedConvGradient(dy=y, dw=w):
+            products = w.size * y.batch * y.shape.area
         case DenseForward(x, w) | DenseBackward(x, w) | DenseGradient(x, _, w):
             products = w.size * x.batch
         case RecurrenceForward(w=w, previous=states) | RecurrenceBackward(w=w, previous=states):
@@ -91,7 +100,9 @@ def timed(backend: Backend, plan: Plan, goal: Goal, optimizer: StepKernel | None
 
     def update(number: int, unit: _Unit) -> list[Call]:
         weights, gradient = (Vector(f"{name} {number}", unit.weights) for name in ("weights", "gradient"))
-        return [optimizer.lower(plan.cursor, 1, weights, gradient)] if unit.weights and optimizer else []
+        if not (unit.weights and optimizer):
+            return []
+        return Update(optimizer).lower(plan.cursor, 1, weights, gradient, plan.shares)[0]
 
     stretches = compiled(*(unit.forward for unit in found), *(unit.backward for unit in reversed(found)))
     stretches += [update(number, unit) for number, unit in enumerate(found)]

@@ -13,11 +13,12 @@ from cnn_mr.backends.backend import Backend
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.activity import Activity, Stopwatch, activity_of
-from cnn_mr.runtime.engine import Engine, Load, Result, StepKernel
+from cnn_mr.runtime.engine import Engine, Load, Result
 from cnn_mr.runtime.pipeline.queues import Channel, CircularQueue, Closed
 from cnn_mr.runtime.pipeline.schedule import CONTINUOUS, Schedule
 from cnn_mr.runtime.pipeline.stage import Link, Orders, Stage
 from cnn_mr.runtime.pipeline.stage_plan import StagePlan
+from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import Sources
 
 FORWARD_CAPACITY = 4
@@ -56,12 +57,12 @@ class Pipelined:
             return np.asarray(sum(backend.read(vector) for backend in self._backends))
         return np.concatenate([backend.read(own.own(vector)) for backend, own in self._parts if own.weights.size])
 
-    def run(self, goal: Goal, loads: Iterable[Load], optimizer: StepKernel | None = None) -> Iterator[Result]:
+    def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]:
         # Without updates there is no reason to divide a batch or to drain, and the results stay the unpipelined ones.
         _, parts, schedule = self._layout if goal is Goal.TRAIN else Layout(())
         plan, results, waiting = self._plan.divided(parts), Channel[Result](), 0
         lowered = plan.lowered(goal, mean=goal is Goal.TRAIN and parts == 1)
-        orders = Orders(goal, lowered, len(self._ranges), schedule, parts, optimizer, self._code, results)
+        orders = Orders(goal, lowered, len(self._ranges), schedule, parts, update, self._code, results)
         stages = [
             Stage(n, backend, StagePlan(plan, self._ranges[n]), orders) for n, backend in enumerate(self._backends)
         ]

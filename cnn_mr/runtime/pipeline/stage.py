@@ -12,11 +12,12 @@ from cnn_mr.backends.backend import Backend
 from cnn_mr.graph.calls import Average, NextBatch
 from cnn_mr.graph.plan import Goal, Lowered
 from cnn_mr.runtime.activity import Stopwatch
-from cnn_mr.runtime.engine import Load, Result, StepKernel, upload, write_samples
+from cnn_mr.runtime.engine import Load, Result, upload, write_samples
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.runtime.pipeline.queues import Channel, CircularQueue
 from cnn_mr.runtime.pipeline.schedule import Schedule
 from cnn_mr.runtime.pipeline.stage_plan import StagePlan
+from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import Sources
 
 
@@ -29,7 +30,7 @@ class Orders:
     stages: int
     schedule: Schedule
     micro_batches: int
-    optimizer: StepKernel | None
+    update: Update | None
     code: Sources
     results: Channel[Result]
 
@@ -67,12 +68,13 @@ class Stage:
         self._backward_calls = [
             bind(backend, slot.backward, 1, orders.code) for slot in self.slots if goal.goes_backward
         ]
-        self._step = None
-        if learns and orders.optimizer:
+        self._schedule = None
+        if learns and orders.update:
             batch, steps = plan.whole.batch * parts, plan.whole.steps // parts
-            self._step = orders.optimizer.lower(plan.step_cursor, steps, plan.weights, plan.gradient)
+            vectors = plan.weights, plan.gradient, plan.own(plan.whole.shares)
+            step, self._schedule = orders.update.lower(plan.step_cursor, steps, *vectors)
             mean = [Average(plan.step_cursor, plan.gradient_sum, plan.gradient, batch)] if parts > 1 else []
-            self._update = backend.bind([*mean, self._step, NextBatch(plan.step_cursor)])
+            self._update = backend.bind([*mean, *step, NextBatch(plan.step_cursor)])
 
     def work(self, stopwatch: Stopwatch) -> None:
         for direction, part in self._orders.schedule.order(self._micro_batches(), len(self.slots)):
@@ -115,8 +117,8 @@ class Stage:
             backend.write(plan.late_augmentations, block.augmentations)
             for cursor in (plan.late_cursor, plan.step_cursor):
                 backend.write(cursor, np.array([0, len(block.labels)]))
-            if self._step and schedule is not None:
-                backend.write(self._step.schedule, schedule)
+            if self._schedule and schedule is not None:
+                backend.write(self._schedule, schedule)
         if self.after and self.after.gradients and slot.dy:
             self.after.gradients.receive(slot.dy)
         start = backend.mark()
@@ -124,7 +126,7 @@ class Stage:
         stopwatch.add("backward", part.number, start)
         if self.before and self.before.gradients and slot.dx:
             self.before.gradients.send(slot.dx)
-        if self._step and part.ends_batch:
+        if self._schedule and part.ends_batch:
             start = backend.mark()
             self._update(1)
             stopwatch.add("update", part.number, start)

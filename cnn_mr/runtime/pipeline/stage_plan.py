@@ -47,7 +47,8 @@ class StagePlan:
     def __init__(self, plan: Plan, nodes: range) -> None:
         self.whole, self._nodes, graph = plan, nodes, plan.graph
         self.is_first, self.is_last = nodes.start == 0, nodes.stop == len(graph.nodes)
-        self.spans = dict.fromkeys((plan.weights, plan.gradient, plan.gradient_sum), graph.span(plan.weights, nodes))
+        like_weights = plan.weights, plan.gradient, plan.gradient_sum, plan.shares
+        self.spans = dict.fromkeys(like_weights, graph.span(plan.weights, nodes))
         self.spans[graph.frozen] = graph.span(graph.frozen, nodes)
         self.weights, self.gradient, self.gradient_sum = map(self.own, (plan.weights, plan.gradient, plan.gradient_sum))
         self.late_cursor = _copy(plan.cursor, "backward")

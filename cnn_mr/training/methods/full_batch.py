@@ -3,7 +3,6 @@
 from types import MappingProxyType
 from typing import Any, Self
 
-from cnn_mr.datasets import stream
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
 from cnn_mr.runtime.executor import Tally
@@ -26,10 +25,11 @@ class FullBatchSettings(Settings):
 
 class FullBatch(Method[FullBatchSettings]):
     section, goal = "full_batch", Goal.DIFFERENTIATE
+    learning_rate_key = "full_batch.optimizer.learning_rate"
     default_stop = MappingProxyType({"iterations": 200, "patience": 30})
 
     def local_update(self, work: Assignment) -> tuple[Array, Tally]:
-        blocks = stream.in_order(work.shard, "train", work.executor.block_size)
+        blocks = work.loader.in_order("train", work.executor.block_size)
         return work.executor.differentiate(work.values, work.batched(blocks))
 
     def optimizer(self) -> Optimizer:

@@ -4,7 +4,6 @@ gradient, and takes a Nesterov step (as in DiLoCo, Douillard et al. 2023)."""
 import itertools
 import math
 from collections.abc import Iterator
-from functools import partial
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
@@ -12,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from cnn_mr.datasets import stream
-from cnn_mr.descriptions import Count, Description, Fraction, LearningRate, NonNegative, Whole, stored_as
+from cnn_mr.datasets.stream import Block
+from cnn_mr.descriptions import Count, Description, Fraction, LearningRate, NonNegative, Positive, Whole, stored_as
+from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
 from cnn_mr.randomness import Draws, Purpose
-from cnn_mr.runtime.engine import StepKernel
 from cnn_mr.runtime.executor import Tally
+from cnn_mr.runtime.update import StepKernel, Update
 from cnn_mr.training.methods.method import Assignment, Method, Settings
 from cnn_mr.training.optimizers import InnerOptimizer
 from cnn_mr.training.optimizers.adam import AdamW
@@ -56,6 +56,8 @@ class LocalSgdSettings(Settings):
     decay: Annotated[NonNegative, Field(le=1)] = 0.3
     base_batch: Count | None = None
     warm_up: Whole = 0
+    first_layer: Annotated[NonNegative, Field(le=1)] = 1.0
+    clip: Positive | None = None
 
     def resolved(self, shards: int, steps_an_epoch: int) -> Self:
         _, momentum, epochs, warm_start = next(row for row in _BY_SHARDS if shards <= row[0])
@@ -69,7 +71,17 @@ class LocalSgdSettings(Settings):
         return self.changed(inner=inner, warm_start=0, decay=1.0)
 
     def transferable(self) -> dict[str, Any]:
-        return {name: self.fields()[name] for name in ("inner", "decay", "base_batch", "warm_up")}
+        return {
+            name: self.fields()[name] for name in ("inner", "decay", "base_batch", "warm_up", "first_layer", "clip")
+        }
+
+    def shares(self, graph: Graph) -> NDArray[np.float32] | None:
+        """Each weight's share of the learning rate. It rises evenly, from `first_layer` to 1 at the last that trains."""
+        if self.first_layer == 1:
+            return None
+        sizes = [node.size for node in graph.nodes if graph.trains(node)]
+        to_the_last = np.arange(len(sizes))[::-1] / max(1, len(sizes) - 1)
+        return np.repeat((1 - (1 - self.first_layer) * to_the_last).astype(np.float32), sizes)
 
     def factors(self, iteration: int, iterations: int, steps: int, batch: int) -> NDArray[np.float64]:
         """What the inner learning rate is multiplied by at each step. An iteration has `steps`, unless it is number 0.
@@ -91,15 +103,17 @@ class LocalSgdSettings(Settings):
 
 class LocalSgd(Method[LocalSgdSettings]):
     section, goal = "local_sgd", Goal.TRAIN
+    learning_rate_key = "local_sgd.inner.learning_rate"
     default_stop = MappingProxyType({"iterations": 10, "patience": 10})
 
     def local_update(self, work: Assignment) -> tuple[Array, Tally]:
         settings, executor, values = self.settings, work.executor, work.values
         if work.remainder is not None:  # Or it would learn the same again, and send it twice.
             values = values._replace(weights=values.weights - work.remainder)
-        steps = int(settings.epochs) * math.ceil(work.shard.samples("train") / executor.batch)
+        steps = int(settings.epochs) * math.ceil(work.loader.shard.samples("train") / executor.batch)
         factors = settings.factors(work.iteration, work.iterations, steps, executor.batch)
-        trained, tally = executor.train(values, work.batched(_endless_epochs(work)), settings.inner, factors)
+        update = Update(settings.inner, settings.clip, settings.shares(work.graph))
+        trained, tally = executor.train(values, work.batched(_endless_epochs(work)), update, factors)
         return values.weights - trained, tally
 
     def optimizer(self) -> Optimizer:
@@ -135,9 +149,8 @@ class WarmStart(LocalSgd):
         return 1
 
 
-def _endless_epochs(work: Assignment) -> Iterator[stream.Block]:
+def _endless_epochs(work: Assignment) -> Iterator[Block]:
     for number in itertools.count():
-        key = work.iteration, work.shard.number, number
-        draws, others = (Draws(work.seed, purpose, *key) for purpose in (Purpose.LOCAL_STEPS, Purpose.AUGMENTATION))
-        augment = partial(work.augmentation.draw, shape=work.shape, shifts=draws, others=others)
-        yield from stream.shuffled(work.shard, work.executor.block_size, draws, augment)
+        key = work.iteration, work.loader.shard.number, number
+        order, others = (Draws(work.seed, purpose, *key) for purpose in (Purpose.LOCAL_STEPS, Purpose.AUGMENTATION))
+        yield from work.loader.epoch(work.executor.block_size, work.augmentation, order, others)

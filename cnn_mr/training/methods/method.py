@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from cnn_mr.datasets.augmentation import Augmentation
-from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.stream import Block
 from cnn_mr.descriptions import Description
-from cnn_mr.graph.graph import Values
+from cnn_mr.graph.graph import Graph, Values
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.runtime.engine import StepKernel
 from cnn_mr.runtime.executor import Executor, Tally
+from cnn_mr.runtime.update import StepKernel
 from cnn_mr.training.optimizers.optimizer import Optimizer, Point, State, Step
 
 
@@ -48,9 +47,9 @@ class Assignment:
     executor: Executor
     values: Values
     remainder: Array | None
-    shard: Shard
+    loader: Loader
     batched: Callable[[Iterable[Block]], Iterable[Block]]
-    shape: Shape
+    graph: Graph
     iteration: int
     iterations: int
     seed: int
@@ -66,6 +65,8 @@ class Method(ABC, Generic[SettingsType]):
 
     # The recipe's key for its settings.
     section: ClassVar[str]
+    # The dotted key that --lr sets.
+    learning_rate_key: ClassVar[str]
     # What its mappers replay a plan for.
     goal: ClassVar[Goal]
     # What `auto` means in the recipe's `stop`.

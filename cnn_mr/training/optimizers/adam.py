@@ -34,11 +34,11 @@ class _Adam(Optimizer):
             direction += self.weight_decay * at.weights
         return Step(at.weights - self.learning_rate * direction, {"mean": mean, "square": square}, loss)
 
-    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector) -> AdamStep:
+    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector) -> AdamStep:
         schedule = Vector("schedule", 3 * steps)
         moments = Vector("mean", weights.size), Vector("square", weights.size)
         settings = self.beta1, self.beta2, self.epsilon, self.weight_decay
-        return AdamStep(cursor, schedule, weights, gradient, *moments, *settings)
+        return AdamStep(cursor, schedule, weights, gradient, shares, *moments, *settings)
 
     def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
         # A running product rounds alike everywhere; pow() does not.

@@ -32,9 +32,10 @@ class _Sgd(Optimizer):
         direction = gradient + self.momentum * velocity if self.nesterov else velocity
         return Step(at.weights - self.learning_rate * direction, {"velocity": velocity}, loss)
 
-    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector) -> SgdStep:
+    def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector) -> SgdStep:
         schedule, velocity = Vector("schedule", steps), Vector("velocity", weights.size)
-        return SgdStep(cursor, schedule, weights, gradient, velocity, self.momentum, self.weight_decay, self.nesterov)
+        settings = self.momentum, self.weight_decay, self.nesterov
+        return SgdStep(cursor, schedule, weights, gradient, shares, velocity, *settings)
 
     def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
         return self.learning_rate * factors

@@ -25,6 +25,7 @@ struct Dim3 {
 };
 static Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+#define erff __builtin_erff
 #define expf __builtin_expf
 #define fmaxf __builtin_fmaxf
 #define log1pf __builtin_log1pf

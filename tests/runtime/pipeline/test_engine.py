@@ -13,6 +13,7 @@ from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.pipeline.allocation import units
 from cnn_mr.runtime.pipeline.engine import Layout
 from cnn_mr.runtime.pipeline.schedule import CONTINUOUS, INTERMITTENT, Schedule
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, dense, reference
@@ -101,7 +102,7 @@ def test_a_stage_holds_only_its_own_weights_and_allocates_nothing_as_it_goes():
 
     problem = Problem([dense(20)], placement=Layout([1], 2))
     for blocks in (1, 5):
-        problem.executor(Watched).train(problem.values, [problem.block] * blocks, Sgd(), np.ones(2 * blocks))
+        problem.executor(Watched).train(problem.values, [problem.block] * blocks, Update(Sgd()), np.ones(2 * blocks))
     held = [set(backend._arrays) for backend in made]
     sizes = [{own.size for own in memory if isinstance(own, Vector) and "weights" in own.name} for memory in held]
     assert sizes[:2] == [{85 * 20}, {21 * 3}]
@@ -150,7 +151,7 @@ def test_the_stages_end_when_the_caller_leaves():
 def test_the_activity_has_every_pass_in_order(schedule, stages, micro_batches):
     problem = Problem([dense(4)] * 3, batch=6, samples=12, placement=Layout(range(1, stages), micro_batches, schedule))
     executor = problem.executor(reference)
-    executor.train(problem.values, [problem.block], Sgd(), np.ones(2))
+    executor.train(problem.values, [problem.block], Update(Sgd()), np.ones(2))
     busy, timeline = executor.activity()
     spans = {span[:3]: span for span in timeline}
     assert len(spans) == stages * (4 * micro_batches + 2)

@@ -8,9 +8,9 @@ KERNEL activation_forward(const float* x, float* y, int function, int neurons) {
   }
 }
 
-KERNEL activation_backward(const float* y, const float* dy, float* dx, int function, int neurons) {
+KERNEL activation_backward(const float* kept, const float* dy, float* dx, int function, int neurons) {
   FOR_EACH_THREAD(neuron, neurons) {
     int i = blockIdx.x * neurons + neuron;
-    dx[i] = deactivate(function, y[i], dy[i]);
+    dx[i] = deactivate(function, kept[i], dy[i]);
   }
 }

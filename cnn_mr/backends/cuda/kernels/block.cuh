@@ -22,19 +22,39 @@ struct Place {
 // The columns of `augmentations`.
 enum Augment { kDown, kRight, kMirror, kBlankRows, kBlankColumns, kHoleTop, kHoleLeft, kHoleSize, kSeed, kAugments };
 
-enum Function { kIdentity = -1, kRelu, kTanh, kSigmoid };
+enum Function { kIdentity = -1, kRelu, kTanh, kSigmoid, kRelu6, kHardSigmoid, kHardSwish, kSilu, kGelu };
+
+INLINE float held(float x, float most) { return x < 0 ? 0 : x > most ? most : x; }
+INLINE float normal(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
 
 INLINE float activate(int function, float x) {
-  if (function == kRelu) return x < 0 ? 0 : x;
-  if (function == kTanh) return tanhf(x);
-  return function == kSigmoid ? 1 / (1 + expf(-x)) : x;
+  switch (function) {
+    case kRelu: return x < 0 ? 0 : x;
+    case kTanh: return tanhf(x);
+    case kSigmoid: return 1 / (1 + expf(-x));
+    case kRelu6: return held(x, 6);
+    case kHardSigmoid: return held(x / 6 + 0.5f, 1);
+    case kHardSwish: return x * held(x / 6 + 0.5f, 1);
+    case kSilu: return x / (1 + expf(-x));
+    case kGelu: return x * normal(x);
+  }
+  return x;
 }
 
-// The gradient of an activation's input, from its output y and that output's gradient dy.
-INLINE float deactivate(int function, float y, float dy) {
-  if (function == kRelu) return y > 0 ? dy : 0;
-  if (function == kTanh) return dy * (1 - y * y);
-  return function == kSigmoid ? dy * y * (1 - y) : dy;
+// The gradient of an activation's input. What was kept is the output y, or where that does not tell the slope, the input x.
+INLINE float deactivate(int function, float kept, float dy) {
+  const float x = kept, y = kept;
+  switch (function) {
+    case kRelu: return y > 0 ? dy : 0;
+    case kTanh: return dy * (1 - y * y);
+    case kSigmoid: return dy * y * (1 - y);
+    case kRelu6: return y > 0 && y < 6 ? dy : 0;
+    case kHardSigmoid: return y > 0 && y < 1 ? dy / 6 : 0;
+    case kHardSwish: return x >= 3 ? dy : x > -3 ? dy * (x / 3 + 0.5f) : 0;
+    case kSilu: return dy / (1 + expf(-x)) * (1 + x / (1 + expf(x)));
+    case kGelu: return dy * (normal(x) + x * expf(-0.5f * x * x) * 0.39894228f);
+  }
+  return dy;
 }
 
 // Combines one value from each thread, as a tree. Every thread of the block must call it, and each gets the result.

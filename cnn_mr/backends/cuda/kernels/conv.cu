@@ -2,19 +2,20 @@
 // their weights. Samples are on the grid too, which is what fills the device.
 // x: [N][C][H][W]   w: [K][C][R][S]   y: [N][K][P][Q]
 
-template <int n, int c, int h, int w, int k, int p, int q, int r, int s, int stride_y, int stride_x, int top, int left>
+template <int n, int c, int h, int w, int k, int p, int q, int r, int s, int stride_y, int stride_x, int top, int left,
+          int dilation_y, int dilation_x>
 struct Conv {
   static constexpr int N = n, C = c, H = h, W = w, K = k, P = p, Q = q, R = r, S = s, kTaps = c * r * s;
 
   // What the output neuron at (row, column) sees through a weight.
   static INLINE float seen(const float* x, int sample, int row, int column, int tap) {
-    row = row * stride_y - top + tap / S % R, column = column * stride_x - left + tap % S;
+    row = row * stride_y - top + tap / S % R * dilation_y, column = column * stride_x - left + tap % S * dilation_x;
     return row >= 0 && row < H && column >= 0 && column < W ? x[((sample * C + tap / (R * S)) * H + row) * W + column] : 0;
   }
 
   // The gradient of the output neuron, if there is one, that sees the input at (row, column) through a place in the window.
   static INLINE float gradient(const float* dy, int sample, int channel, int row, int column, int place) {
-    row += top - place / S, column += left - place % S;
+    row += top - place / S * dilation_y, column += left - place % S * dilation_x;
     if (row < 0 || column < 0 || row % stride_y || column % stride_x) return 0;
     row /= stride_y, column /= stride_x;
     return row < P && column < Q ? dy[((sample * K + channel) * P + row) * Q + column] : 0;
@@ -50,7 +51,7 @@ struct ConvForward : Operands {
 };
 
 // Input feature maps on blocks, neurons on threads. Function is the activation that made x, if it is included.
-// a: w   b: dy   extra: x   out: dx
+// a: w   b: dy   extra: what that activation kept   out: dx
 template <class G, int Function>
 struct ConvBackward : Operands {
   static constexpr int kArea = G::R * G::S, kPlane = G::H * G::W;

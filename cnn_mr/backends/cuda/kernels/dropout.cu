@@ -1,4 +1,4 @@
-// Dropout. The mask is a hash, so the backward pass makes it again instead of reading it.
+// Dropout and stochastic depth. The mask is a hash, so the backward pass makes it again instead of reading it.
 
 // MurmurHash3's finaliser.
 INLINE unsigned mixed(unsigned bits) {
@@ -10,12 +10,12 @@ INLINE unsigned mixed(unsigned bits) {
 // One block per feature map, one thread per neuron.
 // x, y: [N][size]
 KERNEL dropout_mask(const int* cursor, const int* augmentations, const float* x, float* y, int layer, int threshold,
-                    float scale, int batch, int skip, int size, int neurons) {
+                    float scale, int whole, int batch, int skip, int size, int neurons) {
   Place place(cursor, batch, skip, blockIdx.x * neurons / size);
   unsigned key = place.present ? mixed(mixed(augmentations[place.in_block * kAugments + kSeed]) + layer) : 0;
   FOR_EACH_THREAD(neuron, neurons) {
     int i = blockIdx.x * neurons + neuron;
-    bool kept = place.present && int(mixed(key + unsigned(i % size) * 0x9e3779b9u) >> 8) >= threshold;
+    bool kept = place.present && int(mixed(key + unsigned(whole ? 0 : i % size) * 0x9e3779b9u) >> 8) >= threshold;
     y[i] = kept ? x[i] * scale : 0;
   }
 }

@@ -47,7 +47,11 @@ struct Augment {
 };
 
 struct Window {
-  int64_t height, width, stride_y, stride_x, top, left;
+  int64_t height, width, stride_y, stride_x, top, left, dilation_y, dilation_x;
+
+  // From the first window's first tap to the last one's last, if there are this many windows.
+  int64_t rows_under(int64_t windows) const { return (windows - 1) * stride_y + (height - 1) * dilation_y + 1; }
+  int64_t columns_under(int64_t windows) const { return (windows - 1) * stride_x + (width - 1) * dilation_x + 1; }
 };
 
 #define EXPORT extern "C" __attribute__((visibility("default")))

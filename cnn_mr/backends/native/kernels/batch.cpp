@@ -67,6 +67,24 @@ struct LoadBatch {
 };
 KERNEL(LoadBatch)
 
+struct LoadFeatures {
+  Cursor cursor;
+  Vector<float> features;
+  Vector<int32_t> order;
+  Tensor y;
+
+  void run(Team& team) const {
+    if (team.measuring()) return;
+    const int64_t first = cursor.first(y.batch), count = cursor.count(y.batch), size = y.size();
+    team.share(y.groups(), size, [&](int64_t g, Range mine) {
+      for (int64_t n = g * kLanes; n < (g + 1) * kLanes; n++)
+        for (int64_t i = mine.first; i < mine.last; i++)
+          y.data[g * size + i][n % kLanes] = n < count ? features[order[first + n] * size + i] : 0;
+    });
+  }
+};
+KERNEL(LoadFeatures)
+
 struct StoreScores {
   Cursor cursor;
   Tensor x;

@@ -1,5 +1,7 @@
 // Convolution: outputs, input gradients and weight gradients.
 // x: [G][C][H][W]   w: [K][C][R][S]   y: [G][K][P][Q], where each element of x and y is 16 samples.
+#pragma once
+
 #include "arguments.h"
 #include "product.h"
 #include "transpose.h"
@@ -16,8 +18,7 @@ struct Geometry {
 
   Geometry(const Tensor& x, const Tensor& y, const Window& window, Team& team)
       : x(x), y(y), window(window), padded(x) {
-    int64_t height = (y.height - 1) * window.stride_y + window.height;
-    int64_t width = (y.width - 1) * window.stride_x + window.width;
+    int64_t height = window.rows_under(y.height), width = window.columns_under(y.width);
     is_copy = window.top || window.left || height > x.height || width > x.width;
     if (is_copy) {
       padded.height = height > window.top + x.height ? height : window.top + x.height;
@@ -35,7 +36,8 @@ struct Geometry {
   void fill_offsets() {
     for (int64_t c = 0, tap = 0; c < x.channels; c++)
       for (int64_t r = 0; r < window.height; r++)
-        for (int64_t s = 0; s < window.width; s++) tap_offsets[tap++] = c * padded.plane() + r * padded.width + s;
+        for (int64_t s = 0; s < window.width; s++)
+          tap_offsets[tap++] = c * padded.plane() + r * window.dilation_y * padded.width + s * window.dilation_x;
     for (int64_t g = 0, place = 0; g < y.groups(); g++)
       for (int64_t p = 0; p < y.height; p++)
         for (int64_t q = 0; q < y.width; q++, place++) {

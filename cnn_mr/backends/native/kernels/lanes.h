@@ -37,6 +37,8 @@ struct Lanes {
 
 template <class T>
 INLINE T smaller(T a, T b) { return a < b ? a : b; }
+template <class T>
+INLINE T larger(T a, T b) { return a > b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 INLINE Part splat(float value) { return value - Part{}; }

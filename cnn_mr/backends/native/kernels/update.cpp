@@ -31,9 +31,49 @@ struct Average {
 };
 KERNEL(Average)
 
+struct SumSquares {
+  Vector<float> gradient;
+  Vector<double> sums;
+
+  void run(Team& team) const {
+    if (team.measuring()) return;
+    const int64_t columns = divide_up(gradient.size, kLanes);
+    const Range mine = team.share(sums.size);
+    for (int64_t stretch = mine.first; stretch < mine.last; stretch++) {
+      Lanes sum = {};
+      for (int64_t i = columns * stretch / sums.size; i < columns * (stretch + 1) / sums.size; i++)
+        for (int p = 0; p < kParts; p++) sum.part[p] += gradient.parts()[i * kParts + p] * gradient.parts()[i * kParts + p];
+      sums[stretch] = total(sum);
+    }
+  }
+};
+KERNEL(SumSquares)
+
+struct ClipGradient {
+  Vector<float> gradient;
+  Vector<double> sums;
+  double limit;
+
+  void run(Team& team) const {
+    if (team.measuring()) return;
+    double squares = 0;
+    for (int64_t i = 0; i < sums.size; i++) squares += sums[i];
+    const float factor = limit / __builtin_sqrt(squares);
+    const Range mine = team.share(divide_up(gradient.size, kWidth));
+    if (factor < 1)
+      for (int64_t i = mine.first; i < mine.last; i++) gradient.parts()[i] *= factor;
+  }
+};
+KERNEL(ClipGradient)
+
+// The learning rate of one register of weights.
+INLINE Part rate_of(float learning_rate, const Vector<float>& shares, int64_t i) {
+  return shares.size > 1 ? learning_rate * shares.parts()[i] : splat(learning_rate);
+}
+
 struct SgdStep {
   Cursor cursor;
-  Vector<float> schedule, weights, gradient, velocity;
+  Vector<float> schedule, weights, gradient, shares, velocity;
   double momentum, weight_decay;
   int64_t nesterov;
 
@@ -42,11 +82,12 @@ struct SgdStep {
     Part *w = weights.parts(), *g = gradient.parts(), *v = velocity.parts();
     float learning_rate = schedule[cursor.step()], keep = momentum, decay = weight_decay;
     const bool looks_ahead = nesterov;
+    const Vector<float> own = shares;
     Range mine = team.share(divide_up(weights.size, kWidth));
     for (int64_t i = mine.first; i < mine.last; i++) {
       Part step = v[i] = keep * v[i] + g[i] + decay * w[i];
       if (looks_ahead) step = keep * step + g[i] + decay * w[i];
-      w[i] -= learning_rate * step;
+      w[i] -= rate_of(learning_rate, own, i) * step;
     }
   }
 };
@@ -54,7 +95,7 @@ KERNEL(SgdStep)
 
 struct AdamStep {
   Cursor cursor;
-  Vector<float> schedule, weights, gradient, mean, square;
+  Vector<float> schedule, weights, gradient, shares, mean, square;
   double beta1, beta2, epsilon, weight_decay;
 
   void run(Team& team) const {
@@ -63,11 +104,12 @@ struct AdamStep {
     const float* now = &schedule[3 * cursor.step()];
     float learning_rate = now[0], unbias_mean = now[1], unbias_square = now[2], guard = epsilon, decay = weight_decay;
     float keep1 = beta1, take1 = 1 - beta1, keep2 = beta2, take2 = 1 - beta2;
+    const Vector<float> own = shares;
     Range mine = team.share(divide_up(weights.size, kWidth));
     for (int64_t i = mine.first; i < mine.last; i++) {
       Part first = m[i] = keep1 * m[i] + take1 * g[i];
       Part second = s[i] = keep2 * s[i] + take2 * g[i] * g[i];
-      w[i] -= learning_rate * (first * unbias_mean / (square_root(second * unbias_square) + guard) + decay * w[i]);
+      w[i] -= rate_of(learning_rate, own, i) * (first * unbias_mean / (square_root(second * unbias_square) + guard) + decay * w[i]);
     }
   }
 };

@@ -19,8 +19,8 @@ constexpr int64_t kTiles = 4;
 
 // With fewer channels the transforms cost more than they save.
 inline bool suits(const Tensor& x, const Tensor& y, const Window& window) {
-  return window.height == 3 && window.width == 3 && window.stride_y == 1 && window.stride_x == 1 && x.channels >= 16 &&
-         y.channels >= 16 && y.height >= 3 && y.width >= 3;
+  return window.height == 3 && window.width == 3 && window.stride_y == 1 && window.stride_x == 1 &&
+         window.dilation_y == 1 && window.dilation_x == 1 && x.channels >= 16 && y.channels >= 16 && y.height >= 3 && y.width >= 3;
 }
 
 INLINE Part plus(Part a, float factor, Part b) { return multiply_add(splat(factor), b, a); }

@@ -25,6 +25,11 @@ def load_batch(
         y[n, :, max(top, 0) : max(top + hole, 0), max(left, 0) : max(left + hole, 0)] = 0
 
 
+def load_features(cursor: Array, features: Array, order: Array, y: Array) -> None:
+    samples, count = current_samples(cursor, len(y))
+    y[:count], y[count:] = features.view(np.float32).reshape(-1, *y.shape[1:])[order[samples]], 0
+
+
 def store_scores(cursor: Array, x: Array, scores: Array) -> None:
     samples, count = current_samples(cursor, len(x))
     scores.reshape(-1, *x.shape[1:])[samples] = x[:count]

@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Dropout and stochastic depth."""
 
 import numpy as np
 
@@ -15,11 +15,11 @@ def _mixed(bits: Array) -> Array:
 
 
 def dropout_mask(
-    cursor: Array, augmentations: Array, x: Array, y: Array, layer: int, threshold: int, scale: float
+    cursor: Array, augmentations: Array, x: Array, y: Array, layer: int, threshold: int, scale: float, whole: bool
 ) -> None:
     samples, count = current_samples(cursor, len(x))
     seeds = augmentations.reshape(-1, len(Augment))[samples, Augment.SEED].astype(np.uint32)
     keys = _mixed(_mixed(seeds) + np.uint32(layer))
-    hashes = _mixed(keys[:, None] + np.arange(x[0].size, dtype=np.uint32) * np.uint32(0x9E3779B9))
+    hashes = _mixed(keys[:, None] + np.arange(x[0].size, dtype=np.uint32) * np.uint32(0 if whole else 0x9E3779B9))
     y[:count] = np.where((hashes >> 8 < threshold).reshape(x[:count].shape), 0, x[:count] * scale)
     y[count:] = 0

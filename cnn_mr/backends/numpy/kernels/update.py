@@ -14,18 +14,32 @@ def average(cursor: Array, total: Array, gradient: Array, batch: int) -> None:
     total[:] = 0
 
 
+def sum_squares(gradient: Array, sums: Array) -> None:
+    sums[0] = np.square(gradient, dtype=np.float64).sum()
+
+
+def clip_gradient(gradient: Array, sums: Array, limit: float) -> None:
+    gradient *= min(1.0, limit / np.sqrt(sums.sum()))
+
+
+def _rates(learning_rate: Array, shares: Array) -> Array:
+    return learning_rate * shares if len(shares) > 1 else learning_rate
+
+
 def sgd_step(
     cursor: Array,
     schedule: Array,
     weights: Array,
     gradient: Array,
+    shares: Array,
     velocity: Array,
     momentum: float,
     weight_decay: float,
     nesterov: bool,
 ) -> None:
     velocity[:] = momentum * velocity + gradient + weight_decay * weights
-    weights -= schedule[cursor[0]] * (momentum * velocity + gradient + weight_decay * weights if nesterov else velocity)
+    step = momentum * velocity + gradient + weight_decay * weights if nesterov else velocity
+    weights -= _rates(schedule[cursor[0]], shares) * step
 
 
 def adam_step(
@@ -33,6 +47,7 @@ def adam_step(
     schedule: Array,
     weights: Array,
     gradient: Array,
+    shares: Array,
     mean: Array,
     square: Array,
     beta1: float,
@@ -43,6 +58,6 @@ def adam_step(
     learning_rate, unbias_mean, unbias_square = schedule.reshape(-1, 3)[cursor[0]]
     mean[:] = beta1 * mean + (1 - beta1) * gradient
     square[:] = beta2 * square + (1 - beta2) * gradient * gradient
-    weights -= learning_rate * (
+    weights -= _rates(learning_rate, shares) * (
         mean * unbias_mean / (np.sqrt(square * unbias_square) + epsilon) + weight_decay * weights
     )

@@ -1,0 +1,111 @@
+"""Reads and decodes a source, for `prepare` and for the commands that take one in place of a data set."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnn_mr.commands import StrPath
+from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.datasets import readers
+from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
+from cnn_mr.datasets.photographs import Photograph, as_stored
+from cnn_mr.datasets.pixels import Decoded, Target, as_array, decode_all, in_threads
+from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.source import Samples, Source
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce import per_image
+from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.runners import Runner
+
+log = logging.getLogger(__name__)
+
+# A path or an address, or arrays of images and labels.
+Given = StrPath | tuple[ArrayLike, ArrayLike]
+Progress = Callable[[int, int], None]
+Item = TypeVar("Item")
+
+SECONDS_BETWEEN_NOTES = 15
+
+
+def called(given: Given, role: str = "source") -> str:
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"the {role} array"
+
+
+def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
+    """None if it is a source."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    found = (place := choice.locate(given)).look()
+    has_shards = any(name.startswith("shard-") for name in found.names)
+    is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES} and not has_shards)
+    return None if is_source else DataSet.open(place, found)
+
+
+def fetched(given: Given | None, choice: RunnerChoice, workspace: Workspace) -> Any:
+    return workspace.fetch(choice.locate(given)) if isinstance(given, str | os.PathLike) else given
+
+
+def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace) -> Source:
+    if isinstance(given, Path):
+        source = readers.read(given, workspace)
+    elif isinstance(given, tuple | list) and len(given) == 2:
+        try:
+            images, labels = as_array(given[0]), np.asarray(given[1])
+            if labels.dtype.kind == "U":  # A missing label must not turn into the word "nan".
+                labels = np.asarray(given[1], object)
+        except ValueError as error:
+            raise Error(f"{called(given, role)} has images of different shapes.") from error
+        source = {"train": as_samples(images, labels, called(given, role))}
+    else:
+        raise Error(f"the {role} should be a path, or a pair (images, labels) of arrays.")
+    for samples in source.values():
+        if not (samples.classes if isinstance(samples, Samples) else samples[0].label):
+            origin = samples.origin if isinstance(samples, Samples) else given
+            raise Error(f"{origin} has images but no labels.\nName the labels `label` in a table, or `y` among arrays.")
+    return source
+
+
+class Decoding:
+    """Decodes a source's pictures by jobs, or for the inline runner here, where a job would only copy them about."""
+
+    def __init__(self, runner: Runner, source: Source, progress: Progress | None) -> None:
+        self._runner, self._progress, self._is_here = runner, progress, runner.alias == "inline"
+        self._threads = runner.settings.threads or usable_cores()
+        self._done, self._total = 0, sum(len(split) for split in source.values() if isinstance(split, list))
+
+    def pixels(self, paths: Sequence[Path], target: Target) -> Iterator[Decoded]:
+        if self._is_here:
+            return self._counted(decode_all(paths, target, self._threads))
+        return self._counted(per_image.decoded(self._runner, paths, target))
+
+    def photographs(self, paths: Sequence[Path]) -> Iterator[Photograph | str]:
+        if self._is_here:
+            return self._counted(in_threads(as_stored, paths, self._threads))
+        return self._counted(per_image.photographs(self._runner, paths))
+
+    def _counted(self, results: Iterable[Item]) -> Iterator[Item]:
+        for result in results:
+            self._done += 1
+            if self._progress:
+                self._progress(self._done, self._total)
+            yield result
+
+
+def noted_progress() -> Progress:
+    """For a command whose own progress is that of something else."""
+    noted = time.monotonic()
+
+    def note(done: int, total: int) -> None:
+        nonlocal noted
+        if time.monotonic() - noted > SECONDS_BETWEEN_NOTES:
+            log.info("Read %s of %s pictures.", f"{done:,}", f"{total:,}")
+            noted = time.monotonic()
+
+    return note

@@ -1,0 +1,131 @@
+"""What `train` settles before a run starts or resumes: its data set, and its network if the user names none."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from cnn_mr.checkpoints.run import DATASET, Run
+from cnn_mr.commands import open_model
+from cnn_mr.commands.prepare import Preparation
+from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.pixels import Target
+from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.storage import Local, Location
+from cnn_mr.storage.temporary import temporary_folder
+from cnn_mr.tasks import task_for
+from cnn_mr.training.defaults import PRETRAINED
+from cnn_mr.training.overrides import merged
+from cnn_mr.training.pretrained import Pretrained
+from cnn_mr.training.request import GivenRecipe, Request
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run: bool) -> Iterator[DataSet]:
+    """The `given` data set, or the one in the run's folder that a source, or other shards, are prepared into.
+
+    One that was made here is removed again if an error leaves no run to use it.
+    """
+    held = _held_by(run)
+    if given and held and not preparation.shards and run.iterations:  # The run may have started with --shards.
+        is_cut_anew = run.latest().metadata.fingerprint == held.fingerprint
+        preparation = replace(preparation, shards=len(held.shards) if is_cut_anew else None)
+    if given and preparation.shards in (None, len(given.manifest.shards)):
+        yield given
+        return
+    if given:
+        preparation = replace(preparation, target=Target(), for_training=False)
+    elif held and held.holds == "pixels" and not preparation.target.size and task_for(held.inputs).takes_images:
+        preparation = replace(preparation, target=Target(held.inputs.shape[1:]))
+    if dry_run:
+        with temporary_folder() as folder:
+            shards = preparation.shards or (len(held.shards) if held else None)
+            yield replace(preparation, choice=RunnerChoice(**preparation.choice.here()), shards=shards).into(
+                Local(folder)
+            )[0]
+        return
+    is_new, (dataset, found) = run.folder.look().kind == "missing", preparation.into(run.folder / DATASET)
+    for skipped in found["skipped"] if found else ():
+        log.warning("Skipped %(input)s, which %(cause)s.", skipped)
+    if not held:
+        _describe(dataset, found["conflicts"] if found else 0, found["shared"] if found else [])
+    try:
+        yield dataset
+    except Error:
+        if not (held or run.iterations):
+            _remove(run.folder, is_new)
+        raise
+
+
+def _held_by(run: Run) -> Manifest | None:
+    try:
+        return DataSet.open(run.folder / DATASET).manifest
+    except Error:
+        return None
+
+
+def _remove(folder: Location, is_new: bool) -> None:
+    with suppress(Error, OSError):
+        folder.remove([DATASET])
+        if is_new and isinstance(folder, Local):
+            folder.path.rmdir()
+
+
+def _describe(dataset: DataSet, conflicts: int, shared: list[dict[str, object]]) -> None:
+    manifest = dataset.manifest
+    sizes = ", ".join(f"{manifest.samples(split):,} {split}" for split in manifest.class_counts)
+    kind = "photographs" if manifest.holds == "photographs" else "samples"
+    log.info("Prepared %s in %s: %s.", kind, dataset.folder, sizes)
+    for pair in shared:
+        log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
+    if conflicts:
+        log.warning("Sets of identical images with different labels: %d. `cnn-mr prepare` lists them.", conflicts)
+
+
+def with_network(request: Request, manifest: Manifest, is_source: bool, choice: RunnerChoice) -> Request:
+    """Where it names no network, one is chosen. A data set of pixels keeps its task's default."""
+    task, shape = task_for(manifest.inputs), manifest.inputs.shape
+    if request.has_network:
+        if request.init and request.init.model.metadata.origin and manifest.holds == "pixels":
+            if not manifest.inputs.is_large and "preprocessing.size" not in request.overrides:
+                log.info(
+                    "The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *shape[1:]
+                )
+        return request
+    could_be_pretrained = task.takes_photographs and shape.channels in (1, 3)
+    if not (is_source or manifest.holds == "photographs"):
+        if could_be_pretrained and (manifest.inputs.is_large or shape.channels == 3) and not request.recipe:
+            log.info("If these are photographs, a pretrained network would do better: give `train` the source itself.")
+        return request
+    if could_be_pretrained and manifest.inputs.is_large:
+        return _pretrained(request, choice)
+    best = GivenRecipe.named(task.best_recipe)
+    log.info(
+        "Choosing the recipe %s, the built-in one for %s.", best.name, task.summary(len(manifest.inputs.classes), shape)
+    )
+    given = request.recipe
+    return replace(request, recipe=given._replace(fields=merged(best.fields, given.fields)) if given else best)
+
+
+def _pretrained(request: Request, choice: RunnerChoice) -> Request:
+    is_open = request.freeze is None and "freeze" not in (
+        *request.overrides,
+        *(request.recipe.fields if request.recipe else ()),
+    )
+    log.info(
+        "Choosing %s, since these are photographs, where a pretrained network does far better than a new one.%s",
+        PRETRAINED,
+        " Only its head is trained, which takes one pass. With --init, all layers are." * is_open,
+    )
+    try:
+        init = Pretrained(open_model(choice.locate(PRETRAINED)), PRETRAINED)
+    except Error as error:
+        raise Error(
+            f"{error} Pass it as --init, with --freeze all.\nTo train without one, pass --recipe resnet --size 64."
+        ) from error
+    return replace(request, init=init, keys={**request.keys, "freeze": ALL} if is_open else request.keys)

@@ -1,0 +1,133 @@
+"""Brings a shard's samples to a network's input, whether they are pixels, photographs or features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cnn_mr.datasets import stream, transforms
+from cnn_mr.datasets.augmentation import Augmentation, unaugmented
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.pixels import (
+    MAX_THREADS,
+    Target,
+    convert_all,
+    decode,
+    opened,
+    picture_of,
+    planes_of,
+    upright,
+    without_pillows_warnings,
+)
+from cnn_mr.datasets.shard import LARGE_SAMPLE_BYTES, Shard, Stored
+from cnn_mr.datasets.source import Images
+from cnn_mr.datasets.stream import Block
+from cnn_mr.datasets.transforms import Transform
+from cnn_mr.errors import Error
+from cnn_mr.randomness import Draws
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Samples that are stored as the network takes them are read in stretches. Others are converted one by one."""
+
+    shard: Shard
+    inputs: Inputs
+    threads: int = 1
+
+    def in_order(self, split: str, size: int) -> Iterator[Block]:
+        if self._is_ready(split):
+            return stream.in_order(self.shard, split, size)
+        return self._gathered(split, np.arange(self.shard.samples(split)), size, lambda _: [None] * size)
+
+    def images(self, split: str) -> Iterator[Images]:
+        return (block.images() for block in self.in_order(split, stream.block_samples(self.inputs.shape.size)))
+
+    def image(self, split: str, row: int) -> Images:
+        [stored] = self.shard.rows(split, [row])
+        return self._converted(stored, None)
+
+    def epoch(self, size: int, augmentation: Augmentation, order: Draws, others: Draws) -> Iterator[Block]:
+        """The training samples, shuffled and augmented."""
+        augment = partial(augmentation.draw, shape=self.inputs.shape, shifts=order, others=others)
+        if self._is_ready("train") and not augmentation.transforms and not self._is_large:
+            yield from stream.shuffled(self.shard, size, order, augment)
+            return
+
+        def drawn(count: int) -> Sequence[Transform | None]:
+            if augmentation.resized_crop or augmentation.rotate or augmentation.jitter:
+                return transforms.drawn_transforms(augmentation, self.inputs, order, count)
+            return [None] * count
+
+        for block in self._gathered("train", order.permutation(self.shard.samples("train")), size, drawn):
+            count = len(block.labels)
+            if augmentation.mixup:
+                shares = transforms.mixup_shares(augmentation.mixup, others, count)
+                block = block._replace(images=partial(_mixed, block.images, shares))
+            yield block._replace(augmentations=augment(count))
+
+    def _is_ready(self, split: str) -> bool:
+        holds = self.shard.entry.holds
+        if holds == "pixels" and self.inputs.resizing and self.shard.samples(split):
+            return self.shard.shape(split) == self.inputs.shape
+        return holds != "photographs"
+
+    @property
+    def _is_large(self) -> bool:
+        if self.shard.entry.holds == "pixels" and self.inputs.shape.size <= LARGE_SAMPLE_BYTES:
+            return False
+        shape = self.shard.shape("train")
+        return bool(shape and shape.size * (4 if self.shard.entry.holds == "features" else 1) > LARGE_SAMPLE_BYTES)
+
+    def _gathered(
+        self, split: str, rows: Rows, size: int, drawn: Callable[[int], Sequence[Transform | None]]
+    ) -> Iterator[Block]:
+        """While the back end computes on one block, threads convert the next."""
+        if not len(rows):
+            return
+        labels, threads = self.shard.labels(split), min(self.threads, MAX_THREADS)
+
+        def convert(part: Sequence[tuple[Stored, Transform | None]]) -> list[Images]:
+            return [self._converted(*sample) for sample in part]
+
+        def started(own: Rows) -> Block:
+            samples = list(zip(self.shard.rows(split, own.tolist()), drawn(len(own)), strict=False))
+            ends = (len(own) * thread // threads for thread in range(threads + 1))
+            parts = [pool.submit(convert, samples[start:stop]) for start, stop in pairwise(ends)]
+            return Block(None, partial(_stacked, parts), np.arange(len(own)), labels[own], unaugmented(len(own)))
+
+        with without_pillows_warnings(), ThreadPoolExecutor(threads) as pool:
+            blocks = (started(rows[start : start + size]) for start in range(0, len(rows), size))
+            yield from (block for block, _ in pairwise(chain(blocks, [None])) if block)
+
+    def _converted(self, stored: Stored, transform: Transform | None) -> Images:
+        holds, target = self.shard.entry.holds, Target.of(self.inputs)
+
+        def transformed(picture: Image.Image) -> Images:
+            assert transform
+            return planes_of(transform.applied(picture), target.channels)
+
+        if holds == "features":
+            return stored.view(np.uint8)
+        if holds == "pixels":
+            return transformed(picture_of(stored)) if transform else convert_all(stored[None], target)[0]
+        content = stored.tobytes()
+        image = opened(content, lambda own, _: transformed(upright(own))) if transform else decode(content, target)
+        if isinstance(image, str):
+            raise Error(f"{self.shard.path} has a photograph that {image}.\nPrepare the data set again.")
+        return image
+
+
+def _stacked(parts: Sequence[Future[list[Images]]]) -> Images:
+    return np.stack([image for part in parts for image in part.result()])
+
+
+def _mixed(images: Callable[[], Images], shares: NDArray[np.uint16]) -> Images:
+    return transforms.mixed(images(), shares)

@@ -1,0 +1,91 @@
+"""The augmentation that resamples or blends pictures: random resized crops, rotation, colour jitter and mixup.
+
+C libraries differ in the last bit of a cosine or a power, so those are rounded before any pixel depends on them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageEnhance
+
+from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.resizing import Resizing
+from cnn_mr.datasets.source import Images
+from cnn_mr.randomness import Draws
+
+WIDEST_CROP = 4 / 3
+_JITTERED = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
+_BETA_TRIES = 32
+
+
+@dataclass(frozen=True)
+class Transform:
+    """One picture's. Each of the `draws` is from −1 to 1."""
+
+    augmentation: Augmentation
+    inputs: Inputs
+    draws: list[float]
+
+    def applied(self, picture: Image.Image) -> Image.Image:
+        """At the input's size."""
+        (channels, height, width), resizing = self.inputs.shape, self.inputs.resizing or Resizing()
+        area, ratio, down, right, angle, *colours = self.draws
+        if least := self.augmentation.resized_crop:
+            share, stretch = least + (1 - least) * (area + 1) / 2, 1 + (WIDEST_CROP - 1) * abs(ratio)
+            # A network that is shown stretched pictures later is trained on crops that are stretched alike.
+            aspect = width / height if resizing.crop else picture.width / picture.height
+            box = _box(picture, share, aspect * stretch if ratio > 0 else aspect / stretch, down, right)
+            picture = picture.resize((width, height), resizing.resampling, box)
+        else:
+            picture = resizing.applied(picture, height, width)
+        picture = picture.convert("L" if channels == 1 else "RGB")
+        if self.augmentation.jitter:
+            for enhancer, amount in zip(_JITTERED, colours, strict=True):
+                picture = enhancer(picture).enhance(1 + self.augmentation.jitter * amount)
+        if self.augmentation.rotate:
+            picture = _rotated(picture, self.augmentation.rotate * angle, tuple(map(round, self.inputs.mean)))
+        return picture
+
+
+def drawn_transforms(augmentation: Augmentation, inputs: Inputs, draws: Draws, count: int) -> list[Transform]:
+    return [Transform(augmentation, inputs, own) for own in draws.uniform(1, 8 * count).reshape(count, 8).tolist()]
+
+
+def _box(
+    picture: Image.Image, share: float, aspect: float, down: float, right: float
+) -> tuple[float, float, float, float]:
+    """With that `share` of the area, or as much of it as fits."""
+    width = min(math.sqrt(share * picture.width * picture.height * aspect), picture.width, picture.height * aspect)
+    height = min(width / aspect, picture.height)
+    left, top = (picture.width - width) * (right + 1) / 2, (picture.height - height) * (down + 1) / 2
+    return left, top, min(left + width, picture.width), min(top + height, picture.height)
+
+
+def _rotated(picture: Image.Image, degrees: float, fill: tuple[int, ...]) -> Image.Image:
+    cos, sin = (round(function(math.radians(degrees)) * 2**16) / 2**16 for function in (math.cos, math.sin))
+    x, y = picture.width / 2, picture.height / 2
+    matrix = cos, sin, x - cos * x - sin * y, -sin, cos, y + sin * x - cos * y
+    return picture.transform(picture.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=fill)
+
+
+def mixup_shares(alpha: float, draws: Draws, count: int) -> NDArray[np.uint16]:
+    """How many 256ths of each image are its own, from Beta(alpha + 1, alpha).
+
+    Mixup (Zhang et al. 2018) draws from Beta(alpha, alpha) and weighs both labels' losses. With this distribution, an
+    image's own label alone gives the same expected gradient, whatever the loss.
+    """
+    first, second, side = (1 - draws.uniform(1, 3 * _BETA_TRIES * count).reshape(3, _BETA_TRIES, count)) / 2
+    first, second = np.log(first) / alpha, np.log(second) / alpha
+    both = np.logaddexp(first, second)
+    # Jöhnk's method: of the pairs whose sum is at most 1, the first's part of that sum is Beta(alpha, alpha).
+    shares = np.exp(first - both)[(both <= 0).argmax(axis=0), np.arange(count)]
+    return np.asarray(np.rint(256 * np.where(side[0] < shares, shares, 1 - shares)), np.uint16)
+
+
+def mixed(images: Images, shares: NDArray[np.uint16]) -> Images:
+    """Each with the one before it."""
+    own = shares[:, None, None, None]
+    return np.asarray((images * own + np.roll(images, 1, axis=0) * (256 - own) + 128) >> 8, np.uint8)

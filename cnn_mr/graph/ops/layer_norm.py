@@ -1,0 +1,83 @@
+"""Layer normalisation (Ba et al. 2016) over the channels of each pixel, as in ConvNeXt."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cnn_mr.descriptions import Positive
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Op, Operands, Parameter
+from cnn_mr.graph.tensors import Shape, Slice, Tensor
+from cnn_mr.randomness import Draws
+
+
+@dataclass(frozen=True)
+class LayerNormForward(Call):
+    """`saved` has two channels: each pixel's mean, and 1 / its deviation."""
+
+    writes = ("y", "saved")
+
+    x: Tensor
+    w: Slice
+    b: Slice
+    y: Tensor
+    saved: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class LayerNormBackward(Call):
+    """With n the normalised input and g = w × dy: dx = (g − mean(g) − n × mean(g × n)) / deviation."""
+
+    writes, may_overwrite = ("dx",), ("dy",)
+
+    x: Tensor
+    dy: Tensor
+    w: Slice
+    saved: Tensor
+    dx: Tensor
+
+
+@dataclass(frozen=True)
+class LayerNormGradient(Call):
+    x: Tensor
+    dy: Tensor
+    saved: Tensor
+    dw: Slice
+    db: Slice
+
+
+class LayerNorm(Op):
+    """y = weight × (x − mean) / √(variance + epsilon) + bias, with a weight and a bias for each channel."""
+
+    type: Literal["layer_norm"] = "layer_norm"
+    epsilon: Positive = 1e-6
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        return [Parameter("weight", (shape.channels,)), Parameter("bias", (shape.channels,))]
+
+    def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
+        return {"weight": np.ones(shape.channels)}
+
+    def forward(self, at: Operands) -> list[Call]:
+        w, b = at.parameters.values()
+        return [LayerNormForward(at.x, w, b, at.y, _saved(at), self.epsilon)]
+
+    def backward(self, at: Operands, gradients: Gradients) -> list[Call]:
+        dw, db = gradients.parameters.values()
+        return [
+            LayerNormGradient(at.x, gradients.dy, _saved(at), dw, db),
+            LayerNormBackward(at.x, gradients.dy, at.parameters["weight"], _saved(at), gradients.dx),
+        ]
+
+    def export(self, onnx: Exporter) -> str:
+        [x], (w, b) = onnx.inputs, (array.reshape(-1, 1, 1) for array in onnx.arrays.values())
+        centred = onnx.add("Sub", x, onnx.add("ReduceMean", x, axes=[1]))
+        variance = onnx.add("ReduceMean", onnx.add("Pow", centred, np.array(2, np.float32)), axes=[1])
+        deviation = onnx.add("Sqrt", onnx.add("Add", variance, np.array(self.epsilon, np.float32)))
+        return onnx.add("Add", onnx.add("Mul", onnx.add("Div", centred, deviation), w), b)
+
+
+def _saved(at: Operands) -> Tensor:
+    return at.temporary("statistics", at.y.shape._replace(channels=2))

@@ -1,0 +1,26 @@
+"""What every importer produces."""
+
+from typing import Any, NamedTuple
+
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.graph.ops.op import Array
+
+THROUGH_ONNX = "Export it from PyTorch with torch.onnx.export, and give the .onnx file."
+
+
+class Imported(NamedTuple):
+    """`layers` are as in a recipe, and `arrays` as in a checkpoint: by names such as `ID/weight`.
+
+    An array may have any shape with the right number of values. `loss` is the type that turns the last layer's outputs
+    into probabilities.
+    """
+
+    layers: list[dict[str, Any]]
+    arrays: dict[str, Array]
+    inputs: Inputs
+    loss: str = "cross_entropy"
+
+
+def numbered_classes(count: int) -> tuple[str, ...]:
+    """For a model that names none."""
+    return tuple(map(str, range(count)))

@@ -1,0 +1,87 @@
+"""Fits a new head to the features of a frozen trunk. It is a result in itself, and a good point to fine-tune from."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.source import Labels
+from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.models.inference import batched
+from cnn_mr.models.model import model_from
+from cnn_mr.runtime.executor import Tally
+from cnn_mr.runtime.pipeline.settings import Pipeline
+from cnn_mr.training.optimizers.lbfgs import Lbfgs
+from cnn_mr.training.optimizers.optimizer import Point
+from cnn_mr.training.recipe import TrainingModel
+
+# The driver holds this many values of features to store them, and one task this many to fit the head.
+MOST_STORED, MOST_FITTED = 2**27, 2**25
+EVALUATIONS = 100
+# The weights' penalty, relative to the features' variance.
+PENALTY = 0.03
+
+
+def reuses_features(model: TrainingModel, samples: int) -> bool:
+    """Whether its iterations can start from stored features, which are of images that are not augmented."""
+    if not model.frozen_cut or model.recipe.augmentation != Augmentation():
+        return False
+    return samples * feature_size(model) <= MOST_STORED
+
+
+def feature_size(model: TrainingModel) -> int:
+    assert model.frozen_cut
+    return model.graph.nodes[model.frozen_cut - 1].output.size
+
+
+def to_fit(model: TrainingModel) -> TrainingModel | None:
+    """With all but the head frozen, if that is to be fitted now."""
+    if model.metadata.history or not (model.metadata.new_head and model.recipe.fit_head):
+        return None
+    if any(model.graph.is_frozen(node) for node in model.graph.nodes if node.name in model.graph.head):
+        return None
+    if model.recipe.freeze != ALL:
+        recipe = model.recipe.changed(freeze=ALL, pipeline=Pipeline())
+        model = model_from(model.checkpoint.amended(recipe=recipe.fields()), recipe)
+    return model if model.frozen_cut else None
+
+
+def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[tuple[Labels, Array]]:
+    """The labels and the trunk's outputs for the first `most` samples, a block at a time."""
+    trunk = model.trunk()
+    executor = trunk.executor(min(most, shard.samples(split)))
+    size, labels = executor.block_size, shard.labels(split)[:most]
+    blocks = islice(trunk.loader(shard).in_order(split, size), -(-most // size))
+    unlabelled = (block._replace(labels=np.zeros(len(block.labels), np.int32)) for block in blocks)
+    for number, (_, features, _) in enumerate(executor.score(trunk.values, unlabelled, labelled=False)):
+        own = labels[number * size :][:size]
+        yield own, features[: len(own)].reshape(-1, *trunk.graph.output)
+
+
+def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:
+    """The weights that minimise the mean loss plus a penalty on their squares, by L-BFGS. The kernels do the sums."""
+    model, samples, optimizer = model.for_shard(features), features.samples("train"), Lbfgs()
+    stored = model.loader(features).in_order("train", model.executor(samples).block_size)
+    blocks = [block._replace(images=block.images().view) for block in batched(model, stored)]
+    penalty = PENALTY * _variance([block.images().view(np.float32) for block in blocks]) / samples
+    # Scores start near zero, but not at it, where a ReLU after the head would pass no gradient.
+    at = Point(model.values.weights * np.float32(0.01), {})
+    for number in range(1, EVALUATIONS + 1):
+        weights = optimizer.probe(at)
+        gradient, tally = model.executor(samples).differentiate(model.values._replace(weights=weights), blocks)
+        squares = float(np.cumsum(np.square(weights, dtype=np.float64))[-1])
+        loss = tally.loss / samples + penalty / 2 * squares
+        step = optimizer.step(at, gradient + penalty * weights.astype(np.float64), loss, number)
+        at = Point(step.weights, step.state)
+    return at.weights, model.executor(samples).differentiate(model.values._replace(weights=at.weights), blocks)[1]
+
+
+def _variance(blocks: list[Array]) -> float:
+    """Summed over the channels. It is rounded, since the order of NumPy's sums may depend on the processor."""
+    count = sum(block[:, 0].size for block in blocks)
+    mean = sum(block.sum(axis=(0, 2, 3), dtype=np.float64) for block in blocks) / count
+    square = sum(np.square(block).sum(axis=(0, 2, 3), dtype=np.float64) for block in blocks) / count
+    return float(f"{np.sum(square - mean * mean):.2g}")

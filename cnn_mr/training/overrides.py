@@ -1,0 +1,65 @@
+"""Changes single keys of a recipe, before it is validated."""
+
+import copy
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from cnn_mr.errors import Error
+from cnn_mr.training.recipe_file import read_yaml
+
+# A recipe may use either spelling.
+_STORED_AS = {"channels": "maps", "learning_rate": "rate", "epochs": "passes"}
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """Each is KEY=VALUE, and the value is YAML."""
+    parsed = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (equals and key.strip() and value.strip()):
+            raise Error(f"--set takes KEY=VALUE, as in local_sgd.epochs=2, not `{setting}`.")
+        parsed[key.strip()] = read_yaml(value, f"the value of --set {key}")
+    return parsed
+
+
+def overridden(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of `overrides` are dotted, and count a list's items from 1. A new `type` is set first."""
+    result = copy.deepcopy(dict(fields))
+    for key in sorted(overrides, key=lambda key: (key.count("."), not key.endswith("type"))):
+        *steps, last = re.split(r"[.\[]", key.replace("]", ""))
+        place: Any = result
+        for step in steps:
+            own = _index(place, step, key)
+            if isinstance(place, dict) and not isinstance(inner := place.get(own), dict | list):
+                place[own] = {"type": inner} if isinstance(inner, str) else {}
+            place = place[own]
+        if last == "type" and isinstance(place, dict) and place.get(last) != overrides[key]:
+            for name in place.keys() - {"id", "from"}:  # They were the other type's.
+                del place[name]
+        place[_index(place, last, key)] = copy.deepcopy(overrides[key])
+    return result
+
+
+def merged(fields: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` replaces keys one by one, and goes into sections to do so, unless it changes their `type`."""
+    result = dict(fields)
+    for key, value in given.items():
+        own = result.get(name := _spelling(result, key))
+        is_section = isinstance(own, dict) and isinstance(value, Mapping)
+        alike = is_section and value.get("type", own.get("type")) == own.get("type")  # type: ignore[union-attr]
+        result[name] = merged(own, value) if alike else value  # type: ignore[arg-type]
+    return result
+
+
+def _spelling(section: Mapping[str, Any], key: str) -> str:
+    others = (other for pair in _STORED_AS.items() if key in pair for other in pair)
+    return next((other for other in others if other in section), key)
+
+
+def _index(place: Any, step: str, key: str) -> Any:
+    if isinstance(place, dict):
+        return _spelling(place, step)
+    if isinstance(place, list) and step.isdecimal() and 1 <= int(step) <= len(place):
+        return int(step) - 1
+    raise Error(f"--set {key}: the recipe has no `{step}` there. A list's items count from 1.")
