@@ -31,7 +31,7 @@ class Node:
 
     @property
     def operator(self) -> str:
-        return self.proto.op_type if self.proto.domain == "" else f"{self.proto.domain}.{self.proto.op_type}"
+        return f"{self.proto.domain}.{self.proto.op_type}".removeprefix(".")
 
     def __str__(self) -> str:
         return f"{_printable(self.operator)} (node `{_printable(self.proto.name or self.proto.output[0])}`)"

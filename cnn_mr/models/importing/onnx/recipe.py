@@ -42,11 +42,11 @@ def _ids(layers: list[Layer], keep_names: bool) -> dict[Layer, str]:
     for layer in sorted(layers, key=lambda layer: not layer.arrays):
         name = layer.module
         if not keep_names:
-            name = f"{name}.{layer.type}" if name in parents or name in taken else name
+            name = f"{name}.{layer.type}" if name in parents else name
             name = name[-_LONGEST_MODULE:]
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", name)
         name = name if not name or name[0].isalpha() else f"layer{name}"
-        numbered = (f"{name[:59]}_{number + 1}" if name else f"{layer.type}{number}" for number in count(1))
+        numbered = (f"{name[:59]}_{number}" if name else f"{layer.type}{number}" for number in count(1))
         ids[layer] = name if name not in taken and 0 < len(name) <= 64 else next(n for n in numbered if n not in taken)
         taken.add(ids[layer])
     return ids

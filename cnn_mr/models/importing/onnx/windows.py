@@ -38,7 +38,9 @@ def _own_pads(node: Node, sides: Array, reach: Array, stride: Array) -> Array:
     mode = node.get("auto_pad", "NOTSET")
     if mode in ("NOTSET", "VALID"):
         return np.array(node.get("pads", [0] * 4))
-    total = np.maximum((sides - 1) // stride * stride + reach - sides, 0)
+    total = (sides - 1) // stride * stride + reach - sides
+    require(total.min() >= -1, "has a negative `auto_pad`, on which runtimes disagree")
+    total = np.maximum(total, 0)
     before = {"SAME_UPPER": total // 2, "SAME_LOWER": total - total // 2}[mode]
     return np.concatenate([before, total - before])
 
