@@ -15,6 +15,7 @@ from cnn_mr.graph.calls import Call, Fused, unfused
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.recipe_file import parse_recipe
 
 
@@ -51,7 +52,8 @@ def measure(case: Case, instruction_set: str | None = None) -> list[dict[str, An
     backend.write(plan.scale, np.full(plan.scale.size, 0.01))
     backend.write(plan.weights, graph.initial_values(0).weights)
     backend.write(plan.cursor, np.array([0, recipe.batch]))
-    step = plan.program(Goal.TRAIN, recipe.local_sgd.inner.lower(plan.cursor, 1, plan.weights, plan.gradient))[:-1]
+    update, _ = Update(recipe.local_sgd.inner).lower(plan.cursor, 1, plan.weights, plan.gradient, plan.shares)
+    step = plan.program(Goal.TRAIN, update)[:-1]
     rows, plain, lowered = [], unfused(step), plan.lowered(Goal.TRAIN)
     layers = [own.node.name for own in lowered for _ in own.forward]
     layers += [own.node.name for own in reversed(lowered) for _ in own.backward] + [""]

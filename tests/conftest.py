@@ -1,9 +1,11 @@
 import logging
 import os
 import signal
+import tarfile
 from functools import partial
 from pathlib import Path
 
+import huggingface_hub.constants
 import hypothesis
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ from cnn_mr.backends import CudaBackend, NativeBackend, NumpyBackend, Unavailabl
 from cnn_mr.backends.cuda import device
 from cnn_mr.backends.native.library import usable_instruction_sets
 from tests.backends import cuda_shim
-from tests.samples import HOSTILE, SMALL_RECIPE, fashion, need, write_idx_folder, write_pictures
+from tests.oracle.timm_models import write_model
+from tests.samples import HOSTILE, SMALL_RECIPE, fashion, need, write_idx_folder, write_photographs, write_pictures
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -47,6 +50,16 @@ def no_personal_mrjob_configuration(tmp_path_factory):
     path.write_text("runners: {}")
     os.environ["MRJOB_CONF"] = str(path)
     logging.getLogger("mrjob.conf").setLevel(logging.ERROR)  # It says that the file is empty, once for each job.
+
+
+@pytest.fixture(autouse=True)
+def no_model_downloads(request, monkeypatch):
+    """Only the slow tests may ask the hub."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("HF_HUB_CACHE", os.devnull)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.devnull)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,6 +102,26 @@ def backend(request, monkeypatch):
 def real_data():
     need("CNN_MR_DATA" in os.environ, "CNN_MR_DATA does not name the folder of real data")
     return Path(os.environ["CNN_MR_DATA"])
+
+
+@pytest.fixture(scope="session")
+def flowers(real_data, tmp_path_factory):
+    """The test split's photographs, in class folders."""
+    folder = tmp_path_factory.mktemp("flowers")
+    with tarfile.open(real_data / "flowers/flowers.tar") as archive:
+        archive.extractall(folder, [member for member in archive if "/test/" in member.name], filter="data")
+    return folder / "flowers"
+
+
+@pytest.fixture(scope="session")
+def photographs(tmp_path_factory):
+    return write_photographs(tmp_path_factory.mktemp("photographs"))
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """A narrow ConvNeXt of random weights, as a folder from the hub."""
+    return write_model(tmp_path_factory.mktemp("pretrained"))
 
 
 @pytest.fixture(scope="session")

@@ -102,6 +102,18 @@ def write_pictures(folder, images, labels):
     return names
 
 
+def write_photographs(folder, count=48):
+    """JPEG files of about 100 to 140 pixels a side, in class folders that are named after their tint."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        pixels = random.integers(0, 130, (6, 6, 3), np.uint8)
+        pixels[..., number % 3] += 125
+        path = folder / ("red", "green", "blue")[number % 3] / f"{number:02d}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).resize(random.integers(100, 140, 2).tolist()).save(path)
+    return folder
+
+
 def write_strips(folder, count=120):
     """Texts of one to three letters, each drawn as a bar in a row of its own. Returns the table and the texts."""
     random, rows = np.random.default_rng(0), ["file,text"]

@@ -25,6 +25,7 @@ from cnn_mr.runtime.pipeline.allocation import units
 from cnn_mr.runtime.pipeline.engine import Layout
 from cnn_mr.runtime.pipeline.schedule import INTERMITTENT, Schedule
 from cnn_mr.runtime.pipeline.settings import Pipeline
+from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import NO_CODE
 from cnn_mr.tasks.classification import Classification
 from cnn_mr.training.recipe_file import parse_recipe
@@ -141,7 +142,7 @@ class Subject:
 
     def _train(self, executor: Executor, blocks: list[Block]) -> None:
         steps = sum(len(block.labels) for block in blocks) // executor.batch
-        executor.train(self._values, blocks, self._recipe.local_sgd.inner, np.ones(steps))
+        executor.train(self._values, blocks, Update(self._recipe.local_sgd.inner), np.ones(steps))
 
     def _predict(self, executor: Executor, blocks: list[Block]) -> None:
         for _ in executor.score(self._values, blocks, labelled=False):

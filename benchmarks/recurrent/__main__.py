@@ -14,12 +14,14 @@ import numpy as np
 from benchmarks.recurrent.step_by_step import unrolled
 from benchmarks.timing import on_cores, spread
 from cnn_mr.backends.native import NativeBackend
+from cnn_mr.graph.calls import Call
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.ops.dense import StepDense
 from cnn_mr.graph.ops.recurrent import Recurrent
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, compiled, forward_calls
-from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.tensors import Shape, Vector
+from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers.adam import AdamW
 
 ALPHABET, STEPS, SECONDS = 65, 100, 1
@@ -42,9 +44,13 @@ def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
     for step in range(STEPS):
         in_steps.write_tensor(usual.inputs[step], shown[..., step : step + 1])
         in_steps.write(usual.labels[step], labels[:, step])
+
+    def step(gradient: Vector) -> list[Call]:
+        return Update(AdamW()).lower(plan.cursor, 1, plan.weights, gradient, plan.shares)[0]
+
     replays = {
-        "decoupled": at_once.bind([*decoupled, AdamW().lower(plan.cursor, 1, plan.weights, plan.gradient)]),
-        "step by step": in_steps.bind([*usual.calls, AdamW().lower(plan.cursor, 1, plan.weights, usual.gradient)]),
+        "decoupled": at_once.bind([*decoupled, *step(plan.gradient)]),
+        "step by step": in_steps.bind([*usual.calls, *step(usual.gradient)]),
     }
     for backend, replay in zip((at_once, in_steps), replays.values(), strict=True):
         backend.write(plan.weights, plan.graph.initial_values(0).weights)

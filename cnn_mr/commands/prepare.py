@@ -68,7 +68,7 @@ def prepare(
 
 @dataclass(frozen=True)
 class Preparation:
-    """The arguments of `prepare`. `for_training`, large pictures are photographs, and `target` is only for the others."""
+    """The arguments of `prepare`. `for_training`, large pictures are photographs, whatever the `target`."""
 
     source: Given
     choice: RunnerChoice

@@ -91,11 +91,10 @@ def with_network(request: Request, manifest: Manifest, is_source: bool, choice: 
     """Where it names no network, one is chosen. A data set of pixels keeps its task's default."""
     task, shape = task_for(manifest.inputs), manifest.inputs.shape
     if request.has_network:
-        if request.init and request.init.model.metadata.origin and manifest.holds == "pixels":
-            if not manifest.inputs.is_large and "preprocessing.size" not in request.overrides:
-                log.info(
-                    "The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *shape[1:]
-                )
+        is_small = manifest.holds == "pixels" and not manifest.inputs.is_large
+        resizing = request.init and request.init.model.metadata.inputs.resizing
+        if is_small and resizing and resizing.crop and "preprocessing.size" not in request.overrides:
+            log.info("The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *shape[1:])
         return request
     could_be_pretrained = task.takes_photographs and shape.channels in (1, 3)
     if not (is_source or manifest.holds == "photographs"):

@@ -52,7 +52,8 @@ class Target(NamedTuple):
 
 # [channel][row][column], or what is wrong with the file, worded to follow its name.
 Decoded = Images | str
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class _OutOfRange(ValueError):

@@ -149,7 +149,7 @@ class Average(Call):
 
 @dataclass(frozen=True)
 class SumSquares(Call):
-    """The float64 `sums` add up to the square of the gradient's length. How it is shared out is the back end's choice."""
+    """The float64 `sums` add up to the square of the gradient's length. The back end shares it out."""
 
     gradient: Vector
     sums: Vector

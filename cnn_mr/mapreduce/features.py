@@ -1,4 +1,4 @@
-"""What comes before the iterations where a network has a frozen trunk or a new head: its features, and the head's fit."""
+"""The jobs before a run's iterations: a frozen trunk's features, and the fit of a new head to them."""
 
 import logging
 import math
@@ -84,7 +84,7 @@ def _computed(
     runner: Runner, dataset: DataSet, model: TrainingModel, splits: Sequence[str], most: int
 ) -> list[Features]:
     entries = dataset.manifest.shards
-    options = {"splits": ",".join(splits), "samples": str(most), **files_for(model.checkpoint)}
+    options: dict[str, str | bytes] = {"splits": ",".join(splits), "samples": str(most), **files_for(model.checkpoint)}
     needs = Needs.to_run(model)._replace(
         record_mb=math.ceil(6 * max(MB, model.recipe.batch * head.feature_size(model)) / MB)
     )

@@ -108,9 +108,9 @@ class Problem:
     def gradient(self, backend):
         return self.executor(backend).differentiate(self.values, [self.block])[0]
 
-    def first_step(self, backend, weights):
+    def first_step(self, backend, weights, update=UNIT_STEP):
         """The first batch's mean loss in training, and its gradient."""
-        after, tally = self.executor(backend).train(self.at(weights), [self.block], UNIT_STEP, np.ones(1))
+        after, tally = self.executor(backend).train(self.at(weights), [self.block], update, np.ones(1))
         return tally.loss / tally.samples, weights - after
 
     def gradient_of(self, backend, weights, samples):

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from cnn_mr import Error
 from cnn_mr.graph.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
+from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
-from tests.backends.problem import Problem, assert_close, conv, dense, pool, reference
+from tests.backends.problem import UNIT_STEP, Problem, assert_close, conv, dense, pool, reference
 
 # Each follows a convolution, whose gradient shows the gradient that the operation passes back.
 OPERATIONS = {
@@ -100,6 +101,15 @@ LAYER = st.one_of(
     st.fixed_dictionaries(
         {"type": st.sampled_from(["max_pool", "average_pool"]), "size": pairs(1, 3), "stride": pairs(1, 3)}
     ),
+    st.builds(
+        conv,
+        st.just(18),
+        pairs(1, 4),
+        groups=st.sampled_from([2, 3, "depthwise"]),
+        dilation=pairs(1, 2),
+        padding=pairs(0, 3),
+    ),
+    st.builds(pool, st.sampled_from(["max", "average"]), pairs(2, 3), padding=pairs(0, 1), ceil_mode=st.booleans()),
     st.builds(dense, st.integers(1, 40)),
     st.sampled_from(["relu", "tanh", "sigmoid"]),
 )
@@ -120,6 +130,19 @@ def test_back_ends_agree_on_random_shapes(backend, layers, shape, classes, loss,
     except Error:
         reject()
     problem.assert_agrees_with_the_reference(backend)
+
+
+def test_back_ends_agree_on_a_block_of_a_mobile_network(backend):
+    """With several groups of 16 samples, and feature maps wider than a register tile."""
+    layers = [
+        conv(6, 1),
+        "layer_norm",
+        conv(6, 3, groups=6, padding=1, id="a"),
+        "global_average_pool",
+        dense(6, id="b"),
+    ]
+    layers += [{"type": "multiply", "from": ["a", "b"]}, conv(4, 3, groups=2, stride=2)]
+    Problem(layers, (2, 5, 19), batch=19, samples=21).assert_agrees_with_the_reference(backend)
 
 
 @settings(max_examples=8)
@@ -176,7 +199,42 @@ def test_inner_optimisers_agree(backend, optimizer):
     assert_close(moved, problem.trained(reference, optimizer) - problem.weights, 1e-4)
 
 
-@pytest.mark.parametrize("function", ["tanh", "sigmoid", "relu"])
+@pytest.mark.parametrize("optimizer", [Sgd(learning_rate=1, momentum=0), AdamW(epsilon=1e-3)], ids=repr)
+def test_each_weight_gets_its_share_of_the_learning_rate(backend, optimizer):
+    problem = Problem([conv(3, 3), "tanh"])
+    shares = np.linspace(0, 1, len(problem.weights), dtype=np.float32)
+    whole, shared = (
+        problem.first_step(backend, problem.weights, Update(optimizer, None, own))[1] for own in (None, shares)
+    )
+    assert_close(shared, whole * shares, 1e-4)
+
+
+@pytest.mark.parametrize("limit", [0.3, 1e3])
+def test_a_gradient_is_clipped_to_the_limit(backend, limit):
+    problem = Problem([dense(200)])
+    _, gradient = problem.first_step(reference, problem.weights)
+    _, clipped = problem.first_step(backend, problem.weights, UNIT_STEP._replace(clip=limit))
+    assert 0.3 < np.linalg.norm(gradient) < 1e3
+    assert_close(clipped, gradient * min(1, limit / np.linalg.norm(gradient)))
+
+
+def test_features_of_a_trunk_give_the_whole_networks_scores(backend):
+    problem = Problem([conv(3, 3), "tanh"], batch=20, samples=23, shift=0)
+    named, block = problem.graph.named(problem.values), problem.block
+    for half in problem.graph.halves(2):
+        executor = Executor(backend(), half, problem.loss, problem.inputs, problem.batch, problem.samples)
+        [(_, outputs, _)] = executor.score(half.flat(named), [block], labelled=False)
+        block = block._replace(images=outputs[::-1].astype(np.float32).view(np.uint8).copy)
+    assert_close(outputs, problem.score(reference)[0])
+
+
+def test_stochastic_depth_drops_whole_samples(backend):
+    problem = Problem([{"type": "stochastic_depth", "rate": 0.5}], batch=1, samples=12)
+    gradients = (problem.by_parameter(problem.gradient_of(backend, problem.weights, [n]))[0] for n in range(12))
+    assert {round((gradient != 0).mean(), 1) for gradient in gradients} == {0, 1}
+
+
+@pytest.mark.parametrize("function", ["tanh", "sigmoid", "relu", "gelu", "silu"])
 def test_huge_values_stay_finite_and_right(backend, function):
     problem = Problem([dense(6), function])
     problem.weights *= 300
@@ -184,7 +242,7 @@ def test_huge_values_stay_finite_and_right(backend, function):
     assert np.isfinite(problem.gradient(backend)).all()
 
 
-@pytest.mark.parametrize("function", ["tanh", "sigmoid", "relu"])
+@pytest.mark.parametrize("function", ["tanh", "sigmoid", "relu", "relu6", "hard_sigmoid", "gelu"])
 def test_nan_reaches_the_loss(backend, function):
     problem = Problem([dense(6), function])
     problem.weights[0] = np.nan

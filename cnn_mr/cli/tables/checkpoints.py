@@ -12,6 +12,8 @@ def inspection(result: Result) -> Parts:
     state = f"stopped by {result['stopped']}" if result["stopped"] else "not the end of its run"
     yield f"iteration {result['iteration']} ({state}), {result['recipe']['method']}, {result['backend']} back end"
     yield f"{result['parameters']:,} weights for {inputs(result)}"
+    if origin := result["origin"]:
+        yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")
     yield f"weights_sha256: {result['weights_sha256']}"
     yield table(
         ["layer", "output", "weights", "mean", "std", "min", "max", "change"], map(_layer_row, result["layers"])

@@ -12,7 +12,12 @@ def _has_characters(result: Result) -> bool:
 
 def dataset(result: Result) -> Parts:
     splits, shards = result["splits"], result["shards"]
-    yield f"{inputs(result)}, in {counted(shards, 'shard')}"
+    held = (
+        f"{len(result['classes']):,} classes of photographs, in their own sizes"
+        if result["photographs"]
+        else inputs(result)
+    )
+    yield f"{held}, in {counted(shards, 'shard')}"
     if _has_characters(result):
         totals = (
             [name, f"{split['samples']:,}", f"{sum(split['class_counts'].values()):,}"]

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from cnn_mr.checkpoints.checkpoint import Origin
+from cnn_mr.checkpoints.run import CHECKPOINTS
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.interrupts import uninterrupted
@@ -31,7 +32,7 @@ def import_model(place: Location, found: Listing) -> tuple[Imported, Origin] | N
             return _from_onnx(path, name), Origin(name=name, sha256=_digest(path))
         if found.kind == "file" and lowered.endswith(".safetensors"):
             return _from_timm(name, lambda file: workspace.fetch(place if file == WEIGHTS else place.parent / file))
-        if WEIGHTS in found.names or CONFIG in found.names and "checkpoints" not in found.names:
+        if WEIGHTS in found.names or (CONFIG in found.names and CHECKPOINTS not in found.names):
             for file in sorted(found.names) if WEIGHTS not in found.names else ():
                 if file.lower().endswith(_PICKLES):
                     raise _pickled(place / file)

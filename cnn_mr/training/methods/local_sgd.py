@@ -76,7 +76,7 @@ class LocalSgdSettings(Settings):
         }
 
     def shares(self, graph: Graph) -> NDArray[np.float32] | None:
-        """Each weight's share of the learning rate. It rises evenly, from `first_layer` to 1 at the last that trains."""
+        """Each weight's share of the learning rate. It rises evenly from `first_layer` to 1, layer by layer."""
         if self.first_layer == 1:
             return None
         sizes = [node.size for node in graph.nodes if graph.trains(node)]

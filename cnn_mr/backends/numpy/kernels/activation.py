@@ -21,7 +21,7 @@ def _normal(x: Array) -> Array:
     t = 1 / (1 + 0.3275911 / math.sqrt(2) * np.abs(x))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     tail = series * np.exp(-x * x / 2) / 2
-    return np.where(x < 0, tail, 1 - tail)
+    return np.asarray(np.where(x < 0, tail, 1 - tail))
 
 
 def activation_forward(x: Array, y: Array, function: Function) -> None:

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import cnn_mr
+from cnn_mr.commands import open_model
+from cnn_mr.datasets.augmentation import unaugmented
+from cnn_mr.datasets.pixels import Target, fitted
+from cnn_mr.datasets.stream import Block
+from cnn_mr.storage import Local
+from tests.oracle.timm_models import LABEL, picture, projection, results, write_model
+
+
+@pytest.mark.parametrize("architecture", results())
+def test_each_family_gives_timms_probabilities_and_gradients(architecture, tmp_path):
+    expected, folder = results()[architecture], write_model(tmp_path, architecture)
+    picture().save(tmp_path / "picture.png")
+    [probabilities] = cnn_mr.load(folder).probabilities([tmp_path / "picture.png"])
+    np.testing.assert_allclose(probabilities, expected["probabilities"], rtol=1e-3)
+
+    model = open_model(Local(folder)).amended(backend="numpy").with_settings(batch=1)
+    image = fitted(picture(), Target.of(model.metadata.inputs))
+    block = Block(None, lambda: image, np.arange(1), np.array([LABEL]), unaugmented(1))
+    gradient, _ = model.executor(1).differentiate(model.values, [block])
+    named = model.graph.named(model.values._replace(weights=gradient))
+    assert len(expected["gradients"]) == sum(len(node.parameters) for node in model.graph.nodes)
+    for name, (length, share) in expected["gradients"].items():
+        own = named[f"{name}/weight" if name.endswith("gamma") else "/".join(name.rsplit(".", 1))]
+        assert projection(own) == pytest.approx([length, share], abs=2e-3 * length), name
+
+
+@pytest.mark.slow
+def test_a_model_from_the_hub_gives_timms_answers_for_photographs(flowers):
+    paths = [sorted((flowers / "test" / name).iterdir())[0] for name in ("daisy", "roses", "tulips")]
+    answers = cnn_mr.predict("timm/resnet18.a1_in1k", paths)
+    assert [answer["label"] for answer in answers] == ["321", "643", "166"]
+    assert [answer["probability"] for answer in answers] == pytest.approx([0.1565, 0.3613, 0.1668], abs=1e-3)
