@@ -27,9 +27,10 @@ def test_the_documented_defaults_are_the_defaults():
 @pytest.mark.slow
 def test_the_readmes_commands_run(pictures, tmp_path):
     (tmp_path / "photos").symlink_to(pictures)
+    (tmp_path / "more-photos").symlink_to(pictures)
     (tmp_path / "new").symlink_to(pictures / "3")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", blocks("README.md", "sh")[1]], cwd=tmp_path, env=environment, check=True)
+    subprocess.run(["sh", "-ec", blocks("README.md", "sh")[0]], cwd=tmp_path, env=environment, check=True)
     assert {"report.html", "model.onnx"} <= {path.name for path in tmp_path.iterdir()}
     assert (tmp_path / "labels.csv").read_text().startswith("input,label,probability\nnew/")
 
