@@ -55,7 +55,7 @@ bench-recurrent: $(VENV)/installed ## Measure decoupled BPTT against the step-by
 bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
 	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"
 
-experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences and traffic (or ONLY="losses …")
+experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences, traffic and fine-tuning (or ONLY="losses …")
 	$(BIN)/python -m benchmarks.experiments --data "$(CNN_MR_DATA)" $(ONLY)
 
 bench-accuracy: $(VENV)/installed ## Measure accuracy against the number of shards

@@ -17,8 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist", "setuptools>=77"]
-# These are for S3 and the report, and would be most of the kit.
-NOT_NEEDED = {"boto3", "Jinja2", "matplotlib"}
+# These are for S3, the model hub and the report, and would be most of the kit.
+NOT_NEEDED = {"boto3", "huggingface_hub", "Jinja2", "matplotlib"}
 # A machine that is set up for GPUs has these, and CuPy.
 AT_HAND = ("numpy", "h5py", "pytest")
 CIFAR_IMAGES, CIFAR_RECORD_BYTES = 2000, 3073

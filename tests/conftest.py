@@ -3,9 +3,9 @@ import os
 import signal
 import tarfile
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-import huggingface_hub.constants
 import hypothesis
 import numpy as np
 import pytest
@@ -55,11 +55,10 @@ def no_personal_mrjob_configuration(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_model_downloads(request, monkeypatch):
     """Only the slow tests may ask the hub."""
-    if not request.node.get_closest_marker("slow"):
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-        monkeypatch.setenv("HF_HUB_CACHE", os.devnull)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", os.devnull)
+    if not request.node.get_closest_marker("slow") and find_spec("huggingface_hub"):
+        for name, value in {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}.items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+            monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session", autouse=True)

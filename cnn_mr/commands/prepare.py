@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Unpack
 
@@ -109,6 +109,9 @@ class Preparation:
                 contents = task.stored(contents_of(spool, spool.inputs(kind, rows["train"])))
                 dataset = write_dataset(contents, rows, self.shards, splitting, staging, destination)
             return dataset, findings(spool, rows, workspace.shown)
+
+    def without_jobs(self) -> "Preparation":
+        return replace(self, choice=self.choice.inline())
 
     def _of_text(self, path: Path, test: object, destination: Destination) -> DataSet:
         if self.target != Target():

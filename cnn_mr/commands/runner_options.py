@@ -34,9 +34,9 @@ class RunnerChoice:
     def locate(self, address: StrPath) -> Location:
         return self._configuration.storage.locate(address)
 
-    def here(self) -> RunnerOptions:
-        """The same storage, with no job sent anywhere."""
-        return RunnerOptions(conf_path=self._options["conf_path"])
+    def inline(self) -> "RunnerChoice":
+        """With the same storage."""
+        return RunnerChoice(conf_path=self._options["conf_path"])
 
     def runner(self, out: Location | None = None) -> Runner:
         """`out` is the run or data set that the jobs are for, which the caller keeps claimed while they run."""

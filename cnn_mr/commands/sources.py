@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnn_mr.checkpoints.run import CHECKPOINTS
 from cnn_mr.commands import StrPath
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.datasets import readers
@@ -43,8 +44,8 @@ def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
     if not isinstance(given, str | os.PathLike):
         return None
     found = (place := choice.locate(given)).look()
-    has_shards = any(name.startswith("shard-") for name in found.names)
-    is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES} and not has_shards)
+    is_ours = any(name.startswith("shard-") for name in found.names) or {CHECKPOINTS, "recipe.yaml"} <= found.names
+    is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES} and not is_ours)
     return None if is_source else DataSet.open(place, found)
 
 

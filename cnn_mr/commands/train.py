@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Unpack
 
+import numpy as np
+from pydantic_core import to_jsonable_python
+
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.commands import Code, StrPath, open_model, sources
@@ -164,8 +167,13 @@ def _given_recipe(recipe: StrPath | Mapping[str, Any] | None) -> GivenRecipe | N
 
 def _settings(given: Mapping[str, Any] | Sequence[str] | str) -> dict[str, Any]:
     if isinstance(given, Mapping):
-        return {str(key): value for key, value in given.items()}
+        return {str(key): to_jsonable_python(value, fallback=_as_plain) for key, value in given.items()}
     return parse_settings([given] if isinstance(given, str) else given)
+
+
+def _as_plain(value: Any) -> Any:
+    """The run stores its settings as JSON."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
 def _to_fine_tune(init: str, run: Run, choice: RunnerChoice) -> Pretrained | None:

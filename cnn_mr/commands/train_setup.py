@@ -1,9 +1,11 @@
 """What `train` settles before a run starts or resumes: its data set, and its network if the user names none."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from cnn_mr.checkpoints.run import DATASET, Run
 from cnn_mr.commands import open_model
@@ -31,35 +33,30 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
 
     One that was made here is removed again if an error leaves no run to use it.
     """
-    held = _held_by(run)
-    if given and held and not preparation.shards and run.iterations:  # The run may have started with --shards.
-        is_cut_anew = run.latest().metadata.fingerprint == held.fingerprint
-        preparation = replace(preparation, shards=len(held.shards) if is_cut_anew else None)
+    if held := _held_by(run):
+        preparation = _as_before(preparation, held, run)
     if given and preparation.shards in (None, len(given.manifest.shards)):
         yield given
         return
     if given:
         preparation = replace(preparation, target=Target(), for_training=False)
-    elif held and held.holds == "pixels" and not preparation.target.size and task_for(held.inputs).takes_images:
-        preparation = replace(preparation, target=Target(held.inputs.shape[1:]))
-    if dry_run:
-        with temporary_folder() as folder:
-            shards = preparation.shards or (len(held.shards) if held else None)
-            yield replace(preparation, choice=RunnerChoice(**preparation.choice.here()), shards=shards).into(
-                Local(folder)
-            )[0]
-        return
-    is_new, (dataset, found) = run.folder.look().kind == "missing", preparation.into(run.folder / DATASET)
-    for skipped in found["skipped"] if found else ():
-        log.warning("Skipped %(input)s, which %(cause)s.", skipped)
-    if not held:
-        _describe(dataset, found["conflicts"] if found else 0, found["shared"] if found else [])
-    try:
-        yield dataset
-    except Error:
-        if not (held or run.iterations):
-            _remove(run.folder, is_new)
-        raise
+    with ExitStack() as cleanup:
+        place: Location = run.folder / DATASET
+        if dry_run:
+            place, preparation = Local(cleanup.enter_context(temporary_folder())), preparation.without_jobs()
+        elif isinstance(run.folder, Local) and not run.folder.path.exists():
+            cleanup.callback(_remove_if_empty, run.folder.path)
+        dataset, found = preparation.into(place)
+        if not (held or dry_run):
+            _describe(dataset, found or {})
+        try:
+            yield dataset
+        except Error:
+            if not (held or run.iterations):
+                run.folder.remove([DATASET])
+            raise
+        if not dry_run:
+            cleanup.pop_all()
 
 
 def _held_by(run: Run) -> Manifest | None:
@@ -69,22 +66,34 @@ def _held_by(run: Run) -> Manifest | None:
         return None
 
 
-def _remove(folder: Location, is_new: bool) -> None:
-    with suppress(Error, OSError):
-        folder.remove([DATASET])
-        if is_new and isinstance(folder, Local):
-            folder.path.rmdir()
+def _as_before(preparation: Preparation, held: Manifest, run: Run) -> Preparation:
+    """The options that a run's own data set was made with need not be repeated."""
+    if not run.iterations or run.latest().metadata.fingerprint != held.fingerprint:
+        return preparation
+    is_stretched = held.holds == "pixels" and task_for(held.inputs).takes_images and not preparation.target.size
+    target = Target(held.inputs.shape[1:]) if is_stretched else preparation.target
+    return replace(preparation, shards=preparation.shards or len(held.shards), target=target, skip_bad=True)
 
 
-def _describe(dataset: DataSet, conflicts: int, shared: list[dict[str, object]]) -> None:
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
     manifest = dataset.manifest
+    for skipped in found.get("skipped", ()):
+        log.warning("Skipped %(input)s, which %(cause)s.", skipped)
     sizes = ", ".join(f"{manifest.samples(split):,} {split}" for split in manifest.class_counts)
-    kind = "photographs" if manifest.holds == "photographs" else "samples"
-    log.info("Prepared %s in %s: %s.", kind, dataset.folder, sizes)
-    for pair in shared:
+    log.info(
+        "Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", dataset.folder, sizes
+    )
+    for pair in found.get("shared", ()):
         log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
-    if conflicts:
-        log.warning("Sets of identical images with different labels: %d. `cnn-mr prepare` lists them.", conflicts)
+    if found.get("conflicts"):
+        log.warning(
+            "Sets of identical images with different labels: %d. `cnn-mr prepare` lists them.", found["conflicts"]
+        )
 
 
 def with_network(request: Request, manifest: Manifest, is_source: bool, choice: RunnerChoice) -> Request:

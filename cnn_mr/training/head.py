@@ -22,7 +22,7 @@ from cnn_mr.training.recipe import TrainingModel
 MOST_STORED, MOST_FITTED = 2**27, 2**25
 EVALUATIONS = 100
 # The weights' penalty, relative to the features' variance.
-PENALTY = 0.03
+PENALTY = 0.1
 
 
 def reuses_features(model: TrainingModel, samples: int) -> bool:

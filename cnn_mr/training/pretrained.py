@@ -46,13 +46,13 @@ class Pretrained:
     model: TrainingModel
     origin: str
 
-    def fields(self, manifest: Manifest, freeze: object) -> dict[str, Any]:
+    def fields(self, manifest: Manifest, freeze: object, with_optimizer: bool) -> dict[str, Any]:
         """The recipe for its network on that data. What followed from its own data or run goes back to the default."""
         recipe, graph, classes = self.model.recipe, self.model.graph, manifest.inputs.classes
         stored = recipe.fields()
         fields = {name: stored[name] for name in ("layers", "loss", "preprocessing")}
         if self.model.metadata.origin:
-            fields |= defaults.for_fine_tuning(manifest, head_alone=freeze == ALL)
+            fields |= defaults.for_fine_tuning(manifest, freeze == ALL, with_optimizer)
         else:
             fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
             fields |= {name: section.transferable() for name, section in recipe.sections().items()}

@@ -63,6 +63,16 @@ class Request:
             or (self.recipe and self.recipe.fields.get("freeze"))
         )
 
+    @property
+    def names_optimizer(self) -> bool:
+        """Whether it gives the type of the mappers' optimiser."""
+        section = self.recipe.fields.get("local_sgd") if self.recipe else None
+        for given in (section, self.overrides.get("local_sgd")):
+            inner = given.get("inner") if isinstance(given, Mapping) else None
+            if isinstance(inner, str) or (isinstance(inner, Mapping) and "type" in inner):
+                return True
+        return not self.overrides.keys().isdisjoint(("local_sgd.inner", "local_sgd.inner.type"))
+
     def applied_to(self, recipe: Recipe) -> Recipe:
         applied = self._applied_to(recipe)
         if not applied.codec.is_lossy:

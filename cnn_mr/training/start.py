@@ -70,7 +70,9 @@ def _given(request: Request, task: Task, manifest: Manifest) -> tuple[str, Recip
     """What to call the recipe, and the recipe before the options."""
     init = request.init
     given = request.recipe or (GivenRecipe(init.origin, {}) if init else GivenRecipe.named(task.default_recipe))
-    return given.name, given.completed_by(lambda: init.fields(manifest, request.freeze) if init else {})
+    return given.name, given.completed_by(
+        lambda: init.fields(manifest, request.freeze, not request.names_optimizer) if init else {}
+    )
 
 
 def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:

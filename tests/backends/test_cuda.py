@@ -47,6 +47,7 @@ def test_nvrtc_compiles_every_kernel_without_spills(architecture):
     problems.append(
         Problem([conv(70, 7, stride=2, padding=3), "tanh", conv(200, 3), "sigmoid"], (3, 64, 64), batch=100)
     )
+    problems.append(Problem([conv(96, 4, stride=4), "gelu", conv(96, 3, dilation=2), "silu"], (3, 64, 64), batch=16))
     problems.append(Problem([{"type": "gru", "units": 256}], (65, 1, 100), 65, batch=32, stepwise=True))
     definitions = {launch.definition for problem in problems for launch in launches_of(problem)}
     code = "\n".join([device.source(), *sorted(definitions)])

@@ -22,6 +22,8 @@ def every_kernel():
         "max_pool",
         conv(13, 3, stride=2, padding=2),
     ]
+    layers += [conv(26, 3, groups="depthwise", padding=1), "gelu", conv(26, 3, groups=26, padding=1), "layer_norm"]
+    layers += [{"type": "silu", "id": "a"}, conv(1, 1, id="b"), {"type": "multiply", "from": ["a", "b"]}, "hard_swish"]
     layers += ["tanh", {"type": "average_pool", "stride": 1}, dense(21), "relu", dense(5), "sigmoid"]
     return Problem(layers, shape=(3, 13, 14), batch=37, samples=100)
 
@@ -31,7 +33,9 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, o
     fused_multiply_add = [name for name in instruction_sets if name != "portable"] or ["portable"]
     backends = [partial(NativeBackend, threads, name) for name in fused_multiply_add for threads in (1, 2, 3, 7)]
     problem = every_kernel()
-    results = {problem.trained(own, optimizer).tobytes() + problem.gradient(own).tobytes() for own in backends}
+    results = {
+        problem.trained(own, optimizer, clip=0.1).tobytes() + problem.gradient(own).tobytes() for own in backends
+    }
     assert len(results) == 1
 
 

@@ -23,6 +23,7 @@ def test_the_cuda_kernels_pass_on_the_shim_under_sanitizers():
     # The shim's threads have stacks of their own, which AddressSanitizer cannot follow.
     environment = sanitized() | {"CXX": "env -u LD_PRELOAD g++ -fsanitize=address --param asan-stack=0"}
     operations = "limits or fused or overlapping or strided or Squared or optimisers or tanh or normalisation or flips"
+    operations += " or mobile or ceil-mode or pixel or clipped or trunk"
     chosen = f"(cuda-shim and not reversed and ({operations})) or tilings or split_batch"
     chosen += " or (cuda-shim and not reversed and (stacked or enumeration))"
     subprocess.run(

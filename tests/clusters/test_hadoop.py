@@ -18,7 +18,8 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.storage import Local
-from cnn_mr.training.start import Request, first_model
+from cnn_mr.training.request import GivenRecipe, Request
+from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
@@ -117,7 +118,9 @@ def test_pictures_in_hdfs_are_decoded_by_a_job(pictures, hdfs, hadoop_conf, tmp_
 
 
 def iterate(runner, data, recipe, conf=None, *mrjob_args):
-    model = first_model(Request(str(recipe), {"method": "full-batch"}), data).amended(backend="native")
+    model = first_model(Request(GivenRecipe.named(str(recipe)), {"method": "full-batch"}), data).amended(
+        backend="native"
+    )
     with runner_for(runner, Configuration(conf, mrjob_args)) as tasks:
         return driver.iterate(tasks, data, model).checkpoint
 

@@ -124,3 +124,10 @@ def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):
 def test_prediction_is_a_job_on_pictures_and_data_sets(finished_run, pictures, dataset):
     done = cli("predict", finished_run, pictures, dataset, "-r", "spark", "--json")
     assert json.loads(done.stdout or "null") == cnn_mr.predict(finished_run, [pictures, dataset]), done.stderr
+
+
+def test_photographs_are_prepared_and_fine_tuned_to_the_same_weights(photographs, pretrained, tmp_path):
+    options = ["--init", pretrained, "--shards", 2, "--iterations", 1, "--json"]
+    done = cli("train", photographs, "--out", tmp_path / "run", *options, "-r", "spark")
+    expected = cnn_mr.train(photographs, tmp_path / "inline", init=pretrained, shards=2, iterations=1)
+    assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr

@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 import shutil
 
 import numpy as np
@@ -9,9 +10,18 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr import Error
-from cnn_mr.commands import train_setup
+from cnn_mr.backends.native import library
+from cnn_mr.commands import open_model, train_setup
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing import hub
+from cnn_mr.storage import Local
 from cnn_mr.training import head
+from cnn_mr.training.optimizers import Sgd
+from cnn_mr.training.pretrained import Pretrained
+from cnn_mr.training.recipe_file import parse_recipe, read_yaml
+from cnn_mr.training.request import GivenRecipe, Request
+from cnn_mr.training.start import first_model
 from tests.oracle.timm_models import write_model
 from tests.samples import ROOT, cli, contents, fashion
 
@@ -78,6 +88,20 @@ def test_workers_threads_and_resuming_do_not_change_the_weights(photographs, pre
     assert result["weights_sha256"] == cnn_mr.inspect(tuned)["weights_sha256"]
 
 
+@pytest.mark.slow
+def test_avx2_and_avx512_give_the_same_weights(photographs, instruction_sets, tmp_path, monkeypatch):
+    if "avx512" not in instruction_sets:
+        pytest.skip("this processor has no AVX-512")
+    hashes = set()
+    for name in ("avx512", "avx2"):
+        monkeypatch.setattr(library, "usable_instruction_sets", lambda _, name=name: [name])
+        for architecture in ("convnext_tiny", "mobilenetv3_small_100", "efficientnet_b0", "resnext50_32x4d"):
+            options = {"init": write_model(tmp_path / architecture, architecture), "size": 32, "iterations": 1}
+            result = cnn_mr.train(photographs, tmp_path / name / architecture, recipe=EVERYTHING, **options)
+            hashes.add(result["weights_sha256"])
+    assert len(hashes) == 4
+
+
 def test_all_layers_train_and_frozen_statistics_stay(photographs, tmp_path):
     model = write_model(tmp_path / "model", "resnet18")
     cnn_mr.train(photographs, tmp_path / "run", init=model, iterations=1, stages=2, set=["local_sgd.clip=1"])
@@ -139,6 +163,24 @@ def test_grey_pixels_of_another_size_fine_tune_a_colour_network(dataset, pretrai
     assert cnn_mr.inspect(tmp_path)["shape"] == [3, 32, 32]
     assert cnn_mr.evaluate(tmp_path, dataset)["accuracy"] > 0.4
     assert cnn_mr.train(dataset, tmp_path, resume=True, iterations=2)["iteration"] == 2
+
+
+def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(photographs, pretrained, tmp_path):
+    [documented] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)
+    cnn_mr.prepare(photographs, tmp_path)
+    data, init = DataSet.open(Local(tmp_path)), Pretrained(open_model(Local(pretrained)), "")
+    default = first_model(Request(init=init), data).recipe
+    assert (
+        parse_recipe({"layers": default.fields()["layers"], **read_yaml(documented, "")}, "").resolved(
+            data.manifest, Shape(3, 64, 64)
+        )
+        == default
+    )
+    for request in (
+        Request(GivenRecipe("", {"local_sgd": {"inner": "sgd"}}), init=init),
+        Request(overrides={"local_sgd.inner.type": "sgd"}, init=init),
+    ):
+        assert first_model(request, data).recipe.local_sgd == default.local_sgd.changed(inner=Sgd(), first_layer=1)
 
 
 def test_small_images_get_the_built_in_recipe_for_their_size(pictures, tmp_path, caplog):

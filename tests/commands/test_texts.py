@@ -12,7 +12,8 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.storage import Local
 from cnn_mr.tasks import decoding
 from cnn_mr.tasks.ctc import COLUMNS_A_STEP
-from cnn_mr.training.start import Request, first_model
+from cnn_mr.training.request import Request
+from cnn_mr.training.start import first_model
 from tests.samples import cli, recipe_with, write_strips
 
 LAYERS = [

@@ -14,7 +14,8 @@ from tests.backends.problem import Problem, conv, reference
 
 SHAPE = 2, 4, 3
 SAME_SHAPE = [{"type": kind} for kind in ("relu", "relu", "tanh", "sigmoid", "batch_norm", "batch_norm", "dropout")]
-SAME_SHAPE += [{"type": "max_pool", "size": 1}]
+SAME_SHAPE += [{"type": kind} for kind in ("silu", "gelu", "scale", "stochastic_depth")]
+SAME_SHAPE += [{"type": "max_pool", "size": 1}, {"type": "layer_norm", "epsilon": 0.1}]
 RELU_BRANCH = [conv(2, 1, id="a"), conv(2, 1), {"type": "relu", "id": "b"}, {"type": "add", "from": ["a", "b"]}]
 
 
@@ -23,7 +24,7 @@ def graphs(draw):
     """Every layer keeps the height and width. Those that nothing reads are concatenated at the end."""
     channels, layers = {"input": SHAPE[0]}, []
     for number in range(draw(st.integers(2, 9))):
-        first, kind = draw(st.sampled_from(list(channels)[::-1])), draw(st.integers(0, 6))
+        first, kind = draw(st.sampled_from(list(channels)[::-1])), draw(st.integers(0, 7))
         sources, count = [first], channels[first]
         if kind < 2:
             count = draw(st.integers(2, 3))
@@ -31,9 +32,9 @@ def graphs(draw):
         elif kind < 5:
             layer = draw(st.sampled_from(SAME_SHAPE))
         else:
-            layer = {"type": "add" if kind == 5 else "concat"}
+            layer = {"type": ("add", "concat", "multiply")[kind - 5]}
             fitting = [name for name in channels if kind == 6 or channels[name] == count]
-            sources += draw(st.lists(st.sampled_from(fitting[::-1]), min_size=1, max_size=2))
+            sources += draw(st.lists(st.sampled_from(fitting[::-1]), min_size=1, max_size=1 if kind == 7 else 2))
             count = sum(map(channels.get, sources)) if kind == 6 else count
         channels[f"n{number}"] = count
         layers.append(layer | {"id": f"n{number}", "from": sources})
