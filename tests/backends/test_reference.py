@@ -53,7 +53,7 @@ def test_dropout_drops_its_share_and_differs_between_samples_and_layers():
     x, augmentations = np.ones((2, 10, 40, 50)), np.arange(2 * len(Augment))
     first, second = np.empty_like(x), np.empty_like(x)
     for layer, y in enumerate((first, second)):
-        dropout.dropout_mask(np.array([0, 2]), augmentations, x, y, layer, threshold=2**22, scale=4 / 3)
+        dropout.dropout_mask(np.array([0, 2]), augmentations, x, y, layer, threshold=2**22, scale=4 / 3, whole=False)
     assert (set(first.ravel()), first.mean()) == ({0, 4 / 3}, pytest.approx(1, abs=0.01))
     masks = np.array([first[0].ravel(), first[1].ravel(), second[0].ravel(), np.roll(first[0].ravel(), 1)])
     assert np.abs(np.corrcoef(masks) - np.eye(4)).max() < 0.03

@@ -137,6 +137,6 @@ def test_fine_tuning_refuses_what_does_not_fit(finished_run, dataset, tmp_path):
     with pytest.raises(cnn_mr.Error, match=r"conv1 of \(5, 1, 3, 3\) where"):
         cnn_mr.train(dataset, tmp_path / "run", init=finished_run, recipe=other)
     cnn_mr.prepare(dataset, tmp_path / "small", size=8)
-    with pytest.raises(cnn_mr.Error, match="--size 14x14 --channels 1"):
+    with pytest.raises(cnn_mr.Error, match="Pass --size 14x14"):
         cnn_mr.train(tmp_path / "small", tmp_path / "run", init=finished_run)
     assert not (tmp_path / "run").exists()

@@ -44,7 +44,7 @@ def test_built_in_recipes_adapt_to_the_data(name, shape):
     ("layers", "message"),
     [
         ([conv(2, 21), conv(2, 9)], r"layer 2 \(conv2\) does not fit 1×28×28 images.* 8×8 input"),
-        ([dense(2_000_000)], "weights; it must have from 1 to 100,000,000"),
+        ([dense(2_000_000)], "weights; it must have from 1 to 200,000,000"),
         ([conv(2, 1, id="stem"), reading("stem", "sten")], r"layer 2 \(add\) reads `sten`.*\nDid you mean `stem`"),
         ([reading("input", "b", id="a"), conv(1, 1, id="b")], r"layer 1 \(a\) is in a cycle: a → b → a"),
         ([reading("a", kind="relu", id="a")], r"layer 1 \(a\) is in a cycle"),

@@ -74,10 +74,9 @@ def test_one_picture_in_colour_makes_three_channels(folder, tmp_path):
 
 
 @pytest.mark.parametrize("runner", ["inline", "local"])
-def test_mixed_sizes_name_two_files(folder, tmp_path, runner):
+def test_mixed_sizes_are_photographs_unless_a_size_is_given(folder, tmp_path, runner):
     Image.new("L", (30, 20)).save(folder / "5/wide.png")
-    with pytest.raises(cnn_mr.Error, match=r"5/wide.png is 20×30, but .*0/\d+.png is 14×14.\nPass --size"):
-        cnn_mr.prepare(folder, tmp_path / "out", runner=runner)
+    assert cnn_mr.prepare(folder, tmp_path / "mixed", runner=runner)["photographs"]
     assert cnn_mr.prepare(folder, tmp_path / "out", size="8x12", runner=runner)["shape"] == [1, 8, 12]
 
 

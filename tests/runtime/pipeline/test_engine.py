@@ -128,7 +128,7 @@ def test_an_error_in_one_stage_stops_them_all_with_that_error(failing, training)
 
     problem, before = Problem([dense(4), dense(4)], placement=Layout([1, 2], 2)), set(threading.enumerate())
     executor, blocks = problem.executor(Failing), [problem.block] * 50
-    work = partial(executor.train, optimizer=Sgd(), factors=np.ones(100)) if training else executor.measure
+    work = partial(executor.train, update=Update(Sgd()), factors=np.ones(100)) if training else executor.measure
     with pytest.raises(Error, match="this one"):
         work(problem.values, blocks)
     assert set(threading.enumerate()) <= before

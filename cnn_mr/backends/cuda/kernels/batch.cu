@@ -23,9 +23,11 @@ KERNEL load_batch(const int* cursor, const unsigned char* pixels, const int* ord
 }
 
 // One block per sample, one thread per feature.
-// features: [row][K], as float32   y: [N][K]
-KERNEL load_features(const int* cursor, const float* features, const int* order, float* y, int batch, int skip, int K) {
+// bytes: [row][K], as float32   y: [N][K]
+KERNEL load_features(const int* cursor, const unsigned char* bytes, const int* order, float* y, int batch, int skip,
+                     int K) {
   Place place(cursor, batch, skip, blockIdx.x);
+  const float* features = reinterpret_cast<const float*>(bytes);
   FOR_EACH_THREAD(k, K) y[blockIdx.x * K + k] = place.present ? features[order[place.in_block] * K + k] : 0;
 }
 
