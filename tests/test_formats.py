@@ -32,7 +32,8 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     if first_input := expected.get("first_input", "test[0]"):
         assert cnn_mr.predict(run, dataset)[0]["input"] == first_input
 
-    again = cnn_mr.train(dataset, tmp_path / "again", recipe=run / "recipe.yaml")
+    init = stored / expected["init"] if "init" in expected else None
+    again = cnn_mr.train(dataset, tmp_path / "again", recipe=run / "recipe.yaml", init=init)
     assert again["loss"] == pytest.approx(expected["losses"][-1], rel=1e-3)
     extended = cnn_mr.train(dataset, run, resume=True, iterations=4)
     assert extended["loss"] == pytest.approx(expected["extended_loss"], rel=1e-3)
