@@ -14,6 +14,8 @@ from cnn_mr.errors import Error
 from cnn_mr.reports.text import printable
 from cnn_mr.tasks.confusion import Confusion
 
+PIPE_WIDTH = 1000
+
 
 def console(stderr: bool) -> Console:
     # The stream is fixed now, because the inline runner swaps sys.stderr while a task runs. Users' text is not markup.
@@ -53,6 +55,8 @@ def show(result: Any, as_json: bool, render: Callable[[Any], Iterator[Renderable
         _print_json(result)
         return
     stdout = console(stderr=False)
+    if not stdout.is_terminal:  # In a pipe or a file, a name that is folded could not be searched for.
+        stdout.width = PIPE_WIDTH
     for part in render(result):
         if isinstance(part, str):
             stdout.print(printable(part), soft_wrap=True)

@@ -15,7 +15,7 @@ from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.source import Images, Samples
-from cnn_mr.errors import Error
+from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.cores import usable_cores
 from cnn_mr.mapreduce.nodes import choose_backend
@@ -64,7 +64,8 @@ class Classifier:
             return next(fitted_to(self._model, as_samples(_as_array(item)[None], None, f"image {number}")))
         if target.channels not in (1, 3):
             raise Error(f"this network takes {target.channels} channels, but pictures are read as 1 or 3.")
-        image = fitted(as_seen(item), target) if isinstance(item, Image.Image) else decode(Path(item), target)
+        with os_errors(f"read image {number}"):  # Pillow decodes a picture when it is first used.
+            image = fitted(as_seen(item), target) if isinstance(item, Image.Image) else decode(Path(item), target)
         if isinstance(image, str):
             raise Error(f"{item} {image}.")
         return image[None]

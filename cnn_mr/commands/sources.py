@@ -63,6 +63,11 @@ def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Worksp
                 labels = np.asarray(given[1], object)
         except ValueError as error:
             raise Error(f"{called(given, role)} has images of different shapes.") from error
+        if images.dtype.kind in "UO" and images.ndim == 1:
+            raise Error(
+                f"{called(given, role)} holds no pixels.\n"
+                "For picture files, give their class folders, or a CSV with the columns `file` and `label`."
+            )
         source = {"train": as_samples(images, labels, called(given, role))}
     else:
         raise Error(f"the {role} should be a path, or a pair (images, labels) of arrays.")

@@ -12,6 +12,7 @@ from cnn_mr.commands import open_model
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.destination import Taken
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.errors import Error
@@ -46,7 +47,15 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
             place, preparation = Local(cleanup.enter_context(temporary_folder())), preparation.without_jobs()
         elif isinstance(run.folder, Local) and not run.folder.path.exists():
             cleanup.callback(_remove_if_empty, run.folder.path)
-        dataset, found = preparation.into(place)
+        try:
+            dataset, found = preparation.into(place)
+        except Taken as error:
+            if not run.iterations:
+                raise
+            raise Error(
+                f"{run.folder} was trained on other samples, shards or pixels than this source and these options give."
+                f"\nTo go on with its own, give {place} in place of the source. Or choose another --out."
+            ) from error
         if not (held or dry_run):
             _describe(dataset, found or {})
         try:
@@ -90,6 +99,8 @@ def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
     )
     for pair in found.get("shared", ()):
         log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
+    for names in found.get("similar_classes", ()):
+        log.warning("Separate classes with nearly the same name: %s.", ", ".join(names))
     if found.get("conflicts"):
         log.warning(
             "Sets of identical images with different labels: %d. `cnn-mr prepare` lists them.", found["conflicts"]

@@ -25,6 +25,10 @@ from cnn_mr.storage.temporary import temporary_folder
 _OURS = re.compile(r"(shard-\d+\.h5|names\.json)(\._COPYING_)?")
 
 
+class Taken(Error):
+    """The folder holds another data set."""
+
+
 class Destination:
     """Decoding takes long, so each `require_` method refuses the folder by what is known before it."""
 
@@ -115,7 +119,7 @@ class Destination:
             raise self._taken(difference)
 
     def _taken(self, difference: str) -> Error:
-        return Error(
+        return Taken(
             f"{self.folder} already holds another data set, with {difference}.\n"
             "Choose another --out, or remove it first."
         )

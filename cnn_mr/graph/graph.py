@@ -37,7 +37,8 @@ class Graph:
     `statistics` are the running mean and variance of each channel that training normalises. `frozen` holds the
     parameters and statistics that never change. Each vector has the nodes' arrays in the nodes' order.
 
-    `freeze` names a node that does not train, with all that feeds it, or is `all` for everything but the head.
+    `freeze` names a node that does not train, with all that feeds it, or is `all` for everything but the head. It may
+    also name a stage, as `layer3` does for all the nodes whose names begin with `layer3.`.
     """
 
     def __init__(
@@ -178,10 +179,11 @@ class Graph:
     def _frozen_by(self, freeze: str | None) -> set[str]:
         if freeze is None:
             return set()
-        names, frozen = [node.name for node in self.nodes], {freeze}
+        names = [node.name for node in self.nodes]
         if freeze == ALL:
             return set(names) - self.head
-        if freeze not in names:
+        frozen = {freeze} if freeze in names else {name for name in names if name.startswith(f"{freeze}.")}
+        if not frozen:
             close = difflib.get_close_matches(freeze, [ALL, *names], n=1)
             advice = f"Did you mean `{close[0]}`?" if close else f"Name a layer, such as {names[0]}, or `{ALL}`."
             raise Error(f"there is no layer called `{freeze}` to freeze.\n{advice}")

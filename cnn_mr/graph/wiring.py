@@ -145,7 +145,7 @@ class _Builder:
             raise Error(
                 f"{called} does not fit {self._image} images: "
                 f"its window is larger than its {shapes[0].height}×{shapes[0].width} input.\n"
-                "Use a smaller size, more padding or less pooling."
+                "Use a larger --size, or give the layers smaller windows, more padding or less pooling."
             )
         if len(self.nodes) == MAX_NODES:
             raise Error(f"with its blocks spelt out, the network is past the limit of {MAX_NODES:,} layers.")

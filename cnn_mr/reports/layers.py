@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.source import Images
-from cnn_mr.graph.graph import length
+from cnn_mr.graph.graph import Graph, length
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.inference import node_outputs
 from cnn_mr.models.model import AnyModel
@@ -62,10 +62,10 @@ def _exploding(node: Node, model: AnyModel) -> Iterator[str]:
 
 def _first_dead(model: AnyModel) -> dict[str, list[str]]:
     """Every node after a dead one gives constants too, so only the first is named."""
-    responsible: dict[str, str] = {}
+    responsible, gates = dict[str, str](), _gates(model.graph)
     for node, output in node_outputs(model, _probes(model)):
         responsible[node.name] = node.name if node.parameters else responsible.get(node.sources[0], "")
-        if node.parameters or node.op.is_activation:
+        if (node.parameters or node.op.is_activation) and node.name not in gates:
             with np.errstate(all="ignore"):
                 constant = int((np.ptp(output, axis=0).max(axis=(1, 2)) < 1e-6).sum())
             if constant > DEAD_SHARE * node.output.channels:
@@ -76,6 +76,18 @@ def _first_dead(model: AnyModel) -> dict[str, list[str]]:
                     ]
                 }
     return {}
+
+
+def _gates(graph: Graph) -> set[str]:
+    """The nodes that only scale others' channels, as in squeeze and excitation. Sound ones may be constant."""
+    gates: set[str] = set()
+    for node in reversed(graph.nodes):
+        readers = graph.readers(node)
+        if readers and all(
+            reader.name in gates or (reader.kind == "multiply" and reader.output != node.output) for reader in readers
+        ):
+            gates.add(node.name)
+    return gates
 
 
 def _probes(model: AnyModel) -> Images:

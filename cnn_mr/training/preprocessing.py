@@ -19,7 +19,11 @@ def _sides(size: Any) -> Any:
         raise ValueError(str(error).removeprefix("--size ").partition(", not")[0].rstrip(".")) from None
 
 
-_OneOrEach = BeforeValidator(lambda value: [value] if isinstance(value, int | float) else value)
+def _shares(given: Any) -> Any:
+    values = [given] if isinstance(given, int | float) else given
+    if isinstance(values, list | tuple) and any(isinstance(value, int | float) and value > 1 for value in values):
+        raise ValueError("should be on a scale of 0 to 1 (divide it by 255)")
+    return values
 
 
 class Preprocessing(Description):
@@ -28,8 +32,8 @@ class Preprocessing(Description):
     size: Annotated[tuple[Count, Count] | Literal["auto"], BeforeValidator(_sides)] = "auto"
     crop: Crop | Literal["auto"] | None = "auto"
     filter: Filter | Literal["auto"] = "auto"
-    mean: Annotated[tuple[float, ...] | Literal["auto"], _OneOrEach] = "auto"
-    deviation: Annotated[tuple[Positive, ...] | Literal["auto"], _OneOrEach] = "auto"
+    mean: Annotated[tuple[float, ...] | Literal["auto"], BeforeValidator(_shares)] = "auto"
+    deviation: Annotated[tuple[Positive, ...] | Literal["auto"], BeforeValidator(_shares)] = "auto"
 
     def applied_to(self, inputs: Inputs) -> Inputs:
         channels, given = inputs.shape.channels, {name: value for name, value in self if value != "auto"}

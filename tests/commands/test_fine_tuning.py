@@ -1,3 +1,4 @@
+import io
 import json
 import logging
 import re
@@ -7,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 import cnn_mr
 from cnn_mr import Error
@@ -22,7 +24,7 @@ from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe_file import parse_recipe, read_yaml
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
-from tests.oracle.timm_models import write_model
+from tests.oracle.timm_models import SETTINGS, write_model
 from tests.samples import ROOT, cli, contents, fashion
 
 EVERYTHING = {
@@ -231,7 +233,8 @@ def test_options_change_the_recipe_and_need_not_be_repeated(dataset, recipe, tmp
         ({"set": ["local_sgd.epoch=2"]}, "Did you mean `epochs`"),
         ({"set": ["layers.900.size=2"]}, "no `900` there"),
         ({"set": ["batch=[1"]}, "not valid YAML"),
-        ({"set": {"preprocessing.mean": [1, 2]}}, "has 2 numbers, but the input has 3 channels"),
+        ({"set": {"preprocessing.mean": [0.1, 0.2]}}, "has 2 numbers, but the input has 3 channels"),
+        ({"set": {"preprocessing.mean": 128}}, "divide it by 255"),
         ({"lr": 0.1, "method": "full-batch"}, "lbfgs has no learning rate"),
         ({"lr": -1}, "--lr must be a positive number"),
         ({"size": 8}, "does not fit 3×8×8 images"),
@@ -253,9 +256,43 @@ def test_a_dry_run_of_a_source_writes_nothing(photographs, pretrained, tmp_path)
 def test_a_changed_source_does_not_resume(photographs, tuned, tmp_path):
     source, run = shutil.copytree(photographs, tmp_path / "source"), shutil.copytree(tuned, tmp_path / "run")
     (source / "red/00.jpg").unlink()
-    with pytest.raises(Error, match="other samples"):
+    with pytest.raises(Error, match=r"other samples.*\n.*give .*run/dataset"):
         cnn_mr.train(source, run, resume=True, iterations=3)
     assert contents(run) == contents(tuned)
+
+
+def test_a_stage_is_frozen_by_its_name(pretrained):
+    model = open_model(Local(pretrained))
+    graph = model.recipe.changed(freeze="stages.1").graph(model.task)
+    trained = [node.name for node in graph.nodes if not graph.is_frozen(node)]
+    assert trained[0] == "stages.2.downsample.0"
+    assert not [name for name in trained if name.startswith(("stem", "stages.0", "stages.1"))]
+
+
+def test_a_model_that_is_no_run_is_inspected_and_reported(tmp_path):
+    model = write_model(tmp_path / "model", "mobilenetv3_small_100", model_args={"global_pool": "avg", "in_chans": 3})
+    tensors = load_file(model / "model.safetensors")
+    tensors["blocks.0.0.se.conv_expand.bias"] += 20
+    save_file(tensors, model / "model.safetensors")
+    said = cli("inspect", model).stdout
+    assert "blocks.0.0.se.conv_expand.act " in said
+    assert "warning" not in said
+    cnn_mr.report(model, tmp_path / "report.html")
+    assert "A pretrained model" in (tmp_path / "report.html").read_text()
+
+
+def test_settings_that_a_model_cannot_have_here_get_a_warning(tmp_path, caplog):
+    model = write_model(tmp_path, label_names=list("abcdeff"), pretrained_cfg=SETTINGS | {"crop_mode": "border"})
+    assert cnn_mr.load(model).classes == list("0123456")
+    assert ["label_names" in caplog.text, "border crop" in caplog.text] == [True, True]
+
+
+def test_pictures_that_cannot_be_used_are_explained(photographs, pretrained, tmp_path):
+    paths = sorted(photographs.glob("*/*.jpg"))
+    with pytest.raises(Error, match="holds no pixels"):
+        cnn_mr.train((paths, [path.parent.name for path in paths]), tmp_path / "run")
+    with pytest.raises(Error, match=r"cannot read image 0: .*truncated"):
+        cnn_mr.load(pretrained).predict([Image.open(io.BytesIO(paths[0].read_bytes()[:-300]))])
 
 
 def spoil(folder, how):
@@ -279,7 +316,8 @@ def spoil(folder, how):
         ("[", "not a JSON object"),
         ({"architecture": "vit_base_patch16_224"}, "`vit_base_patch16_224` network.*\n.*onnx"),
         ({"architecture": "resnet18"}, "lacks weights"),
-        ({"model_args": {"act_layer": "silu"}}, "an altered"),
+        ({"model_args": {"act_layer": "silu"}}, "an altered .* act_layer=silu"),
+        ({"model_args": {"global_pool": "max"}}, "an altered .* global_pool=max"),
         ({"pretrained_cfg": {}}, "lacks a size, mean or std"),
     ],
 )
@@ -296,3 +334,5 @@ def test_a_slip_in_a_path_is_not_taken_for_a_models_name(on_hub, tmp_path, monke
         with pytest.raises(Error, match=f"^{name} does not exist.$"):
             cnn_mr.load(name)
     assert (cnn_mr.load("timm/anything").classes[-1], set(on_hub)) == ("6", {"timm/anything"})
+    with pytest.raises(Error, match=r"Did you mean `timm/resnet18.a1_in1k`"):
+        cnn_mr.load("resnet18.a1_in1k")

@@ -10,7 +10,8 @@ SETTING_LENGTH = 70
 
 def inspection(result: Result) -> Parts:
     state = f"stopped by {result['stopped']}" if result["stopped"] else "not the end of its run"
-    yield f"iteration {result['iteration']} ({state}), {result['recipe']['method']}, {result['backend']} back end"
+    if result["fingerprint"]:  # Another program's model belongs to no run.
+        yield f"iteration {result['iteration']} ({state}), {result['recipe']['method']}, {result['backend']} back end"
     yield f"{result['parameters']:,} weights for {inputs(result)}"
     if origin := result["origin"]:
         yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")

@@ -1,6 +1,7 @@
 """Networks that were trained elsewhere: timm's families, from a model hub or a folder, and ONNX files."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,8 @@ def import_model(place: Location, found: Listing) -> tuple[Imported, Origin] | N
     """None unless it is another program's model. `found` is what lies there."""
     name, lowered = str(place), str(place).lower()
     if found.kind == "missing":
+        if re.fullmatch(r"\w+\.\w+_in\d+k", name):
+            raise Error(f"{name} does not exist.\nDid you mean `timm/{name}`?")
         return _from_timm(name, lambda file: hub.fetch(name, file), on_hub=True) if hub.is_name(name) else None
     if found.kind == "file" and lowered.endswith(_PICKLES):
         raise _pickled(place)

@@ -1,6 +1,7 @@
 """Reads a model as timm stores it: `config.json` and `model.safetensors`."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ import numpy as np
 import safetensors
 
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.datasets.resizing import Resizing
+from cnn_mr.datasets.resizing import USUAL_CROP, Resizing
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.models.importing.families import Network, family_of
 from cnn_mr.models.importing.imported import THROUGH_ONNX, Imported, numbered_classes
+
+log = logging.getLogger(__name__)
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
@@ -25,13 +28,15 @@ def read_timm(fetch: Callable[[str], Path], shown: object) -> Imported:
     """`fetch` gives one of its files. The weights are not asked for unless the family is known."""
     config = _config(fetch(CONFIG), shown)
     architecture = str(config.get("architecture") or config.get("model_type") or "unnamed")
-    family = family_of(architecture) if "pretrained_cfg" in config else None
-    is_altered = set(config.get("model_args") or ()) - _HARMLESS_ARGUMENTS or config.get("global_pool", "avg") != "avg"
-    if not family or is_altered:
+    if not (family := family_of(architecture)):
         raise Error(
-            f"{shown} is {'an altered' if family else 'a'} `{architecture}` network, which is not one of the families "
-            f"that cnn-mr knows: timm's ResNet, MobileNetV3, EfficientNet and ConvNeXt.\n{THROUGH_ONNX}"
+            f"{shown} is a `{architecture}` network, which is not one of the families that cnn-mr knows: "
+            f"timm's ResNet, MobileNetV3, EfficientNet and ConvNeXt.\n{THROUGH_ONNX}"
         )
+    arguments = given if isinstance(given := config.get("model_args"), dict) else {}
+    for key, value in {"global_pool": config.get("global_pool", "avg"), **arguments}.items():
+        if key not in _HARMLESS_ARGUMENTS and (key, value) != ("global_pool", "avg"):
+            raise Error(f"{shown} is an altered `{architecture}` network, with {key}={value}.\n{THROUGH_ONNX}")
     net = Network(_tensors(fetch(WEIGHTS), shown))
     try:
         family(net)
@@ -40,7 +45,7 @@ def read_timm(fetch: Callable[[str], Path], shown: object) -> Imported:
     for name in net.unused:
         raise Error(f"{shown} has weights that a {architecture} does not, such as {name}.\n{THROUGH_ONNX}")
     try:
-        return Imported(net.layers, net.arrays, _inputs(config, net.layers[-1]["units"]))
+        return Imported(net.layers, net.arrays, _inputs(config, net.layers[-1]["units"], shown))
     except (KeyError, TypeError, ValueError) as error:
         raise Error(
             f"{shown} has a {CONFIG} whose `pretrained_cfg` lacks a size, mean or std, or is damaged."
@@ -56,20 +61,35 @@ def _config(path: Path, shown: object) -> dict[str, Any]:
         raise Error(f"{shown} has a {CONFIG} that is not a JSON object ({error}).") from error
 
 
-def _inputs(config: dict[str, Any], outputs: int) -> Inputs:
-    settings, names = config["pretrained_cfg"], config.get("label_names")
+def _inputs(config: dict[str, Any], outputs: int, shown: object) -> Inputs:
+    settings = config["pretrained_cfg"]
     mean, deviation = ([255 * float(value) for value in settings[key]] for key in ("mean", "std"))
     if not len(mean) == len(deviation) == settings["input_size"][0] or min(*deviation, *settings["input_size"]) <= 0:
         raise ValueError
-    crop = None if settings.get("crop_mode") == "squash" else min(1, settings.get("crop_pct", 0.875))
-    is_named = isinstance(names, list) and len(set(map(str, names))) == len(names) == outputs
     return Inputs(
         shape=settings["input_size"],
         mean=tuple(mean),
         deviation=tuple(deviation),
-        classes=tuple(map(str, names or ())) if is_named else numbered_classes(outputs),
-        resizing=Resizing(crop=crop, filter="bilinear" if settings.get("interpolation") == "bilinear" else "bicubic"),
+        classes=_classes(config.get("label_names"), outputs, shown),
+        resizing=_resizing(settings, shown),
     )
+
+
+def _classes(names: Any, outputs: int, shown: object) -> tuple[str, ...]:
+    if isinstance(names, list) and len(set(map(str, names))) == len(names) == outputs:
+        return tuple(map(str, names))
+    if names:
+        log.warning("Numbering the classes of %s, since its label_names are not %d different names.", shown, outputs)
+    return numbered_classes(outputs)
+
+
+def _resizing(settings: dict[str, Any], shown: object) -> Resizing:
+    mode, share = settings.get("crop_mode", "center"), settings.get("crop_pct", USUAL_CROP)
+    kind = settings.get("interpolation", "bicubic")
+    if not (kind in ("bilinear", "bicubic") and ((mode == "center" and share <= 1) or (mode, share) == ("squash", 1))):
+        log.warning("%s asks for a %s %s crop of %s, which cnn-mr only comes close to.", shown, kind, mode, share)
+    crop = None if mode == "squash" else min(1, share)
+    return Resizing(crop=crop, filter="bilinear" if kind == "bilinear" else "bicubic")
 
 
 def _tensors(path: Path, shown: object) -> dict[str, Array]:
