@@ -17,17 +17,13 @@ RUNS: dict[str, dict[str, Any]] = {
 
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
-    flowers, axes, table = (
-        data / "flowers/flowers.tar",
-        figure.subplots(),
-        [["Run", "Epochs", "Test accuracy", "Minutes"]],
-    )
+    flowers, axes = data / "flowers/flowers.tar", figure.subplots()
+    table = [["Run", "Test accuracy", "Test loss"]]
     for number, (title, options) in enumerate(RUNS.items()):
         history = cnn_mr.train(flowers, folder / str(number), **options)["history"]
         outcome = Outcome(cnn_mr.evaluate(folder / str(number), flowers), history)
         axes.plot(*outcome.curve(), label=title)
-        epochs, seconds = (sum(record[key] for record in history) for key in ("epochs", "seconds"))
-        table.append([title, f"{epochs:.0f}", f"{outcome.accuracy:.2%}", f"{seconds / 60:.1f}"])
+        table.append([title, f"{outcome.accuracy:.2%}", f"{outcome.scores['loss']:.3f}"])
     axes.set(xlabel="iteration", ylabel="validation accuracy, %")
     figure.legend(fontsize=8, loc="outside right center")
     return table

@@ -45,12 +45,12 @@ def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
         in_steps.write_tensor(usual.inputs[step], shown[..., step : step + 1])
         in_steps.write(usual.labels[step], labels[:, step])
 
-    def step(gradient: Vector) -> list[Call]:
+    def update(gradient: Vector) -> list[Call]:
         return Update(AdamW()).lower(plan.cursor, 1, plan.weights, gradient, plan.shares)[0]
 
     replays = {
-        "decoupled": at_once.bind([*decoupled, *step(plan.gradient)]),
-        "step by step": in_steps.bind([*usual.calls, *step(usual.gradient)]),
+        "decoupled": at_once.bind([*decoupled, *update(plan.gradient)]),
+        "step by step": in_steps.bind([*usual.calls, *update(usual.gradient)]),
     }
     for backend, replay in zip((at_once, in_steps), replays.values(), strict=True):
         backend.write(plan.weights, plan.graph.initial_values(0).weights)
