@@ -3,6 +3,7 @@
 from rich.cells import cell_len
 
 from cnn_mr.cli.tables import Parts, Result, figure, metrics_in, table
+from cnn_mr.commands.evaluate import WHOLE
 from cnn_mr.tasks.confusion import Confusion
 
 MATRIX_WIDTH = 80
@@ -45,7 +46,8 @@ def _confusion(classes: list[str], confusion: Confusion) -> Parts:
 
 
 def _accuracy(result: Result) -> str:
-    return "{split} accuracy: {accuracy:.2%} on {samples:,} samples (loss {loss:.4f})".format_map(result)
+    figures = "accuracy: {accuracy:.2%} on {samples:,} samples (loss {loss:.4f})".format_map(result)
+    return figures if result["split"] == WHOLE else f"{result['split']} {figures}"
 
 
 def demo(result: Result) -> Parts:
