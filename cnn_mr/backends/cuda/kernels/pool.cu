@@ -16,7 +16,10 @@ struct Extent {
 // The place of a window's first largest value.
 INLINE int winner(const float* channel, int W, const Extent& rows, const Extent& columns) {
   int best = rows.first * W + columns.first;
+  // Unrolled, these loops would spill the backward kernel's registers.
+#pragma unroll 1
   for (int r = rows.first; r < rows.last; r++)
+#pragma unroll 1
     for (int s = columns.first; s < columns.last; s++)
       if (channel[r * W + s] > channel[best]) best = r * W + s;
   return best;
