@@ -35,6 +35,7 @@ def test_the_readmes_commands_run(pictures, tmp_path):
     assert (tmp_path / "labels.csv").read_text().startswith("input,label,probability\nnew/")
 
 
+@pytest.mark.slow
 def test_the_readmes_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (x, y), (x_new, y_new) = fashion("train", 300), fashion("t10k", 100)

@@ -76,7 +76,7 @@ def test_values_cross_the_wire_exactly(array, number):
     assert (value["a"].dtype, value["a"].shape, value["a"].tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
-@pytest.mark.parametrize("runner", ["inline", "local"])
+@pytest.mark.parametrize("runner", ["inline", pytest.param("local", marks=pytest.mark.slow)])
 def test_mrjobs_own_runners_run_the_job(dataset, finished_run, tmp_path, runner):
     before, after = (finished_run / f"checkpoints/iteration-00000{number}.h5" for number in (3, 4))
     for shard in DataSet.open(Local(dataset)).shards:

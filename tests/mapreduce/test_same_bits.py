@@ -15,7 +15,12 @@ from tests.samples import COMMAND, DEEP, ROOT, cli, recipe_with
 
 @pytest.mark.parametrize(
     ("method", "kernels", "workers"),
-    [("local-sgd", "auto", 2), ("local-sgd", "numpy", 1), ("full-batch", "auto", 1), ("full-batch", "numpy", 2)],
+    [
+        ("local-sgd", "auto", 2),
+        pytest.param("local-sgd", "numpy", 1, marks=pytest.mark.slow),
+        pytest.param("full-batch", "auto", 1, marks=pytest.mark.slow),
+        ("full-batch", "numpy", 2),
+    ],
 )
 def test_runner_and_workers_do_not_change_the_weights(dataset, tmp_path, method, kernels, workers):
     recipe = recipe_with(tmp_path, **DEEP, stop={"iterations": 2})
@@ -90,6 +95,7 @@ def test_the_mrjob_script_prints_keys_and_values(dataset, recipe, finished_run):
     assert (output["iteration"]["iteration"], len(output["conv1/bias"]), done.stderr) == (4, 4, "")
 
 
+@pytest.mark.slow
 def test_the_mrjob_script_takes_mrjobs_options(dataset, recipe, finished_run, tmp_path):
     done = script("-r", "local", "--num-cores", "1", "--no-conf", "--output-dir", tmp_path, "--recipe", recipe, dataset)
     assert (done.returncode, done.stdout) == (0, "")

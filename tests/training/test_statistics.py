@@ -45,6 +45,7 @@ def test_averaged_weights_get_statistics_of_their_own(dataset, tmp_path):
         np.testing.assert_allclose(statistics(path), [outputs.mean(0), outputs.var(0)], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_deep_network_learns_and_every_command_takes_it(dataset, tmp_path):
     run = tmp_path / "run"
     cnn_mr.train(dataset, run, recipe=recipe_with(tmp_path, **DEEP), iterations=12)
