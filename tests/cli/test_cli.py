@@ -85,6 +85,7 @@ def test_a_write_that_the_system_refuses_gets_a_short_error(dataset, tmp_path, c
 
 
 @pytest.mark.parametrize("runner", ["inline", "local"])
+@pytest.mark.slow
 def test_ctrl_c_prints_a_command_that_resumes(dataset, recipe, tmp_path, runner):
     arguments = ["train", dataset, "--out", tmp_path / "a run", "--recipe", recipe, "--iterations", "12", "-r", runner]
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as trainer:

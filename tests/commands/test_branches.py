@@ -21,6 +21,7 @@ def changed_layers(before, after):
     return [layer["name"] for layer in cnn_mr.diff(before, after)["layers"] if layer["status"] != "same"]
 
 
+@pytest.mark.slow
 def test_it_learns_and_its_recipe_repeats_the_run_on_workers(dataset, run, tmp_path):
     assert cnn_mr.evaluate(run, dataset, stages=3)["accuracy"] > 0.65
     again = cnn_mr.train(dataset, tmp_path, recipe=run / "recipe.yaml", runner="local")
@@ -54,6 +55,7 @@ def test_frozen_layers_stay_as_they_are_and_have_no_state(dataset, run, tmp_path
 
 
 @pytest.mark.parametrize("method", ["ring", "full-batch"])
+@pytest.mark.slow
 def test_a_frozen_run_resumes_to_the_same_bits(dataset, run, tmp_path, method):
     options = {"init": run, "freeze": "branch", "method": method, "truncate": 0.5, "stages": 2, "iterations": 3}
     whole = cnn_mr.train(dataset, tmp_path / "whole", **options)

@@ -153,6 +153,7 @@ def test_an_array_of_the_inputs_size_is_not_cropped_but_a_picture_is(photographs
     assert (as_picture != as_array).any()
 
 
+@pytest.mark.slow
 def test_a_report_shows_photographs(tuned, tmp_path):
     cnn_mr.report(tuned, tmp_path / "report.html")
     assert "stages.0.blocks.0.conv_dw" in (tmp_path / "report.html").read_text()

@@ -81,7 +81,8 @@ def test_truncation_sends_the_largest_and_loses_nothing(gradient, share):
     assert np.abs(gradient[chosen]).min() >= np.abs(gradient[~chosen]).max(initial=0)
 
 
-@pytest.mark.parametrize("method", ["ring", "local-sgd", pytest.param("full-batch", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["ring", "local-sgd", "full-batch"])
+@pytest.mark.slow
 def test_runner_slices_and_resuming_do_not_change_the_weights(dataset, tmp_path, monkeypatch, method):
     options = {"recipe": recipe_with(tmp_path, **DEEP), "method": method, "truncate": 0.2, "iterations": 3, "keep": 3}
     whole = cnn_mr.train(dataset, tmp_path / "whole", **options)

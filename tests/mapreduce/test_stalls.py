@@ -44,6 +44,7 @@ def train(dataset, tmp_path, monkeypatch):
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize("mrjob_args", [[], pytest.param(["--setup", "true"], marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_stopped_task_is_named_and_run_again(train, caplog, mrjob_args):
     train(STOP, mrjob_args=mrjob_args)
     [note] = caplog.messages

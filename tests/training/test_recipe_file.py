@@ -86,6 +86,7 @@ def full_size(tmp_path_factory):
 @pytest.mark.parametrize(
     "name", ["lenet5", "mlp", *sorted((ROOT / "jobs/recipes").glob("*.yaml"))], ids=lambda name: str(name)[-12:]
 )
+@pytest.mark.slow
 def test_every_shipped_recipe_learns(full_size, tmp_path, name):
     iterations = 20 if read_recipe(str(name)).method == "full-batch" else 1
     result = cnn_mr.train(full_size, tmp_path / "run", recipe=name, iterations=iterations)
