@@ -14,9 +14,8 @@ import cnn_mr
 from benchmarks.timing import RESULTS
 from cnn_mr.commands.demo import SAMPLE
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.jobs.iteration import IterationJob
 from cnn_mr.mapreduce.runners.containers import memory_settings
-from cnn_mr.mapreduce.work import Needs, Work
+from cnn_mr.mapreduce.work import Needs
 
 SHARDS = 8
 
@@ -28,7 +27,7 @@ def empty_hadoop_job(conf: Path) -> tuple[Callable[[], object], Callable[[], obj
     (temporary / name).put({f"input/{number}": b"x\n" for number in range(SHARDS)})
     command = [*configuration.hadoop_command(), "jar", configuration.options("hadoop")["hadoop_streaming_jar"]]
     # The containers and JVMs that cnn-mr asks for, so that as many run at once and none is killed.
-    settings = memory_settings(Work(IterationJob, None, SHARDS, {}, Needs()), ())
+    settings = memory_settings(Needs(mapper_uses_storage=False), SHARDS, ())
     command += [f"-D{name}={value}" for name, value in settings.items()]
     command += ["-mapper", "cat", "-reducer", "cat", "-input", f"{temporary}/{name}/input", "-output"]
     return (

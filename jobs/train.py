@@ -31,6 +31,7 @@ log = logging.getLogger("cnn_mr")
 TRAINING_OPTIONS = {
     "recipe": str,
     "method": str,
+    "codec": str,
     "truncate": float,
     "iterations": int,
     "target_loss": float,

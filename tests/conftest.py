@@ -14,6 +14,7 @@ import cnn_mr
 from cnn_mr.backends import CudaBackend, NativeBackend, NumpyBackend, Unavailable
 from cnn_mr.backends.cuda import device
 from cnn_mr.backends.native.library import usable_instruction_sets
+from cnn_mr.mapreduce.runners.inline import InlineRunner
 from tests.backends import cuda_shim
 from tests.oracle.timm_models import write_model
 from tests.samples import HOSTILE, SMALL_RECIPE, fashion, need, write_idx_folder, write_photographs, write_pictures
@@ -95,6 +96,14 @@ def backend(request, monkeypatch):
     if name not in usable:
         pytest.skip(f"this processor has no {name}")
     return partial(NativeBackend, instruction_set=name)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The names of the jobs that the inline runner has run in this test."""
+    names, run = [], InlineRunner.run
+    monkeypatch.setattr(InlineRunner, "run", lambda runner, work: names.append(work.job.__name__) or run(runner, work))
+    return names
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import yaml
 
 import cnn_mr
-from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.training.recipe_file import BUILT_IN
 
 SHARDS = 4

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.descriptions import Count, Description
+from cnn_mr.storage.arrays import AnyArray
 
 StopReason = Literal["target_loss", "plateau", "iterations"]
 SpanKind = Literal["forward", "backward", "update"]
@@ -31,7 +32,7 @@ class Record(Description):
 
     Of its `seconds`, at least one mapper was computing for `map_seconds`, and a reducer for `reduce_seconds`.
     `stages_busy` is the share of the time that each stage of a pipeline was computing, as a mean over the mappers.
-    `shuffle_bytes` is the size of the updates that the mappers sent to the reducers, before their encoding as text.
+    `shuffle_bytes` is the size of the updates that the mappers sent to the reducers.
     `epochs` is its `samples` as a multiple of the training split.
     """
 
@@ -66,6 +67,7 @@ class Metadata(Description):
     `code` has the SHA-256 of each of the user's modules. `timeline` is how the first mapper's pipeline began the last
     iteration. `origin` is the pretrained model that the weights descend from, and `new_head` whether fine-tuning
     replaced the head. `overrides` are the dotted keys of the recipe that the run's options set.
+    With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
     """
 
     iteration: int = 0
@@ -87,6 +89,7 @@ class Metadata(Description):
     origin: Origin | None = None
     new_head: bool = False
     overrides: dict[str, Any] = Field(default_factory=dict)
+    estimated_statistics: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,14 +102,17 @@ class Checkpoint:
 
     metadata: Metadata
     weights: dict[str, NDArray[np.float32]]
-    optimizer: dict[str, NDArray[Any]] = field(default_factory=dict)
+    optimizer: Mapping[str, AnyArray] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
-    carried: dict[str, NDArray[Any]] = field(default_factory=dict)
+    carried: Mapping[str, AnyArray] = field(default_factory=dict)
 
     @property
     def weights_sha256(self) -> str:
         """Of the weights and running statistics, as little-endian float32."""
-        return hashlib.sha256(b"".join(array.astype("<f4").tobytes() for array in self.weights.values())).hexdigest()
+        digest = hashlib.sha256()
+        for array in self.weights.values():
+            digest.update(np.ascontiguousarray(array, "<f4").data)
+        return digest.hexdigest()
 
     def arrays_of(self, layer: str) -> dict[str, NDArray[np.float32]]:
         return {name.partition("/")[2]: array for name, array in self.weights.items() if name.startswith(f"{layer}/")}

@@ -1,9 +1,10 @@
 """A checkpoint as an HDF5 file: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…` and `carried/…`."""
 
 import hashlib
-import io
-from collections.abc import Mapping
-from functools import lru_cache
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -11,71 +12,97 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
-from cnn_mr.errors import Error
-from cnn_mr.storage import Location
+from cnn_mr.errors import Error, os_errors
+from cnn_mr.storage import Location, hdf5
+from cnn_mr.storage.arrays import AnyArray, StoredArray, blocks_of
+from cnn_mr.storage.extents import Extent
+from cnn_mr.storage.location import Span
 from cnn_mr.storage.versions import check_format
 
 FORMAT_VERSION = 2
+# The groups that are left in the file until they are needed. They can be many times the size of the weights.
+_LEFT = ("optimizer/", "carried/")
 
 
 class Damaged(Error):
     """A checkpoint that is not as it was written."""
 
 
-@lru_cache(maxsize=1)  # The driver stores a checkpoint and then sends it.
-def encode(checkpoint: Checkpoint) -> bytes:
+def write(checkpoint: Checkpoint, path: Path) -> None:
     # Text is stored with a fixed length, because HDF5 keeps no checksum on the heap of its variable-length strings.
-    arrays: dict[str, NDArray[Any]] = {
+    arrays: dict[str, AnyArray] = {
         "facts": np.array(checkpoint.metadata.model_dump_json().encode()),
         **{f"weights/{name}": array for name, array in checkpoint.weights.items()},
         **{f"optimizer/{name}": array for name, array in checkpoint.optimizer.items()},
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+    digest = hashlib.sha256()
+    with hdf5.new_file(path) as (file, check):
+        for name, array in arrays.items():
+            dataset = file.create_dataset(name, array.shape, array.dtype)
+            for index, block in _hashed(name, array, digest):
+                dataset[index] = block
+                check()
         file.attrs["format"] = np.bytes_("cnn-mr checkpoint")
         file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["sha256"] = np.bytes_(_checksum(arrays))
-        for name, array in arrays.items():
-            file[name] = array
-    return buffer.getvalue()
+        file.attrs["sha256"] = np.bytes_(digest.hexdigest())
+
+
+class _Opened:
+    """A file that stays readable while any array refers to it, even once its run has removed or replaced it."""
+
+    def __init__(self, place: Location) -> None:
+        with place.on_this_machine() as path, os_errors(f"read {place}"):
+            self.file = path.open("rb", buffering=0)
+        self._place = place
+        weakref.finalize(self, self.file.close)
+
+    def __str__(self) -> str:
+        return str(self._place)
+
+    def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        return (os.pread(self.file.fileno(), size, start) for start, size in spans)
+
+    def array(self, name: str, dataset: h5py.Dataset) -> AnyArray:
+        if not name.startswith(_LEFT) or (start := dataset.id.get_offset()) is None:
+            return np.asarray(dataset[()])
+        return StoredArray(dataset.dtype, dataset.shape, (Extent(self, start, dataset.nbytes),))
 
 
 def load(place: Location) -> Checkpoint:
-    return decode(place.read(), place)
-
-
-def decode(content: bytes, path: object) -> Checkpoint:
-    if not content.startswith(b"\x89HDF\r\n\x1a\n"):
-        raise Damaged(f"{path} is damaged or not a checkpoint ({'it is not HDF5' if content else 'it is empty'}).")
+    opened, digest = _Opened(place), hashlib.sha256()
+    if (start := opened.file.read(8)) != b"\x89HDF\r\n\x1a\n":
+        raise Damaged(f"{place} is damaged or not a checkpoint ({'it is not HDF5' if start else 'it is empty'}).")
     try:
-        with h5py.File(io.BytesIO(content), "r") as file:
+        with h5py.File(opened.file, "r") as file:
             attributes = {name: np.asarray(value).tolist() for name, value in file.attrs.items()}
             name = attributes.get("format")
             name = name.decode() if isinstance(name, bytes) else name
-            check_format(path, "checkpoint", name, attributes.get("format_version"), FORMAT_VERSION)
+            check_format(place, "checkpoint", name, attributes.get("format_version"), FORMAT_VERSION)
             stored = {name: file[name] for name in (*map(bytes.decode, file["contents"][()]), "contents")}
-            if sum(dataset.nbytes for dataset in stored.values()) > len(content):
+            if sum(dataset.nbytes for dataset in stored.values()) > os.fstat(opened.file.fileno()).st_size:
                 raise ValueError("it declares more data than it holds")
-            arrays = {name: np.asarray(dataset[()]) for name, dataset in stored.items()}
-        if _checksum(arrays).encode() != attributes["sha256"]:
+            arrays = {name: opened.array(name, dataset) for name, dataset in stored.items()}
+        for name, array in arrays.items():
+            for _ in _hashed(name, array, digest):
+                pass
+        if digest.hexdigest().encode() != attributes["sha256"]:
             raise ValueError("its checksum does not match")
-        metadata = Metadata.model_validate_json(arrays["facts"].item())
+        metadata = Metadata.model_validate_json(np.asarray(arrays["facts"]).item())
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise Damaged(f"{path} is damaged: {str(error).strip(chr(39))}.") from error
-    return Checkpoint(
-        metadata, _group(arrays, "weights/"), _group(arrays, "optimizer/"), {}, _group(arrays, "carried/")
-    )
+        raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
+    weights = {name: np.asarray(array) for name, array in _group(arrays, "weights/").items()}
+    return Checkpoint(metadata, weights, _group(arrays, "optimizer/"), {}, _group(arrays, "carried/"))
 
 
-def _group(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:
+def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
-    digest = hashlib.sha256()
-    for name, array in arrays.items():
-        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+def _hashed(name: str, array: AnyArray, digest: Any) -> Iterator[tuple[object, NDArray[Any]]]:
+    """Its blocks, which are added to the checksum as they pass."""
+    digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+    for index, block in blocks_of(array):
+        digest.update(block.data)
+        yield index, block

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import yaml
 
@@ -13,7 +13,7 @@ from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Record
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
-from cnn_mr.storage.location import Listing
+from cnn_mr.storage.location import Content, Listing
 from cnn_mr.storage.locks import Claim, exclusive
 
 CHECKPOINTS = "checkpoints"
@@ -78,11 +78,15 @@ class Run:
         iteration = checkpoint.metadata.iteration
         kept = {*self.iterations, iteration}
         recent = [number for number in kept if number >= iteration - checkpoint.metadata.keep]
-        self._claim.put({_name(iteration): file.encode(checkpoint), **self._copies_for_people(checkpoint)})
+        self._claim.put({_name(iteration): partial(file.write, checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
 
-    def store_features(self, files: Mapping[str, bytes]) -> None:
+    def replace(self, checkpoint: Checkpoint) -> None:
+        """One that is stored already, and need not be the latest."""
+        self._claim.put({_name(checkpoint.metadata.iteration): partial(file.write, checkpoint)})
+
+    def store_features(self, files: Mapping[str, Content]) -> None:
         self._claim.put({f"{FEATURES}/{name}": content for name, content in files.items()})
 
     def go_back(self) -> None:

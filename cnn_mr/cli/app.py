@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib import metadata
 from typing import Annotated
 
@@ -32,11 +33,14 @@ from cnn_mr.cli.options import (
     with_runner_options,
 )
 from cnn_mr.cli.progress import decoding_progress, training_progress
+from cnn_mr.cli.rows import printed_rows
 from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.commands.compress import SHARE
 from cnn_mr.commands.evaluate import sparse_evaluation
-from cnn_mr.reports import predictions
+from cnn_mr.commands.predict import Request
+from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.errors import Error
 
 RECIPES = "lenet5, mlp, plates, vgg-small, resnet, crnn, language. The default suits the data"
 
@@ -131,6 +135,9 @@ def train(
     out: Annotated[str, Option(metavar="RUN", help="The folder for the checkpoints.")],
     recipe: Annotated[str | None, Option(metavar="NAME|FILE", help=f"A YAML file, or: {RECIPES}.")] = None,
     method: Annotated[str | None, Option(metavar="M", help="local-sgd (the default), ring or full-batch.")] = None,
+    codec: Annotated[
+        str | None, Option(metavar="C", help="How updates travel: float32 (the default), bfloat16 or int8.")
+    ] = None,
     truncate: Annotated[
         float | None, Option(metavar="FRACTION", help="Send only this share of an update, and carry the rest on.")
     ] = None,
@@ -162,7 +169,7 @@ def train(
     tensorboard: Annotated[str | None, Option(metavar="DIR", help="Also write TensorBoard's event files.")] = None,
     backend: Backend = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be created, and touch nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what it would create and take, and touch nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Train a network, with one MapReduce job for each iteration."""
@@ -176,6 +183,7 @@ def train(
             out,
             recipe=recipe,
             method=method,
+            codec=codec,
             truncate=truncate,
             iterations=iterations,
             target_loss=target_loss,
@@ -239,7 +247,9 @@ def predict(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Pictures, folders, archives, tables or data sets.")
     ],
-    out: Annotated[str | None, Option(metavar="FILE.csv", help="Write the result to this table.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE.csv|FOLDER", help="A table to write, or a folder for one from each task.")
+    ] = None,
     top: Annotated[int, Option("--top", "--top-k", metavar="K", help="How many classes to give for each.")] = 1,
     beam: Beam = 1,
     split: Split = None,
@@ -256,26 +266,19 @@ def predict(
     # The list of inputs takes every word that is left, so mrjob's options are found in it.
     first = next((number for number, word in enumerate(inputs) if word.startswith("--")), len(inputs))
     inputs, context.args = inputs[:first], inputs[first:]
-    with reporting():
-        result = cnn_mr.predict(
-            checkpoint,
-            inputs,
-            out=out,
-            top=top,
-            beam=beam,
-            split=split,
-            skip_bad=skip_bad,
-            stages=stages,
-            code=code or (),
-            backend=backend,
-            **for_runner(context),
-        )
-    if as_csv:
-        sys.stdout.buffer.write(predictions.as_csv(result))
-    elif out and not as_json:
-        show(out, as_json, lambda out: iter([f"Wrote {counted(len(result), 'prediction')} to {out}."]))
-    else:
-        show(result, as_json, scores.predictions)
+    form = "csv" if as_csv else "json" if as_json else None if out else "text"
+    with printed_rows(form) as emit, reporting() as stderr:  # type: ignore[arg-type]
+        choice = RunnerChoice(**for_runner(context))
+        request = Request(checkpoint, inputs, choice, top, beam, split, skip_bad, stages, code or (), backend)
+        if (folder := request.folder_for(out)) and as_csv:
+            raise Error(f"--csv prints the rows, but with --out {out} the tasks write them.\nChoose one of the two.")
+        # A bar would cut through the rows on their terminal.
+        with decoding_progress(stderr) if folder or not (form and sys.stdout.isatty()) else nullcontext() as progress:
+            result = request.into_folder(folder, progress) if folder else request.stream(emit, out, progress)
+    if folder:
+        show(result, as_json, scores.parts)
+    elif not form:
+        show(result, False, lambda count: iter([f"Wrote {counted(count, 'prediction')} to {out}."]))
 
 
 @app.command()

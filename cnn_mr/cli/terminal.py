@@ -11,8 +11,8 @@ from rich.console import Console, RenderableType
 
 from cnn_mr.cli.process import INTERRUPTED
 from cnn_mr.errors import Error
-from cnn_mr.reports.text import printable
 from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.text import printable
 
 PIPE_WIDTH = 1000
 

@@ -1,39 +1,41 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
-import io
 import logging
-import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_model, sources
+from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
-from cnn_mr.commands.sources import Decoding, Given
+from cnn_mr.commands.sources import Given
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import choose_split, kind_of
-from cnn_mr.datasets.spool import Spool
+from cnn_mr.datasets.source import Source, choose_split, kind_of
+from cnn_mr.datasets.spool import Decoding, Spool
 from cnn_mr.datasets.writer import contents_of, write_shards
-from cnn_mr.errors import os_errors
 from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.pictures import Scout
+from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.user_code import read_modules
-from cnn_mr.storage import Local
 from cnn_mr.tasks import task_class
 
 log = logging.getLogger(__name__)
 
 # The `split` of a source that has none.
 WHOLE = "all"
+
+Preparing = Callable[[Source | None], AbstractContextManager[Preparer]]
 
 
 @checked
@@ -86,19 +88,21 @@ def sparse_evaluation(
 ) -> dict[str, Any]:
     """The result of `evaluate`, with a `Confusion` in place of the lists."""
     choice = RunnerChoice(**options)
-    model = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference(stages)
+    model = open_to_use(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference(stages)
     check_beam(beam, model.task, checkpoint)
-    with Workspace() as workspace, choice.runner() as runner:
+    with choice.runner() as runner, Workspace(Scout(runner)) as workspace:
         if data := sources.as_dataset(dataset, choice):
             split = choose_split(data.manifest.class_counts, split, dataset)
+            runner.homes = [data.folder]
         else:
             given = sources.fetched(dataset, choice, workspace)
-            data, split = _as_scored(given, split, model, runner, workspace, skip_bad)
-        np.save(classes := io.BytesIO(), model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset)))
+            preparing = partial(sources.preparer_for, runner, choice, workspace, sources.noted_progress())
+            data, split = _as_scored(given, split, model, preparing, workspace, skip_bad)
+        classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
         model, _ = choose_backend(runner, backend, model)
-        scores = driver.score(runner, data, model, split, classes=classes.getvalue(), beam=str(beam))
+        scores = driver.score(runner, data, model, split, classes, beam)
 
     loss, accuracy = loss_and_accuracy(scores)
     return {
@@ -113,25 +117,26 @@ def sparse_evaluation(
 
 
 def _as_scored(
-    given: Any, wanted: str | None, model: AnyModel, runner: Runner, workspace: Workspace, skip_bad: bool
+    given: Any, wanted: str | None, model: AnyModel, preparing: Preparing, workspace: Workspace, skip_bad: bool
 ) -> tuple[DataSet, str]:
     """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
-    inputs, folder = model.metadata.inputs, workspace.folder("the prepared source")
-    with os_errors("prepare the source"), tempfile.TemporaryFile(dir=folder) as file:
-        if isinstance(given, Path) and is_prose(given):
-            contents, rows = corpus.cut(given, {"train": corpus.read(given)}, inputs.shape.width, None, None)
-            split = WHOLE
-        else:
-            source = sources.read(given, "source", workspace)
-            split = choose_split(source, None if wanted == "test" else wanted, given)
-            chosen, task = {"train": source[split]}, task_class(kind := kind_of(source))
-            target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
-            spool = Spool(file, chosen, target, Decoding(runner, chosen, sources.noted_progress()), task, skip_bad)
-            for path, cause in spool.skipped:
-                log.warning("Skipped %s, which %s.", workspace.shown(path), cause)
-            own = inputs.changed(kind=kind, shape=spool.shape, classes=spool.classes)
-            contents, rows = task.stored(contents_of(spool, own)), spool.rows
-            split = WHOLE if source.keys() == {"train"} and wanted in (None, "test") else split
-        shards = splits.default_shards(len(rows["train"]), inputs.is_large)
-        manifest = write_shards(contents, {split: np.array_split(rows["train"], shards)}, folder)
-    return DataSet(Local(folder), manifest, temporary=True), split
+    inputs = model.metadata.inputs
+    if isinstance(given, Path) and is_prose(given):
+        contents, rows = corpus.cut(given, {"train": corpus.read(given)}, inputs.shape.width, None, None)
+        split, preparer = WHOLE, workspace.enter_context(preparing(None))
+    else:
+        source = sources.read(given, "source", workspace)
+        split = choose_split(source, None if wanted == "test" else wanted, given)
+        chosen, task = {"train": source[split]}, task_class(kind := kind_of(source))
+        preparer = workspace.enter_context(preparing(chosen))
+        target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
+        spool = Spool(chosen, Decoding(target, "pixels", skip_bad), preparer, task)
+        for path, cause in spool.skipped:
+            log.warning("Skipped %s, which %s.", workspace.shown(path), cause)
+        own = inputs.changed(kind=kind, shape=spool.shape, classes=spool.classes)
+        contents, rows = task.stored(contents_of(spool, own)), spool.rows
+        split = WHOLE if source.keys() == {"train"} and wanted in (None, "test") else split
+    shards = splits.default_shards(len(rows["train"]), inputs.is_large)
+    manifest, files = write_shards(contents, {split: np.array_split(rows["train"], shards)}, preparer.write)
+    preparer.folder.put(files)
+    return DataSet(preparer.folder, manifest, temporary=True), split

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from cnn_mr.commands import StrPath, open_model, output_file
+from cnn_mr.commands import StrPath, open_to_use, output_file
 from cnn_mr.commands.arguments import checked
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
@@ -22,7 +22,7 @@ def export(checkpoint: StrPath, out: StrPath, *, conf_path: StrPath | None = Non
         from cnn_mr.models.onnx import as_onnx
 
     storage = Configuration(conf_path).storage
-    write, model = output_file(storage.locate(out), ".onnx"), open_model(storage.locate(checkpoint))
+    write, model = output_file(storage.locate(out), ".onnx"), open_to_use(storage.locate(checkpoint))
     try:
         exported = as_onnx(model)
     except Error as error:

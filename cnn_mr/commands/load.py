@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_model, require_images, runner_for
+from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, require_images, runner_for
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.source import Images, Samples
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.models import inference
 from cnn_mr.models.model import AnyModel
@@ -97,7 +97,7 @@ def load(
     conf_path: StrPath | None = None,
 ) -> Classifier:
     """Open a checkpoint, a run's latest, or a pretrained model, to classify arrays and pictures."""
-    model = open_model(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
+    model = open_to_use(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
     require_images(model.task, checkpoint)
     return Classifier(model_here(model.with_code(read_modules(code), checkpoint, with_loss=False), backend, threads))
 

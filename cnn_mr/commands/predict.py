@@ -1,39 +1,38 @@
 """`predict`: the class or the text of each image."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import groupby
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_model, output_file, require_images
+from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, output_file, require_images
 from cnn_mr.commands.arguments import checked
-from cnn_mr.commands.load import fitted_to, model_here
+from cnn_mr.commands.parts_folder import PartsFolder
+from cnn_mr.commands.predicting import Predicting
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
-from cnn_mr.datasets.readers.unlabelled import Input, inputs_in
+from cnn_mr.datasets.readers.unlabelled import inputs_in
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce import per_image
-from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.models import inference
-from cnn_mr.reports.predictions import as_csv
+from cnn_mr.mapreduce.pictures import Scout
+from cnn_mr.mapreduce.prediction import Predicted, Search, parts_of
+from cnn_mr.mapreduce.preparation import Progress
+from cnn_mr.mapreduce.reports import in_order
+from cnn_mr.models.predictions import Prediction, Table, prediction
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
 from cnn_mr.tasks import task_for
-from cnn_mr.tasks.task import Answer
-from cnn_mr.training.recipe import TrainingModel
 
-log = logging.getLogger(__name__)
+Inputs = Annotated[StrPath | Sequence[StrPath], "For arrays, use cnn_mr.load(checkpoint).predict(images)."]
+Emit = Callable[[Prediction], object]
 
 
 @checked
 def predict(
     checkpoint: StrPath,
-    inputs: Annotated[StrPath | Sequence[StrPath], "For arrays, use cnn_mr.load(checkpoint).predict(images)."],
+    inputs: Inputs,
     *,
     out: StrPath | None = None,
     top: int = 1,
@@ -43,73 +42,137 @@ def predict(
     stages: int = 1,
     code: Code = (),
     backend: str = "auto",
+    progress: Callable[[int, int], None] | None = None,
     **options: Unpack[RunnerOptions],
-) -> list[dict[str, Any]]:
+) -> Any:
     """Classify picture files, folders and archives of them, tables, files of arrays, or a data set's `split`.
 
-    Each result has `input`, `label` and `probability`, and if `top` is more than 1, that many classes under `top`.
-    A text is read greedily, or with a `beam` of that many prefixes, and is the `label`.
-    `out` is a .csv file to write the results to as well. For arrays in memory, see `load`.
+    Returns a list. Each result has `input`, `label` and `probability`, and if `top` is more than 1, that many classes
+    under `top`. A text is read greedily, or with a `beam` of that many prefixes, and is the `label`. `progress` is
+    told how many inputs are done, and out of how many. For arrays in memory, see `load`.
+
+    `out` is a .csv file to write the results to as well. Or it is a folder, where the tasks write them as parts, and
+    where the same call goes on if it was stopped. Then only a summary is returned.
     """
-    addresses = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    if top < 1:
-        raise Error(f"--top must be 1 or more, not {top}.")
-    choice = RunnerChoice(**options)
-    places = list(map(choice.locate, addresses))
-    write = None if out is None else _table_in(choice.locate(out), places)
-    model = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint, with_loss=False)
-    model, results = model.for_inference(stages), []
-    require_images(model.task, checkpoint)
-    check_beam(beam, model.task, checkpoint)
-    search, channels = per_image.Search(min(top, model.task.max_answers), beam), model.graph.input.channels
-    with Workspace() as workspace, choice.runner() as runner:
-        found = [given for place in places for given in inputs_in(place, split, workspace)]
-        for given in found:
-            if isinstance(given, tuple):
-                model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
-            elif isinstance(given, Path) and channels not in (1, 3):
-                raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
-        for name, answer in _answers(runner, model, backend, search, found):
-            if isinstance(answer, str):
-                if not skip_bad:
-                    raise Error(f"{name} {answer}.\nFix or remove it, or pass --skip-bad to leave such files out.")
-                log.warning("Skipped %s, which %s.", workspace.shown(name), answer)
-                continue
-            ranked = [{"label": label, "probability": share} for label, share in zip(*answer, strict=True)]
-            results.append({"input": workspace.shown(name), **ranked[0], **({"top": ranked} if top > 1 else {})})
-    if not results:
-        raise Error("every input is broken, so nothing was predicted.")
-    if write:
-        write(as_csv(results))
+    request = Request(checkpoint, inputs, RunnerChoice(**options), top, beam, split, skip_bad, stages, code, backend)
+    if folder := request.folder_for(out):
+        return request.into_folder(folder, progress)
+    results: list[Prediction] = []
+    request.stream(results.append, out, progress)
     return results
 
 
-def _table_in(out: Location, inputs: Iterable[Location]) -> Callable[[bytes], None]:
-    if not str(out).lower().endswith(".csv"):
-        raise Error(f"--out must be a file ending in .csv, not {out}.")
-    if any(map(out.is_same_as, inputs)):
-        raise Error(f"{out} is one of the inputs, and would be lost.\nChoose another --out.")
-    return output_file(out, ".csv")
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `predict`."""
 
+    checkpoint: StrPath
+    inputs: StrPath | Sequence[StrPath]
+    choice: RunnerChoice
+    top: int
+    beam: int
+    split: str | None
+    skip_bad: bool
+    stages: int
+    code: Code
+    backend: str
 
-def _answers(
-    runner: Runner, model: TrainingModel, backend: str, search: per_image.Search, inputs: Iterable[Input]
-) -> Iterator[tuple[object, Answer | str]]:
-    on_nodes = cache(lambda: choose_backend(runner, backend, model)[0])
-    for are_files, group in groupby(inputs, lambda given: isinstance(given, Path)):
-        if are_files:
-            paths = [given for given in group if isinstance(given, Path)]
-            yield from zip(paths, per_image.predicted_files(runner, on_nodes(), search, paths), strict=True)
-            continue
-        for given in group:
-            if isinstance(given, tuple):
-                dataset, split = given
-                runner.stage(dataset)
-                answers = per_image.predicted_split(runner, on_nodes(), search, dataset, split)
-                yield from zip(dataset.inputs_of(split), answers, strict=True)
-            elif isinstance(given, Samples):  # Sending these pixels anywhere would take longer than scoring them.
-                here = model_here(model, backend, runner.settings.threads)
-                for row, answer in enumerate(
-                    inference.answers(here, fitted_to(here, given), len(given.labels), *search)
-                ):
-                    yield f"{given.origin}[{row}]", answer
+    def folder_for(self, out: StrPath | None) -> Location | None:
+        """None if there is no `out`, or if it is a table."""
+        if out is None:
+            return None
+        place = self.choice.locate(out)
+        if any(map(place.is_same_as, self._places)):
+            raise Error(f"{place} is one of the inputs, and would be lost.\nChoose another --out.")
+        if str(place).lower().endswith(".csv"):
+            return None
+        kind, has_suffix = place.look().kind, re.search(r"\w\.[a-zA-Z]{2,8}$", os.fspath(out))
+        if kind == "file" or (has_suffix and kind == "missing"):
+            raise Error(f"--out must be a folder, or a file ending in .csv, not {place}.")
+        return place
+
+    def stream(self, emit: Emit, out: StrPath | None, progress: Progress | None) -> int:
+        """Hand on each result in order, as soon as its part is done. Returns their number."""
+        if out is None:
+            return self._stream([emit], progress)
+        counts = []
+
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                counts.append(self._stream([Table(file).add, emit], progress))
+
+        output_file(self.choice.locate(out), ".csv")(write)
+        return counts[0]
+
+    def _stream(self, sinks: Sequence[Emit], progress: Progress | None) -> int:
+        count = 0
+        with self._opened(progress) as job:
+
+            def take(number: int, predicted: Predicted | None) -> None:
+                nonlocal count
+                names = job.names_in(part := job.parts[number], predicted)
+                answers = predicted.answers() if predicted else job.answers_here(part)
+                for answer, name in zip(answers, names, strict=False):
+                    for emit in sinks:
+                        emit(prediction(name, answer, ranked=self.top > 1))
+                    count += 1
+                job.advance(part)
+
+            job.run(range(len(job.parts)), in_order(take), as_tables=False)
+        if not count:
+            raise Error("every input is broken, so nothing was predicted.")
+        return count
+
+    def into_folder(self, out: Location, progress: Progress | None) -> dict[str, Any]:
+        folder = PartsFolder(out)
+        with self._opened(progress, out) as job, folder.claimed(job.fingerprint(), len(job.parts)) as missing:
+            job.runner.holds_claim = True
+            for part in (part for number, part in enumerate(job.parts) if number not in missing):
+                job.advance(part)
+
+            def take(number: int, predicted: Predicted | None) -> None:
+                names = job.names_in(part := job.parts[number], predicted)
+
+                def write(path: Path) -> None:
+                    with path.open("wb") as file:
+                        table = Table(file)
+                        for name, answer in zip(names, job.answers_here(part), strict=True):
+                            table.add(prediction(name, answer, ranked=True))
+
+                folder.commit(number, predicted.place if predicted else write)
+                job.advance(part)
+
+            job.run(sorted(missing), take, as_tables=True)
+        return {"out": str(out), "inputs": job.total, "parts": len(job.parts), "new_parts": len(missing)}
+
+    @property
+    def _places(self) -> list[Location]:
+        return list(
+            map(self.choice.locate, [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs)
+        )
+
+    @contextmanager
+    def _opened(self, progress: Progress | None, out: Location | None = None) -> Iterator[Predicting]:
+        if self.top < 1:
+            raise Error(f"--top must be 1 or more, not {self.top}.")
+        checkpoint, places = self.checkpoint, self._places
+        model = open_to_use(self.choice.locate(checkpoint)).with_code(
+            read_modules(self.code), checkpoint, with_loss=False
+        )
+        model = model.for_inference(self.stages)
+        require_images(model.task, checkpoint)
+        check_beam(self.beam, model.task, checkpoint)
+        with self.choice.runner(out) as runner, Workspace(Scout(runner)) as workspace:
+            runner.homes, runner.holds_claim = [out] if out else [], False
+            found, channels = (
+                [own for place in places for own in inputs_in(place, self.split, workspace)],
+                model.graph.input[0],
+            )
+            for given in found:
+                if isinstance(given, tuple):
+                    model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
+                elif isinstance(given, Path) and channels not in (1, 3):
+                    raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
+            search = Search(min(self.top, model.task.max_answers), self.beam)
+            parts = list(parts_of(found, model))
+            yield Predicting(runner, workspace, model, self.backend, search, self.skip_bad, parts, progress)

@@ -1,29 +1,31 @@
 """`prepare`: users' files in, a data set out."""
 
 import logging
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Unpack
+from typing import Any, Unpack
 
 from cnn_mr.commands import StrPath, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.inspect import describe_dataset
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
-from cnn_mr.commands.sources import Decoding, Given, Progress, called
+from cnn_mr.commands.sources import Given, called
 from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
-from cnn_mr.datasets.manifest import Splitting
+from cnn_mr.datasets.manifest import Holding, Splitting
 from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Source, first_of, kind_of
-from cnn_mr.datasets.spool import MixedSizes, PhotographSpool, Rows, Spool
+from cnn_mr.datasets.source import Rows, Source, first_of, kind_of
+from cnn_mr.datasets.spool import Decoding, MixedSizes, Spool
 from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
+from cnn_mr.mapreduce.pictures import Scout
+from cnn_mr.mapreduce.preparation import Preparer, Progress
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.storage import Location
 from cnn_mr.tasks import task_class
@@ -89,38 +91,47 @@ class Preparation:
         runner, destination = self.choice.runner(place), Destination(place)
         if not self.for_training:
             destination.require_same_options(self.shards, self.target, self.seed)
-        with Workspace() as workspace:
+        runner.homes, runner.holds_claim = [place], False
+        with runner, Workspace(Scout(runner)) as workspace:
             given, second = (sources.fetched(named, self.choice, workspace) for named in (self.source, self.test))
             if isinstance(given, Path) and is_prose(given):
-                return self._of_text(given, second, destination), None
+                contents, rows, splitting = self._of_text(given, second)
+                with self._writing(None, runner, destination, workspace) as preparer:
+                    return write_dataset(contents, rows, self.shards, splitting, preparer.write, destination), None
             if self.window is not None:
                 raise Error(f"--window is for a plain text in a .txt file, which {called(self.source)} is not.")
             samples = self._samples(given, second, workspace)
             splitting, task = self._splitting(samples), task_class(kind := kind_of(samples))
             destination.require_same_samples(samples, splitting, self.skip_bad)
-            with destination.claimed() as staging, tempfile.TemporaryFile(dir=staging) as file:
-                with runner:
-                    spool = self._spooled(file, samples, runner)
+            with self._writing(samples, runner, destination, workspace) as preparer:
+                spool = self._spooled(samples, preparer)
                 rows = splits.assign(spool, task.strata(spool, called(self.source)), splitting)
                 if self.holdout and "test" not in rows:
                     raise Error(
                         f"{called(self.source)} has too few different images to hold out {self.holdout:g} of them."
                     )
-                contents = task.stored(contents_of(spool, spool.inputs(kind, rows["train"])))
-                dataset = write_dataset(contents, rows, self.shards, splitting, staging, destination)
+                contents = task.stored(contents_of(spool, spool.inputs(kind)))
+                dataset = write_dataset(contents, rows, self.shards, splitting, preparer.write, destination)
             return dataset, findings(spool, rows, workspace.shown)
+
+    @contextmanager
+    def _writing(
+        self, samples: Source | None, runner: Runner, destination: Destination, workspace: Workspace
+    ) -> Iterator[Preparer]:
+        with destination.claimed() as runner.staging:
+            runner.holds_claim = True
+            with sources.preparer_for(runner, self.choice, workspace, self.progress, samples) as preparer:
+                yield preparer
 
     def without_jobs(self) -> "Preparation":
         return replace(self, choice=self.choice.inline())
 
-    def _of_text(self, path: Path, test: object, destination: Destination) -> DataSet:
+    def _of_text(self, path: Path, test: object) -> tuple[Contents, dict[str, Rows], Splitting]:
         if self.target != Target():
             raise Error(f"{self.source} is a text, and has no use for --size or --channels.")
         validation = splits.DEFAULT_VALIDATION if self.validation is None else self.validation
         splitting = Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
-        contents, rows = _windows(path, test, self.window, splitting)
-        with destination.claimed() as staging:
-            return write_dataset(contents, rows, self.shards, splitting, staging, destination)
+        return *_windows(path, test, self.window, splitting), splitting
 
     def _samples(self, given: Any, second: Any, workspace: Workspace) -> Source:
         samples = sources.read(given, "source", workspace)
@@ -143,23 +154,22 @@ class Preparation:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
         return Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
 
-    def _spooled(self, file: IO[bytes], samples: Source, runner: Runner) -> Spool:
+    def _spooled(self, samples: Source, preparer: Preparer) -> Spool:
         task, pictures = task_class(kind_of(samples)), [own for own in samples.values() if isinstance(own, list)]
 
-        def spooled(kind: type[Spool]) -> Spool:
-            file.truncate(file.seek(0))
-            return kind(file, samples, self.target, Decoding(runner, samples, self.progress), task, self.skip_bad)
+        def spooled(holds: Holding) -> Spool:
+            return Spool(samples, Decoding(self.target, holds, self.skip_bad), preparer, task)
 
         if not task.takes_photographs or len(pictures) < len(samples) or (self.target.size and not self.for_training):
-            return spooled(Spool)
-        sides = photographs.surveyed_sides([picture.path for own in pictures for picture in sorted(own)])
+            return spooled("pixels")
+        sides = preparer.surveyed_sides([picture.path for own in pictures for picture in sorted(own)])
         is_large = self.for_training and photographs.are_large(sides)
         if is_large or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
-            return spooled(PhotographSpool)
+            return spooled("photographs")
         try:
-            return spooled(Spool)
+            return spooled("pixels")
         except MixedSizes:  # The survey did not meet the odd ones.
-            return spooled(PhotographSpool)
+            return spooled("photographs")
 
 
 def _check(shards: int | None, seed: int, channels: int | None, **fractions: float | None) -> None:

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from cnn_mr.commands import Code, StrPath, open_model, output_file
+from cnn_mr.commands import Code, StrPath, open_to_use, output_file
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
 from cnn_mr.datasets.dataset import DataSet
@@ -37,7 +37,7 @@ def report(
         from cnn_mr.reports.page import page
 
     storage = Configuration(conf_path).storage
-    write, model = output_file(storage.locate(out), ".html", ".htm"), open_model(storage.locate(run))
+    write, model = output_file(storage.locate(out), ".html", ".htm"), open_to_use(storage.locate(run))
     model = model.with_code(read_modules(code), run, with_loss=False)
     metadata, outcomes = model.metadata, None
     try:

@@ -3,9 +3,10 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,22 +16,18 @@ from cnn_mr.commands import StrPath
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
-from cnn_mr.datasets.photographs import Photograph, as_stored
-from cnn_mr.datasets.pixels import Decoded, Target, as_array, decode_all, in_threads
+from cnn_mr.datasets.pixels import as_array
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples, Source
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce import per_image
-from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce.preparation import Preparer, Progress
 from cnn_mr.mapreduce.runners import Runner
 
 log = logging.getLogger(__name__)
 
 # A path or an address, or arrays of images and labels.
 Given = StrPath | tuple[ArrayLike, ArrayLike]
-Progress = Callable[[int, int], None]
-Item = TypeVar("Item")
 
 SECONDS_BETWEEN_NOTES = 15
 
@@ -78,30 +75,17 @@ def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Worksp
     return source
 
 
-class Decoding:
-    """Decodes a source's pictures by jobs, or for the inline runner here, where a job would only copy them about."""
-
-    def __init__(self, runner: Runner, source: Source, progress: Progress | None) -> None:
-        self._runner, self._progress, self._is_here = runner, progress, runner.alias == "inline"
-        self._threads = runner.settings.threads or usable_cores()
-        self._done, self._total = 0, sum(len(split) for split in source.values() if isinstance(split, list))
-
-    def pixels(self, paths: Sequence[Path], target: Target) -> Iterator[Decoded]:
-        if self._is_here:
-            return self._counted(decode_all(paths, target, self._threads))
-        return self._counted(per_image.decoded(self._runner, paths, target))
-
-    def photographs(self, paths: Sequence[Path]) -> Iterator[Photograph | str]:
-        if self._is_here:
-            return self._counted(in_threads(as_stored, paths, self._threads))
-        return self._counted(per_image.photographs(self._runner, paths))
-
-    def _counted(self, results: Iterable[Item]) -> Iterator[Item]:
-        for result in results:
-            self._done += 1
-            if self._progress:
-                self._progress(self._done, self._total)
-            yield result
+@contextmanager
+def preparer_for(
+    runner: Runner, choice: RunnerChoice, workspace: Workspace, progress: Progress | None, source: Source | None
+) -> Iterator[Preparer]:
+    """Arrays and texts are read by this process, and so their shards are written here too."""
+    if runner.is_on_this_machine or (source and all(isinstance(own, list) for own in source.values())):
+        yield Preparer(runner, workspace, progress)
+        return
+    with choice.inline().runner() as here:
+        here.staging = runner.staging
+        yield Preparer(here, workspace, progress)
 
 
 def noted_progress() -> Progress:

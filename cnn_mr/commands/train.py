@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,7 +22,9 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
+from cnn_mr.mapreduce.footprint import require_room
 from cnn_mr.mapreduce.nodes import check_backend_name, choose_backend, profiled
+from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.training.overrides import parse_settings
@@ -41,6 +43,7 @@ def train(
     *,
     recipe: StrPath | Mapping[str, Any] | None = None,
     method: str | None = None,
+    codec: str | None = None,
     truncate: float | None = None,
     iterations: int | None = None,
     target_loss: float | None = None,
@@ -66,14 +69,15 @@ def train(
     """Train on a data set, or on anything that `prepare` reads, keeping checkpoints in the folder `out`.
 
     `recipe` is a built-in name, a YAML file or a dict. Without one or an `init`, the network is chosen by the data.
-    `method`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`, `lr` and
-    `batch_size` override it, and so does `set`, which has dotted keys, as a dict or as "KEY=VALUE".
+    `method`, `codec`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`,
+    `lr` and `batch_size` override it, and so does `set`, which has dotted keys, as a dict or as "KEY=VALUE".
     `init` is a model to fine-tune: a checkpoint, a run, a Hugging Face name or folder, or an ONNX file. `freeze` is a
     layer that does not train, with all that feeds it, or `all` to train only the head. `shards` and `skip_bad` are as
     for `prepare`. `keep` checkpoints stay besides the latest and the best. `code` names the files of custom
     layers that do not lie beside the recipe. `tensorboard` is a folder for event files. `mrjob_args` are mrjob's own
     command-line options. `progress` is called before the first iteration and after each one with the run's status, in
-    the same form as the result. With `dry_run`, nothing is written or started, and the result says what would be.
+    the same form as the result. With `dry_run`, nothing is written or started, and the result says what would be,
+    and how many bytes an iteration would take.
     """
     _check(backend, keep, lr, batch_size)
     choice, sides = RunnerChoice(**options), parse_size(size)
@@ -83,7 +87,7 @@ def train(
     flags = {LEARNING_RATE: lr, "batch": batch_size, "preprocessing.size": sides and list(sides)}
     request = Request(
         recipe=_given_recipe(recipe),
-        keys={"method": method, "seed": seed, "truncate": truncate, "freeze": freeze},
+        keys={"method": method, "seed": seed, "codec": codec, "truncate": truncate, "freeze": freeze},
         stop={"iterations": iterations, "target_loss": target_loss},
         overrides=without_none(flags) | _settings(set),
         stages=stages,
@@ -97,52 +101,80 @@ def train(
     with data_for(given, preparation, run, dry_run) as data:
         if not has_begun:
             request = with_network(request, data.manifest, not given, choice)
-        first = cache(lambda: first_model(request, data))
-
-        def starting_point() -> TrainingModel:
-            _require_resuming(run, out, resume)
-            return resumed(run, request, data) if run.iterations else first()
-
-        if not has_begun:
-            first()  # A bad recipe is reported before the run is written.
+        # A bad recipe is reported before the run is written.
+        start = _Start(request, data, run, keep, None if has_begun else first_model(request, data))
+        del request
         if dry_run:
-            would_create = (
-                {} if starting_point().metadata.stopped else {"run": str(run.folder), **runner.rehearse(data)}
+            if (model := start.taken()).metadata.stopped:
+                return {"runner": choice.name, "would_create": {}}
+            runner.stages = model.stages
+            would_create, footprint = (
+                {"run": str(run.folder), **runner.rehearse(data)},
+                require_room(runner, model, run),
             )
-            return {"runner": choice.name, "would_create": would_create}
+            return {"runner": choice.name, "would_create": would_create, "iteration_bytes": footprint._asdict()}
 
     with curves_in(tensorboard) as draw, run.claimed(), runner:
-        model = starting_point()
-        if model.metadata.stopped:
-            return _status(run, model.checkpoint)
-
-        if request.init and not run.iterations:
-            log.info("Starting from %s%s.", request.init.origin, ", with a new last layer" * model.metadata.new_head)
-        model = model.amended(dataset=data.address, keep=keep or model.metadata.keep)
-        runner.stage(data)
-        before = model.metadata.backend
-        model, hardware = choose_backend(runner, before if backend == "auto" else backend, model)
-        if before not in ("auto", model.metadata.backend):
-            log.warning(
-                "Changing from the %s back end to %s, which rounds differently.", before, model.metadata.backend
-            )
-        model = profiled(runner, model)
-        run.store(model.checkpoint)
-        _announce(model, data, choice.name, hardware)
+        _require_resuming(run, out, resume)
+        runner.homes = [run.folder, data.folder]
 
         def report(model: TrainingModel) -> None:
             draw(model.metadata.history)
             if progress:
                 progress(_status(run, model.checkpoint))
 
-        report(model)
-        model = drive(runner, data, run, model, report)
+        def begun() -> TrainingModel:
+            if not (model := start.taken()).metadata.stopped:
+                model = _on_the_nodes(model, runner, data, run, backend)
+                report(model)
+            return model
+
+        # No variable here keeps the first weights, so the driver holds only two iterations' at a time.
+        model = drive(runner, data, run, begun(), report)
+        if start.had_stopped:
+            return _status(run, model.checkpoint)
         draw(model.metadata.history)
 
     assert model.metadata.stopped
     explanation = model.recipe.stop.explain(model.metadata.stopped)
     log.info("Stopped after iteration %d: %s.", model.metadata.iteration, explanation)
     return _status(run, model.checkpoint)
+
+
+@dataclass
+class _Start:
+    """What a run starts from. It is taken once, so that neither those weights nor a pretrained model's are kept."""
+
+    request: Request
+    data: DataSet
+    run: Run
+    keep: int | None
+    first: TrainingModel | None
+    had_stopped: bool = False
+
+    def taken(self) -> TrainingModel:
+        request, first, self.request, self.first = self.request, self.first, Request(), None
+        model = (
+            resumed(self.run, request, self.data) if self.run.iterations else first or first_model(request, self.data)
+        )
+        self.had_stopped = bool(model.metadata.stopped)
+        if request.init and not self.run.iterations:
+            log.info("Starting from %s%s.", request.init.origin, ", with a new last layer" * model.metadata.new_head)
+        return model.amended(dataset=self.data.address, keep=self.keep or model.metadata.keep)
+
+
+def _on_the_nodes(model: TrainingModel, runner: Runner, data: DataSet, run: Run, backend: str) -> TrainingModel:
+    """Set to the nodes' back end, and stored."""
+    runner.stage(data)
+    before = model.metadata.backend
+    model, hardware = choose_backend(runner, before if backend == "auto" else backend, model)
+    if before not in ("auto", model.metadata.backend):
+        log.warning("Changing from the %s back end to %s, which rounds differently.", before, model.metadata.backend)
+    require_room(runner, model, run)
+    model = profiled(runner, model)
+    run.store(model.checkpoint)
+    _announce(model, data, runner.alias, hardware)
+    return model
 
 
 def _check(backend: str, keep: int | None, lr: float | None, batch_size: int | None) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cnn_mr.datasets.manifest import SPLITS, Inputs
-from cnn_mr.datasets.source import Labels
-from cnn_mr.datasets.spool import Rows
+from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.texts import alphabet_of, numbered
 from cnn_mr.datasets.writer import Contents
 from cnn_mr.errors import Error, os_errors

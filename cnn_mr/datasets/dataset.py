@@ -14,8 +14,9 @@ from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels, Picture, Samples, Source
 from cnn_mr.errors import Error
-from cnn_mr.storage import Local, Location, local_files
+from cnn_mr.storage import Local, Location
 from cnn_mr.storage.location import Listing
+from cnn_mr.storage.temporary import temporary_folder
 
 MANIFEST = "manifest.json"
 NAMES = "names.json"
@@ -28,7 +29,7 @@ def is_dataset(found: Listing) -> bool:
 
 @dataclass(frozen=True)
 class DataSet:
-    """A `temporary` one serves a single job, and no cluster should keep it."""
+    """A `temporary` one serves a single command, and no cluster should keep it."""
 
     folder: Location
     manifest: Manifest
@@ -50,14 +51,28 @@ class DataSet:
     @contextmanager
     def on_this_machine(self) -> Iterator["DataSet"]:
         """Itself, or a temporary copy if it is remote."""
-        with local_files(self.folder, self.manifest.shard_names) as folder:
+        if isinstance(self.folder, Local):
+            yield self
+            return
+        with temporary_folder() as folder:
+            for name in self.manifest.shard_names:
+                (self.folder / name).save_as(folder / name)
             yield DataSet(Local(folder), self.manifest)
+
+    def copied_to(self, folder: Location) -> "DataSet":
+        """A shard at a time, and without its names. A damaged shard is refused."""
+        for number, entry in enumerate(self.manifest.shards):
+            with (self.folder / shard_name(number)).on_this_machine() as path:
+                Shard(number, path, entry).verify()
+                folder.put({shard_name(number): path})
+        folder.put({MANIFEST: self.manifest.encode()})
+        return DataSet(folder, self.manifest, self.temporary)
 
     def verify(self) -> None:
         """Raise `Error` if a shard is damaged."""
-        with self.on_this_machine() as local:
-            for shard in local.shards:
-                shard.verify()
+        for number, entry in enumerate(self.manifest.shards):
+            with (self.folder / shard_name(number)).on_this_machine() as path:
+                Shard(number, path, entry).verify()
 
     @property
     def address(self) -> str:

@@ -17,7 +17,7 @@ from cnn_mr.datasets.statistics import class_counts
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.local import PARTIAL
-from cnn_mr.storage.location import Listing
+from cnn_mr.storage.location import Content, Listing
 from cnn_mr.storage.locks import LOCK, Claim, exclusive
 from cnn_mr.storage.temporary import temporary_folder
 
@@ -86,11 +86,11 @@ class Destination:
                 staging = held.enter_context(temporary_folder())
             try:
                 yield staging
-            except OSError:
+            except (OSError, Error):
                 self._claim.check()
                 raise
 
-    def commit(self, manifest: Manifest, files: Mapping[str, bytes | Path]) -> DataSet:
+    def commit(self, manifest: Manifest, files: Mapping[str, Content]) -> DataSet:
         """The manifest is written last. If the same data set is there, it stays as it is, unless it needs mending."""
         found = self.folder.look()
         if held := self._manifest_in(found):
@@ -98,7 +98,10 @@ class Destination:
             with suppress(Error):
                 dataset = DataSet.open(self.folder, found)
                 if held.describes_the_same_as(manifest) and dataset.names() == _names_in(files):
-                    dataset.verify()
+                    if isinstance(self.folder, Local):
+                        dataset.verify()
+                    elif held.format_version == manifest.format_version:  # That costs less than fetching them to check.
+                        self._claim.put({name: files[name] for name in manifest.shard_names})
                     return dataset
         self._claim.remove(filter(_OURS.fullmatch, found.names - files.keys()))
         self._claim.put({**files, MANIFEST: manifest.encode()})
@@ -131,6 +134,6 @@ class Destination:
                 folder.rmdir()  # Only if it is empty.
 
 
-def _names_in(files: Mapping[str, bytes | Path]) -> object:
+def _names_in(files: Mapping[str, Content]) -> object:
     content = files.get(NAMES)
     return json.loads(content) if isinstance(content, bytes) else {}

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.spool import Rows, Spool
+from cnn_mr.datasets.source import Rows
+from cnn_mr.datasets.spool import Spool
 
 LISTED_CONFLICTS = 1000
 

@@ -25,13 +25,11 @@ from cnn_mr.datasets.pixels import (
     without_pillows_warnings,
 )
 from cnn_mr.datasets.shard import LARGE_SAMPLE_BYTES, Shard, Stored
-from cnn_mr.datasets.source import Images
+from cnn_mr.datasets.source import Images, Rows
 from cnn_mr.datasets.stream import Block
 from cnn_mr.datasets.transforms import Transform
 from cnn_mr.errors import Error
 from cnn_mr.randomness import Draws
-
-Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)

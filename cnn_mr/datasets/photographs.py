@@ -2,13 +2,14 @@
 
 import hashlib
 import io
-import statistics
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image
 
 from cnn_mr.datasets.pixels import FORMATS, opened, planes_of, upright, without_pillows_warnings
@@ -26,16 +27,14 @@ SURVEYED = 1001
 
 
 class Photograph(NamedTuple):
-    """`content` is a file's bytes. `digest` is of the pixels, and the sides are those before any shrinking."""
+    """`content` is a file's bytes. `digest` is of the pixels, and `shape` is that before any shrinking."""
 
     content: Images
-    digest: str
-    channels: int
-    height: int
-    width: int
+    shape: Shape
+    digest: bytes
 
 
-def as_stored(file: Path | bytes) -> Photograph | str:
+def as_stored(file: Path | bytes | str) -> Photograph | str:
     """Or what is wrong with the file."""
     return opened(file, _stored)
 
@@ -54,10 +53,9 @@ def _stored(image: Image.Image, content: bytes) -> Photograph:
         image.save(
             encoded, **{"format": "JPEG", "quality": QUALITY, "subsampling": 0} if share < 1 else {"format": "PNG"}
         )
-    digest = hashlib.blake2b(str(planes.shape).encode() + planes.tobytes(), digest_size=16).hexdigest()
-    return Photograph(
-        np.frombuffer(content if is_kept else encoded.getvalue(), np.uint8), digest, len(planes), height, width
-    )
+    digest = hashlib.blake2b(str(planes.shape).encode() + planes.tobytes(), digest_size=16).digest()
+    stored = np.frombuffer(content if is_kept else encoded.getvalue(), np.uint8)
+    return Photograph(stored, Shape(len(planes), height, width), digest)
 
 
 def _sides(image: Image.Image) -> tuple[int, int]:
@@ -65,23 +63,31 @@ def _sides(image: Image.Image) -> tuple[int, int]:
     return image.size if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size[::-1]
 
 
-def surveyed_sides(paths: Sequence[Path]) -> list[tuple[int, int]]:
-    """From the headers of evenly spaced files. Broken ones are passed over here, and reported when they are decoded."""
+def to_survey(paths: Sequence[Path]) -> Sequence[Path]:
+    """Evenly spaced ones."""
+    return paths[:: -(-len(paths) // SURVEYED) or 1]
+
+
+def sides_of(files: Iterable[Path | bytes | str]) -> list[tuple[int, int]]:
+    """From their headers. Broken ones are passed over here, and reported when they are decoded."""
     found = []
     with without_pillows_warnings():
-        for path in filter(Path.is_file, paths[:: -(-len(paths) // SURVEYED) or 1]):
-            with suppress(Exception), Image.open(path, formats=FORMATS) as image:
-                found.append(_sides(image))
+        for file in files:
+            if isinstance(file, bytes) or (isinstance(file, Path) and os.path.isfile(file)):
+                source = io.BytesIO(file) if isinstance(file, bytes) else file
+                with suppress(Exception), Image.open(source, formats=FORMATS) as image:
+                    found.append(_sides(image))
     return found
 
 
-def are_large(sides: Sequence[tuple[int, int]]) -> bool:
-    return bool(sides) and statistics.median(map(min, sides)) >= LEAST_SIDE
+def are_large(sides: ArrayLike) -> bool:
+    """`sides` has a height and a width for each picture."""
+    return bool(np.size(sides) and np.median(np.min(sides, axis=1)) >= LEAST_SIDE)
 
 
-def usual_shape(channels: int, sides: Sequence[tuple[int, int]]) -> Shape:
+def usual_shape(channels: int, sides: NDArray[np.int32]) -> Shape:
     """The input of a network that is trained on such pictures from scratch, unless the user chooses one."""
     if are_large(sides):
-        side = min(USUAL_SIDE, int(statistics.median(map(min, sides))))
+        side = min(USUAL_SIDE, int(np.median(sides.min(axis=1))))
         return Shape(channels, side, side)
-    return Shape(channels, *(statistics.median_low(own) for own in zip(*sides, strict=True)))
+    return Shape(channels, *np.sort(sides, axis=0)[(len(sides) - 1) // 2].tolist())

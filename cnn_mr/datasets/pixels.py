@@ -31,6 +31,7 @@ OVERSHOOT = 0.25
 DARK = 24
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 2**29
+TOO_LARGE = f"is past the limit of {MAX_FILE_BYTES:,} bytes"
 # Each may hold a few copies of a whole picture.
 MAX_THREADS = 8
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -85,11 +86,11 @@ def without_pillows_warnings() -> Iterator[None]:
         yield
 
 
-def decode_all(files: Iterable[Path | bytes], target: Target, threads: int) -> Iterator[Decoded]:
+def decode_all(files: Iterable[Path | bytes | str], target: Target, threads: int) -> Iterator[Decoded]:
     return in_threads(partial(decode, target=target), files, threads)
 
 
-def decode(file: Path | bytes, target: Target) -> Decoded:
+def decode(file: Path | bytes | str, target: Target) -> Decoded:
     def pixels(image: Image.Image, content: bytes) -> Images:
         # A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that.
         if target.size and not target.resizing:
@@ -99,9 +100,9 @@ def decode(file: Path | bytes, target: Target) -> Decoded:
     return opened(file, pixels)
 
 
-def opened(file: Path | bytes, use: Callable[[Image.Image, bytes], Result]) -> Result | str:
-    """What `use` makes of the picture and the file's content, or what is wrong with the file."""
-    content = file if isinstance(file, bytes) else content_of(file)
+def opened(file: Path | bytes | str, use: Callable[[Image.Image, bytes], Result]) -> Result | str:
+    """What `use` makes of the picture and the file's content, or what is wrong with the file, which may be known."""
+    content = content_of(file) if isinstance(file, Path) else file
     if isinstance(content, str):
         return content
     try:
@@ -126,11 +127,7 @@ def content_of(path: Path) -> bytes | str:
             return f"is a link to {path.readlink()}, which cannot be found"
         if not path.is_file():
             return "is not a file" if path.exists() else "does not exist"
-        return (
-            f"is past the limit of {MAX_FILE_BYTES:,} bytes"
-            if path.stat().st_size > MAX_FILE_BYTES
-            else path.read_bytes()
-        )
+        return TOO_LARGE if path.stat().st_size > MAX_FILE_BYTES else path.read_bytes()
     except OSError as error:
         return f"cannot be read ({error.strerror})"
 

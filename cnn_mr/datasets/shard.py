@@ -5,9 +5,8 @@ A text's labels are a row of characters. A running text has no images.
 """
 
 import hashlib
-import io
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from cnn_mr.datasets.manifest import FORMAT_VERSION, Holding, ShardEntry
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.interrupts import uninterrupted
+from cnn_mr.storage import hdf5
 
 CHUNK_BYTES = 2**18
 # Too few larger samples fit into a block for shuffling within it to do, so they are read one by one.
@@ -32,58 +31,18 @@ RECORD_BYTES = 2**15
 Stored = NDArray[Any]
 
 
-class _Sheltered(io.FileIO):
-    """HDF5 crashes the process after a write has failed, so it is not told. `check` raises the failure instead."""
-
-    failure: OSError | None = None
-
-    def write(self, content: Any) -> int:
-        rest = memoryview(content).cast("B")
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error
-        return memoryview(content).nbytes
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = self.failure or error
-            return size or 0
-
-    def check(self) -> None:
-        if self.failure:
-            raise self.failure
-
-
-@contextmanager
-def new_shard(path: Path, sha256: Callable[[], str]) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """The file, and a function that raises if a write has failed. `sha256` is asked for at the end."""
-    with uninterrupted(), _Sheltered(path, "w+") as raw:
-        # HDF5 1.10's format has checksums on its own structure, and Fletcher-32 covers the samples.
-        with h5py.File(raw, "w", libver=("v110", "v110")) as file:
-            yield file, raw.check
-            file.attrs["format"] = np.bytes_("cnn-mr shard")
-            file.attrs["format_version"] = FORMAT_VERSION
-            file.attrs["sha256"] = np.bytes_(sha256())
-        raw.write(bytes(-raw.seek(0, io.SEEK_END) % RECORD_BYTES))
-        raw.check()
-
-
 def write_shard(
     path: Path, shape: Shape, splits: Mapping[str, tuple[Labels, Iterable[Stored] | None]], holds: Holding = "pixels"
 ) -> ShardEntry:
     digest = hashlib.sha256()
-    with new_shard(path, digest.hexdigest) as (file, check):
+    with hdf5.new_file(path, padded_to=RECORD_BYTES) as (file, check):
         for split, (labels, blocks) in splits.items():
             digest.update(f"{split} {len(labels)}".encode() + labels.astype("<i4").tobytes())
             file.create_dataset(f"{split}/labels", data=labels, dtype="<i4", fletcher32=True)
             if blocks is None:
                 continue
             if holds == "photographs":
-                written = write_files(file[split], (content.tobytes() for content in blocks))
+                written = _write_files(file[split], (content.tobytes() for content in blocks))
             else:
                 written = _write_arrays(
                     file[split], blocks, (len(labels), *shape), "u1" if holds == "pixels" else "<f4"
@@ -91,11 +50,14 @@ def write_shard(
             for content in written:
                 digest.update(content)
                 check()
+        file.attrs["format"] = np.bytes_("cnn-mr shard")
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["sha256"] = np.bytes_(digest.hexdigest())
     samples = {split: len(labels) for split, (labels, _) in splits.items()}
     return ShardEntry(samples=samples, sha256=digest.hexdigest(), holds=holds)
 
 
-def write_files(group: h5py.Group, contents: Iterable[bytes]) -> Iterator[bytes]:
+def _write_files(group: h5py.Group, contents: Iterable[bytes]) -> Iterator[bytes]:
     """It writes as it is iterated, and gives what to hash."""
     stored, ends = group.create_dataset("bytes", (0,), "u1", maxshape=(None,), chunks=(2**15,), fletcher32=True), [0]
     for content in contents:

@@ -21,6 +21,7 @@ DEFAULT_KIND = "classes"
 
 Images = NDArray[np.uint8]
 Labels = NDArray[np.int32]
+Rows = NDArray[np.intp]
 
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainset"),

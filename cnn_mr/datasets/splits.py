@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from cnn_mr.datasets.manifest import SPLITS, Splitting
-from cnn_mr.datasets.source import Labels
-from cnn_mr.datasets.spool import Rows, Spool
+from cnn_mr.datasets.source import Labels, Rows
+from cnn_mr.datasets.spool import Spool
 from cnn_mr.randomness import Draws, Purpose
 
 DEFAULT_VALIDATION = 0.05

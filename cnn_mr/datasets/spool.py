@@ -1,30 +1,28 @@
-"""Every sample of a source, decoded. Sources come in order but shards are shuffled, so the images wait in a file."""
+"""What is known of a source's decoded samples. Sources come in order but shards are shuffled, so they wait in files."""
 
-import hashlib
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs
-from cnn_mr.datasets.photographs import Photograph, are_large, usual_shape
-from cnn_mr.datasets.pixels import Decoded, Target, converted, warn_if_dark
+from cnn_mr.datasets.photographs import are_large, usual_shape
+from cnn_mr.datasets.pixels import Target, converted, warn_if_dark
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
-from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Labels, Picture, Samples, Source
-from cnn_mr.datasets.statistics import channel_statistics
-from cnn_mr.datasets.stream import block_samples
+from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Labels, Rows, Samples, Source
+from cnn_mr.datasets.spooling import DIGEST, Scattered, Spooled, digest_of, is_too_large
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.storage import Location
+from cnn_mr.storage.extents import Pile
 
 log = logging.getLogger(__name__)
-
-Rows = NDArray[np.intp]
-
 
 LARGE_PIXELS = 512 * 512
 
@@ -38,15 +36,25 @@ class LabelRules(Protocol):
     def misfit(self, label: str, width: int) -> str | None: ...
 
 
+class Decoding(NamedTuple):
+    """How pictures are to be decoded."""
+
+    target: Target
+    holds: Holding
+    skip_bad: bool
+
+
 class Decoder(Protocol):
-    def pixels(self, paths: Sequence[Path], target: Target) -> Iterable[Decoded]: ...
+    @property
+    def folder(self) -> Location: ...
 
-    def photographs(self, paths: Sequence[Path]) -> Iterable[Photograph | str]: ...
+    def spool(
+        self, paths: Sequence[Path], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
+    ) -> Rows:
+        """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those.
 
-
-class Fault(NamedTuple):
-    cause: str
-    remedy: str = "Fix or remove it, or pass"
+        Returns, for each of both, the lowest number that has the same pixels.
+        """
 
 
 class MixedSizes(Error):
@@ -54,129 +62,157 @@ class MixedSizes(Error):
 
 
 class Spool:
-    """A row is a sample's number. `groups` gives, for each row, the first row that has the same pixels.
+    """A row is a sample's number, not counting those skipped. `groups` gives each the first row with the same pixels.
 
     Each different label counts as a class here, even if it is a text.
     """
 
-    holds: ClassVar[Holding] = "pixels"
-
-    def __init__(
-        self, file: IO[bytes], source: Source, target: Target, decoder: Decoder, rules: LabelRules, skip_bad: bool
-    ) -> None:
-        self._file, self._target, self._rules = file, target, rules
+    def __init__(self, source: Source, how: Decoding, decoder: Decoder, rules: LabelRules) -> None:
+        self._how, self._rules, self.holds = how, rules, how.holds
         self._first: tuple[str, Shape] | None = None
-        self._digests, self._planes = bytearray(), bytearray()
         self._numbers: dict[str, int] = {}
-        self._labels: list[Labels] = []
-        self._arrays: list[tuple[int, Samples]] = []
-        self.names: dict[int, str] = {}
+        self._stretches: list[tuple[int, Spooled]] = []
+        self._brightest, self._left_out = 0, list[int]()
         self.skipped: list[tuple[Path, str]] = []
-        self.rows: dict[str, Rows] = {}
-        for split in (split for split in SPLITS if split in source):
-            start, samples = len(self._planes), source[split]
-            if isinstance(samples, Samples):
-                self._add_samples(samples)
-            else:
-                self._add_pictures(samples, decoder, skip_bad)
-            self.rows[split] = np.arange(start, len(self._planes))
-        file.flush()
-        if not len(self.rows["train"]):
+
+        # Samples are numbered as the decoder does it: the pictures, and then the arrays. Sorting the pictures makes a
+        # folder, its archive and its list give one data set.
+        pictures = {split: sorted(own) for split in SPLITS if isinstance(own := source.get(split), list)}
+        arrays = {split: own for split in SPLITS if isinstance(own := source.get(split), Samples)}
+        self._pictures, self._arrays = [picture for own in pictures.values() for picture in own], list(arrays.values())
+        self._array_starts = np.cumsum([len(self._pictures), *(len(own.labels) for own in self._arrays)]).tolist()
+        for own in pictures.values():
+            if len(classes := {picture.label for picture in own}) > rules.max_labels:
+                raise self._too_many(str(own[0].path.parent.parent), len(classes))
+        array_labels = [self._numbered(own.classes, own.labels, own.origin) for own in self._arrays]
+        digests = np.frombuffer(self._spool_arrays(decoder.folder), DIGEST)
+        originals = decoder.spool([picture.path for picture in self._pictures], how, digests, self._take)
+        if self.holds == "pixels":
+            warn_if_dark("the pictures", self._brightest)
+
+        counts = {split: len(own) for split, own in pictures.items()} | {
+            s: len(own.labels) for s, own in arrays.items()
+        }
+        ends = dict(zip(counts, np.cumsum(list(counts.values())).tolist(), strict=True))
+        kept = {s: np.setdiff1d(np.arange(ends[s] - counts[s], ends[s]), self._left_out) for s in SPLITS if s in counts}
+        if not len(kept["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
+        self._samples: Rows = np.concatenate(list(kept.values()))
+        rows = np.split(np.arange(len(self._samples)), np.cumsum([len(own) for own in kept.values()])[:-1])
+        self.rows: dict[str, Rows] = dict(zip(kept, rows, strict=True))
+        _, firsts, which = np.unique(originals[self._samples], return_index=True, return_inverse=True)
+        self.groups: Rows = firsts[which]
+
+        labels = np.concatenate([self._picture_labels(), *array_labels])[self._samples]
         self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=_natural_order))
-        ranks = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)
-        self.labels: Labels = ranks[np.concatenate(self._labels)]
+        self.labels: Labels = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)[labels]
+        self.is_named = bool(self._pictures) or any(own.names for own in self._arrays)
+
+    @cached_property
+    def _shapes(self) -> NDArray[np.int32]:
+        return self._column(lambda _, own: own.shapes)
+
+    @cached_property
+    def _whereabouts(self) -> tuple[NDArray[Any], ...]:
+        files = self._column(lambda file, own: np.full(len(own.sizes), file, np.int32))
+        starts = self._column(lambda _, own: np.cumsum(own.sizes, dtype=np.int64) - own.sizes)
+        return files, starts, self._column(lambda _, own: own.sizes)
+
+    def _column(self, of: Callable[[int, Spooled], NDArray[Any]]) -> NDArray[Any]:
+        """For each row."""
+        ordered = sorted(enumerate(self._stretches), key=lambda numbered: numbered[1][0])
+        return np.asarray(np.concatenate([of(file, own) for file, (_, own) in ordered])[self._samples])
 
     @cached_property
     def shape(self) -> Shape:
-        assert self._first
-        return self._first[1]._replace(channels=max(self._planes))
+        channels = int(self._shapes[:, 0].max())
+        if self.holds == "photographs":
+            return usual_shape(self._how.target.channels or channels, self._shapes[:, 1:])
+        return Shape(channels, *self._shapes[0, 1:].tolist())
 
-    def inputs(self, kind: str, training: Rows) -> Inputs:
-        mean, deviation = channel_statistics(self.images(np.sort(training)), self.shape.channels)
-        return Inputs(kind=kind, shape=self.shape, mean=mean, deviation=deviation, classes=self.classes)
-
-    @cached_property
-    def groups(self) -> Rows:
-        _, firsts, which = np.unique(np.frombuffer(self._digests, "V16"), return_index=True, return_inverse=True)
-        return firsts[which]
+    def inputs(self, kind: str) -> Inputs:
+        """The mean and deviation of pixels are left open, until the shards are written."""
+        inputs = Inputs(kind=kind, shape=self.shape, mean=(), deviation=(), classes=self.classes)
+        if self.holds == "pixels":
+            return inputs
+        # Small pictures, such as characters, have no margin to spare, and are stretched.
+        resizing = Resizing(crop=USUAL_CROP if are_large(self._shapes[:, 1:]) else None)
+        mean, deviation = usual_normalisation(self.shape.channels)
+        return inputs.changed(mean=mean, deviation=deviation, resizing=resizing)
 
     def name(self, row: int) -> str:
-        if row in self.names:
-            return self.names[row]
-        start, samples = next((start, samples) for start, samples in reversed(self._arrays) if start <= row)
-        return f"{Path(samples.origin).name}[{row - start}]"
+        if (number := int(self._samples[row])) < len(self._pictures):
+            return self._pictures[number].name
+        which = bisect_right(self._array_starts, number) - 1
+        samples, own = self._arrays[which], number - self._array_starts[which]
+        return samples.names[own] if samples.names else f"{Path(samples.origin).name}[{own}]"
 
-    def images(self, rows: Rows) -> Iterator[Images]:
-        """Among colour images, a grey one repeats its channel."""
-        planes, step = np.frombuffer(self._planes, np.uint8), block_samples(self.shape.size)
-        for part in (rows[start : start + step] for start in range(0, len(rows), step)):
-            wanted = self._starts[part, None] + np.minimum(np.arange(self.shape.channels), planes[part, None] - 1)
-            # A new mapping for each block gives back the pages that the last one touched.
-            yield np.memmap(self._file, np.uint8, "r").reshape(-1, *self.shape[1:])[wanted]
+    def images(self, rows: Rows) -> Scattered:
+        return Scattered([own.place for _, own in self._stretches], *(column[rows] for column in self._whereabouts))
 
-    @cached_property
-    def _starts(self) -> Rows:
-        planes = np.frombuffer(self._planes, np.uint8)
-        return np.cumsum(planes, dtype=np.intp) - planes
+    def _spool_arrays(self, folder: Location) -> bytearray:
+        """Returns their digests."""
+        digests, target = bytearray(), self._how.target
+        for start, samples in zip(self._array_starts, self._arrays, strict=False):
+            width = target.size[1] if target.size else samples.shape.width
+            for label in samples.classes:
+                if problem := self._rules.misfit(label, width):
+                    raise Error(f"the image of `{label}` in {samples.origin} {problem}.\nPass a wider --size.")
+            with Pile(folder, "spool") as pile:
+                for block in map(np.ascontiguousarray, converted(samples, target)):
+                    self._check(shape := Shape(*block.shape[1:]), samples.origin)
+                    pile.add(block)
+                    digests += b"".join(map(digest_of, block))
+            count = len(samples.labels)
+            sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
+            self._stretches.append((start, Spooled(pile.place, sizes, shapes)))
+        return digests
 
-    def _add_samples(self, samples: Samples) -> None:
-        self._arrays.append((len(self._planes), samples))
-        self.names.update(enumerate(samples.names, len(self._planes)))
-        self._add_labels(samples.classes, samples.labels, samples.origin)
-        width = self._target.size[1] if self._target.size else samples.shape.width
-        for label in samples.classes:
-            if problem := self._rules.misfit(label, width):
-                raise Error(f"the image of `{label}` in {samples.origin} {problem}.\nPass a wider --size.")
-        for block in converted(samples, self._target):
-            self._add_images(block, samples.origin)
+    def _take(self, start: int, spooled: Spooled) -> None:
+        faults = dict(spooled.faults)
+        for row, sides in enumerate(spooled.shapes.tolist()):
+            picture, remedy = self._pictures[start + row], "Fix or remove it, or pass"
+            if not (cause := faults.get(row)) and self.holds == "pixels":
+                cause, remedy = self._rules.misfit(picture.label, sides[2]), "Pass a wider --size, or"
+                if not cause or is_too_large(Shape(*sides)):
+                    self._check(Shape(*sides), picture.path)
+            if cause and not self._how.skip_bad:
+                raise Error(f"{picture.path} {cause}.\n{remedy} --skip-bad to leave such files out.")
+            if cause:
+                self.skipped.append((picture.path, cause))
+                self._left_out.append(start + row)
+        self._stretches.append((start, spooled))
+        self._brightest = max(self._brightest, spooled.brightest)
 
-    def _add_pictures(self, pictures: list[Picture], decoder: Decoder, skip_bad: bool) -> None:
-        pictures, labels = sorted(pictures), []  # So that a folder, its archive and its list give one data set.
-        if len(classes := {picture.label for picture in pictures}) > self._rules.max_labels:
-            raise self._too_many(str(pictures[0].path.parent.parent), len(classes))
-        for picture, outcome in zip(pictures, self._stored(pictures, decoder), strict=True):
-            if not outcome:
-                self.names[len(self._planes) - 1] = picture.name
-                labels.append(picture.label)
-            elif skip_bad:
-                self.skipped.append((picture.path, outcome.cause))
+    def _picture_labels(self) -> Labels:
+        left_out, used = set(self._left_out), dict[str, int]()
+        labels = np.zeros(len(self._pictures), np.int32)
+        is_kept = np.ones(len(labels), bool)
+        for number, picture in enumerate(self._pictures):
+            if number in left_out:
+                is_kept[number] = False
             else:
-                raise Error(f"{picture.path} {outcome.cause}.\n{outcome.remedy} --skip-bad to leave such files out.")
-        number = {name: i for i, name in enumerate(dict.fromkeys(labels))}
-        self._add_labels(list(number), np.array([number[label] for label in labels], np.int32), "the source")
+                labels[number] = used.setdefault(picture.label, len(used))
+        labels[is_kept] = self._numbered(list(used), labels[is_kept], "the source")
+        return labels
 
-    def _stored(self, pictures: list[Picture], decoder: Decoder) -> Iterator[Fault | None]:
-        """Adds each in turn, or says why not."""
-        brightest, images = 0, decoder.pixels([picture.path for picture in pictures], self._target)
-        for picture, image in zip(pictures, images, strict=True):
-            if isinstance(image, str):
-                yield Fault(image)
-            elif problem := self._rules.misfit(picture.label, image.shape[2]):
-                yield Fault(problem, "Pass a wider --size, or")
-            else:
-                self._add_images(image[None], str(picture.path))
-                brightest = max(brightest, int(image.max()))
-                yield None
-        warn_if_dark("the pictures", brightest)
-
-    def _add_labels(self, classes: Sequence[str], labels: Labels, origin: str) -> None:
+    def _numbered(self, classes: Sequence[str], labels: Labels, origin: str) -> Labels:
         """Classes go by name, so a split that lacks one does not shift the others."""
         numbers = np.zeros(len(classes), np.int32)
         for used in np.unique(labels):
             numbers[used] = self._numbers.setdefault(classes[used], len(self._numbers))
         if len(self._numbers) > self._rules.max_labels:
             raise self._too_many(origin, len(self._numbers))
-        self._labels.append(numbers[labels])
+        return numbers[labels]
 
     def _too_many(self, origin: str, count: int) -> Error:
         return Error(f"{origin} has {count:,} different labels, past the limit of {self._rules.max_labels:,}.")
 
-    def _add_images(self, images: Images, origin: str) -> None:
-        shape = Shape(*images.shape[1:])
+    def _check(self, shape: Shape, origin: object) -> None:
+        """Pixels must all have one shape."""
         if not self._first:
-            self._first = origin, shape
-            _check_size(origin, shape, asked=bool(self._target.size))
+            self._first = str(origin), shape
+            _check_size(origin, shape, asked=bool(self._how.target.size))
         other, expected = self._first
         if shape[1:] != expected[1:]:
             raise MixedSizes(
@@ -187,54 +223,10 @@ class Spool:
             raise Error(
                 f"{origin} has {shape.channels} channels, but {other} has {expected.channels}.\nPass --channels."
             )
-        images = np.ascontiguousarray(images)
-        self._file.write(images.data)
-        self._planes += bytes([shape.channels]) * len(images)
-        for image in images:
-            grey = shape.channels == 3 and (image == image[0]).all()
-            self._digests += hashlib.blake2b((image[0] if grey else image).data, digest_size=16).digest()
 
 
-class PhotographSpool(Spool):
-    """Of picture files alone, which wait as the shards will hold them."""
-
-    holds = "photographs"
-
-    def __init__(self, *arguments: Any) -> None:
-        self._ends, self._sides = [0], list[tuple[int, int]]()
-        super().__init__(*arguments)
-
-    @cached_property
-    def shape(self) -> Shape:
-        return usual_shape(self._target.channels or max(self._planes), self._sides)
-
-    def inputs(self, kind: str, training: Rows) -> Inputs:
-        """Small pictures, such as characters, have no margin to spare, and are stretched."""
-        mean, deviation = usual_normalisation(self.shape.channels)
-        resizing = Resizing(crop=USUAL_CROP if are_large(self._sides) else None)
-        return Inputs(
-            kind=kind, shape=self.shape, mean=mean, deviation=deviation, classes=self.classes, resizing=resizing
-        )
-
-    def images(self, rows: Rows) -> Iterator[Images]:
-        for row in rows.tolist():
-            self._file.seek(self._ends[row])
-            yield np.frombuffer(self._file.read(self._ends[row + 1] - self._ends[row]), np.uint8)
-
-    def _stored(self, pictures: list[Picture], decoder: Decoder) -> Iterator[Fault | None]:
-        for photograph in decoder.photographs([picture.path for picture in pictures]):
-            if isinstance(photograph, str):
-                yield Fault(photograph)
-                continue
-            self._ends.append(self._ends[-1] + self._file.write(photograph.content.tobytes()))
-            self._sides.append((photograph.height, photograph.width))
-            self._planes.append(photograph.channels)
-            self._digests += bytes.fromhex(photograph.digest)
-            yield None
-
-
-def _check_size(origin: str, shape: Shape, asked: bool) -> None:
-    if 3 * shape.height * shape.width > MAX_IMAGE_VALUES and not asked:
+def _check_size(origin: object, shape: Shape, asked: bool) -> None:
+    if is_too_large(shape) and not asked:
         raise Error(
             f"{origin} is {shape.height}×{shape.width}, past the limit of {MAX_IMAGE_VALUES // 3:,} pixels for a "
             "network's input.\nPass --size, such as --size 128."

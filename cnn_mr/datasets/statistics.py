@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,29 @@ from cnn_mr.storage import Local
 log = logging.getLogger(__name__)
 
 
-def channel_statistics(blocks: Iterable[Images], channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Means and deviations, from sums of whole numbers, so that the order of the samples cannot matter."""
-    count, sums, squares = 0, [0] * channels, [0] * channels
-    for block in blocks:
-        count += block[:, 0].size
-        for channel in range(channels):
-            pixels = block[:, channel]
-            sums[channel] += int(pixels.sum(dtype=np.uint64))
-            squares[channel] += int(np.square(pixels, dtype=np.uint16).sum(dtype=np.uint64))
-    spreads = [math.sqrt(square * count - total**2) / count for total, square in zip(sums, squares, strict=True)]
-    return tuple(total / count for total in sums), tuple(spread or 1.0 for spread in spreads)
+class ChannelSums(NamedTuple):
+    """Of each channel's pixels and their squares. They are whole numbers, so the samples' order cannot matter."""
+
+    pixels: int
+    sums: Sequence[int]
+    squares: Sequence[int]
+
+    @classmethod
+    def of(cls, block: Images) -> "ChannelSums":
+        channels = [block[:, channel] for channel in range(block.shape[1])]
+        squares = [int(np.square(own, dtype=np.uint16).sum(dtype=np.uint64)) for own in channels]
+        return cls(channels[0].size, [int(own.sum(dtype=np.uint64)) for own in channels], squares)
+
+    @classmethod
+    def over(cls, parts: Iterable["ChannelSums"]) -> "ChannelSums":
+        pixels, sums, squares = zip(*parts, strict=True)
+        return cls(sum(pixels), *(list(map(sum, zip(*own, strict=True))) for own in (sums, squares)))
+
+    @property
+    def statistics(self) -> dict[str, tuple[float, ...]]:
+        count, pairs = self.pixels, zip(self.sums, self.squares, strict=True)
+        deviation = tuple(math.sqrt(square * count - total**2) / count or 1.0 for total, square in pairs)
+        return {"mean": tuple(total / count for total in self.sums), "deviation": deviation}
 
 
 def class_counts(labels: Labels, classes: int) -> tuple[int, ...]:
@@ -38,7 +51,7 @@ def warn_if_edited(dataset: DataSet) -> None:
         return
     measured: dict[str, object] = {"class_counts": class_counts(dataset.labels("train"), len(inputs.classes))}
     if dataset.has_images:
-        measured["mean"], measured["deviation"] = channel_statistics(dataset.images("train"), inputs.shape.channels)
+        measured |= ChannelSums.over(map(ChannelSums.of, dataset.images("train"))).statistics
     stated = {"class_counts": manifest.class_counts["train"], "mean": inputs.mean, "deviation": inputs.deviation}
     for name in (name for name, value in measured.items() if stated[name] != value):
         log.warning(

@@ -1,21 +1,26 @@
-"""Writes a data set."""
+"""Writes a data set. Each shard is an order, which a task or this process carries out."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_mr.datasets import splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
-from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs, Manifest, Splitting, shard_name
+from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs, Manifest, ShardEntry, Splitting, shard_name
 from cnn_mr.datasets.shard import write_shard
-from cnn_mr.datasets.source import Images, Labels
-from cnn_mr.datasets.spool import Rows, Spool
-from cnn_mr.datasets.statistics import class_counts
+from cnn_mr.datasets.source import Images, Labels, Rows
+from cnn_mr.datasets.spool import Spool
+from cnn_mr.datasets.spooling import Scattered
+from cnn_mr.datasets.statistics import ChannelSums, class_counts
 from cnn_mr.errors import Error
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.storage import Location
+from cnn_mr.storage.extents import unique
+from cnn_mr.storage.location import Content
 
 
 class Contents(NamedTuple):
@@ -23,37 +28,89 @@ class Contents(NamedTuple):
 
     inputs: Inputs
     labels: Labels
-    images: Callable[[Rows], Iterator[Images]] | None = None
+    images: Callable[[Rows], Scattered] | None = None
     name: Callable[[int], str] | None = None
     steps: int = 1
     holds: Holding = "pixels"
 
 
+class Order(NamedTuple):
+    """One shard's labels and samples, by split. If it `measures`, its training pixels are summed."""
+
+    shape: Sequence[int]
+    holds: Holding
+    splits: Mapping[str, tuple[Labels, Sequence[Any] | None]]
+    measures: bool
+
+
+class Written(NamedTuple):
+    place: Location
+    entry: Mapping[str, Any]
+    sums: Sequence[Any]
+
+
+# Carries out this many orders, and returns their results in turn.
+Writer = Callable[[Iterable[Order], int], Iterable[Written]]
+
+
 def contents_of(spool: Spool, inputs: Inputs) -> Contents:
-    return Contents(inputs, spool.labels, spool.images, spool.name if spool.names else None, holds=spool.holds)
+    return Contents(inputs, spool.labels, spool.images, spool.name if spool.is_named else None, holds=spool.holds)
+
+
+def carry_out(order: Order, folder: Location) -> Written:
+    shape, entries, sums = Shape(*order.shape), [], []
+
+    def blocks(split: str, samples: Sequence[Any]) -> Iterator[Images]:
+        for block in Scattered(*samples).read(shape, order.holds):
+            if order.measures and split == "train":
+                sums.append(ChannelSums.of(block))
+            yield block
+
+    def write(path: Path) -> None:
+        content = {
+            split: (labels, blocks(split, own) if own else None) for split, (labels, own) in order.splits.items()
+        }
+        entries.append(write_shard(path, shape, content, order.holds))
+
+    folder.put({(name := unique("shard")): write})
+    return Written(folder / name, entries[0].model_dump(), ChannelSums.over(sums) if sums else ())
 
 
 def write_dataset(
-    contents: Contents, rows: dict[str, Rows], shards: int | None, splitting: Splitting, staging: Path, out: Destination
+    contents: Contents,
+    rows: dict[str, Rows],
+    shards: int | None,
+    splitting: Splitting,
+    writer: Writer,
+    out: Destination,
 ) -> DataSet:
     shards = shards or out.shards_held or splits.default_shards(len(rows["train"]), contents.inputs.is_large)
     if shards > len(rows["train"]):
         raise Error(f"{len(rows['train']):,} training samples cannot fill {shards:,} shards.\nUse fewer shards.")
     dealt = {split: splits.deal(rows[split], shards, splitting.seed, SPLITS.index(split)) for split in rows}
-    manifest = write_shards(contents, dealt, staging).changed(named=bool(contents.name), splitting=splitting)
-    files: dict[str, bytes | Path] = {name: staging / name for name in manifest.shard_names}
+    manifest, files = write_shards(contents, dealt, writer)
     if name_of := contents.name:
         names = {split: [name_of(row) for part in parts for row in part.tolist()] for split, parts in dealt.items()}
         files[NAMES] = json.dumps(names, indent=0).encode()
-    return out.commit(manifest, files)
+    return out.commit(manifest.changed(named=bool(contents.name), splitting=splitting), files)
 
 
-def write_shards(contents: Contents, dealt: dict[str, list[Rows]], folder: Path) -> Manifest:
-    """For each split, `dealt` has each shard's rows."""
-    (inputs, labels, images, _, steps, holds), entries = contents, []
-    for number, parts in enumerate(zip(*dealt.values(), strict=True)):
+def write_shards(
+    contents: Contents, dealt: dict[str, list[Rows]], writer: Writer
+) -> tuple[Manifest, dict[str, Content]]:
+    """For each split, `dealt` has each shard's rows. Also returns the files that are to get the shards' names."""
+    inputs, labels, images, _, steps, holds = contents
+
+    def order(parts: Sequence[Rows]) -> Order:
         own = ((split, part) for split, part in zip(dealt, parts, strict=True) if len(part))
         content = {split: (labels[part], images(part) if images else None) for split, part in own}
-        entries.append(write_shard(folder / shard_name(number), inputs.shape, content, holds))
+        return Order(inputs.shape, holds, content, measures=not inputs.mean)
+
+    by_shard = list(zip(*dealt.values(), strict=True))
+    written = list(writer(map(order, by_shard), len(by_shard)))
+    if not inputs.mean:
+        inputs = inputs.changed(**ChannelSums.over(ChannelSums(*shard.sums) for shard in written).statistics)
     counts = {split: class_counts(labels[np.concatenate(parts)], len(inputs.classes)) for split, parts in dealt.items()}
-    return Manifest(inputs=inputs, class_counts=counts, shards=tuple(entries), steps=steps)
+    entries = tuple(ShardEntry(**shard.entry) for shard in written)
+    files: dict[str, Content] = {shard_name(number): shard.place for number, shard in enumerate(written)}
+    return Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps), files

@@ -168,10 +168,7 @@ class Graph:
         """‖after − before‖ / ‖before‖ for each node that trains."""
         numbers = (number for number, node in enumerate(self.nodes) if self.trains(node))
         spans = {self.nodes[number].name: self.span(self.weights, range(number, number + 1)) for number in numbers}
-        return {
-            name: length(after[span] - before[span].astype(np.float64)) / (length(before[span]) or 1)
-            for name, span in spans.items()
-        }
+        return {name: _relative_change(before[span], after[span]) for name, span in spans.items()}
 
     def zeros(self) -> Values:
         return Values(*(np.zeros(vector.size, np.float32) for vector in self.vectors))
@@ -219,3 +216,10 @@ class Graph:
 
 def length(vector: NDArray[Any]) -> float:
     return math.sqrt(np.square(vector, dtype=np.float64).sum())
+
+
+def _relative_change(before: Floats, after: Floats) -> float:
+    """In parts that fit the cache, since a layer in float64 can be larger than all else that the driver holds."""
+    parts = [slice(start, start + 2**16) for start in range(0, len(before), 2**16)]
+    moved = math.hypot(*(length(np.subtract(after[part], before[part], dtype=np.float64)) for part in parts))
+    return moved / (math.hypot(*(length(before[part]) for part in parts)) or 1)

@@ -1,5 +1,6 @@
 """mrjob's options and configuration files, which also say how to reach HDFS and AWS."""
 
+import json
 import logging
 import os
 import shutil
@@ -16,7 +17,7 @@ from mrjob.options import _RUNNER_OPTS, _STEP_OPTS, _combiners
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Access
-from cnn_mr.storage.s3 import aws_errors
+from cnn_mr.storage.s3 import aws_client
 
 log = logging.getLogger(__name__)
 
@@ -81,15 +82,24 @@ class Configuration:
         return [os.path.abspath(found), *arguments]
 
     def aws_client(self, service: str, attempts: int = 6) -> Any:
-        import boto3
-        from botocore.config import Config
-
         options = self.options("emr")
-        keys = {name: options.get(name) for name in ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")}
-        endpoint = options.get(f"{service}_endpoint")
-        with aws_errors(f"connect to {service.upper()}"):
-            return boto3.Session(region_name=options.get("region"), **keys).client(
-                service,
-                endpoint_url=endpoint and (endpoint if "://" in endpoint else f"https://{endpoint}"),
-                config=Config(connect_timeout=10, retries={"mode": "standard", "total_max_attempts": attempts}),
-            )
+        return aws_client(service, options.get("region"), options.get(f"{service}_endpoint"), self._aws_keys, attempts)
+
+    def for_tasks(self, on_this_machine: bool) -> str:
+        """How they reach the storage that has been used so far. Nodes have their own Hadoop and their own keys."""
+        storage, settings = self.storage, dict[str, Any]()
+        if storage.has_used("hadoop") and on_this_machine:
+            settings["hadoop"] = storage.hadoop
+        if storage.has_used("s3"):
+            endpoint = storage.s3.meta.endpoint_url
+            settings["s3"] = {
+                "region": storage.s3.meta.region_name,
+                "endpoint": None if endpoint.endswith(".amazonaws.com") else endpoint,
+                "keys": self._aws_keys if on_this_machine else {},
+            }
+        return json.dumps(settings)
+
+    @property
+    def _aws_keys(self) -> dict[str, str | None]:
+        names = "aws_access_key_id", "aws_secret_access_key", "aws_session_token"
+        return {name: self.options("emr").get(name) for name in names}

@@ -4,10 +4,10 @@ import logging
 
 from cnn_mr.backends import BACKENDS
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.jobs.base import files_for
 from cnn_mr.mapreduce.jobs.probe import Node, ProbeJob
 from cnn_mr.mapreduce.jobs.profiling import ProfilingJob
-from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.parcel import Parcel
+from cnn_mr.mapreduce.runners.runner import PROBES, Runner
 from cnn_mr.mapreduce.work import CUDA_RUNTIME_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.models import resources
 from cnn_mr.runtime.pipeline.costs import Costs
@@ -15,14 +15,12 @@ from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
-# MapReduce cannot address nodes. A few tasks sample a cluster, and more would make every run wait.
-PROBES = 4
-
 
 def ask_nodes(runner: Runner, backend: str, tasks: int) -> list[Node]:
     """One answer from each machine that got a task."""
-    needs = Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB // 3)  # It opens a GPU, but puts nothing on it.
-    work = Work(ProbeJob, None, tasks if runner.is_cluster else 1, {"backend": backend}, needs)
+    # It opens a GPU, but puts nothing on it.
+    needs = Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB // 3, mapper_uses_storage=False)
+    work = Work(ProbeJob, tasks if runner.is_cluster else 1, None, {"backend": backend}, needs, probes=True)
     nodes = sorted((Node(*answer) for _, answer in runner.run(work)), key=repr)
     if len(nodes) != work.mappers:
         raise Error(f"a job of {work.mappers} tasks ended well, but delivered {len(nodes)} answers.")
@@ -51,6 +49,7 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
     check_backend_name(wanted)
     runner.stages = model.stages
     nodes = ask_nodes(runner, wanted, min(model.metadata.shards, PROBES))
+    runner.node_cores = min(node.cores for node in nodes)
     problems = {name: (node.host, reason) for node in nodes for name, reason in node.unusable.items()}
     if wanted in problems:
         host, reason = problems[wanted]
@@ -75,5 +74,5 @@ def profiled(runner: Runner, model: TrainingModel) -> TrainingModel:
     """With the pipeline's cuts, if its recipe leaves them to a profile. It is taken once, so noise changes no run."""
     if model.stages == 1 or model.recipe.pipeline.cuts != "profile":
         return model
-    [(_, costs)] = runner.run(Work(ProfilingJob, None, 1, files_for(model.checkpoint), Needs.to_run(model)))
+    [(_, costs)] = runner.run(Work(ProfilingJob, 1, needs=Needs.to_run(model), model=Parcel.of(model, runner.depot)))
     return model.with_settings(pipeline=model.recipe.pipeline.cut_by(Costs(*costs), model.graph))

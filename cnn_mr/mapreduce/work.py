@@ -1,75 +1,87 @@
 """One job, as the driver hands it to a runner."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.stream import BLOCK_BYTES
-from cnn_mr.mapreduce.jobs.base import ShardJob
+from cnn_mr.mapreduce.jobs.base import Job
+from cnn_mr.mapreduce.parcel import Parcel
 from cnn_mr.models import resources
 from cnn_mr.models.model import AnyModel
+from cnn_mr.storage import Location
+from cnn_mr.storage.arrays import AnyArray, StoredArray
 from cnn_mr.training.iteration import Iteration
 
 MB = 2**20
 INTERPRETER_MB = 200
 CUDA_RUNTIME_MB = 1500
-# A reducer takes seconds to start, which is worth it for about a million weights.
-SLICES_PER_REDUCER = 16
+# Room for a few copies of a large photograph.
+DECODER_MB = 400
 
 Output = list[tuple[str, Any]]
 
 
 class Needs(NamedTuple):
-    """What to ask a cluster for. The memory is the Python process's; `record_mb` is the longest line of output."""
+    """What to ask a cluster for. The memory is the Python process's, and `record_mb` is the longest record."""
 
     reducers: int = 1
     mapper_mb: int = INTERPRETER_MB
     reducer_mb: int = INTERPRETER_MB
     record_mb: int = 1
     useful_threads: int = 1
+    # Whether a mapper reaches storage by itself, which in HDFS takes a JVM.
+    mapper_uses_storage: bool = True
 
     @classmethod
-    def to_run(cls, model: AnyModel, state: int = 0) -> "Needs":
-        """For a job without reducers. `state` is the bytes of optimiser state that its checkpoint has."""
+    def to_run(cls, model: AnyModel) -> "Needs":
         # Kernels' scratch memory doubles the executor's.
-        mapper = _with_checkpoint(model, state) + 2 * resources.executor_bytes(model) + 20 * model.graph.weights.size
+        mapper = 8 * model.graph.size + 2 * resources.executor_bytes(model) + 20 * model.graph.weights.size
         mapper += (2 + model.stages) * BLOCK_BYTES + CUDA_RUNTIME_MB * MB * (model.metadata.backend == "cuda")
-        return cls(mapper_mb=math.ceil(mapper / MB), useful_threads=resources.useful_threads(model))
+        return cls(mapper_mb=INTERPRETER_MB + math.ceil(mapper / MB), useful_threads=resources.useful_threads(model))
 
     @classmethod
-    def to_train(cls, iteration: Iteration) -> "Needs":
-        model, method, slices = iteration.model, iteration.method, len(iteration.slices)
-        weights = 4 * model.graph.weights.size
-        state = weights * iteration.optimizer.state_size  # It has yet to grow to this in the first iterations.
-        record, needs = (weights + state) / slices * 4 / 3, cls.to_run(model, state)
-        # Rows that a task fetches and leaves are held as text too.
-        mapper_rows = 10 * weights * iteration.carries_rows
-        heard = 15 * weights if method.carries_rows else 2 * iteration.mappers * weights / slices
+    def to_train(cls, model: AnyModel, iteration: Iteration) -> "Needs":
+        needs, weights = cls.to_run(model), 4 * model.graph.weights.size
+        one_slice = weights / len(iteration.slices)
+        # The state is there before and after the step, and the arithmetic is in float64.
+        reducer = one_slice * (3 * iteration.optimizer.state_size + 12)
         return needs._replace(
-            reducers=method.reducers(iteration.mappers, math.ceil(slices / SLICES_PER_REDUCER)),
-            mapper_mb=needs.mapper_mb + math.ceil(mapper_rows / MB),
-            reducer_mb=math.ceil((_with_checkpoint(model, state) + 3 * record + heard) / MB),
-            record_mb=math.ceil(record / MB),
+            reducers=iteration.reducers,
+            mapper_mb=needs.mapper_mb + math.ceil(6 * weights * iteration.carries_rows / MB),
+            reducer_mb=INTERPRETER_MB + math.ceil(reducer / MB),
+            record_mb=math.ceil(max(one_slice, 16 * model.graph.statistics.size) / MB),
+            mapper_uses_storage=iteration.carries_rows,
         )
-
-
-def _with_checkpoint(model: AnyModel, state: int) -> int:
-    """The bytes of a process that holds a checkpoint as a file, as arrays and as flat vectors."""
-    return INTERPRETER_MB * MB + 3 * (4 * model.graph.size + state)
 
 
 @dataclass(frozen=True)
 class Work:
-    """`mappers` tasks: one for each shard of `dataset`, one for its first shard, or, with no data set, any number.
+    """A job with `mappers` tasks. They get a shard each if `inputs` is a data set, and else one of the `inputs` each.
 
-    An option whose value is bytes travels as a file. Each of the `side_files` goes only to the task that it names.
+    All tasks are `given` the same values, and may write in `folder`. Every mapper reads the `cached` arrays whole.
+    The runner calls `meanwhile` now and then while it waits. A job that `probes` is there to find the nodes that fail.
     """
 
-    job: type[ShardJob]
-    dataset: DataSet | None
+    job: type[Job]
     mappers: int
-    options: Mapping[str, str | bytes]
-    needs: Needs
-    side_files: Mapping[str, bytes] = field(default_factory=dict)
+    inputs: DataSet | Iterable[Any] | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)
+    needs: Needs = field(default_factory=Needs)
+    model: Parcel | None = None
+    folder: Location | None = None
+    cached: Sequence[AnyArray] = ()
+    meanwhile: Callable[[], None] | None = None
+    probes: bool = False
+
+    @property
+    def reduces(self) -> bool:
+        return "reducer" in vars(self.job)
+
+    @property
+    def cached_files(self) -> list[Location]:
+        arrays = [*(self.model.values if self.model else ()), *self.cached]
+        files = (extent.file for array in arrays if isinstance(array, StoredArray) for extent in array.extents)
+        return [file for file in dict.fromkeys(files) if isinstance(file, Location)]

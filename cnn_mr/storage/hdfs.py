@@ -1,39 +1,33 @@
-"""HDFS, through the cluster's own `hadoop` command, which knows its Kerberos tickets and its name services."""
+"""HDFS, through the cluster's own client, which knows its Kerberos tickets and its name services."""
 
+import os
 import re
-import subprocess
-from collections.abc import Iterable, Mapping
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.location import Listing, Remote
-from cnn_mr.storage.temporary import temporary_folder
+from cnn_mr.errors import Error
+from cnn_mr.storage.hadoop_client import HadoopClient, Refused, client_for, java_errors
+from cnn_mr.storage.local import PARTIAL
+from cnn_mr.storage.location import Listing, Location, Span, UserStorage
 
-# Hadoop reads these as patterns or separators, and has no escape that all its commands understand.
-SPECIAL = re.compile(r"[*?\[\]{}\\,:]")
-
-# By default a client tries a dead host for a quarter of an hour.
-IMPATIENT = {
-    "ipc.client.connect.max.retries": 3,
-    "ipc.client.connect.max.retries.on.timeouts": 1,
-    "ipc.client.rpc-timeout.ms": 120_000,
-    "dfs.client.failover.max.attempts": 6,
-}
-
-
-class Refused(Error):
-    """`hadoop fs` said no."""
+# What one call brings over from the JVM, whose heap is small on a node.
+PIECE_BYTES = 2**21
+_FS = "org.apache.hadoop.fs"
+_STATUS = re.compile(r"(.*); isDirectory=(?:true|false; length=([0-9]+))", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Hdfs(Remote):
-    address: str
-    hadoop: tuple[str, ...]
+class Hdfs(UserStorage):
+    """`hadoop` is the command, which a cluster's node does without."""
 
-    def __post_init__(self) -> None:
-        if found := SPECIAL.search(self.address.partition("://")[2].partition("/")[2]):
-            raise Error(f"{self} has `{found[0]}` in it, which Hadoop does not take as part of a name.")
+    address: str
+    hadoop: tuple[str, ...] | None
 
     def __str__(self) -> str:
         return self.address
@@ -45,71 +39,148 @@ class Hdfs(Remote):
     def parent(self) -> "Hdfs":
         return replace(self, address=self.address.rpartition("/")[0])
 
-    def download_all(self, folder: Path) -> None:
-        self._run("read", "-get", f"{self.address}/*", ".", folder=folder)
-
     def look(self) -> Listing:
         try:
-            lines = self._run("read", "-ls", self.address).decode().splitlines()
+            with self._to("read") as (files, path):
+                if not files.getFileStatus(path).isDirectory():
+                    return Listing("file")
+                return Listing("folder", frozenset(name for name, _ in self._entries()))
         except Refused as error:
-            if "No such file" in str(error):
+            if error.kind == "FileNotFoundException" or "is not a directory" in str(error):
                 return Listing("missing")
             raise
-        if lines and not any(line.startswith("Found ") for line in lines):
-            return Listing("file")
-        return Listing("folder", frozenset(line.rpartition("/")[2] for line in lines if "/" in line))
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        for name, size in self._entries():
+            if size is None:
+                yield from ((f"{name}/{inner}", size) for inner, size in (self / name).files())
+            else:
+                yield name, size
+
+    def _entries(self) -> list[tuple[str, int | None]]:
+        """A folder has no size. They come as one text, since calls for each would take minutes."""
+        with self._to("read") as (files, path):
+            statuses, folder = files.listStatus(path), files.makeQualified(path).toString().rstrip("/")
+            text = self._java["java.util.Arrays.deepToString"](self._java.array_of("java.lang.Object", statuses))
+            count = len(statuses)
+        # The folder's address has a colon, which no name in HDFS can have.
+        found = [_STATUS.match(status) for status in text.split(f"{{path={folder}/")[1:]]
+        entries = [(status[1], int(status[2]) if status[2] else None) for status in found if status]
+        if len(entries) != count:
+            raise Error(f"cannot read {self}: this Hadoop lists its files in an unknown form.")
+        return entries
+
+    def size(self) -> int:
+        with self._to("read") as (files, path):
+            return int(files.getFileStatus(path).getLen())
 
     def read(self) -> bytes:
-        return self._run("read", "-cat", self.address)
+        return b"".join(self.read_spans([(0, self.size())]))
 
-    def read_all(self, prefix: str) -> bytes:
-        return self._run("read", "-cat", f"{self.address}/{prefix}*")
+    def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        # The bytes come by way of a local file, as Py4J would send them as text.
+        with (
+            self._to("read") as (files, path),
+            tempfile.NamedTemporaryFile() as handed,
+            closing(files.open(path)) as stream,
+            closing(self._java["java.io.FileOutputStream"](handed.name, True)) as target,
+        ):
+            copy = self._copier(stream, target)
+            for start, size in spans:
+                for done in range(0, size, PIECE_BYTES):
+                    copy(start + done, min(PIECE_BYTES, size - done))
+                yield os.pread(handed.fileno(), size, 0)
+                handed.truncate(0)
 
-    def download(self, names: Iterable[str], folder: Path) -> None:
-        self._run("read", "-get", *(f"{self.address}/{name}" for name in names), ".", folder=folder)
+    def _copier(self, stream: Any, target: Any) -> Callable[[int, int], None]:
+        """After a seek, a data node sends on to the end of its block. Hadoop 3.3 can ask it for a stretch alone."""
+        java, channel = self._java, target.getChannel()
 
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
-        self._put(files, "-f")
+        def exactly(start: int, size: int) -> None:
+            stream.readFully(start, buffer := java["java.nio.ByteBuffer.allocate"](size))
+            java["org.apache.hadoop.io.IOUtils.writeFully"](channel, buffer.rewind())
+
+        def after_seeking(start: int, size: int) -> None:
+            stream.seek(start)
+            (buffer := java["org.apache.hadoop.io.DataOutputBuffer"](size)).write(stream, size)
+            buffer.writeTo(target)
+
+        return exactly if stream.hasCapability("in:preadbytebuffer") else after_seeking
+
+    def save_as(self, path: Path) -> None:
+        with self._to("read") as (files, own):
+            self._copy(files.open(own), self._java["java.io.FileOutputStream"](str(path.absolute())))
+
+    def upload(self, path: Path) -> None:
+        partial = self.parent / f".{uuid.uuid4().hex}{PARTIAL}"
+        try:
+            with self._to("write") as (files, _):
+                self._copy(self._java["java.io.FileInputStream"](str(path.absolute())), files.create(partial._path))
+                self._rename(partial)
+        except BaseException:
+            with suppress(Error):
+                self.parent.remove([partial.name])
+            raise
+
+    def take_over(self, other: Location) -> bool:
+        """HDFS refuses to rename between clusters or encryption zones."""
+        if isinstance(other, Hdfs):
+            with suppress(Refused), self._to("write") as (files, _):
+                files.mkdirs(self.parent._path)
+                self._rename(other)
+                return True
+        return False
+
+    def _rename(self, other: "Hdfs") -> None:
+        paths = (place._files.makeQualified(place._path) for place in (other, self))
+        option = f"{_FS}.Options.Rename"
+        _context(self._java, self._root).rename(*paths, self._java.array_of(option, self._java[f"{option}.OVERWRITE"]))
 
     def create(self, name: str, content: bytes) -> bool:
-        try:
-            self._put({name: content})
-        except Refused as error:
-            if "File exists" in str(error):
-                return False
-            raise
-        return True
-
-    def _put(self, files: Mapping[str, bytes | Path], *flags: str) -> None:
-        # Hadoop parses local paths as URIs, so it is given only our own plain names.
-        with os_errors(f"write {self}"), temporary_folder() as folder:
-            for name, content in files.items():
-                path = folder / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if isinstance(content, bytes):
-                    path.write_bytes(content)
-                else:
-                    path.symlink_to(content.absolute())
-            arguments = ["-put", *flags, *dict.fromkeys(name.partition("/")[0] for name in files), f"{self.address}/."]
-            try:
-                self._run("write", *arguments, folder=folder)
-            except Refused as error:
-                if "No such file" not in str(error):
-                    raise
-                self._run("write", "-mkdir", "-p", self.address)
-                self._run("write", *arguments, folder=folder)
+        partial = f".{uuid.uuid4().hex}{PARTIAL}"
+        self.put({partial: content})
+        with (self / name)._to("write") as (files, path):
+            is_new = bool(files.rename((self / partial)._path, path))
+        self.remove([partial])
+        return is_new
 
     def remove(self, names: Iterable[str]) -> None:
-        if addresses := [f"{self.address}/{name}" for name in names]:
-            self._run("remove from", "-rm", "-r", "-f", "-skipTrash", *addresses)
+        for name in names:
+            with (self / name)._to("remove") as (files, path):
+                files.delete(path, True)
 
-    def _run(self, action: str, *arguments: str, folder: Path | None = None) -> bytes:
-        settings = [word for key, value in IMPATIENT.items() for word in ("-D", f"{key}={value}")]
-        with os_errors(f"run {self.hadoop[0]}"):
-            command = [*self.hadoop, "fs", *settings, *arguments]
-            done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
-            cause = next((line for line in lines if line.lstrip("-").startswith(f"{arguments[0][1:]}: ")), lines[-1])
-            raise Refused(f"cannot {action} {self}: {cause.partition('; For more details')[0]}")
-        return done.stdout
+    def _copy(self, source: Any, target: Any) -> None:
+        self._java["org.apache.hadoop.io.IOUtils.copyBytes"](source, target, self._java.settings, True)
+
+    @property
+    def _java(self) -> HadoopClient:
+        return client_for(self.hadoop)
+
+    @property
+    def _path(self) -> Any:
+        return self._java[f"{_FS}.Path"](self.address)
+
+    @property
+    def _root(self) -> str:
+        return "/".join(self.address.split("/")[:3]) + "/"
+
+    @property
+    def _files(self) -> Any:
+        return _file_system(self._java, self._root)
+
+    @contextmanager
+    def _to(self, action: str) -> Iterator[tuple[Any, Any]]:
+        """Hadoop's file system, and its name for this place."""
+        with java_errors(f"{action} {self}"):
+            yield self._files, self._path
+
+
+@cache
+def _file_system(java: HadoopClient, root: str) -> Any:
+    return java[f"{_FS}.Path"](root).getFileSystem(java.settings)
+
+
+@cache
+def _context(java: HadoopClient, root: str) -> Any:
+    """Only this interface can replace a file in one step."""
+    return java[f"{_FS}.FileContext.getFileContext"](_file_system(java, root).getUri(), java.settings)

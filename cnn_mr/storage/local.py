@@ -2,24 +2,29 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from cnn_mr.errors import os_errors
-from cnn_mr.storage.location import Listing, Location
+from cnn_mr.storage.location import Content, Listing, Location, Span
 
 PARTIAL = ".partial"
 
 
-def write_to_disk(path: Path, content: bytes | Path) -> None:
-    """A file given by its path is moved."""
-    if isinstance(content, Path):
-        content.replace(path)
+def write_to_disk(path: Path, content: Content) -> None:
+    if isinstance(content, Local):
+        shutil.move(content.path, path)
         return
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
+    if isinstance(content, Location):
+        content.save_as(path)
+        content.parent.remove([content.name])
+    elif isinstance(content, Path):
+        shutil.copyfile(content, path)
+    else:
+        path.write_bytes(content) if isinstance(content, bytes) else content(path)
+    with path.open("rb") as file:
         os.fsync(file.fileno())
 
 
@@ -53,7 +58,19 @@ class Local(Location):
         with os_errors(f"read {self}"):
             return self.path.read_bytes()
 
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
+    def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        with os_errors(f"read {self}"), self.path.open("rb", buffering=0) as file:
+            yield from (os.pread(file.fileno(), size, start) for start, size in spans)
+
+    def save_as(self, path: Path) -> None:
+        with os_errors(f"copy {self}"):
+            shutil.copyfile(self.path, path)
+
+    @contextmanager
+    def on_this_machine(self) -> Iterator[Path]:
+        yield self.path
+
+    def put(self, files: Mapping[str, Content]) -> None:
         for name, content in files.items():
             path = self.path / name
             partial = path.with_name(f".{path.name}{PARTIAL}")

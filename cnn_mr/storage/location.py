@@ -1,9 +1,18 @@
-"""The few things that cnn-mr asks of storage. They take many files at once, because each call to HDFS starts a JVM."""
+"""The few things that cnn-mr asks of storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from cnn_mr.errors import os_errors
+from cnn_mr.storage.temporary import temporary_folder
+
+# A file's bytes, a function that writes it to a path, a local file to copy, or a stored file to move.
+Content: TypeAlias = "bytes | Callable[[Path], object] | Path | Location"
+# Where a stretch of a file starts, and its size.
+Span = tuple[int, int]
 
 
 class Listing(NamedTuple):
@@ -24,6 +33,10 @@ class Location(ABC):
     @abstractmethod
     def parent(self) -> Self: ...
 
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
     def absolute(self) -> Self:
         return self
 
@@ -37,26 +50,64 @@ class Location(ABC):
     def read(self) -> bytes: ...
 
     @abstractmethod
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
+    def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def save_as(self, path: Path) -> None:
+        """Copy this file to this machine, without holding it in memory."""
+
+    @abstractmethod
+    def put(self, files: Mapping[str, Content]) -> None:
         """Write files into this folder, in order, making folders as needed. Each appears whole or not at all."""
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:
         """Remove these files or folders from this folder, if they are there."""
 
+    @contextmanager
+    def on_this_machine(self) -> Iterator[Path]:
+        """This file, or a temporary copy of it."""
+        with temporary_folder() as folder:
+            self.save_as(folder / self.name)
+            yield folder / self.name
+
 
 class Remote(Location):
+    def put(self, files: Mapping[str, Content]) -> None:
+        for name, content in files.items():
+            target = self / name
+            if isinstance(content, Path):
+                target.upload(content)
+            elif isinstance(content, Location):
+                if not target.take_over(content):
+                    with content.on_this_machine() as path:
+                        target.upload(path)
+                content.parent.remove([content.name])
+            else:
+                with os_errors(f"write {target}"), temporary_folder() as folder:
+                    path = folder / "content"
+                    path.write_bytes(content) if isinstance(content, bytes) else content(path)
+                    target.upload(path)
+
     @abstractmethod
-    def download_all(self, folder: Path) -> None:
-        """Everything in this folder and those below it."""
+    def upload(self, path: Path) -> None:
+        """Make this file a copy of a local one."""
+
+    def take_over(self, other: Location) -> bool:
+        """Give this file the other's content if the storage can do that by itself, and say whether it could."""
+        return False
+
+
+class UserStorage(Remote):
+    """A service in which users keep their pictures and runs."""
+
+    @abstractmethod
+    def files(self) -> Iterator[tuple[str, int]]:
+        """The relative name and the size of each file in this folder and those below it."""
+
+    @abstractmethod
+    def size(self) -> int: ...
 
     @abstractmethod
     def create(self, name: str, content: bytes) -> bool:
         """Write a file into this folder unless it exists, and say whether it was written."""
-
-    @abstractmethod
-    def download(self, names: Iterable[str], folder: Path) -> None: ...
-
-    @abstractmethod
-    def read_all(self, prefix: str) -> bytes:
-        """The files in this folder whose names start with `prefix`, end to end."""

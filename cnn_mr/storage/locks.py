@@ -16,7 +16,7 @@ from typing import Any
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage.local import PARTIAL, Local, write_to_disk
-from cnn_mr.storage.location import Location, Remote
+from cnn_mr.storage.location import Content, Location, UserStorage
 
 LOCK = ".lock"
 RENEW_SECONDS = 60
@@ -35,7 +35,7 @@ class Claim(ABC):
         """Raise `Error` if it is lost."""
 
     @abstractmethod
-    def put(self, files: Mapping[str, bytes | Path]) -> None: ...
+    def put(self, files: Mapping[str, Content]) -> None: ...
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None: ...
@@ -45,7 +45,7 @@ def exclusive(folder: Location, writer: str) -> AbstractContextManager[Claim]:
     """Makes the folder if need be. `writer` is what to call a rival, such as "trainer"."""
     if isinstance(folder, Local):
         return _Lock(folder, writer).held()
-    assert isinstance(folder, Remote)
+    assert isinstance(folder, UserStorage)
     return _Lease(folder, writer).held()
 
 
@@ -71,7 +71,7 @@ class _Lock(Claim):
                 folder.remove([str(path.relative_to(folder.path)) for path in folder.path.glob(f"**/.*{PARTIAL}")])
             yield self
 
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
+    def put(self, files: Mapping[str, Content]) -> None:
         for name, content in files.items():
             path = self._folder.path / name
             with os_errors(f"write {path}"), self._way_to(path) as partial:
@@ -110,10 +110,10 @@ class _Lock(Claim):
 class _Lease(Claim):
     """Neither HDFS nor S3 has a lock that ends with its process, so the holder keeps renewing a file."""
 
-    def __init__(self, folder: Remote, writer: str) -> None:
+    def __init__(self, folder: UserStorage, writer: str) -> None:
         super().__init__(folder, writer)
         self._folder, self._token = folder, uuid.uuid4().hex
-        self._renewal = threading.Lock()  # HDFS replaces a file by way of removing it.
+        self._renewal = threading.Lock()  # In HDFS, a file that is replaced cannot be read to its end.
         self._until = 0.0
 
     @contextmanager
@@ -141,7 +141,7 @@ class _Lease(Claim):
             with suppress(Error):
                 self.remove([LOCK])
 
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
+    def put(self, files: Mapping[str, Content]) -> None:
         self.check(renew=self._until - time.time() < RENEW_SECONDS)  # Perhaps the machine has been asleep.
         self._folder.put(files)
 

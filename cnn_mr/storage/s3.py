@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.location import Listing, Remote
+from cnn_mr.storage.location import Listing, Location, Span, UserStorage
 
 DOWNLOADS = 8
 
 
 @contextmanager
 def aws_errors(action: str) -> Iterator[None]:
-    # boto3 is imported only where AWS is used. Tasks do not have it.
+    # boto3 is imported only where AWS is used.
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
 
@@ -26,8 +26,26 @@ def aws_errors(action: str) -> Iterator[None]:
             raise Error(f"cannot {action}: {error}") from error
 
 
+def aws_client(
+    service: str,
+    region: str | None = None,
+    endpoint: str | None = None,
+    keys: Mapping[str, str | None] | None = None,
+    attempts: int = 6,
+) -> Any:
+    with aws_errors(f"connect to {service.upper()}"):
+        import boto3
+        from botocore.config import Config
+
+        return boto3.Session(region_name=region, **keys or {}).client(
+            service,
+            endpoint_url=endpoint and (endpoint if "://" in endpoint else f"https://{endpoint}"),
+            config=Config(connect_timeout=10, retries={"mode": "standard", "total_max_attempts": attempts}),
+        )
+
+
 @dataclass(frozen=True)
-class S3(Remote):
+class S3(UserStorage):
     bucket: str
     key: str
     client: Any
@@ -45,8 +63,11 @@ class S3(Remote):
     def _inside(self, name: str) -> str:
         return f"{self.key}/{name}".lstrip("/")
 
+    def _pages(self, prefix: str, **more: str) -> Iterator[Any]:
+        yield from self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix, **more)
+
     def _keys(self, prefix: str, **more: str) -> Iterator[str]:
-        for page in self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix, **more):
+        for page in self._pages(prefix, **more):
             yield from (item["Key"] for item in page.get("Contents", ()))
             yield from (item["Prefix"] for item in page.get("CommonPrefixes", ()))
 
@@ -61,33 +82,39 @@ class S3(Remote):
         with aws_errors(f"read {self}"):
             return bytes(self.client.get_object(Bucket=self.bucket, Key=self.key)["Body"].read())
 
-    def read_all(self, prefix: str) -> bytes:
-        with aws_errors(f"read {self}"):
-            return b"".join(replace(self, key=key).read() for key in self._keys(self._inside(prefix)))
-
-    def download(self, names: Iterable[str], folder: Path) -> None:
-        def get(name: str) -> None:
-            if ".." in name.split("/") or name.startswith("/"):
-                raise Error(f"{self}/{name} has a name that would land outside its folder.")
-            with aws_errors(f"read {self / name}"):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                self.client.download_file(self.bucket, self._inside(name), str(folder / name))
+    def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
+        def get(span: Span) -> bytes:
+            with aws_errors(f"read {self}"):
+                wanted = f"bytes={span[0]}-{sum(span) - 1}"
+                return bytes(self.client.get_object(Bucket=self.bucket, Key=self.key, Range=wanted)["Body"].read())
 
         with ThreadPoolExecutor(DOWNLOADS) as threads:
-            list(threads.map(get, names))
+            yield from threads.map(get, spans)
 
-    def download_all(self, folder: Path) -> None:
+    def save_as(self, path: Path) -> None:
+        with aws_errors(f"read {self}"):
+            self.client.download_file(self.bucket, self.key, str(path), Config=_in_little_memory())
+
+    def files(self) -> Iterator[tuple[str, int]]:
         with aws_errors(f"read {self}"):
             prefix = self._inside("")
-            self.download([key[len(prefix) :] for key in self._keys(prefix) if not key.endswith("/")], folder)
+            for item in (item for page in self._pages(prefix) for item in page.get("Contents", ())):
+                if not item["Key"].endswith("/"):
+                    yield item["Key"][len(prefix) :], item["Size"]
 
-    def put(self, files: Mapping[str, bytes | Path]) -> None:
-        for name, content in files.items():
-            with aws_errors(f"write {self / name}"):
-                if isinstance(content, bytes):
-                    self.client.put_object(Bucket=self.bucket, Key=self._inside(name), Body=content)
-                else:
-                    self.client.upload_file(str(content), self.bucket, self._inside(name))
+    def size(self) -> int:
+        with aws_errors(f"read {self}"):
+            return int(self.client.head_object(Bucket=self.bucket, Key=self.key)["ContentLength"])
+
+    def upload(self, path: Path) -> None:
+        with aws_errors(f"write {self}"):
+            self.client.upload_file(str(path), self.bucket, self.key, Config=_in_little_memory())
+
+    def take_over(self, other: Location) -> bool:
+        if isinstance(other, S3):
+            with aws_errors(f"copy {other} to {self}"):
+                self.client.copy({"Bucket": other.bucket, "Key": other.key}, self.bucket, self.key)
+        return isinstance(other, S3)
 
     def create(self, name: str, content: bytes) -> bool:
         with aws_errors(f"write {self / name}"):
@@ -104,3 +131,9 @@ class S3(Remote):
             for target in map(self._inside, names):
                 for key in [key for key in self._keys(target) if key == target or key.startswith(f"{target}/")]:
                     self.client.delete_object(Bucket=self.bucket, Key=key)
+
+
+def _in_little_memory() -> Any:
+    from boto3.s3.transfer import TransferConfig
+
+    return TransferConfig(max_concurrency=DOWNLOADS, max_io_queue=16)

@@ -1,7 +1,6 @@
 """What mappers send to reducers, and how it is added up."""
 
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -32,15 +31,18 @@ class _FromShard(Protocol):
 Part = TypeVar("Part", bound=_FromShard)
 
 
-def in_shard_order(parts: Iterable[Part], expected: Sequence[int]) -> list[Part]:
-    # Hadoop delivers values in any order, and float addition is not associative.
-    ordered = sorted(parts, key=attrgetter("shard"))
-    found = [part.shard for part in ordered]
-    if found != list(expected):
-        for shard in sorted(set(expected) - set(found)):
-            raise MissingShard(f"the job delivered nothing from shard {shard}, so its result was not used.")
-        raise Error("the job delivered a shard twice, or one that was not asked for, so its result was not used.")
-    return ordered
+def in_shard_order(parts: Iterable[Part], expected: Sequence[int]) -> Iterator[Part]:
+    """Float addition is not associative. Only a part that comes early is held, and our runners deliver none early."""
+    early, done = dict[int, Part](), 0
+    for part in parts:
+        if part.shard in early or part.shard not in expected[done:]:
+            raise Error("the job delivered a shard twice, or one that was not asked for, so its result was not used.")
+        early[part.shard] = part
+        while done < len(expected) and expected[done] in early:
+            yield early.pop(expected[done])
+            done += 1
+    if done < len(expected):
+        raise MissingShard(f"the job delivered nothing from shard {expected[done]}, so its result was not used.")
 
 
 def mean_in_shard_order(
@@ -50,7 +52,8 @@ def mean_in_shard_order(
     update, loss, samples = np.zeros(size), 0.0, 0
     for part in in_shard_order(contributions, shards):
         values, places = codec.decode(part.payload)
-        update[places] += values.astype(np.float64) * part.samples
+        update[places] += np.multiply(values, part.samples, dtype=np.float64)
         loss += part.loss
         samples += part.samples
-    return update / samples, loss / samples
+    update /= samples
+    return update, loss / samples

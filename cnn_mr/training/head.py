@@ -7,9 +7,9 @@ import numpy as np
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.inference import batched
 from cnn_mr.models.model import model_from
 from cnn_mr.runtime.executor import Tally
@@ -18,8 +18,10 @@ from cnn_mr.training.optimizers.lbfgs import Lbfgs
 from cnn_mr.training.optimizers.optimizer import Point
 from cnn_mr.training.recipe import TrainingModel
 
-# The driver holds this many values of features to store them, and one task this many to fit the head.
-MOST_STORED, MOST_FITTED = 2**27, 2**25
+# Features are stored if a sample's take no more room than a photograph, or if they have this many values in all.
+SMALL_FEATURES, MOST_STORED = 2**12, 2**27
+# One task holds this many values to fit the head.
+MOST_FITTED = 2**25
 EVALUATIONS = 100
 # The weights' penalty, relative to the features' variance.
 PENALTY = 0.1
@@ -29,12 +31,12 @@ def reuses_features(model: TrainingModel, samples: int) -> bool:
     """Whether its iterations can start from stored features, which are of images that are not augmented."""
     if not model.frozen_cut or model.recipe.augmentation != Augmentation():
         return False
-    return samples * feature_size(model) <= MOST_STORED
+    return feature_shape(model).size <= max(SMALL_FEATURES, MOST_STORED // samples)
 
 
-def feature_size(model: TrainingModel) -> int:
+def feature_shape(model: TrainingModel) -> Shape:
     assert model.frozen_cut
-    return model.graph.nodes[model.frozen_cut - 1].output.size
+    return model.graph.nodes[model.frozen_cut - 1].output
 
 
 def to_fit(model: TrainingModel) -> TrainingModel | None:
@@ -49,16 +51,15 @@ def to_fit(model: TrainingModel) -> TrainingModel | None:
     return model if model.frozen_cut else None
 
 
-def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[tuple[Labels, Array]]:
-    """The labels and the trunk's outputs for the first `most` samples, a block at a time."""
+def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[Array]:
+    """The trunk's outputs for the first `most` samples, a block at a time."""
     trunk = model.trunk()
     executor = trunk.executor(min(most, shard.samples(split)))
-    size, labels = executor.block_size, shard.labels(split)[:most]
+    size = executor.block_size
     blocks = islice(trunk.loader(shard).in_order(split, size), -(-most // size))
     unlabelled = (block._replace(labels=np.zeros(len(block.labels), np.int32)) for block in blocks)
     for number, (_, features, _) in enumerate(executor.score(trunk.values, unlabelled, labelled=False)):
-        own = labels[number * size :][:size]
-        yield own, features[: len(own)].reshape(-1, *trunk.graph.output)
+        yield features[: most - number * size].reshape(-1, *trunk.graph.output)
 
 
 def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:

@@ -1,75 +1,91 @@
 """One iteration's map, its reduce, and the putting together of the reducers' results, whatever the method and codec."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from cnn_mr.checkpoints.checkpoint import Metadata
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.models.inference import batched
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.runtime.executor import Tally
+from cnn_mr.storage.arrays import AnyArray, concatenated, stacked
 from cnn_mr.training.codecs.codec import Float32
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
-from cnn_mr.training.methods.method import Assignment
+from cnn_mr.training.methods.method import Assignment, Replica, Stored
 from cnn_mr.training.optimizers.optimizer import Point, State, Step
-from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.statistics import Moments
 
-# 256 KB of float32: few enough records to cost little, and small enough to spread over reducers.
+# 256 KB of float32: few enough records to cost little, and a reducer's arithmetic on one stays in the cache.
 SLICE_WEIGHTS = 2**16
-# The name under which a checkpoint carries what a lossy codec has yet to send.
+# A reducer takes seconds to start, which is worth it for about a million weights.
+SLICES_IN_A_GROUP = 16
+# The name under which a checkpoint carries what a codec has yet to send.
 REMAINDER = "remainder"
 
 
 class Mapped(NamedTuple):
-    """A contribution for each slice of the weights. The rest is for the driver."""
+    """A contribution for each slice of the weights, encoded as it is asked for. The rest is for the driver."""
 
-    contributions: list[Contribution]
+    contributions: Iterator[Contribution]
+    tally: Tally
     moments: Moments
     remainder: Array | None
     activity: Activity | None
 
 
 class Iteration:
-    """The one that follows the model's checkpoint."""
+    """The one that follows a checkpoint. Of that checkpoint's arrays, each task reads only the part that it needs."""
 
-    def __init__(self, model: TrainingModel) -> None:
-        self.model, metadata, method = model, model.metadata, model.recipe.chosen_method
-        warm_start = None if metadata.history else method.warm_start()
+    def __init__(
+        self, recipe: Recipe, metadata: Metadata, shared: Replica, carried: Stored, may_warm_start: bool = True
+    ) -> None:
+        method = recipe.chosen_method
+        warm_start = method.warm_start() if may_warm_start and not metadata.history else None
         self.number = 0 if warm_start else metadata.iteration + 1
-        self.method, self.codec = (warm_start, Float32()) if warm_start else (method, model.recipe.codec)
+        self.method, self.codec = (warm_start, Float32()) if warm_start else (method, recipe.chosen_codec)
         self.mappers = self.method.mappers(metadata.shards)
         self.replicas = self.method.replicas(self.mappers)
         self.optimizer = self.method.optimizer()
-        weights = model.graph.weights.size
-        size = SLICE_WEIGHTS if self.optimizer.sliceable else weights
-        self.slices = [slice(start, start + size) for start in range(0, weights, size)]
-        self._shared = Point(model.values.weights, model.checkpoint.optimizer)
-        self._rows = {name: rows for name, rows in model.checkpoint.carried.items() if name != REMAINDER}
+        size = SLICE_WEIGHTS if self.optimizer.sliceable else len(shared.weights)
+        self.slices = [slice(start, start + size) for start in range(0, len(shared.weights), size)]
+        self.reducers = self.method.reducers(self.mappers, -(-len(self.slices) // SLICES_IN_A_GROUP))
+        self._shared, self._remainders = shared, carried.get(REMAINDER)
+        self._rows = {name: rows for name, rows in carried.items() if name != REMAINDER}
+
+    @classmethod
+    def after(cls, model: TrainingModel) -> Self:
+        checkpoint = model.checkpoint
+        return cls(
+            model.recipe, model.metadata, Replica(model.values.weights, checkpoint.optimizer), checkpoint.carried
+        )
+
+    @classmethod
+    def usual(cls, model: TrainingModel) -> Self:
+        """One of those after any warm start, to tell their size by."""
+        return cls(model.recipe, model.metadata, Replica(model.values.weights, {}), {}, may_warm_start=False)
 
     @property
     def carries_rows(self) -> bool:
         """Whether each mapper has something of its own, besides its shard."""
-        return self.method.carries_rows or self.codec.is_lossy
+        return self.method.carries_rows or self.codec.keeps_remainder
 
-    def for_mapper(self, shard: int) -> State:
-        own = {name: rows[shard] for name, rows in self.model.checkpoint.carried.items() if name == REMAINDER}
-        return {**self.method.for_mapper(self._rows, shard), **own}
+    def partition(self, replica: int, number: int) -> int:
+        """Slices with one partition meet at one reducer."""
+        return self.method.partition(replica, number // SLICES_IN_A_GROUP)
 
-    def for_reducer(self, replica: int) -> State:
-        return self.method.for_reducer(self._rows, replica)
-
-    def map(self, shard: Shard, given: State) -> Mapped:
-        """`given` is what `for_mapper` chose."""
-        model = self.model.for_shard(shard)
+    def map(self, model: TrainingModel, shard: Shard) -> Mapped:
+        model = model.for_shard(shard)
         recipe, executor = model.recipe, model.executor(shard.samples("train"))
+        shared = self._shared._replace(weights=model.values.weights)
         work = Assignment(
             executor,
-            model.values._replace(weights=self.method.mapper_weights(self._shared, given)),
-            given.get(REMAINDER),
+            model.values._replace(weights=np.asarray(self.method.mapper_weights(shared, self._rows, shard.number))),
+            None if self._remainders is None else np.asarray(self._remainders[shard.number]),
             model.loader(shard),
             partial(batched, model),
             model.graph,
@@ -85,37 +101,39 @@ class Iteration:
                 update = update + work.remainder
             payloads, remainder = self.codec.encode(update, self.slices)
             moments = Moments(shard.number, tally.samples, executor.moments())
-        contributions = [Contribution(shard.number, *tally, payload) for payload in payloads]
-        return Mapped(contributions, moments, remainder, executor.activity())
+        contributions = (Contribution(shard.number, *tally, payload) for payload in payloads)
+        return Mapped(contributions, tally, moments, remainder, executor.activity())
 
-    def reduce(self, replica: int, number: int, contributions: Iterable[Contribution], given: State) -> Step:
-        """New weights and optimiser state for slice `number` of one replica. `given` is what `for_reducer` chose."""
-        at, part = self._shared, self.slices[number]
-        if self.optimizer.sliceable:
-            at, given = Point(at.weights[part], _sliced(at.state, part)), _sliced(given, part)
-        at, senders = self.method.reducer_point(at, given), self.method.senders(replica, self.mappers)
+    def reduce(self, replica: int, number: int, contributions: Iterable[Contribution]) -> Step:
+        """New weights and optimiser state for slice `number` of one replica."""
+        part = self.slices[number]
+
+        def sliced(arrays: Stored) -> Stored:
+            return {name: array[part] for name, array in arrays.items()} if self.optimizer.sliceable else arrays
+
+        shared = Replica(self._shared.weights[part], sliced(self._shared.state))
+        weights, state = self.method.reducer_start(shared, sliced(self.method.for_reducer(self._rows, replica)))
+        at, senders = Point(np.asarray(weights), _read(state)), self.method.senders(replica, self.mappers)
         with np.errstate(all="ignore"):
             gradient, loss = mean_in_shard_order(contributions, senders, self.codec, len(at.weights))
             step = self.optimizer.step(at, gradient, loss, self.number)
             return step._replace(weights=step.weights.astype(np.float32))
 
     def combine(
-        self, steps: Mapping[tuple[int, int], Step], tallies: Sequence[Tally], remainders: Sequence[Array | None]
-    ) -> tuple[Step, State]:
-        """The whole network's step, and the rows to carry. `steps` are by replica and slice, and the rest by shard."""
+        self, slices: Mapping[tuple[int, int], Replica], remainders: Sequence[AnyArray | None]
+    ) -> tuple[Replica, Stored]:
+        """The next checkpoint's arrays. `slices` are by replica and number, and `remainders` by shard."""
         numbers = range(len(self.slices))
-        replicas = [_joined([steps[replica, number] for number in numbers]) for replica in range(self.replicas)]
-        step, rows = self.method.combined(replicas, tallies)
+        replicas = [_joined([slices[replica, number] for number in numbers]) for replica in range(self.replicas)]
+        shared, rows = self.method.combined(replicas)
         kept = [remainder for remainder in remainders if remainder is not None]
-        return step, {**({REMAINDER: np.stack(kept)} if kept else {}), **rows}
+        return shared, {**({REMAINDER: stacked(kept)} if kept else {}), **rows}
 
 
-def _sliced(state: State, part: slice) -> State:
-    return {name: values[part] for name, values in state.items()}
+def _read(state: Stored) -> State:
+    return {name: np.asarray(array) for name, array in state.items()}
 
 
-def _joined(slices: Sequence[Step]) -> Step:
-    if len(slices) == 1:
-        return slices[0]
-    state = {name: np.concatenate([step.state[name] for step in slices]) for name in slices[0].state}
-    return Step(np.concatenate([step.weights for step in slices]), state, slices[0].loss)
+def _joined(slices: Sequence[Replica]) -> Replica:
+    state = {name: concatenated([own.state[name] for own in slices]) for name in slices[0].state}
+    return Replica(concatenated([own.weights for own in slices]), state)

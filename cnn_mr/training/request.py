@@ -75,7 +75,7 @@ class Request:
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         applied = self._applied_to(recipe)
-        if not applied.codec.is_lossy:
+        if applied.chosen_codec.is_exact:
             return applied
         section = applied.chosen_method.section
         return self._applied_to(recipe.changed(**{section: recipe.sections()[section].for_lossy_codec()}))

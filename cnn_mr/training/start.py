@@ -89,7 +89,7 @@ def _settled(recipe: Recipe, task: Task, manifest: Manifest) -> tuple[Recipe, Gr
     task.check_recipe(graph, recipe.augmentation)
     plan = Plan(graph, recipe.loss, recipe.batch, steps=1)
     recipe = recipe.changed(pipeline=recipe.pipeline.resolved(plan, recipe.chosen_method.goal))
-    suitability.check(recipe, graph, task, len(manifest.shards))
+    suitability.check(recipe, graph, task)
     return recipe, graph
 
 

@@ -1,7 +1,6 @@
 """Batch normalisation's running statistics, from what each shard has seen."""
 
 import math
-from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,7 +10,9 @@ from cnn_mr.datasets.shard import Shard
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.models.inference import batched
 from cnn_mr.models.model import AnyModel
-from cnn_mr.training.contribution import in_shard_order
+
+# For weights that no mapper has run, this many samples are measured in all, and on each shard at least the second.
+MEASURED_SAMPLES, LEAST_MEASURED = 1024, 128
 
 
 class Moments(NamedTuple):
@@ -20,6 +21,11 @@ class Moments(NamedTuple):
     shard: int
     samples: int
     values: Array
+
+
+def samples_to_measure(shards: int) -> int:
+    """On each of them."""
+    return max(LEAST_MEASURED, math.ceil(MEASURED_SAMPLES / shards))
 
 
 def measure(model: AnyModel, shard: Shard, most: int | None) -> Moments:
@@ -33,14 +39,17 @@ def measure(model: AnyModel, shard: Shard, most: int | None) -> Moments:
     return Moments(shard.number, samples, executor.moments())
 
 
-def merged_statistics(moments: Iterable[Moments], shards: int) -> Array:
-    """Each channel's mean and variance over all samples, as a graph's `statistics`.
+class Merged(NamedTuple):
+    """Sums of shards' moments. Averaging their variances instead would leave out how far apart their means lie."""
 
-    Averaging the shards' variances instead would leave out how far apart their means lie.
-    """
-    parts = in_shard_order(moments, range(shards))
-    total = np.zeros(parts[0].values.shape)
-    for part in parts:
-        total += part.values.astype(np.float64) * part.samples
-    mean, square = (total / sum(part.samples for part in parts)).T
-    return np.column_stack([mean, np.maximum(square - mean * mean, 0)]).astype(np.float32).ravel()
+    samples: int = 0
+    sums: Array = np.zeros(2)
+
+    def plus(self, moments: Moments) -> "Merged":
+        return Merged(self.samples + moments.samples, self.sums + moments.values.astype(np.float64) * moments.samples)
+
+    @property
+    def statistics(self) -> Array:
+        """Each channel's mean and variance over all samples, as a graph lays them out."""
+        mean, square = (self.sums / self.samples).T
+        return np.column_stack([mean, np.maximum(square - mean * mean, 0)]).astype(np.float32).ravel()

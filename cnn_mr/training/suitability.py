@@ -6,22 +6,13 @@ from cnn_mr.graph.graph import Graph
 from cnn_mr.tasks.task import Task
 from cnn_mr.training.recipe import Recipe
 
-# The driver holds them all.
-MAX_CARRIED_WEIGHTS = 2**28
 
-
-def check(recipe: Recipe, graph: Graph, task: Task, shards: int) -> None:
-    method, codec = recipe.chosen_method, recipe.codec
-    if codec.is_lossy and not (optimizer := method.optimizer()).tolerates_noise:
+def check(recipe: Recipe, graph: Graph, task: Task) -> None:
+    method, codec = recipe.chosen_method, recipe.chosen_codec
+    if not codec.is_exact and not (optimizer := method.optimizer()).tolerates_noise:
         raise Error(
             f"{optimizer.type} needs exact gradients, which {codec.name} does not send.\n"
             "Choose another optimizer, such as adam."
-        )
-    if (codec.is_lossy or method.carries_rows) and shards * graph.weights.size > MAX_CARRIED_WEIGHTS:
-        without = f" without {codec.name}" if codec.is_lossy else ""
-        raise Error(
-            f"a checkpoint would hold {graph.weights.size:,} weights for each of {shards:,} shards, past the limit of "
-            f"{MAX_CARRIED_WEIGHTS:,} in all.\nUse fewer shards, or local-sgd{without}."
         )
     if recipe.loss.target != task.default_loss.target:
         raise Error(f"the loss {recipe.loss.type} is not for {task.subject}.\nLeave out `loss`.")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import cnn_mr
 from cnn_mr.checkpoints import file
+from cnn_mr.storage import Local
 
 
 @pytest.fixture
@@ -28,14 +29,22 @@ def test_plain_h5py_reads_it(path):
 @settings(max_examples=300)
 @given(place=st.floats(0, 1, exclude_max=True), bit=st.integers(0, 7))
 def test_a_flipped_bit_is_noticed_or_harmless(path, place, bit):
-    content = bytearray(path.read_bytes())
-    whole = file.encode(file.decode(content, path))
+    content, flipped, again = bytearray(path.read_bytes()), path.with_name("flipped"), path.with_name("again")
     content[int(place * len(content))] ^= 1 << bit
+    flipped.write_bytes(content)
     try:
-        loaded = file.decode(content, path)
+        file.write(file.load(Local(flipped)), again)
     except cnn_mr.Error:
         return
-    assert file.encode(loaded) == whole
+    assert again.read_bytes() == path.read_bytes()
+
+
+def test_the_optimisers_state_can_be_read_after_its_file_has_gone(path):
+    with h5py.File(path) as raw:
+        velocity = raw["optimizer/velocity"][()]
+    checkpoint = file.load(Local(path))
+    path.unlink()
+    assert np.array_equal(checkpoint.optimizer["velocity"], velocity)
 
 
 @pytest.mark.parametrize("length", [0, 5, 100, 9000])

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import cnn_mr
-from cnn_mr.reports.text import printable
+from cnn_mr.text import printable
 from tests.samples import COMMAND, cli
 
 

@@ -23,8 +23,6 @@ STAND_INS = {
     "on-node": '#!/bin/sh\nexec unshare --mount sh -c \'mount --bind "$0/bus" /sys/bus && '
     'mount --bind "$0/var-tmp" /var/tmp && exec "$@"\' "$(dirname "$0")" "$@"\n',
 }
-# EMR's default up to 7.9. Hadoop has no such class, so a step that does not name its own committer fails here.
-DIRECT_COMMITTER = "mapred.output.committer.class=org.apache.hadoop.mapred.DirectFileOutputCommitter"
 
 
 def clusters():
@@ -92,13 +90,19 @@ class OnLocalHadoop:
         arguments = [self._local(word).replace("s3://", f"{self._mirror}/") for word in step.args[1:]]
         for place in (place for place, word in enumerate(arguments, 1) if word in ("-mapper", "-reducer")):
             arguments[place] = f"{self._folder / 'on-node'} {self._folder / 'as-yarn'} {arguments[place]}"
+        # An instance's role would give the tasks their keys.
+        arguments += [
+            word for name in os.environ if name.startswith("AWS_") for word in ("-cmdenv", f"{name}={os.environ[name]}")
+        ]
         [streaming] = HADOOP.glob("lib/hadoop-streaming-*.jar")
-        command = [HADOOP / "bin/hadoop", "jar", streaming, "-D", DIRECT_COMMITTER, *arguments]
+        command = [HADOOP / "bin/hadoop", "jar", streaming, *arguments]
         done = subprocess.run(command, capture_output=True, text=True)
         assert not done.returncode, done.stderr[-3000:]
         output = step.args[step.args.index("-output") + 1].removeprefix("s3://").rstrip("/")
         bucket, key = f"{output}/part-00000".split("/", 1)
-        self._s3.put_object(Bucket=bucket, Key=key, Body=(self._mirror / output).read_all("part-"))
+        folder = self._mirror / output
+        parts = ((folder / name).read() for name in folder.look().names if name.startswith("part-"))
+        self._s3.put_object(Bucket=bucket, Key=key, Body=b"".join(parts))
         return "COMPLETED"
 
     def _read(self, name):

@@ -21,7 +21,7 @@ def launch(tmp_path):
         environment |= {"CNN_MR_NODE_DIR": str(tmp_path), "mapreduce_task_attempt_id": f"attempt_1_1_m_0_{attempt}"}
         command = ["sh", "cnn-mr/launch.sh", script, "--mapper"]
         return subprocess.run(
-            command, input="null\n", cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
+            command, input="0\tnull\n", cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
         )
 
     return run

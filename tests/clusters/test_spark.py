@@ -107,7 +107,7 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
     expected = [
         cnn_mr.inspect(finished_run)["weights_sha256"],
         cnn_mr.evaluate(finished_run, dataset)["loss"],
-        3,
+        0,
         0,
         10,
     ]

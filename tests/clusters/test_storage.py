@@ -18,16 +18,20 @@ from tests.samples import cli
 def test_awkward_names_stay_names(request, kind):
     folder = request.getfixturevalue(kind) / 'it\'s a "run" #1 50% $HOME 京'
     assert folder.look().kind == "missing"
-    folder.put({"a": b"1", "sub/part-0": b"2", "sub/part-1": b"3"})
+    folder.put({"a": b"1", "sub/[b], {c}; isDirectory=true": b"234"})
     assert not folder.create("a", b"4")
     assert (folder / "a").look().kind == "file"
-    assert ((folder / "a").read(), (folder / "sub").read_all("part-")) == (b"1", b"23")
+    assert sorted(folder.files()) == [("a", 1), ("sub/[b], {c}; isDirectory=true", 3)]
+    folder.put({"a": folder / "sub/[b], {c}; isDirectory=true"})
+    assert ((folder / "a").read(), list((folder / "a").read_spans([(1, 2), (0, 1)]))) == (b"234", [b"34", b"2"])
+    assert not (folder / "sub").look().names
     folder.remove(["sub", "never there"])
     assert folder.look() == ("folder", {"a"})
 
 
-def test_a_name_that_hadoop_would_take_for_a_pattern_is_refused(hdfs):
-    with pytest.raises(cnn_mr.Error, match=r"has `\*` in it"):
+def test_a_name_is_not_taken_for_a_pattern(hdfs, finished_run):
+    (hdfs / "run1").put({"checkpoints/iteration-000004.h5": finished_run / "checkpoints/iteration-000004.h5"})
+    with pytest.raises(cnn_mr.Error, match=r"run\* does not exist"):
         cnn_mr.inspect(f"{hdfs}/run*", conf_path=HADOOP / "mrjob.conf")
 
 

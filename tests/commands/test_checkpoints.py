@@ -24,7 +24,7 @@ def changed(run, path, **arrays):
     named = {
         name.replace("_", "/"): change(checkpoint.weights[name.replace("_", "/")]) for name, change in arrays.items()
     }
-    path.write_bytes(file.encode(replace(checkpoint, weights=checkpoint.weights | named)))
+    file.write(replace(checkpoint, weights=checkpoint.weights | named), path)
     return path
 
 

@@ -72,6 +72,7 @@ def test_stored_features_give_what_the_whole_network_would(photographs, pretrain
     options = {"init": pretrained, "freeze": "all", "method": "full-batch", "iterations": 2, "shards": 2}
     stored = cnn_mr.train(photographs, tmp_path / "stored", **options)
     monkeypatch.setattr(head, "MOST_STORED", 0)
+    monkeypatch.setattr(head, "SMALL_FEATURES", 0)
     computed = cnn_mr.train(photographs, tmp_path / "computed", **options)
     assert [(tmp_path / name / "features").exists() for name in ("stored", "computed")] == [True, False]
     assert stored["weights_sha256"] == computed["weights_sha256"]

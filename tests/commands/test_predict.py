@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import cnn_mr
-from cnn_mr.mapreduce import per_image
+from cnn_mr.mapreduce import pictures as cutting
 from tests.samples import HOSTILE, cli, contents, fashion, write_pictures
 
 X, Y = fashion("t10k", 200)
@@ -45,10 +45,9 @@ def test_a_photograph_gets_exactly_the_preprocessing_of_training(recipe, tmp_pat
         assert stored == {result["input"]: result["probability"] for result in cnn_mr.predict(run, tmp_path / "in")}
 
 
-def test_many_jobs_and_tasks_give_the_same_results_in_order(finished_run, pictures, tmp_path, monkeypatch):
+def test_many_tasks_give_the_same_results_in_order(finished_run, pictures, tmp_path, monkeypatch):
     expected = cnn_mr.predict(finished_run, pictures), cnn_mr.prepare(pictures, tmp_path / "a")
-    monkeypatch.setattr(per_image, "TASK_FILES", 17)
-    monkeypatch.setattr(per_image, "JOB_OUTPUT_BYTES", 30_000)
+    monkeypatch.setattr(cutting, "LEAST_FILES", 17)
     assert cnn_mr.predict(finished_run, pictures, runner="local") == expected[0]
     assert cnn_mr.prepare(pictures, tmp_path / "b", runner="local") == expected[1]
 

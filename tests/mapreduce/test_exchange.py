@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import cnn_mr
-from benchmarks.experiments.traffic import measured
 from cnn_mr.commands import open_model
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.mapreduce.jobs.iteration import key_of
+from cnn_mr.mapreduce import shuffle
+from cnn_mr.mapreduce.shuffle import key_of
 from cnn_mr.storage import Local
 from cnn_mr.training import iteration
 from cnn_mr.training.codecs.truncation import Truncation
@@ -23,12 +23,10 @@ from tests.samples import DEEP, recipe_with
 def updates_after(run, number, dataset):
     """The model, and what each shard's mapper makes of it before any truncation."""
     model = open_model(Local(run / f"checkpoints/iteration-{number:06d}.h5"))
-    following = iteration.Iteration(model.with_settings(truncate=None))
-    shards = DataSet.open(Local(dataset)).shards
-    given = [following.for_mapper(shard.number) for shard in shards]
-    without_remainders = [{name: row for name, row in own.items() if name != iteration.REMAINDER} for own in given]
-    mapped = map(following.map, shards, without_remainders)
-    return model, np.array([own.contributions[0].payload[0] for own in mapped])
+    rows = {name: rows for name, rows in model.checkpoint.carried.items() if name != iteration.REMAINDER}
+    whole = model.with_settings(truncate=None).with_values(model.values, carried=rows)
+    mapped = (iteration.Iteration.after(whole).map(whole, shard) for shard in DataSet.open(Local(dataset)).shards)
+    return model, np.array([next(own.contributions).payload[0] for own in mapped])
 
 
 def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(dataset, tmp_path):
@@ -59,7 +57,7 @@ def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
     )
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, truncate=0.05)
     (before, gradients), after = updates_after(tmp_path / "run", 3, dataset), open_model(Local(tmp_path / "run"))
-    sent = before.checkpoint.carried["remainder"] + gradients - after.checkpoint.carried["remainder"]
+    sent = np.asarray(before.checkpoint.carried["remainder"]) + gradients - after.checkpoint.carried["remainder"]
     np.testing.assert_allclose(before.values.weights - after.values.weights, sent.mean(axis=0), atol=1e-6)
     assert np.count_nonzero(sent, axis=1).tolist() == [75] * 3
     assert status["history"][-1]["shuffle_bytes"] == pytest.approx(3 * 75 * 3, abs=10)
@@ -95,15 +93,27 @@ def test_runner_slices_and_resuming_do_not_change_the_weights(dataset, tmp_path,
         assert cnn_mr.train(dataset, run, resume=True, **options, **way)["weights_sha256"] == whole["weights_sha256"]
 
 
-def test_a_tasks_traffic_grows_with_the_shards_only_under_a_central_sum(dataset, tmp_path):
-    busiest = {}
+def test_a_reducers_traffic_grows_with_the_shards_only_under_a_central_sum(dataset, tmp_path, monkeypatch):
+    heard, read = [], shuffle.sorted_from
+
+    def counted(*arguments):
+        records = list(read(*arguments))
+        heard.append(sum(len(value) for key, value in records if not key.startswith(b"summary")))
+        return records
+
+    monkeypatch.setattr(shuffle, "sorted_from", counted)
+    busiest, recipe = (
+        {},
+        {"layers": [{"type": "dense", "units": "classes"}], "local_sgd": {"warm_start": 0, "epochs": 1}},
+    )
     for shards in (3, 12):
-        cnn_mr.prepare(dataset, tmp_path / str(shards), shards=shards)
+        cnn_mr.prepare(dataset, data := tmp_path / str(shards), shards=shards)
         for method in ("ring", "local-sgd"):
-            recipe = {"layers": [{"type": "dense", "units": "classes"}], "local_sgd": {"warm_start": 0, "epochs": 1}}
-            busiest[method, shards] = max(measured(tmp_path / str(shards), recipe | {"method": method})[:2])
+            heard.clear()
+            cnn_mr.train(data, tmp_path / f"{method}{shards}", recipe=recipe, method=method, iterations=1)
+            busiest[method, shards] = max(heard)
     assert busiest["ring", 12] < 1.01 * busiest["ring", 3]
-    assert busiest["local-sgd", 12] > 1.8 * busiest["local-sgd", 3]
+    assert busiest["local-sgd", 12] > 3.9 * busiest["local-sgd", 3]
 
 
 def test_hadoop_gives_each_replica_a_reducer_of_its_own():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -9,9 +11,9 @@ import cnn_mr
 from cnn_mr.commands import open_model
 from cnn_mr.datasets import stream
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.mapreduce.jobs.base import ShardPointers
+from cnn_mr.mapreduce.jobs.base import pointer
 from cnn_mr.mapreduce.jobs.iteration import IterationJob
-from cnn_mr.mapreduce.wire import WireProtocol
+from cnn_mr.mapreduce.wire import Wire
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.storage import Local
 from cnn_mr.training import iteration
@@ -19,6 +21,8 @@ from cnn_mr.training.codecs.codec import Float32
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
 from tests.backends.problem import assert_close, reference
 from tests.samples import recipe_with
+
+WIRE = Wire(lambda address: Local(Path(address)))
 
 
 @pytest.mark.parametrize("shards", [1, 3, 8])
@@ -68,21 +72,25 @@ def test_the_reducer_refuses_a_missing_or_repeated_shard(shards, message):
 
 
 @given(arrays(st.sampled_from(["<f4", "<f8", "<i8"]), array_shapes(min_dims=0, min_side=0)), st.floats())
-def test_values_cross_the_wire_exactly(array, number):
-    line = WireProtocol().write("7", {"a": array, "n": [number]})
-    key, value = WireProtocol().read(line.rstrip())
-    assert b"\n" not in line
-    assert (key, repr(value["n"])) == ("7", repr([number]))
-    assert (value["a"].dtype, value["a"].shape, value["a"].tobytes()) == (array.dtype, array.shape, array.tobytes())
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_values_cross_the_wire_exactly(repeats, array, number):
+    sent = {"b": np.arange(3, dtype="u1"), "a": array, "n": [number], "place": Local(Path("/a\tb\n\udcff" * repeats))}
+    key, from_a_line = WIRE.read((line := WIRE.write("7", sent)).rstrip())
+    assert (b"\n" in line, key) == (False, "7")
+    for value in (from_a_line, WIRE.unpack(b"".join(WIRE.pack(sent)))):
+        assert (repr(value["n"]), value["place"]) == (repr([number]), sent["place"])
+        assert (value["a"].dtype, value["a"].shape, value["a"].tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
 @pytest.mark.parametrize("runner", ["inline", pytest.param("local", marks=pytest.mark.slow)])
 def test_mrjobs_own_runners_run_the_job(dataset, finished_run, tmp_path, runner):
     before, after = (finished_run / f"checkpoints/iteration-00000{number}.h5" for number in (3, 4))
     for shard in DataSet.open(Local(dataset)).shards:
-        (tmp_path / str(shard.number)).write_bytes(ShardPointers().write(None, shard) + b"\n")
+        (tmp_path / str(shard.number)).write_bytes(
+            WIRE.write(str(shard.number), pointer(Local(shard.path), shard.entry)) + b"\n"
+        )
     job = IterationJob(["-r", runner, "--checkpoint", str(before), str(tmp_path)]).sandbox()
     with job.make_runner() as stock:
         stock.run()
-        _, _, (weights, _, _), _ = dict(job.parse_output(stock.cat_output()))["step"]
+        _, _, (weights, _), *_ = dict(job.parse_output(stock.cat_output()))["step"]
     assert np.array_equal(weights, open_model(Local(after)).values.weights)

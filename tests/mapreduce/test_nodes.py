@@ -60,10 +60,10 @@ def test_without_an_nvidia_gpu_cupy_is_not_even_imported(machine, finished_run, 
 
 
 def test_a_gpu_is_warned_of_if_another_node_has_none(caplog):
-    with_gpu = Node("a", "3.11", True, {"cuda": "A10G"}, {}, {}, {})
+    with_gpu = Node("a", "3.11", 1, True, {"cuda": "A10G"}, {}, {}, {})
     warn_of_idle_gpus([with_gpu])
     assert not caplog.messages
-    warn_of_idle_gpus([with_gpu, Node("b", "3.11", False, {}, {"cuda": "it has no NVIDIA GPU"}, {}, {})])
+    warn_of_idle_gpus([with_gpu, Node("b", "3.11", 1, False, {}, {"cuda": "it has no NVIDIA GPU"}, {}, {})])
     [warning] = caplog.messages
     assert warning.startswith("a has an NVIDIA GPU")
     assert warning.endswith("on b, it has no NVIDIA GPU.")

@@ -25,7 +25,7 @@ def test_what_a_killed_command_left_goes_when_it_is_repeated(command, pictures, 
     killed = "progress=lambda *_: os.kill(os.getpid(), 9)"
     program = f"import cnn_mr, os; cnn_mr.{command}({source!r}, 'out', {killed}, **{options})"
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmpdir)})
-    assert (done.returncode, len(list(tmpdir.iterdir()))) == (-signal.SIGKILL, 1)
+    assert (done.returncode, any(tmpdir.iterdir())) == (-signal.SIGKILL, True)
     getattr(cnn_mr, command)(source, tmp_path / "out", **options)
     assert list(tmpdir.iterdir()) == list(tmp_path.rglob("*.partial")) == []
 

@@ -1,14 +1,18 @@
 """Batch normalisation's running statistics, from the mappers to the checkpoint."""
 
+import shutil
+from functools import reduce
+
 import h5py
 import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.statistics import Moments, merged_statistics
+from cnn_mr.training.statistics import Merged, Moments
 from tests.samples import DEEP, everything, fashion, recipe_with
 
 ON_THE_INPUT = ["batch_norm", {"type": "dense", "units": "classes"}]
+NORMALISED = [{"type": "dense", "units": 5}, "batch_norm", "relu", {"type": "dense", "units": "classes"}]
 
 
 def statistics(path, layer="batch_norm1"):
@@ -20,7 +24,7 @@ def test_merging_counts_the_samples_and_the_spread_between_shards():
     shards = [np.random.default_rng(0).normal(mean, 1, count) for mean, count in ((0, 10), (5, 300), (-3, 77))]
     parts = [Moments(n, len(x), np.array([[x.mean(), (x**2).mean()]])) for n, x in enumerate(shards)]
     whole = np.concatenate(shards)
-    assert merged_statistics(parts[::-1], 3).tolist() == pytest.approx([whole.mean(), whole.var()])
+    assert reduce(Merged.plus, parts, Merged()).statistics.tolist() == pytest.approx([whole.mean(), whole.var()])
 
 
 @pytest.mark.parametrize(("method", "shards", "running_error"), [("full-batch", 3, 1e-5), ("local-sgd", 1, 0.03)])
@@ -36,13 +40,40 @@ def test_the_running_statistics_are_the_training_sets(dataset, tmp_path, method,
 
 
 def test_averaged_weights_get_statistics_of_their_own(dataset, tmp_path):
-    layers = [{"type": "dense", "units": 5}, "batch_norm", "relu", {"type": "dense", "units": "classes"}]
-    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=layers))
+    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=NORMALISED))
     pixels = np.array([np.frombuffer(image, np.uint8) for image, _ in everything(dataset, "train")])
     for path in (tmp_path / f"run/checkpoints/iteration-00000{number}.h5" for number in (3, 4)):
         with h5py.File(path) as file:
             outputs = (pixels - pixels.mean()) / pixels.std() @ file["weights/dense1/weight"][()].T
         np.testing.assert_allclose(statistics(path), [outputs.mean(0), outputs.var(0)], rtol=1e-4, atol=1e-4)
+
+
+def test_an_iteration_is_one_job(dataset, tmp_path, jobs):
+    cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=NORMALISED))
+    assert jobs == ["ProbeJob", *["IterationJob"] * 5, "MeasuringJob", "ScoringJob"]
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "killed"])
+def test_kept_checkpoints_get_the_same_statistics_however_the_run_went(dataset, tmp_path, caplog, ending):
+    options = {"recipe": recipe_with(tmp_path, layers=NORMALISED), "keep": 9}
+    cnn_mr.train(dataset, tmp_path / "whole", **options)
+
+    def stop(status):
+        if status["iteration"] == 3:
+            shutil.copytree(tmp_path / "interrupted", tmp_path / "killed")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cnn_mr.train(dataset, tmp_path / "interrupted", progress=stop, **options)
+    name = "checkpoints/iteration-00000{}.h5"
+    for number, is_estimated in ((2, ending == "killed"), (3, True)):
+        caplog.clear()
+        cnn_mr.load(tmp_path / ending / name.format(number))
+        assert ("only estimated statistics" in caplog.text) == is_estimated
+
+    cnn_mr.train(dataset, tmp_path / ending, resume=True, **options)
+    for number in range(5):
+        assert cnn_mr.diff(*(tmp_path / run / name.format(number) for run in ("whole", ending)))["identical"]
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.reports.text import printable
 from cnn_mr.tasks import TASKS, task_class
 from cnn_mr.tasks.task import Metric
+from cnn_mr.text import printable
 
 Result = dict[str, Any]
 Parts = Iterator[RenderableType]

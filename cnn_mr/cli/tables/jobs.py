@@ -3,6 +3,14 @@
 import json
 
 from cnn_mr.cli.tables import Parts, Result
+from cnn_mr.mapreduce.footprint import in_words
+
+_FOOTPRINT = [
+    "An iteration would take about:",
+    "memory: {mapper_memory} in a mapper, {reducer_memory} in a reducer and {driver_memory} in the driver",
+    "disk: {temporary_files} of temporary files, and {checkpoint} for each checkpoint",
+    "network, on a cluster: {network}, of which {updates} are updates and {driver_network} cross the driver's link",
+]
 
 
 def training(result: Result) -> Parts:
@@ -18,6 +26,8 @@ def rehearsal(result: Result) -> Parts:
     yield "This would create:" if result["would_create"] else "This would create nothing."
     for name, what in result["would_create"].items():
         yield f"{name}: {what if isinstance(what, str) else json.dumps(what, indent=2)}"
+    if sizes := {name: in_words(size) for name, size in result.get("iteration_bytes", {}).items()}:
+        yield from (line.format_map(sizes) for line in _FOOTPRINT)
 
 
 def nodes(result: Result) -> Parts:

@@ -2,7 +2,7 @@
 
 from rich.cells import cell_len
 
-from cnn_mr.cli.tables import Parts, Result, figure, metrics_in, table
+from cnn_mr.cli.tables import Parts, Result, counted, figure, metrics_in, table
 from cnn_mr.commands.evaluate import WHOLE
 from cnn_mr.tasks.confusion import Confusion
 
@@ -55,7 +55,11 @@ def demo(result: Result) -> Parts:
     yield f"Open {result['report']} in a browser to look inside."
 
 
-def predictions(results: list[Result]) -> Parts:
-    for result in results:
-        ranked = (f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
-        yield f"{result['input']}: {', '.join(ranked)}"
+def prediction(result: Result) -> str:
+    ranked = (f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
+    return f"{result['input']}: {', '.join(ranked)}"
+
+
+def parts(result: Result) -> Parts:
+    done = f"the predictions for {counted(result['inputs'], 'input')}, in {counted(result['parts'], 'part')}"
+    yield f"{result['out']} has {done}."

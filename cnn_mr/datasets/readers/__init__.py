@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
-from cnn_mr.datasets.readers import archives, arrays, cifar, folders, tables
-from cnn_mr.datasets.readers.idx import read_idx_folder
-from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.readers import archives, arrays, cifar, folders, idx, tables
+from cnn_mr.datasets.readers.workspace import Workspace, is_archive
 from cnn_mr.datasets.source import Source
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local
@@ -25,6 +24,9 @@ def is_collection(path: Path) -> bool:
 
 
 def read_file(path: Path, workspace: Workspace, labelled: bool = True) -> Source:
+    if is_archive(path):
+        return read_folder(archives.unpack(path, workspace), workspace)
+    workspace.fill([path])
     suffix = path.suffix.lower()
     if suffix in (*tables.SUFFIXES, ".txt"):
         return tables.read_table(path, workspace, labelled)
@@ -34,8 +36,6 @@ def read_file(path: Path, workspace: Workspace, labelled: bool = True) -> Source
         return arrays.read_hdf5(path, workspace)
     if suffix == ".bin":
         return {"train": cifar.read_files([path])}
-    if archives.is_archive(path):
-        return read_folder(archives.unpack(path, workspace), workspace)
     advice = "Give the folder that holds the IDX files." if "idx" in path.name else f"It reads {_KINDS}."
     raise Error(f"{path} is not a kind of file that cnn-mr reads.\n{advice}")
 
@@ -43,12 +43,14 @@ def read_file(path: Path, workspace: Workspace, labelled: bool = True) -> Source
 def read_folder(folder: Path, workspace: Workspace) -> Source:
     files, subfolders = folders.entries(folder)
     if folder / MANIFEST in files and any(file.name.startswith("shard-") for file in files):
+        workspace.fill(files)
         return DataSet.open(Local(folder)).as_source(lambda: workspace.folder(folder))
-    if source := read_idx_folder(folder) or cifar.read_folder(files):
+    workspace.fill(file for file in files if idx.is_named_so(file) or cifar.is_named_so(file))
+    if source := idx.read_idx_folder(folder) or cifar.read_folder(files):
         return source
     if source := folders.read_class_folders(folder):
         return source
-    if collections := [file for file in files if is_collection(file) or archives.is_archive(file)]:
+    if collections := [file for file in files if is_collection(file) or is_archive(file)]:
         if len(collections) > 1:
             raise Error(
                 f"{folder} holds both {collections[0].name} and {collections[1].name}.\n"

@@ -1,7 +1,6 @@
 """Unpacks a zip or tar into a temporary folder. Only plain files are made, and only inside it."""
 
 import lzma
-import re
 import shutil
 import tarfile
 import zipfile
@@ -19,11 +18,10 @@ MAX_MEMBERS = 5_000_000
 MAX_RATIO, RATIO_FROM_BYTES = 200, 2**30
 
 
-def is_archive(path: Path) -> bool:
-    return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", path.name, re.IGNORECASE))
-
-
 def unpack(path: Path, workspace: Workspace) -> Path:
+    if stand_ins := workspace.unpacked_by_nodes(path):
+        return stand_ins
+    workspace.fill([path])
     folder = workspace.folder(path)
     with os_errors(f"unpack {path} into {folder.parent}"):
         try:

@@ -17,6 +17,12 @@ _KINDS = {1: ("batches.meta.txt", 10), 2: ("fine_label_names.txt", 100)}
 _STEP = 1000
 
 
+def is_named_so(path: Path) -> bool:
+    return bool(re.fullmatch("|".join(_FILES.values()), path.name)) or any(
+        path.name in kind for kind in _KINDS.values()
+    )
+
+
 def read_folder(files: Sequence[Path]) -> Source:
     for pickled in (file for file in files if file.name == "data_batch_1"):
         raise Error(f"{pickled} is a pickle, which cnn-mr does not open.\nDownload CIFAR's binary version.")

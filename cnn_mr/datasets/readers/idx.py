@@ -23,6 +23,10 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 _READ_BYTES = 2**22
 
 
+def is_named_so(path: Path) -> bool:
+    return bool(IDX_NAME.fullmatch(path.name)) and not is_picture(path.name)
+
+
 def read_idx_folder(folder: Path) -> Source:
     """Empty if the folder has no file named like an IDX file."""
     found: dict[str, dict[str, Path]] = {}

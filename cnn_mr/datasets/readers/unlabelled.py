@@ -5,7 +5,7 @@ from pathlib import Path
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import DataSet, is_dataset
 from cnn_mr.datasets.readers import archives, folders
-from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.readers.workspace import Workspace, is_archive
 from cnn_mr.datasets.source import Samples, choose_split
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
@@ -21,7 +21,7 @@ def inputs_in(place: Location, split: str | None, workspace: Workspace) -> list[
         dataset = DataSet.open(place, found)
         return [(dataset, choose_split(dataset.manifest.class_counts, split, place))]
     path = workspace.fetch(place)
-    if path.is_file() and archives.is_archive(path):
+    if path.is_file() and is_archive(path):
         path = archives.unpack(path, workspace)
     if path.is_dir() and not split:
         files = list(folders.files_under(path))

@@ -1,22 +1,55 @@
-"""Temporary folders for what must be downloaded or unpacked before it can be read."""
+"""Temporary folders for what must be unpacked or listed before it can be read.
 
+A remote file gets a stand-in: a local file of its size with nothing in it. So the readers find their way by names as
+they do in any folder, and only the tasks fetch the pictures.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from cnn_mr.errors import Error
-from cnn_mr.storage import Local, Location, Remote
+from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.whereabouts import Whereabouts
+from cnn_mr.errors import Error, os_errors
+from cnn_mr.storage import Local, Location, UserStorage
+from cnn_mr.storage.extents import Extent
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
+
+# Relative names, and sizes.
+Files = Iterable[tuple[str, int]]
+
+_PIECE_BYTES = 2**24
+
+
+def is_archive(path: Path) -> bool:
+    return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", path.name, re.IGNORECASE))
+
+
+class Nodes(Protocol):
+    """They spare this machine's link. None means that they cannot."""
+
+    def files_in(self, folder: UserStorage) -> Files | None: ...
+
+    def unpacked(self, archive: Location) -> tuple[Location, Files] | None:
+        """A file that has its members end to end."""
 
 
 class Workspace(ExitStack):
     """An error that leaves it names the user's files, not our copies."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: Nodes | None = None) -> None:
         super().__init__()
         remove_abandoned_folders()
+        self._nodes = nodes
         self._stands_for: dict[str, str] = {}
-        self._remote: dict[Path, Remote] = {}
+        self._parents: dict[Path, Location] = {}
+        # For each folder of stand-ins, where the file of a relative name starts.
+        self._origins: dict[str, Callable[[str], tuple[Location, int]]] = {}
+        self._filled: set[Path] = set()
 
     def folder(self, stands_for: object) -> Path:
         folder = self.enter_context(temporary_folder())
@@ -35,18 +68,61 @@ class Workspace(ExitStack):
             raise Error(f"{place} does not exist.")
         if isinstance(place, Local):
             return place.path
-        assert isinstance(place, Remote)
+        assert isinstance(place, UserStorage)
         if kind == "folder":
-            place.download_all(folder := self.folder(place))
-            return folder
-        name = str(place).rpartition("/")[2]
-        place.parent.download([name], folder := self.folder(place.parent))
-        self._remote[folder] = place.parent
-        return folder / name
+            files = self._nodes.files_in(place) if self._nodes else None
+            return self._stand_ins(place, place.files() if files is None else files, lambda name: (place / name, 0))
+        folder = self._stand_ins(place.parent, [(place.name, place.size())], lambda _: (place, 0))
+        self._parents[folder] = place.parent
+        if not (is_picture(place.name) or is_archive(folder / place.name)):
+            self.fill([folder / place.name])
+        return folder / place.name
 
     def folder_around(self, file: Path) -> Path:
         """With the file's neighbours, which `fetch` left behind."""
-        return self.fetch(self._remote[file.parent]) if file.parent in self._remote else file.parent
+        return self.fetch(self._parents[file.parent]) if file.parent in self._parents else file.parent
+
+    def unpacked_by_nodes(self, archive: Path) -> Path | None:
+        """Stand-ins for its members, if it is one itself and the nodes can reach it."""
+        origin = self.whereabouts(archive)
+        if not (self._nodes and isinstance(origin, Extent) and isinstance(origin.file, UserStorage)):
+            return None
+        if origin.file.name != archive.name or not (unpacked := self._nodes.unpacked(origin.file)):
+            return None
+        place, members = unpacked[0], list(unpacked[1])
+        starts = dict(zip((name for name, _ in members), accumulate((n for _, n in members), initial=0), strict=False))
+        return self._stand_ins(archive, members, lambda name: (place, starts[name]))
+
+    def whereabouts(self, path: Path) -> Whereabouts:
+        text = os.path.normpath(path) if self._origins else ""
+        for folder, origin in self._origins.items():
+            if text.startswith(folder) and os.path.isfile(path) and not (self._filled and path in self._filled):
+                return Extent(*origin(text.removeprefix(folder)), os.path.getsize(path))
+        return Local(path)
+
+    def fill(self, paths: Iterable[Path]) -> None:
+        """Give those that are stand-ins their content."""
+        for path in paths:
+            if isinstance(origin := self.whereabouts(path), Extent):
+                file, start, size = origin
+                with os_errors(f"fetch {path}"), path.open("wb") as copy:
+                    for done in range(0, size, _PIECE_BYTES):
+                        copy.write(Extent(file, start + done, min(_PIECE_BYTES, size - done)).read())
+                self._filled.add(path)
+
+    def _stand_ins(self, stands_for: object, files: Files, origin: Callable[[str], tuple[Location, int]]) -> Path:
+        folder, made = self.folder(stands_for), {""}
+        for name, size in files:
+            if not {"", ".", ".."}.isdisjoint(name.split("/")):
+                raise Error(f"{stands_for}/{name} has a name that would land outside its folder.")
+            with os_errors(f"list {stands_for}/{name}"):
+                if (inner := name.rpartition("/")[0]) not in made:
+                    os.makedirs(f"{folder}/{inner}", exist_ok=True)
+                    made.add(inner)
+                with open(f"{folder}/{name}", "wb", buffering=0) as file:
+                    file.truncate(size)
+        self._origins[f"{folder}/"] = origin
+        return folder
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         if isinstance(error, Error):

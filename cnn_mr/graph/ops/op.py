@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.graph.calls import Call
@@ -147,4 +148,7 @@ class Op(Layer):
 
 def lecun_uniform(draws: Draws, fan_in: float, size: int) -> Array:
     """With a variance of 1 / fan_in (LeCun et al. 1998)."""
-    return draws.uniform(math.sqrt(3 / fan_in), size)
+    weights = np.empty(size, np.float32)
+    for part in np.split(weights, range(2**20, size, 2**20)):  # The draws take several times the weights' memory.
+        part[:] = draws.uniform(math.sqrt(3 / fan_in), len(part))
+    return weights

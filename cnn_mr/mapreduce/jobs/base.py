@@ -1,10 +1,10 @@
-"""What the jobs share: each input line points at one shard, and a checkpoint travels with the job."""
+"""What the jobs share: a line of input for each mapper, values that all tasks are given, and a folder to write in."""
 
-import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,62 +12,35 @@ from mrjob.job import MRJob
 from mrjob.options import _add_step_args
 
 from cnn_mr.checkpoints import file
-from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.datasets.manifest import ShardEntry
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce import failure
-from cnn_mr.mapreduce.cores import usable_cores
-from cnn_mr.mapreduce.side_files import PREFIX, Folder, SideFiles
-from cnn_mr.mapreduce.wire import WireProtocol
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce import access, failure, shuffle
+from cnn_mr.mapreduce.machine import usable_cores
+from cnn_mr.mapreduce.parcel import Parcel
+from cnn_mr.mapreduce.wire import Wire
+from cnn_mr.storage import Local, Location
+from cnn_mr.storage.arrays import AnyArray, stored
+from cnn_mr.storage.extents import Pile, unique
+from cnn_mr.storage.served import Served
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
 
 Pairs = Iterator[tuple[str, Any]]
 
-
-class ShardPointers:
-    """An mrjob protocol. One single-line file for each shard is what gives one map task each on every runner."""
-
-    def write(self, _: None, shard: Shard | None) -> bytes:
-        return json.dumps(shard and [shard.number, str(shard.path), shard.entry.model_dump()]).encode()
-
-    def read(self, line: bytes) -> tuple[None, Shard | None]:
-        if not (fields := json.loads(line)):
-            return None, None
-        number, path, entry = fields
-        return None, Shard(number, Path(path), ShardEntry.model_validate(entry))
+# In a job's folder.
+REPORTS = "reports"
 
 
-def job_arguments(options: Mapping[str, str | bytes], folder: Path) -> list[str]:
-    """A job's command-line options. Bytes are written to files in `folder`."""
-    for name, value in options.items():
-        if isinstance(value, bytes):
-            (folder / name).write_bytes(value)
-    return [f"--{name}={folder / name if isinstance(value, bytes) else value}" for name, value in options.items()]
-
-
-def files_for(checkpoint: Checkpoint, with_optimizer: bool = False) -> dict[str, bytes]:
-    """The options that give a job its `model`."""
-    shared = replace(checkpoint, optimizer=checkpoint.optimizer if with_optimizer else {}, carried={})
-    files = {"checkpoint": file.encode(checkpoint if with_optimizer and not checkpoint.carried else shared)}
-    return files | ({"modules": json.dumps(dict(checkpoint.code)).encode()} if checkpoint.code else {})
-
-
-@lru_cache(maxsize=1)
-def _model(checkpoint: bytes, modules: bytes, threads: int) -> TrainingModel:
-    """A job's tasks that follow each other in one process can share it, since none changes it."""
-    decoded = replace(file.decode(checkpoint, "the job's checkpoint"), code=json.loads(modules))
-    return replace(model_of(decoded), threads=threads)
-
-
-class ShardJob(MRJob):
-    INPUT_PROTOCOL = ShardPointers
-    INTERNAL_PROTOCOL = WireProtocol
-    OUTPUT_PROTOCOL = WireProtocol
+class Job(MRJob):
+    """mrjob's own runners can run it, with `--checkpoint`. Ours pass `--given`, and shuffle bytes instead of lines."""
 
     def __init__(self, args: list[str] | None = None) -> None:
         self._is_a_task = not {"--mapper", "--reducer"}.isdisjoint(sys.argv if args is None else args)
         super().__init__(args)
+        self.wire, self._piles, self._held = Wire(self.locate), dict[str, Pile](), ExitStack()
+        # Files in storage that the engine has brought to this node, by their names.
+        self.copies: dict[str, Path] = {}
 
     def configure_args(self) -> None:
         if self._is_a_task:  # Declaring the runners' hundred options would be most of a task's overhead.
@@ -76,32 +49,135 @@ class ShardJob(MRJob):
         else:
             super().configure_args()
         self.add_file_arg("--checkpoint")
-        self.add_file_arg("--modules", help="a JSON file with the text of each of the user's modules")
-        self.add_passthru_arg("--threads", type=int, default=1)
-        self.add_passthru_arg("--side-files", help="the folder of what single tasks fetch and leave")
+        self.add_file_arg("--given", help="a line on how to reach storage, and one with what all tasks are given")
+        self.add_passthru_arg("--shuffle", choices=["lines", "records", "files"], default="lines")
+        self.add_passthru_arg("--cores", type=int, default=1, help="of the task's container")
+
+    def input_protocol(self) -> Wire:
+        return self.wire
+
+    internal_protocol = output_protocol = input_protocol
+
+    # What a task gets.
 
     @cached_property
-    def side_files(self) -> SideFiles:
-        return Folder(self.options.side_files)
+    def _lines(self) -> list[bytes]:
+        return Path(self.options.given).read_bytes().splitlines() if self.options.given else [b"{}", b"\t{}"]
 
-    def fetched(self, name: str) -> Any:
-        return WireProtocol().read(self.side_files.fetch(name))[1]
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        return dict(self.wire.read(self._lines[1])[1])
 
-    def leave(self, shard: int, pairs: Iterable[tuple[str, Any]]) -> None:
-        """These join the job's output as they are."""
-        self.side_files.leave(f"{PREFIX}{shard}", b"".join(WireProtocol().write(*pair) + b"\n" for pair in pairs))
+    @cached_property
+    def parcel(self) -> Parcel:
+        if self.options.checkpoint:
+            return Parcel.of(model_of(file.load(Local(Path(self.options.checkpoint)))), None, with_state=True)
+        return Parcel(*self.given["model"])
 
     @cached_property
     def model(self) -> TrainingModel:
-        modules = Path(self.options.modules).read_bytes() if self.options.modules else b"{}"
-        # Threads meet after every kernel, so one without a core of its own holds all the others up.
-        return _model(Path(self.options.checkpoint).read_bytes(), modules, min(self.options.threads, usable_cores()))
+        return replace(self.parcel.opened(), threads=self.threads)
+
+    @property
+    def threads(self) -> int:
+        """For each stage. They meet after every kernel, so one without a core of its own holds all the others up."""
+        if not (threads := self.given.get("threads")):
+            threads = min(self.options.cores // self.given.get("stages", 1), self.given.get("useful_threads", 1))
+        return int(max(1, min(threads, usable_cores())))
+
+    def locate(self, address: str) -> Location:
+        if copy := self.copies.get(address.rpartition("/")[2]):
+            return Local(copy)
+        return access.locate(access.storage_in_a_task(self._lines[0].decode()), address)
+
+    # What it leaves.
+
+    @property
+    def folder(self) -> Location:
+        place: Location = self.given["folder"]
+        return place
+
+    def kept(self, kind: str, array: AnyArray) -> AnyArray:
+        """For the driver, which gets only its address. Arrays of one `kind` share a file."""
+        if not self.given.get("folder"):
+            return array
+        if kind not in self._piles:
+            self._piles[kind] = self._held.enter_context(Pile(self.folder, kind))
+        return stored(array, self._piles[kind])
+
+    def report(self, number: int, value: Any) -> None:
+        """Tell the driver now. The files that it names must be complete."""
+        self.folder.put({f"{REPORTS}/{unique(f'{number:06d}')}": self.wire.write("", value)})
+
+    # How it is run.
 
     def execute(self) -> None:
         self._stdout = self.stdout  # A stage's thread redirects sys.stdout while a user's layer runs.
         try:
-            super().execute()
+            with self._held:
+                super().execute()
         except Exception as error:
             self.stderr.write(failure.as_line(error))
             self.stderr.flush()
+            raise
+
+    def map_pairs(self, pairs: Pairs, step_num: int = 0) -> Pairs:
+        for key, value in pairs:
+            self._mapper = int(key)
+            with self.opened(self._mapper, value) as own:
+                yield from self.mapper(self._mapper, own) or ()
+
+    @contextmanager
+    def opened(self, number: int, value: Any) -> Iterator[Any]:
+        """What the mapper gets for a line of input."""
+        yield value
+
+    def run_mapper(self, step_num: int = 0) -> None:
+        if self.options.shuffle == "lines":
+            super().run_mapper(step_num)
+            return
+        for key, value in self.map_pairs(map(self.wire.read, self.stdin)):
+            shuffle.write(self.stdout, shuffle.from_mapper(key, self._mapper), self.wire.pack(value))
+
+    def run_reducer(self, step_num: int = 0) -> None:
+        if self.options.shuffle == "lines":
+            super().run_reducer(step_num)
+            return
+        in_files = self.options.shuffle == "files"
+        records = shuffle.sorted_from(*self.wire.read(self.stdin.read())[1]) if in_files else shuffle.read(self.stdin)
+        self.reduce_records(records)
+
+    def reduce_records(self, records: Iterator[shuffle.Record]) -> None:
+        def pairs() -> Pairs:
+            for key, value in records:
+                if (name := shuffle.as_yielded(key)) == failure.KEY:  # A mapper's, which goes on to the driver.
+                    self.stdout.write(b"%s\t%s\n" % (key, value))
+                else:
+                    yield name, self.wire.unpack(value)
+
+        for pair in self.reduce_pairs(pairs()):
+            self.stdout.write(self.wire.write(*pair) + b"\n")
+
+
+class ShardJob(Job):
+    """Each line of input points at a shard."""
+
+    @contextmanager
+    def opened(self, number: int, value: Any) -> Iterator[Shard]:
+        with shard_at(number, *value) as shard:
+            yield shard
+
+
+def pointer(place: Location, entry: ShardEntry) -> tuple[Location, dict[str, Any]]:
+    return place, entry.model_dump()
+
+
+@contextmanager
+def shard_at(number: int, place: Location, entry: dict[str, Any]) -> Iterator[Shard]:
+    """What a `pointer` points at, on this machine."""
+    with place.on_this_machine() as path:
+        try:
+            yield Shard(number, path, ShardEntry.model_validate(entry))
+        except Error as error:
+            error.args = (str(error).replace(str(path), place.name if isinstance(place, Served) else str(place)),)
             raise

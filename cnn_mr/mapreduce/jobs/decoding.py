@@ -1,27 +1,36 @@
-"""Decodes picture files. There is no reducer: the driver deals the images into shards."""
+"""Decodes picture files into a spool. The reducers find the copies, by their hashes."""
 
-import json
+from collections.abc import Iterator
+from typing import Any
 
-from cnn_mr.datasets import parcels
-from cnn_mr.datasets.pixels import Target, decode_all
+import numpy as np
+
+from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.resizing import Resizing
-from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.datasets.spooling import copies_among, spool_pictures
+from cnn_mr.datasets.whereabouts import contents_at
+from cnn_mr.mapreduce.jobs.base import Job, Pairs
+from cnn_mr.mapreduce.shuffle import key_of
 
 
-class DecodingJob(ShardJob):
-    def configure_args(self) -> None:
-        super().configure_args()
-        self.add_file_arg("--target", help="JSON: the size, the channels, the resizing, and the size to expect")
+class DecodingJob(Job):
+    def mapper(self, number: int, stretch: dict[str, Any]) -> Pairs:
+        """A stretch has the number of its `first` sample, and either `pictures` or ready `digests`."""
+        given, spooled, digests = self.given, None, stretch.get("digests")
+        if digests is None:
+            size, channels, resizing = given["target"]
+            target = Target(size and tuple(size), channels, resizing and Resizing(**resizing))
+            files = contents_at(stretch["pictures"])
+            spooled, digests = spool_pictures(
+                files, target, given["holds"], given["skip_bad"], self.threads, self.folder
+            )
+        self.report(number, spooled)
+        buckets = digests.view("<u8")[::2] % given["reducers"]
+        for bucket in np.unique(buckets).tolist():
+            yield key_of(bucket), (digests[buckets == bucket], stretch["first"] + np.flatnonzero(buckets == bucket))
 
-    def mapper(self, _: None, parcel: Shard) -> Pairs:
-        with open(self.options.target, "rb") as file:
-            size, channels, resizing, expected = json.load(file)
-        target = Target(size and tuple(size), channels, resizing and Resizing(**resizing))
-        for number, image in enumerate(decode_all(parcels.unpack(parcel), target, self.options.threads)):
-            # An image of another size could be huge, and only its size is needed for the error.
-            misfit = not isinstance(image, str) and list(image.shape[1:]) != expected
-            yield "image", (parcel.number, number, image[:0] if misfit else image)
+    def reducer(self, key: str, values: Iterator[Any]) -> Pairs:
+        yield "copies", copies_among(*map(np.concatenate, zip(*values, strict=True)))
 
 
 if __name__ == "__main__":

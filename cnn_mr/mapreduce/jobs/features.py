@@ -1,20 +1,26 @@
-"""Passes samples through a network's frozen trunk. There is no reducer: the driver stores the features."""
+"""Passes the first `samples` of each split through a network's frozen trunk, and writes their features as a shard."""
 
-from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
-from cnn_mr.training.head import features_of
+from pathlib import Path
+
+from cnn_mr.datasets.shard import Shard, write_shard
+from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob, pointer
+from cnn_mr.storage.extents import unique
+from cnn_mr.training.head import feature_shape, features_of
 
 
 class FeaturesJob(ShardJob):
-    def configure_args(self) -> None:
-        super().configure_args()
-        self.add_passthru_arg("--splits", help="with commas between")
-        self.add_passthru_arg("--samples", type=int, help="the most of each split of a shard")
+    def mapper(self, number: int, shard: Shard) -> Pairs:
+        most, shape, entries = self.given["samples"], feature_shape(self.model), []
+        splits = {
+            split: (shard.labels(split)[:most], features_of(self.model, shard, split, most))
+            for split in filter(shard.samples, self.given["splits"])
+        }
 
-    def mapper(self, _: None, shard: Shard) -> Pairs:
-        for split in filter(shard.samples, self.options.splits.split(",")):
-            for number, block in enumerate(features_of(self.model, shard, split, self.options.samples)):
-                yield "features", (shard.number, split, number, block)
+        def write(path: Path) -> None:
+            entries.append(write_shard(path, shape, splits, "features"))
+
+        self.folder.put({(name := unique("features")): write})
+        yield "shard", (number, *pointer(self.folder / name, entries[0]))
 
 
 if __name__ == "__main__":

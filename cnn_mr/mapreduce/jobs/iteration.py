@@ -1,23 +1,27 @@
 """One iteration: a checkpoint in, new weights out."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce import side_files
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.mapreduce.shuffle import key_of
 from cnn_mr.models import inference
-from cnn_mr.training.contribution import Contribution
+from cnn_mr.training.contribution import Contribution, in_shard_order
 from cnn_mr.training.iteration import Iteration
+from cnn_mr.training.methods.method import Replica
+from cnn_mr.training.statistics import Merged, Moments, measure, samples_to_measure
 
-REPORTS, STEP = "reports", "step"
+SUMMARY, STEP = "summary", "step"
 
 
 class Report(NamedTuple):
-    """What a mapper tells the driver. `validation` is the score of the checkpoint that it started from."""
+    """What a mapper tells the driver.
+
+    `validation` is the score of the checkpoint that it started from, and `measured` are that checkpoint's moments.
+    """
 
     shard: int
     samples: int
@@ -26,14 +30,10 @@ class Report(NamedTuple):
     began: float
     seconds: float
     validation: Any
+    measured: Any
     moments: Any
     remainder: Any
     activity: Any
-
-
-def key_of(partition: int) -> str:
-    """Hadoop hashes a key as a number in base 31. Spelt in that base, consecutive partitions go to a reducer each."""
-    return "".join(chr(ord("A") + partition // 31**place % 31) for place in (2, 1, 0))
 
 
 class IterationJob(ShardJob):
@@ -41,38 +41,52 @@ class IterationJob(ShardJob):
 
     @cached_property
     def iteration(self) -> Iteration:
-        return Iteration(self.model)
+        parcel = self.parcel
+        return Iteration(*parcel.described(), Replica(parcel.values[0], parcel.optimizer), parcel.carried)
 
-    def mapper(self, _: None, shard: Shard) -> Pairs:
-        iteration, method = self.iteration, self.iteration.method
-        given = self.fetched(side_files.of_mapper(shard.number)) if iteration.carries_rows else {}
+    def mapper(self, _: int, shard: Shard) -> Pairs:
+        model, iteration, sent = self.model, self.iteration, 0
         began, started = time.time(), time.perf_counter()
-        contributions, *for_driver = iteration.map(shard, given)
-        validation = inference.score(self.model, shard, "validation") if self.model.metadata.history else None
-        seconds, sent = time.perf_counter() - started, 0
+        validation, measured = self._validated(shard)
+        contributions, tally, moments, remainder, activity = iteration.map(model, shard)
+        seconds = time.perf_counter() - started
 
-        for replica in method.receivers(shard.number, iteration.mappers):
-            for number, contribution in enumerate(contributions):
+        for number, contribution in enumerate(contributions):
+            for replica in iteration.method.receivers(shard.number, iteration.mappers):
                 sent += sum(array.nbytes for array in contribution.payload)
-                yield key_of(method.partition(replica, number)), (replica, number, contribution)
-        report = Report._make([*contributions[0][:3], sent, began, seconds, validation, *for_driver])
-        if iteration.carries_rows:  # Shuffled, every shard's rows would go through one reducer.
-            self.leave(shard.number, [(REPORTS, [report])])
-        else:
-            yield REPORTS, report
+                yield key_of(iteration.partition(replica, number), f"{replica:05d}.{number:05d}"), contribution
+        kept = None if remainder is None else self.kept("remainder", remainder)
+        yield SUMMARY, (shard.number, *tally, sent, began, seconds, validation, measured, moments, kept, activity)
 
     def reducer(self, key: str, values: Iterator[Any]) -> Pairs:
-        if key == REPORTS:
-            yield key, list(values)
+        if key == SUMMARY:
+            yield key, self._summary(map(Report._make, values))
             return
-        iteration, slices = self.iteration, defaultdict(list)
-        given = self.fetched(side_files.of_reducer(key)) if iteration.method.carries_rows else {}
-        for replica, number, contribution in values:
-            slices[replica, number].append(Contribution(*contribution))
-        for (replica, number), contributions in slices.items():
-            started = time.perf_counter()
-            step = iteration.reduce(replica, number, contributions, given)
-            yield STEP, (replica, number, step, time.perf_counter() - started)
+        started, (replica, number) = time.perf_counter(), map(int, key[-11:].split("."))
+        weights, state, loss = self.iteration.reduce(replica, number, map(Contribution._make, values))
+        kept = self.kept("weights", weights), {name: self.kept(name, array) for name, array in state.items()}
+        yield STEP, (replica, number, kept, loss, time.perf_counter() - started)
+
+    def _validated(self, shard: Shard) -> tuple[inference.Score | None, Moments | None]:
+        """Where the checkpoint's statistics are only estimates, this shard's own stand in for them."""
+        model, measured = self.model, None
+        if model.metadata.estimated_statistics:
+            measured = measure(model, shard, samples_to_measure(model.metadata.shards))
+            model = model.with_values(model.values._replace(statistics=Merged().plus(measured).statistics))
+        if not (model.metadata.history and shard.samples("validation")):
+            return None, measured
+        score = inference.score(model, shard, "validation")
+        return score._replace(counts={"correct": score.counts["correct"]}), measured
+
+    def _summary(self, delivered: Iterator[Report]) -> tuple[list[Report], Any, Any]:
+        """The reports without their moments, the new statistics, and those that were measured for the old weights."""
+        reports, moments, measured = list[Report](), Merged(), Merged()
+        for report in in_shard_order(delivered, range(self.iteration.mappers)):
+            moments = moments.plus(Moments(*report.moments))
+            measured = measured.plus(Moments(*report.measured)) if report.measured else measured
+            activity = report.activity and [report.activity[0], [] if reports else report.activity[1]]
+            reports.append(report._replace(moments=None, measured=None, activity=activity))
+        return reports, moments.statistics, measured.statistics if measured.samples else None
 
 
 if __name__ == "__main__":

@@ -1,17 +1,22 @@
-"""Measures the feature maps that batch normalisation sees. There is no reducer: the driver merges the few numbers."""
+"""Measures the feature maps that batch normalisation sees, on about `samples` of each shard, or on all."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
 
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
-from cnn_mr.training.statistics import measure
+from cnn_mr.training.contribution import in_shard_order
+from cnn_mr.training.statistics import Merged, Moments, measure
 
 
 class MeasuringJob(ShardJob):
-    def configure_args(self) -> None:
-        super().configure_args()
-        self.add_passthru_arg("--samples", type=int, help="of each shard; without it, all")
+    def mapper(self, _: int, shard: Shard) -> Pairs:
+        yield "moments", measure(self.model, shard, self.given["samples"])
 
-    def mapper(self, _: None, shard: Shard) -> Pairs:
-        yield "moments", measure(self.model, shard, self.options.samples)
+    def reducer(self, key: str, values: Iterator[Any]) -> Pairs:
+        parts = in_shard_order(map(Moments._make, values), range(self.given["shards"]))
+        yield "statistics", reduce(Merged.plus, parts, Merged()).statistics
 
 
 if __name__ == "__main__":

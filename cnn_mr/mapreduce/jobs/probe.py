@@ -1,11 +1,12 @@
-"""Asks the nodes which back ends they can run."""
+"""Asks the nodes which back ends they can run: one by name, or `auto` for those worth trying, or `all`."""
 
 import platform
 from typing import NamedTuple
 
 from cnn_mr.backends import BACKENDS, Unavailable
 from cnn_mr.backends.cuda import hardware
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.mapreduce.jobs.base import Job, Pairs
+from cnn_mr.mapreduce.machine import usable_cores
 
 
 class Node(NamedTuple):
@@ -13,6 +14,7 @@ class Node(NamedTuple):
 
     host: str
     python: str
+    cores: int
     has_gpu: bool
     usable: dict[str, str]
     unusable: dict[str, str]
@@ -20,15 +22,14 @@ class Node(NamedTuple):
     devices: dict[str, int]
 
 
-class ProbeJob(ShardJob):
-    def configure_args(self) -> None:
-        super().configure_args()
-        self.add_passthru_arg("--backend", default="auto", help="one, or `auto` for those worth trying, or `all`")
-
-    def mapper(self, _: None, shard: None) -> Pairs:
-        node = Node(platform.node(), platform.python_version(), hardware.has_nvidia_device(), {}, {}, {}, {})
-        names = list(BACKENDS) if self.options.backend in ("auto", "all") else [self.options.backend]
-        if self.options.backend == "auto" and not (node.has_gpu or hardware.has_driver()):
+class ProbeJob(Job):
+    def mapper(self, number: int, _: None) -> Pairs:
+        wanted = self.given.get("backend", "auto")
+        node = Node(
+            platform.node(), platform.python_version(), usable_cores(), hardware.has_nvidia_device(), {}, {}, {}, {}
+        )
+        names = list(BACKENDS) if wanted in ("auto", "all") else [wanted]
+        if wanted == "auto" and not (node.has_gpu or hardware.has_driver()):
             node.unusable["cuda"] = "it has no NVIDIA GPU"
         for name in (name for name in names if name not in node.unusable):
             try:

@@ -1,11 +1,11 @@
 """Times a network's layers on a node, for a pipeline's cuts."""
 
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
+from cnn_mr.mapreduce.jobs.base import Job, Pairs
 from cnn_mr.runtime.pipeline.costs import timed
 
 
-class ProfilingJob(ShardJob):
-    def mapper(self, _: None, shard: None) -> Pairs:
+class ProfilingJob(Job):
+    def mapper(self, number: int, _: None) -> Pairs:
         model, method = self.model, self.model.recipe.chosen_method
         yield (
             "costs",

@@ -21,7 +21,6 @@ BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {
-    "boto3",
     "huggingface_hub",
     "Jinja2",
     "matplotlib",
@@ -32,20 +31,23 @@ _DRIVER_ONLY = {
     "typer",
 }
 _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
+# Of the hundreds of services that botocore describes, tasks use S3 and those that give credentials.
+_AWS_SERVICES = {"s3", "sts", "sso", "sso-oidc", "signin"}
 
 
-def task_requirements() -> list[Requirement]:
+def task_requirements(with_s3: bool) -> list[Requirement]:
     listed = map(Requirement, metadata.requires("cnn-mr") or ())
     return [
         requirement
         for requirement in listed
         if requirement.name not in _DRIVER_ONLY and "extra" not in str(requirement.marker)
+        if with_s3 or requirement.name != "boto3"
     ]
 
 
-def _distributions() -> dict[str, metadata.Distribution]:
+def _distributions(with_s3: bool) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    waiting = task_requirements()
+    waiting = task_requirements(with_s3)
     while waiting:
         requirement = waiting.pop()
         if requirement.name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
@@ -61,7 +63,10 @@ def _files(libraries: Sequence[metadata.Distribution]) -> Iterator[tuple[Path, P
             yield path.relative_to(PACKAGE.parent), path
     for library in libraries:
         for listed in library.files or ():
-            yield Path(listed), Path(str(listed.locate()))
+            is_a_service = listed.parts[0] in ("boto3", "botocore") and listed.parts[1] == "data" and listed.parts[3:]
+            if not is_a_service or listed.parts[2] in _AWS_SERVICES:
+                # Py4J looks for its jar in share/, beside its package.
+                yield Path(*listed.parts[-3:] if listed.suffix == ".jar" else listed.parts), Path(str(listed.locate()))
 
 
 def _launch_script(pythons: Sequence[Sequence[str]]) -> str:
@@ -77,17 +82,17 @@ def _launch_script(pythons: Sequence[Sequence[str]]) -> str:
     )
 
 
-def pack(path: Path, python: Sequence[str] | None, packed_environment: bool) -> None:
+def pack(path: Path, python: Sequence[str] | None, packed_environment: bool, with_s3: bool = False) -> None:
     """`python` is the nodes' interpreter. Without one, they try the driver's version first."""
     pythons = [[f"python3.{minor}"] for minor in dict.fromkeys([sys.version_info.minor, 13, 12, 11])] + [["python3"]]
     pythons = [list(python)] if python else [[f"{ENVIRONMENT}/bin/python"]] if packed_environment else pythons
     # Nodes run Linux. Another system's binaries would only be a longer upload.
-    libraries = list(_distributions().values()) if sys.platform == "linux" and not packed_environment else []
+    libraries = list(_distributions(with_s3).values()) if sys.platform == "linux" and not packed_environment else []
     kernels = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.so")))).hexdigest()
     metadata = {
         "python": launch.kind_of_python(),
         "source": launch.source_digest(PACKAGE),
-        "requirements": list(map(str, task_requirements())),
+        "requirements": list(map(str, task_requirements(with_s3))),
         "libraries": [*sorted(f"{library.name} {library.version}" for library in libraries), kernels],
         "packed_environment": packed_environment,
     }

@@ -168,7 +168,11 @@ def main() -> None:
         sys.exit(message)
     while sys.stdin.buffer.read(2**20):
         pass
-    sys.stdout.write(f"error\t{json.dumps(message)}\n")
+    key, value = b"error", json.dumps(message).encode()
+    if "--mapper" in sys.argv and os.environ.get("stream_map_output") == "rawbytes":  # noqa: SIM112
+        sys.stdout.buffer.write(b"".join(len(part).to_bytes(4, "big") + part for part in (key, value)))
+    else:
+        sys.stdout.buffer.write(key + b"\t" + value + b"\n")
 
 
 if __name__ == "__main__":

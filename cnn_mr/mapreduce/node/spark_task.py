@@ -1,53 +1,74 @@
-"""Runs a job's task on a Spark partition. Records between tasks are (key, the job's own line)."""
+"""Runs a job's task on a Spark partition. Spark shuffles the same binary records as Hadoop does."""
 
 import io
+import json
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from cnn_mr.datasets.manifest import ShardEntry, shard_name
-from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce import failure, side_files
-from cnn_mr.mapreduce.jobs.base import ShardPointers, job_arguments
+from cnn_mr.mapreduce import failure, shuffle
+from cnn_mr.mapreduce.jobs.base import Job
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
-Options = Mapping[str, str | bytes]
-Records = list[tuple[bytes, bytes]]
-# The key of the lines that a mapper has left for the driver.
-LEFT = b""
+# Spark's records should be small.
+PIECE_BYTES = 2**23
 
 
-def map_partition(
-    number: int, pieces: Iterable[bytes], job: str, options: Options, entries: list[Any] | None, given: bytes = b""
-) -> Records:
-    remove_abandoned_folders()  # A lost executor leaves its copy of a shard.
+class Task(NamedTuple):
+    """`job` is `module:Class`, and `given` the file of its `--given`."""
+
+    job: str
+    given: bytes
+    reduces: bool
+    cores: int
+
+
+def read_shard(lines: Iterable[bytes], task: Task) -> Iterator[bytes]:
+    """A line of input, and then the shard that it points at, for the executor to keep."""
+    [line] = lines
+    with (
+        _job(task, "--mapper") as (job, _),
+        job.wire.read(line)[1][0].on_this_machine() as path,
+        path.open("rb") as file,
+    ):
+        yield line
+        yield from iter(lambda: file.read(PIECE_BYTES), b"")
+
+
+def map_partition(records: Iterable[bytes], task: Task) -> Iterator[shuffle.Record | bytes]:
+    """`records` are a line of input, or what `read_shard` gave."""
+    line = next(records := iter(records))
+    with _job(task, "--mapper") as (job, folder), (folder / "output").open("w+b") as output:
+        if piece := next(records, b""):
+            remove_abandoned_folders()  # A lost executor leaves its copy of a shard.
+            name = job.wire.read(line)[1][0].name
+            with job.copies.setdefault(name, folder / name).open("wb") as file:
+                file.write(piece)
+                file.writelines(records)
+        job.sandbox([line], output).execute()
+        output.seek(0)
+        yield from shuffle.read(output) if task.reduces else output
+
+
+def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[bytes]:
+    """The records come in no order, so they wait on the disk."""
+    with _job(task, "--reducer") as (job, folder):
+        with (folder / "records").open("wb") as file:
+            for key, value in records:
+                shuffle.write(file, key, [value])
+        waiting = io.BytesIO(b"\t" + json.dumps([[str(folder / "records")], 0, 1]).encode())
+        job.sandbox(waiting, output := io.BytesIO()).execute()
+    return [output.getvalue()]
+
+
+@contextmanager
+def _job(task: Task, kind: str) -> Iterator[tuple[Job, Path]]:
     with temporary_folder() as folder:
-        path = folder / shard_name(number)
-        with path.open("wb") as file:
-            file.writelines(pieces)
-        (folder / side_files.of_mapper(number)).write_bytes(given)
-        shard = Shard(number, path, ShardEntry.model_validate(entries[number])) if entries else None
-        records = _execute(job, folder, "--mapper", options, [ShardPointers().write(None, shard)])
-        return records + [(LEFT, side_file.read_bytes()) for side_file in folder.glob(f"{side_files.PREFIX}*")]
-
-
-def reduce_partition(_: int, records: Iterable[tuple[bytes, bytes]], job: str, options: Options, __: object) -> Records:
-    """A reducer's own file comes among its records, as a line whose key is the file's name."""
-    with temporary_folder() as folder:
-        lines = []
-        for key, line in sorted(records):
-            if line.startswith((name := side_files.of_reducer(key.decode())).encode()):
-                (folder / name).write_bytes(line)
-            else:
-                lines.append(line)
-        return _execute(job, folder, "--reducer", options, lines)
-
-
-def _execute(job: str, folder: Path, task: str, options: Options, lines: Iterable[bytes]) -> Records:
-    arguments, output = [task, f"--side-files={folder}", *job_arguments(options, folder)], io.BytesIO()
-    try:
-        pkgutil.resolve_name(job)(arguments).sandbox(iter(lines), output).execute()
-    except Exception as error:
-        raise RuntimeError(failure.as_line(error).decode().replace(f"{folder}/", "")) from error
-    return [(line[: line.index(b"\t")], line) for line in output.getvalue().splitlines()]
+        (folder / "given").write_bytes(task.given)
+        arguments = [kind, f"--given={folder / 'given'}", f"--cores={task.cores}", *["--shuffle=files"] * task.reduces]
+        try:
+            yield pkgutil.resolve_name(task.job)(arguments), folder
+        except Exception as error:
+            raise RuntimeError(failure.as_line(error).decode().replace(f"{folder}/", "")) from error

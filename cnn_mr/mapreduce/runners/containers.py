@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from cnn_mr.mapreduce.node.streaming import SHELL_HEAP_MB, SMALL_JVM
-from cnn_mr.mapreduce.work import Work
+from cnn_mr.mapreduce.work import Needs
+from cnn_mr.storage.hadoop_client import NODE_HEAP_MB, SMALL_JVM
 
 # yarn.nodemanager.vmem-pmem-ratio, unless an administrator has changed it.
 VIRTUAL_RATIO = 2.1
@@ -24,19 +24,19 @@ _REMEDIES = {
 }
 
 
-def memory_settings(work: Work, given: Collection[str]) -> dict[str, Any]:
+def memory_settings(needs: Needs, mappers: int, given: Collection[str]) -> dict[str, Any]:
     """`given` are the names of the user's own settings."""
-    needs, settings = work.needs, dict[str, Any]()
-    # Streaming holds several copies of a line, and a mapper's JVM also has the sort buffer.
+    settings: dict[str, Any] = {}
+    # Streaming holds several copies of a record, and a mapper's JVM also has the sort buffer.
     heap = 200 + 8 * needs.record_mb
-    heaps = [heap, SHELL_HEAP_MB] if work.side_files else [heap]
     for task, python in (("map", needs.mapper_mb), ("reduce", needs.reducer_mb)):
+        heaps = [heap, NODE_HEAP_MB] if task == "reduce" or needs.mapper_uses_storage else [heap]
         settings[f"mapreduce.{task}.java.opts"] = _java_options(heap)
         settings[f"mapreduce.{task}.memory.mb"] = _container_mb(heaps, python, python + PYTHON_VIRTUAL_MB)
     if _MASTER_JAVA in given or _MASTER_MB in given:  # The cluster's value for the other may be what they rely on.
         return settings
     # The application master keeps a little about each task, and has many more threads than they do.
-    heap = 400 + (work.mappers + needs.reducers) // 10
+    heap = 400 + (mappers + needs.reducers) // 10
     settings[_MASTER_JAVA] = _java_options(heap)
     settings[_MASTER_MB] = _container_mb([heap], 200, 600)
     return settings

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +15,13 @@ from mrjob.emr import EMRJobRunner
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce.jobs.base import ShardJob
+from cnn_mr.mapreduce.jobs.base import Job
 from cnn_mr.mapreduce.runners.containers import killed_for_memory
 from cnn_mr.mapreduce.runners.emr_api import EmrApi
-from cnn_mr.mapreduce.runners.runner import Settings
+from cnn_mr.mapreduce.runners.runner import Capacity, Settings
 from cnn_mr.mapreduce.runners.streaming import ARCHIVE, StreamingArguments, StreamingRunner
-from cnn_mr.storage import S3, Remote
+from cnn_mr.mapreduce.work import Needs
+from cnn_mr.storage import S3, Location
 from cnn_mr.storage.s3 import aws_errors
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 BOOTSTRAP = Path(__file__).with_name("emr_bootstrap.sh")
 NODE_FOLDER = "/mnt/cnn-mr"
 # mrjob's are a release of 2020, one machine, and roles that it makes from withdrawn policies.
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "image_version": "7.13.0",
     "num_core_instances": 2,
     "applications": ["Hadoop"],
@@ -112,7 +114,7 @@ class EmrRunner(StreamingRunner):
         return self._api.client
 
     @cached_property
-    def _home(self) -> Remote:
+    def _home(self) -> S3:
         given = self.options.get("cloud_tmp_dir")
         if given and not re.fullmatch(r"s3://[\w./=+-]+", given):
             raise Error(f"cloud_tmp_dir is {given}, but Hadoop needs an s3:// address without spaces or symbols.")
@@ -145,9 +147,21 @@ class EmrRunner(StreamingRunner):
             return made | {"steps on the cluster": self._named_cluster}
         return made | {f"cluster in {self._emr.meta.region_name}": self._cluster_request(self._home / "tmp/RUN")[0]}
 
-    def _cluster_request(self, scratch: Remote) -> tuple[dict[str, Any], dict[str, bytes]]:
+    def capacity(self, needs: Needs) -> Capacity:
+        """By the cores that the nodes have reported. A cluster of the user's is of no known size."""
+        if self._named_cluster or not self.node_cores:
+            return Capacity()
+        counts = DEFAULTS | {name: value for name, value in self.options.items() if value is not None}
+        nodes = sum(counts.get(name, 0) for name in ("num_core_instances", "num_task_instances"))
+        return Capacity(
+            None
+            if counts.get("instance_groups") or counts.get("instance_fleets")
+            else nodes * (self.node_cores // self._cores_a_task)
+        )
+
+    def _cluster_request(self, scratch: Location) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The request, and the files that it refers to by their names in `scratch`."""
-        launcher = ShardJob(["-r", "emr", *self.settings.configuration.arguments]).sandbox()
+        launcher = Job(["-r", "emr", *self.settings.configuration.arguments]).sandbox()
         options = launcher._runner_kwargs() | {"defaults": {}, "label": self.options.get("label") or "cnn-mr"}
         logs = self.options.get("cloud_log_dir") or f"{self._home}/logs/"
         options |= {"cloud_tmp_dir": f"{scratch}/", "cloud_log_dir": logs}
@@ -187,7 +201,7 @@ class EmrRunner(StreamingRunner):
         except Error as error:
             log.warning("%s\nIt ends by itself once it has been idle, or with: aws emr terminate-clusters", error)
 
-    def _execute(self, options: dict[str, Any], folder: Remote) -> None:
+    def _execute(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         if not self._named_cluster:
             options["cmdenv"] = {"CNN_MR_NODE_DIR": NODE_FOLDER, **(options.get("cmdenv") or {})}
         options["cloud_tmp_dir"] = f"{folder}/"
@@ -198,17 +212,18 @@ class EmrRunner(StreamingRunner):
         with aws_errors(f"run a step on the cluster {cluster}"):
             number = self._api.add_step(cluster, step)
             try:
-                status = self._wait(cluster, number)
-            except KeyboardInterrupt:
+                status = self._wait(cluster, number, meanwhile)
+            except BaseException:
                 with suppress(Exception):
                     self._emr.cancel_steps(ClusterId=cluster, StepIds=[number])
                 raise
             if status["State"] != "COMPLETED":
                 raise Error(self._explain(cluster, number, status))
 
-    def _wait(self, cluster: str, step: str) -> dict[str, Any]:
+    def _wait(self, cluster: str, step: str, meanwhile: Callable[[], None]) -> dict[str, Any]:
         while True:
             time.sleep(self._poll_seconds)
+            meanwhile()
             status: dict[str, Any] = self._emr.describe_step(ClusterId=cluster, StepId=step)["Step"]["Status"]
             if status["State"] in ("COMPLETED", "CANCELLED", "FAILED", "INTERRUPTED"):
                 return status

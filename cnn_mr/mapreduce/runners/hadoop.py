@@ -1,9 +1,12 @@
 """Runs jobs on a Hadoop cluster, through its own `hadoop` command."""
 
 import logging
+import queue
 import re
 import subprocess
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,17 +15,16 @@ from urllib.parse import quote
 from mrjob.hadoop import HadoopJobRunner, fully_qualify_hdfs_path
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.mapreduce.runners.containers import killed_for_memory
-from cnn_mr.mapreduce.runners.streaming import StreamingArguments, StreamingRunner
-from cnn_mr.storage import Hdfs, Remote
-from cnn_mr.storage.hdfs import IMPATIENT
+from cnn_mr.mapreduce.runners.containers import killed_for_memory, memory_settings
+from cnn_mr.mapreduce.runners.runner import Capacity
+from cnn_mr.mapreduce.runners.streaming import StreamingArguments, StreamingRunner, has_pattern
+from cnn_mr.mapreduce.work import Needs
+from cnn_mr.storage import Hdfs, Location
+from cnn_mr.storage.hadoop_client import IMPATIENT, client_for, java_errors
 
 log = logging.getLogger(__name__)
 
-_IMPATIENT = IMPATIENT | {
-    "yarn.resourcemanager.connect.max-wait.ms": 30_000,
-    "yarn.resourcemanager.connect.retry-interval.ms": 10_000,
-}
+LOOK_SECONDS = 1
 # Most telling first.
 _CAUSES = [
     r"Error [Ll]aunching job.*",
@@ -62,13 +64,48 @@ class HadoopRunner(StreamingRunner):
     alias = "hadoop"
 
     @cached_property
-    def _home(self) -> Remote:
+    def _home(self) -> Hdfs:
         address = fully_qualify_hdfs_path(self.options.get("hadoop_tmp_dir") or "tmp/mrjob")
-        return Hdfs(address.rstrip("/"), tuple(self.settings.configuration.hadoop_command())) / "cnn-mr"
+        home = Hdfs(address.rstrip("/"), self.settings.configuration.storage.hadoop) / "cnn-mr"
+        if has_pattern(home):
+            raise Error(f"hadoop_tmp_dir is {address}, but Hadoop cannot take any of * ? [ ] {{ }} \\ , : in it.")
+        return home
 
-    def _execute(self, options: dict[str, Any], folder: Remote) -> None:
+    def reaches(self, place: Location) -> bool:
+        return isinstance(place, Hdfs) or super().reaches(place)
+
+    def capacity(self, needs: Needs) -> Capacity:
+        given = self.options.get("jobconf") or {}
+        try:
+            nodes, cores = self._nodes(given)
+            settings = memory_settings(needs, 1, ())
+            container = int(given.get("mapreduce.map.memory.mb") or settings["mapreduce.map.memory.mb"])
+        except (Error, ValueError):  # The first job will say what is wrong.
+            return Capacity()
+        slots = sum(min(memory // container, own // max(cores, self._cores_a_task)) for memory, own in nodes)
+        if not nodes or "mapreduce.map.memory.mb" in given:
+            return Capacity(slots)
+        return Capacity(slots, max(memory for memory, _ in nodes) - (container - needs.mapper_mb))
+
+    def _nodes(self, given: dict[str, Any]) -> tuple[list[tuple[int, int]], int]:
+        """Each running one's MB and cores, and the cores of a mapper's container."""
+        with java_errors("ask YARN for its nodes"):
+            java, state = client_for(self._home.hadoop), "org.apache.hadoop.yarn.api.records.NodeState"
+            settings = java["org.apache.hadoop.mapred.JobConf"](java.settings)
+            for name, value in given.items():
+                settings.set(name, str(value))
+            with closing(java["org.apache.hadoop.yarn.client.api.YarnClient.createYarnClient"]()) as yarn:
+                yarn.init(settings)
+                yarn.start()
+                sizes = [
+                    node.getCapability() for node in yarn.getNodeReports(java.array_of(state, java[f"{state}.RUNNING"]))
+                ]
+                nodes = [(size.getMemorySize(), size.getVirtualCores()) for size in sizes]
+            return nodes, settings.getInt("mapreduce.map.cpu.vcores", 1)
+
+    def _execute(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         hadoop = self.settings.configuration.hadoop_command()
-        command = _Arguments(**options | {"defaults": _IMPATIENT | options["defaults"]}).command()
+        command = _Arguments(**options | {"defaults": IMPATIENT | options["defaults"]}).command()
         job, said = None, []
         with (
             os_errors(f"run {command[0]}"),
@@ -77,7 +114,7 @@ class HadoopRunner(StreamingRunner):
             ) as client,
         ):
             try:
-                for line in client.stdout or ():
+                for line in _lines(client.stdout or (), meanwhile):
                     log.debug("%s", line.rstrip())
                     said.append(line)
                     if submitted := re.search(r"Submitting tokens for job: (\S+)", line):
@@ -92,6 +129,26 @@ class HadoopRunner(StreamingRunner):
                 raise
         if client.returncode:
             raise Error(_explain("".join(said), job) or f"{command[0]} failed with exit status {client.returncode}.")
+
+
+def _lines(output: Iterable[str], meanwhile: Callable[[], None]) -> Iterator[str]:
+    waiting = queue.SimpleQueue[str]()
+
+    def read() -> None:
+        with suppress(ValueError):  # It has been closed.
+            for line in output:
+                waiting.put(line)
+        waiting.put("")
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            if not (line := waiting.get(timeout=LOOK_SECONDS)):
+                return
+        except queue.Empty:
+            meanwhile()
+        else:
+            yield line
 
 
 def _explain(said: str, job: str | None) -> str | None:

@@ -14,12 +14,12 @@ from mrjob.local import LocalMRJobRunner
 
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import failure
-from cnn_mr.mapreduce.cores import usable_cores
-from cnn_mr.mapreduce.runners.runner import Runner, Settings
-from cnn_mr.mapreduce.runners.simulated import Simulated
+from cnn_mr.mapreduce.machine import usable_cores, usable_memory
+from cnn_mr.mapreduce.runners.runner import Settings
+from cnn_mr.mapreduce.runners.simulated import Simulated, SimulatingRunner
 from cnn_mr.mapreduce.runners.stalls import Stalled, wait_unless_stopped
 from cnn_mr.mapreduce.runners.workers import Task, Workers
-from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.mapreduce.work import MB, Output, Work
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class _WarmRunner(Simulated, LocalMRJobRunner):
             try:
                 for task in as_completed([threads.submit(func) for func in funcs]):
                     task.result()
+                    self._task_has_ended()
             except BaseException:
                 threads.shutdown(wait=False, cancel_futures=True)
                 self._workers.close()
@@ -104,27 +105,31 @@ def _run_alone(command: list[str], task: Task) -> int:
     return process.returncode
 
 
-class LocalRunner(Runner):
+class LocalRunner(SimulatingRunner):
     alias = "local"
     uses_workers = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._workers = Workers()
-        self._resources.callback(self._workers.close)
+        self._resources.callback(lambda: self._workers.close())
 
     def _tasks_at_once(self, work: Work) -> int:
-        fitting = min(self.room, max(1, usable_cores() // self._cores_a_task))
+        by_memory = usable_memory() // MB // work.needs.mapper_mb
+        fitting = max(1, min(self.room, usable_cores() // self._cores_a_task, by_memory))
         return min(work.mappers, self.settings.workers or self.options.get("num_cores") or fitting)
 
     def run(self, work: Work) -> Output:
-        with self._simulated(work) as (keywords, read_output):
-            keywords["num_cores"] = self._tasks_at_once(work)
-            runner = _WarmRunner(work, self._workers, **keywords)
-            runner.run()
-            output = read_output(runner.get_output_dir())
-        self._cleaner.submit(runner.cleanup)
-        return output
+        if self._workers.closed:  # An error has ended the last job.
+            self._workers = Workers()
+        with self._simulated(work) as keywords:
+            self._cleaner.submit(int).result()  # Or two jobs' updates would be on the disk together.
+            runner = _WarmRunner(work, self._workers, **keywords | {"num_cores": self._tasks_at_once(work)})
+            try:
+                runner.run()
+                return self._output_of(runner)
+            finally:
+                self._cleaner.submit(runner.cleanup)
 
     @cached_property
     def _cleaner(self) -> ThreadPoolExecutor:

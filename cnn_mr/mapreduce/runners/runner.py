@@ -1,30 +1,35 @@
-"""What all runners do: lay out a job's inputs for mrjob, and read its output."""
+"""What all runners do: give a job its inputs and a place for its files, and read its output."""
 
-import glob
+import hashlib
 import logging
-import os
-import shutil
-import tempfile
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.mapreduce import access
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.cores import usable_cores
-from cnn_mr.mapreduce.jobs.base import ShardPointers, job_arguments
-from cnn_mr.mapreduce.wire import WireProtocol
-from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.mapreduce.depot import Depot
+from cnn_mr.mapreduce.jobs.base import pointer
+from cnn_mr.mapreduce.jobs.reach import ReachJob
+from cnn_mr.mapreduce.machine import usable_cores
+from cnn_mr.mapreduce.wire import Wire
+from cnn_mr.mapreduce.work import Needs, Output, Work
+from cnn_mr.storage import Local, Location
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL = 1024
+# MapReduce cannot address nodes. A few tasks sample a cluster, and more would make every run wait.
+PROBES = 4
 
 
 @dataclass(frozen=True)
@@ -49,23 +54,40 @@ class Settings:
                 self.environment.open("rb").close()
 
 
+class Capacity(NamedTuple):
+    """How many mappers can run at once, and the most MB that one can have. None means that it is not known."""
+
+    slots: int | None = None
+    task_mb: int | None = None
+
+
 class Runner(ABC):
     """Lives for a whole run, as a context manager, and runs one job at a time. It starts nothing before the first."""
 
     alias: str
-    # Whether tasks may land on several machines.
+    # Whether an engine schedules its tasks, which may land on several machines.
     is_cluster = False
     uses_workers = False
     # How many tasks fit into one machine's GPUs together. A cluster's scheduler goes by its own count.
     room = MAX_PARALLEL
     # Of the pipeline in each task. Every stage has threads of its own.
     stages = 1
+    # The fewest that a node has reported.
+    node_cores = 0
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.options = settings.configuration.options(self.alias)
+        self.wire = Wire(partial(access.locate, settings.configuration.storage))
+        # Folders of cnn-mr's own, which this command writes or reads. The depot may be made in one of them.
+        self.homes: list[Location] = []
+        # A local folder on the disk of the command's output. The depot lies there, if it is on this machine.
+        self.staging: Path | None = None
+        # Whether the command has claimed its output, and so may clear up after an earlier driver.
+        self.holds_claim = True
         self._resources = ExitStack()
-        self._copies: dict[str, DataSet] = {}
+        self._staged: dict[str, DataSet] = {}
+        self._reached: dict[str, bool] = {}
         for flag, alias in (("--cluster-id", "emr"), ("--spark-master", "spark")):
             if alias != self.alias and any(word.startswith(flag) for word in settings.configuration.arguments):
                 raise Error(f"{flag} needs -r {alias}.")
@@ -83,23 +105,106 @@ class Runner(ABC):
     def run(self, work: Work) -> Output:
         """Map, reduce if the job has a reducer, and return the output in no particular order."""
 
-    def stage(self, dataset: DataSet) -> None:  # noqa: B027
-        """Bring the data to where jobs will read it, before a cluster is started that would idle meanwhile."""
-
-    def forget(self, dataset: DataSet) -> None:
-        """No later job needs this temporary data set."""
-        self._copies.pop(str(dataset.folder), None)
-        for pointers in self._folder.glob(f"input-*-{dataset.manifest.fingerprint}"):
-            shutil.rmtree(pointers)
-
     def rehearse(self, dataset: DataSet) -> dict[str, Any]:
         """What `run` would create outside this machine, by name. Touches nothing."""
         return {}
 
-    def _threads(self, work: Work) -> int:
-        """For each stage. Unless asked, tasks that share this machine divide its cores, and a cluster's take one."""
+    def capacity(self, needs: Needs) -> Capacity:
+        return Capacity()
+
+    # Where tasks read and write.
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        """If so, tasks reach all that the driver does."""
+        return not self.is_cluster
+
+    @cached_property
+    def depot(self) -> Depot:
+        self._reached[f"{(folder := self._depot_folder())}/"] = True
+        return Depot(folder)
+
+    def _depot_folder(self) -> Location:
+        (folder := (self.staging or self._folder) / "depot").mkdir()
+        return Local(folder)
+
+    def _own_folder(self, parent: Location, prefix: str = "") -> Location:
+        """This driver's, in shared storage. It is removed at the end, with those of the owner's killed drivers."""
+        owner = prefix + hashlib.sha256((self.settings.owner or uuid.uuid4().hex).encode()).hexdigest()[:16]
+        name = f"{owner}-{uuid.uuid4().hex[:8]}"
+        # Listed now: by the end, the run may have a new driver.
+        earlier = [entry for entry in parent.look().names if entry.startswith(owner)] if self.settings.owner else []
+
+        def clear_up() -> None:
+            try:
+                parent.remove([name, *earlier * self.holds_claim])
+            except Error as error:
+                log.warning("Temporary files may be left: %s", error)
+
+        self._resources.callback(clear_up)
+        if isinstance(folder := parent / name, Local):
+            with os_errors(f"write {folder}"):
+                folder.path.mkdir(parents=True)
+        return folder
+
+    @property
+    def _uses_s3(self) -> bool:
+        return self.settings.configuration.storage.has_used("s3")
+
+    def reaches(self, place: Location) -> bool:
+        """Whether tasks can read it and what it holds. The first question about a remote place may take a job."""
+        if self.is_on_this_machine:
+            return True
+        address = f"{place}/"
+        if not (known := next((root for root in self._reached if address.startswith(root)), None)):
+            if isinstance(place, Local):
+                return False
+            if cause := self._why_unreachable(place):
+                log.warning("The nodes cannot read %s, so it is sent through this machine: %s", place, cause)
+            self._reached[known := address] = not cause
+        return self._reached[known]
+
+    def _why_unreachable(self, place: Location, write: bool = False) -> str | None:
+        output = self.run(Work(ReachJob, PROBES, given={"address": str(place), "write": write}))
+        return next((cause for _, cause in output), None)
+
+    def stage(self, dataset: DataSet) -> DataSet:
+        """Where tasks will read it. Call this before a cluster is started that would idle meanwhile."""
+        if (key := str(dataset.folder)) not in self._staged:
+            self._staged[key] = self._brought(dataset)
+        return self._staged[key]
+
+    def _brought(self, dataset: DataSet) -> DataSet:
+        return self._resources.enter_context(dataset.on_this_machine())
+
+    def pointers(self, dataset: DataSet) -> list[Any]:
+        folder, manifest = self.stage(dataset).folder, dataset.manifest
+        return [
+            pointer(folder / name, entry) for name, entry in zip(manifest.shard_names, manifest.shards, strict=True)
+        ]
+
+    @cached_property
+    def _folder(self) -> Path:
+        """For the jobs' inputs and mrjob's own files."""
+        return self._resources.enter_context(temporary_folder())
+
+    # What tasks are told.
+
+    def _input_lines(self, work: Work) -> Iterator[bytes]:
+        inputs = self.pointers(work.inputs) if isinstance(work.inputs, DataSet) else work.inputs or repeat(None)
+        return (self.wire.write(str(number), own) for number, own in zip(range(work.mappers), inputs, strict=False))
+
+    def _given(self, work: Work) -> bytes:
+        """The file of a job's `--given`."""
+        storage = self.settings.configuration.for_tasks(self.is_on_this_machine)
+        threads = {"threads": self._threads(work), "stages": self.stages, "useful_threads": work.needs.useful_threads}
+        given = {**work.given, **threads, "model": work.model, "folder": work.folder}
+        return b"\n".join([storage.encode(), self.wire.write("", given)])
+
+    def _threads(self, work: Work) -> int | None:
+        """For each stage. Tasks on this machine divide its cores. None means that a task uses its container's."""
         if self.settings.threads or self.is_cluster:
-            return self.settings.threads or 1
+            return self.settings.threads
         return max(1, min(usable_cores() // self._tasks_at_once(work) // self.stages, work.needs.useful_threads))
 
     @property
@@ -110,75 +215,6 @@ class Runner(ABC):
     def _tasks_at_once(self, work: Work) -> int:
         return 1
 
-    def _job_options(self, work: Work) -> dict[str, str | bytes]:
-        return {**work.options, "threads": str(self._threads(work))}
-
-    def _on_this_machine(self, dataset: DataSet) -> DataSet:
-        key = str(dataset.folder)
-        if key not in self._copies:
-            self._copies[key] = self._resources.enter_context(dataset.on_this_machine())
-        return self._copies[key]
-
-    @cached_property
-    def _folder(self) -> Path:
-        """For the jobs' inputs and mrjob's own files."""
-        return self._resources.enter_context(temporary_folder())
-
-    @contextmanager
-    def _prepared(self, work: Work, inputs: str | None = None, *more: str) -> Iterator[dict[str, Any]]:
-        """The keywords for mrjob's runner. By default the job's inputs point at shards on this machine."""
-        if "#" in str(self._folder) or os.path.expandvars(self._folder) != str(self._folder):
-            raise Error(f"mrjob cannot use {tempfile.gettempdir()}, for its `#` or `$`.\nSet TMPDIR to another folder.")
-        with os_errors(f"run a job in {self._folder}"):
-            arguments = [
-                "-r",
-                self.alias,
-                "--local-tmp-dir",
-                str(self._folder),
-                *self.settings.configuration.arguments,
-                *more,
-            ]
-            arguments += [*job_arguments(self._job_options(work), self._folder), inputs or self._pointers(work)]
-            yield dict(_keywords(cast(Hashable, work.job), tuple(arguments)))
-
-    @contextmanager
-    def _simulated(self, work: Work) -> Iterator[tuple[dict[str, Any], Callable[[str], Output]]]:
-        """The keywords for a job on this machine, and a function that reads its output, given the folder."""
-        side_files = self._folder / "side-files"
-        with self._prepared(work, None, *([f"--side-files={side_files}"] if work.side_files else [])) as keywords:
-            if work.side_files:
-                shutil.rmtree(side_files, ignore_errors=True)
-                side_files.mkdir()
-            for name, content in work.side_files.items():
-                (side_files / name).write_bytes(content)
-            yield (
-                keywords,
-                lambda folder: _read_output(Path(folder)) + (_read_output(side_files) if work.side_files else []),
-            )
-
-    def _pointers(self, work: Work) -> str:
-        shards = self._on_this_machine(work.dataset).shards if work.dataset else None
-        folder = self._folder / f"input-{work.mappers}-{work.dataset and work.dataset.manifest.fingerprint}"
-        if not folder.exists():
-            folder.mkdir()
-            for number in range(work.mappers):
-                (folder / f"{number:05d}").write_bytes(
-                    ShardPointers().write(None, shards[number] if shards else None) + b"\n"
-                )
-        return glob.escape(str(folder))
-
-
-@lru_cache(maxsize=4)  # Every iteration's jobs have the same arguments, which mrjob takes 20 ms to parse.
-def _keywords(job: Any, arguments: tuple[str, ...]) -> dict[str, Any]:
-    # Without a sandbox mrjob asks for sys.stdin's buffer, which a notebook's does not have.
-    return dict(job(list(arguments)).sandbox()._runner_kwargs())
-
-
-def parse_output(parts: Iterable[bytes]) -> Output:
-    """mrjob's `cat_output` would put each long line together from pieces of 1 KB."""
-    wire = WireProtocol()
-    return [wire.read(line) for part in parts for line in part.splitlines()]
-
-
-def _read_output(folder: Path) -> Output:
-    return parse_output(part.read_bytes() for part in folder.glob("part-*"))
+    def _parsed(self, parts: Iterable[bytes]) -> Output:
+        """mrjob's `cat_output` would put each long line together from pieces of 1 KB."""
+        return [self.wire.read(line) for part in parts for line in part.splitlines()]

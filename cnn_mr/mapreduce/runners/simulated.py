@@ -1,19 +1,50 @@
-"""What the inline and local runners change in mrjob's simulation of Hadoop."""
+"""What the inline and local runners share: mrjob's simulation of Hadoop, and our changes to it."""
 
+import glob
+import json
 import os
-from collections import defaultdict
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from mrjob.conf import combine_local_envs
 
-from cnn_mr.mapreduce.work import Work
+from cnn_mr.errors import os_errors
+from cnn_mr.mapreduce.machine import usable_memory
+from cnn_mr.mapreduce.runners.runner import Capacity
+from cnn_mr.mapreduce.runners.through_mrjob import ThroughMrjob
+from cnn_mr.mapreduce.work import MB, Needs, Output, Work
+
+
+class SimulatingRunner(ThroughMrjob):
+    shuffle = "files"
+
+    def capacity(self, needs: Needs) -> Capacity:
+        return Capacity(task_mb=usable_memory() // MB)
+
+    @contextmanager
+    def _simulated(self, work: Work) -> Iterator[dict[str, Any]]:
+        """The keywords for mrjob's runner. One single-line file for each mapper is what gives one map task each."""
+        inputs = self._folder / "input"
+        with os_errors(f"run a job in {self._folder}"):
+            shutil.rmtree(inputs, ignore_errors=True)
+            inputs.mkdir()
+            for number, line in enumerate(self._input_lines(work)):
+                (inputs / f"{number:06d}").write_bytes(line + b"\n")
+        with self._prepared(work, glob.escape(str(inputs))) as keywords:
+            yield keywords
+
+    def _output_of(self, simulation: Any) -> Output:
+        return self._parsed(part.read_bytes() for part in Path(simulation.get_output_dir()).glob("part-*"))
 
 
 class Simulated:
     """Mixed into mrjob's runners."""
 
     def __init__(self, work: Work, **options: Any) -> None:
-        self._work, self._reducers = work, 0
+        self._work = work
         super().__init__(**options)
 
     def _input_paths_for_step(self, step_num: int) -> list[str]:
@@ -21,19 +52,19 @@ class Simulated:
         return sorted(super()._input_paths_for_step(step_num))  # type: ignore[misc]
 
     def _sort_reducer_input(self: Any, step_num: int, num_map_tasks: int) -> None:
-        """The shuffle, straight into the reducers' inputs. mrjob would write one sorted file, and then cut it up."""
-        by_key = defaultdict(list)
-        for number in range(num_map_tasks):
-            with open(self._task_output_path("mapper", step_num, number), "rb", buffering=2**20) as lines:
-                for line in lines:
-                    by_key[line[: line.index(b"\t")]].append(line)
-        self._reducers = min(self._work.needs.reducers, len(by_key))
-        for number, opened in zip(range(self._reducers), self._yield_split_fileobjs("reducer", step_num), strict=False):
+        """Nothing is sorted or copied. A reducer is told where the mappers' records lie, and reads its own there."""
+        paths = [self._task_output_path("mapper", step_num, number) for number in range(num_map_tasks)]
+        reducers = self._work.needs.reducers
+        for number, opened in zip(range(reducers), self._yield_split_fileobjs("reducer", step_num), strict=False):
             with opened as file:
-                file.writelines(line for key in sorted(by_key)[number :: self._reducers] for line in by_key[key])
+                file.write(b"\t" + json.dumps([paths, number, reducers]).encode())
 
     def _split_reducer_input(self, step_num: int) -> int:
-        return self._reducers
+        return self._work.needs.reducers
+
+    def _task_has_ended(self) -> None:
+        if self._work.meanwhile:
+            self._work.meanwhile()
 
     def _parse_task_counters(self, task_type: str, step_num: int) -> None:
         """Our tasks have none."""

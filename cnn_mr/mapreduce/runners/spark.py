@@ -1,5 +1,6 @@
 """Runs the same mappers and reducers on one long-lived SparkContext. mrjob's would call spark-submit for each job."""
 
+import getpass
 import logging
 import os
 import pkgutil
@@ -7,27 +8,31 @@ import re
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce import failure, side_files
-from cnn_mr.mapreduce.cores import usable_cores
+from cnn_mr.mapreduce import failure
+from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.node import bundle, spark_task
-from cnn_mr.mapreduce.runners.runner import Runner, Settings, parse_output
-from cnn_mr.mapreduce.work import MB, Output, Work
+from cnn_mr.mapreduce.runners.runner import Capacity, Runner, Settings
+from cnn_mr.mapreduce.work import Needs, Output, Work
+from cnn_mr.storage import Local, Location
+from cnn_mr.storage.served import Served, Server
 
 log = logging.getLogger(__name__)
 
-# Spark's records should be small.
-PIECE_BYTES = 8 * MB
 ATTEMPTS = 4
 PATIENCE_SECONDS = 60
+LOOK_SECONDS = 0.5
+# The setting for the port on which the driver serves its files, if it has to.
+PORT = "spark.cnn_mr.port"
 
 
 class SparkRunner(Runner):
@@ -43,10 +48,15 @@ class SparkRunner(Runner):
         except ImportError as error:
             raise Error("the spark runner needs PySpark.\nInstall cnn-mr with its `spark` extra.") from error
         self._pyspark = pyspark
-        self._shards: dict[str, tuple[list[Any], Any, ExitStack]] = {}
+        self._shards: dict[str, Any] = {}
 
     def rehearse(self, dataset: DataSet) -> dict[str, Any]:
         return {"Spark application on": self._master or "this machine"}
+
+    def capacity(self, needs: Needs) -> Capacity:
+        if "_context" not in vars(self):
+            return Capacity()
+        return Capacity(self._context.defaultParallelism // int(self._context.getConf().get("spark.task.cpus", "1")))
 
     @property
     def _master(self) -> str | None:
@@ -102,75 +112,121 @@ class SparkRunner(Runner):
             return None
         # Spark serves the file for as long as the context lives, and cannot take a name twice.
         path = Path(context._temp_dir) / f"{bundle.BUNDLE}-{uuid.uuid4().hex[:8]}.tar.gz"
-        bundle.pack(path, None, context.pythonExec == f"./{bundle.ENVIRONMENT}/bin/python")
+        bundle.pack(path, None, context.pythonExec == f"./{bundle.ENVIRONMENT}/bin/python", self._uses_s3)
         context.addArchive(f"{path.as_uri()}#{path.name.partition('.')[0]}")
         return path.name.partition(".")[0]
 
-    def _cached(self, dataset: DataSet) -> tuple[list[Any], Any]:
-        """The shards one by one, and together. An executor fetches a shard once and then keeps it."""
-        key = dataset.manifest.fingerprint
-        if key not in self._shards:
-            partitions, held = [], self._resources.enter_context(ExitStack())
-            for shard in self._on_this_machine(dataset).shards:
-                content = self._broadcast(shard.path.read_bytes(), held)
-                pieces = self._context.parallelize([shard.number], 1).flatMap(_pieces(content))
-                partitions.append(pieces.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK))
-                held.callback(self._release, pieces.unpersist)
-            self._shards[key] = partitions, self._context.union(partitions), held
-        return self._shards[key][:2]
+    # Where tasks read and write.
 
-    def forget(self, dataset: DataSet) -> None:
-        super().forget(dataset)
-        self._shards.pop(dataset.manifest.fingerprint)[2].close()
+    @cached_property
+    def is_on_this_machine(self) -> bool:
+        active = self._pyspark.SparkContext._active_spark_context
+        return bool((active.master if active else self._master or self._context.master).startswith("local"))
 
-    def _release(self, release: Callable[[], None]) -> None:
-        """For the sake of a user's session, which outlives the run."""
-        if self._context._jsc and not self._context._jsc.sc().isStopped():
-            release()
+    def _depot_folder(self) -> Location:
+        """Spark has no storage of its own. So it is the first that the executors can write in, or else the driver's."""
+        if given := self.options.get("spark_tmp_dir"):
+            return self._own_folder(self.settings.configuration.storage.locate(given).absolute(), "cnn-mr-")
+        if self.is_on_this_machine:
+            return super()._depot_folder()
+        for home in (home for home in self._candidates() if not isinstance(home, Local)):
+            with suppress(Error):
+                (folder := self._own_folder(home, ".cnn-mr-")).put({"probe": b""})
+                if not (cause := self._why_unreachable(folder, write=True)):
+                    return folder
+                log.info("The executors cannot write in %s: %s", home, cause)
+        log.info("The executors exchange files through this machine. --spark-tmp-dir names shared storage for that.")
+        (served := self._folder / "served").mkdir()
+        return self._server.offer(served, writable=True)
+
+    def _candidates(self) -> Iterable[Location]:
+        yield from self.homes
+        default = self._context._jsc.hadoopConfiguration().get("fs.defaultFS")
+        with suppress(Error):  # This machine may lack the `hadoop` command.
+            if default.startswith(("hdfs:", "viewfs:")):
+                yield self.settings.configuration.storage.locate(default) / f"user/{getpass.getuser()}/tmp/mrjob"
+
+    @cached_property
+    def _server(self) -> Server:
+        settings = self._context.getConf()
+        host = settings.get("spark.driver.host")
+        server = Server(host, settings.get("spark.driver.bindAddress", host), int(settings.get(PORT, "0")))
+        return self._resources.enter_context(server)
+
+    def _brought(self, dataset: DataSet) -> DataSet:
+        if self.is_on_this_machine:
+            return super()._brought(dataset)
+        if self.reaches(dataset.folder):
+            return dataset
+        folder = self.depot.lasting_folder("dataset")
+        if isinstance(folder, Served):
+            local = super()._brought(dataset).folder
+            assert isinstance(local, Local)
+            return DataSet(self._server.offer(local.path, writable=False), dataset.manifest)
+        return dataset.copied_to(folder)
+
+    # Jobs.
 
     def run(self, work: Work) -> Output:
-        context, archive = self._context, self._archive
-        entries = [entry.model_dump() for entry in work.dataset.manifest.shards] if work.dataset else None
-        job = f"{work.job.__module__}:{work.job.__name__}"
+        context, archive, job = self._context, self._archive, f"{work.job.__module__}:{work.job.__name__}"
         try:
-            with ExitStack() as held:
-                task = self._broadcast((job, self._job_options(work), entries), held)
-                lines, left = self._mapped(work, task, held)
-                if "reducer" in vars(work.job):
-                    given = [
-                        context.parallelize([0], 1).flatMap(_record(key.encode(), self._broadcast(content, held)))
-                        for name, content in work.side_files.items()
-                        if (key := side_files.key_in(name))
-                    ]
-                    lines = context.union([lines, *given]) if given else lines
-                    lines = lines.partitionBy(work.needs.reducers, _as_hadoop_hashes())
-                    lines = lines.mapPartitionsWithIndex(_on_executor(archive, spark_task.reduce_partition, task))
-                output = lines.collect() + left
-        except Error:
+            is_on_every_shard = isinstance(work.inputs, DataSet) and work.mappers == len(work.inputs.manifest.shards)
+            records = self._cached(work) if is_on_every_shard else context.parallelize(self._lines(work), work.mappers)
+            task = job, self._given(work), work.reduces
+            records = records.mapPartitions(_on_executor(archive, spark_task.map_partition, task))
+            if work.reduces:
+                records = records.partitionBy(work.needs.reducers, _as_hadoop_partitions())
+                records = records.mapPartitions(_on_executor(archive, spark_task.reduce_partition, task))
+        except (Error, OSError):
             raise
         except Exception as error:
-            raise Error(failure.found_in(str(error)) or f"the Spark job failed: {_cause(error)}") from error
-        return parse_output(line for _, line in output)
+            raise _explained(error) from error
+        return self._parsed(self._collected(records, work.meanwhile))
 
-    def _broadcast(self, value: object, held: ExitStack) -> Any:
-        sent = self._context.broadcast(value)
-        held.callback(self._release, sent.destroy)
-        return sent
+    def _lines(self, work: Work) -> list[bytes]:
+        return list(self._input_lines(work))
 
-    def _mapped(self, work: Work, task: Any, held: ExitStack) -> tuple[Any, spark_task.Records]:
-        """The mappers' records, and what they have left for the driver."""
-        mapper = partial(_on_executor, self._archive, spark_task.map_partition, task)
-        if not work.dataset:
-            return self._context.parallelize([], work.mappers).mapPartitionsWithIndex(mapper()), []
-        each, every = self._cached(work.dataset)
-        if not work.side_files:
-            return (each[0] if work.mappers == 1 else every).mapPartitionsWithIndex(mapper()), []
-        # A task fetches every broadcast that its function mentions, so each shard gets a function of its own.
-        given = (work.side_files[side_files.of_mapper(number)] for number in range(work.mappers))
-        own = (mapper((number, self._broadcast(content, held))) for number, content in enumerate(given))
-        mapped = self._context.union([shard.mapPartitionsWithIndex(run) for shard, run in zip(each, own, strict=True)])
-        held.callback(self._release, mapped.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK).unpersist)
-        return mapped.filter(_is_left(False)), mapped.filter(_is_left(True)).collect()
+    def _cached(self, work: Work) -> Any:
+        """An executor reads a shard from storage once, and then keeps it. One on this machine reads it in place."""
+        assert isinstance(work.inputs, DataSet)
+        if (key := str(work.inputs.folder)) not in self._shards:
+            self._shards[key] = self._context.parallelize(self._lines(work), work.mappers)
+            if not isinstance(self.stage(work.inputs).folder, Local):
+                task = f"{work.job.__module__}:{work.job.__name__}", self._given(Work(work.job, 0)), False
+                shards = self._shards[key].mapPartitions(_on_executor(self._archive, spark_task.read_shard, task))
+                self._shards[key] = shards.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK)
+                self._resources.callback(self._release, shards)
+        return self._shards[key]
+
+    def _release(self, shards: Any) -> None:
+        """For the sake of a user's session, which outlives the run."""
+        if self._context._jsc and not self._context._jsc.sc().isStopped():
+            shards.unpersist()
+
+    def _collected(self, records: Any, meanwhile: Callable[[], None] | None) -> list[bytes]:
+        result, group = Future[list[bytes]](), uuid.uuid4().hex
+
+        def collect() -> None:
+            try:
+                if meanwhile:
+                    self._context.setJobGroup(group, "cnn-mr", interruptOnCancel=True)
+                result.set_result(records.collect())
+            except Exception as error:
+                result.set_exception(_explained(error))
+
+        if not meanwhile:
+            collect()
+            return result.result()
+        self._pyspark.InheritableThread(collect, daemon=True).start()
+        try:
+            while not wait([result], LOOK_SECONDS).done:
+                meanwhile()
+        finally:
+            for _ in range(10):  # The job may have yet to be submitted.
+                if not result.done():
+                    self._context.cancelJobGroup(group)
+                    wait([result], LOOK_SECONDS)
+        return result.result()
 
 
 def _say_if_no_executors(context: Any) -> None:
@@ -184,46 +240,30 @@ def _say_if_no_executors(context: Any) -> None:
 # The functions below return closures, which Spark sends by value: an executor cannot import cnn-mr beforehand.
 
 
-def _pieces(content: Any) -> Callable[[int], Iterator[bytes]]:
-    size = PIECE_BYTES
-
-    def pieces(_: int) -> Iterator[bytes]:
-        whole = content.value
-        return (whole[start : start + size] for start in range(0, len(whole), size))
-
-    return pieces
-
-
-def _record(key: bytes, line: Any) -> Callable[[int], spark_task.Records]:
-    return lambda _: [(key, line.value)]
-
-
-def _is_left(wanted: bool) -> Callable[[tuple[bytes, bytes]], bool]:
-    key = spark_task.LEFT
-    return lambda record: (record[0] == key) == wanted
-
-
-def _as_hadoop_hashes() -> Callable[[bytes], int]:
-    return lambda key: sum(byte * 31**place for place, byte in enumerate(reversed(key)))
+def _as_hadoop_partitions() -> Callable[[bytes], int]:
+    return lambda key: (key[0] * 31 + key[1]) * 31 + key[2]
 
 
 def _on_executor(
-    archive: str | None, function: Callable[..., Any], task: Any, own: tuple[int, Any] | None = None
-) -> Callable[[int, Iterable[Any]], Any]:
-    """`own` is a shard's number and its side file, if the function is for that shard alone."""
-    name = f"{spark_task.__name__}:{function.__name__}"
+    archive: str | None, function: Callable[..., Any], task: tuple[str, bytes, bool]
+) -> Callable[[Iterable[Any]], Any]:
+    module, name = spark_task.__name__, function.__name__
 
-    def run(partition: int, records: Iterable[Any]) -> Any:
+    def run(records: Iterable[Any]) -> Any:
+        from pyspark import SparkFiles, TaskContext
+
         if archive and "cnn_mr" not in sys.modules:
             import runpy
 
-            from pyspark import SparkFiles
-
             runpy.run_path(f"{SparkFiles.get(archive)}/launch.py")["activate"]()
-        number, given = (own[0], [own[1].value]) if own else (partition, [])
-        return pkgutil.resolve_name(name)(number, records, *task.value, *given)
+        own = pkgutil.resolve_name(module)
+        return getattr(own, name)(records, own.Task(*task, TaskContext.get().cpus()))
 
     return run
+
+
+def _explained(error: Exception) -> Error:
+    return Error(failure.found_in(str(error)) or f"the Spark job failed: {_cause(error)}")
 
 
 def _cause(error: Exception) -> str:

@@ -1,17 +1,25 @@
-"""How a mapper's update travels to the reducers. A new codec is registered here, with the recipe's key for it."""
+"""How a mapper's update travels to the reducers. A new codec is registered here."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from cnn_mr.descriptions import Description, Positive
+from cnn_mr.errors import Error
+from cnn_mr.training.codecs.bfloat16 import Bfloat16
 from cnn_mr.training.codecs.codec import Codec, Float32
+from cnn_mr.training.codecs.int8 import Int8
 from cnn_mr.training.codecs.truncation import Truncation
+
+CODECS: dict[str, Codec] = {codec.name: codec for codec in (Float32(), Bfloat16(), Int8())}
 
 
 class CodecKeys(Description):
+    codec: Literal[*CODECS] = Float32.name  # type: ignore[valid-type]
     truncate: Annotated[Positive, Field(le=1)] | None = None
 
     @property
-    def codec(self) -> Codec:
-        return Truncation(self.truncate) if self.truncate else Float32()
+    def chosen_codec(self) -> Codec:
+        if self.truncate and self.codec != Float32.name:
+            raise Error(f"truncation has its own encoding, so it cannot go with the codec {self.codec}.\nChoose one.")
+        return Truncation(self.truncate) if self.truncate else CODECS[self.codec]

@@ -1,7 +1,7 @@
 """What every codec offers, and the one that changes nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from cnn_mr.graph.ops.op import Array
@@ -11,13 +11,16 @@ Payload = Sequence[Array]
 
 
 class Codec(ABC):
-    # For messages.
     name: ClassVar[str]
-    # What it does not send stays with the shard, as a remainder that is added to its next update.
-    is_lossy: ClassVar[bool]
+    # The reducer gets the very update that the mapper computed.
+    is_exact: ClassVar[bool] = False
+    # What it does not send stays with the shard, and is added to its next update.
+    keeps_remainder: ClassVar[bool] = False
+    # What it sends of an update, for each weight.
+    bytes_a_weight: float
 
     @abstractmethod
-    def encode(self, update: Array, slices: Sequence[slice]) -> tuple[list[Payload], Array | None]:
+    def encode(self, update: Array, slices: Sequence[slice]) -> tuple[Iterable[Payload], Array | None]:
         """A float32 update's payload for each slice, and the remainder."""
 
     @abstractmethod
@@ -26,10 +29,10 @@ class Codec(ABC):
 
 
 class Float32(Codec):
-    name, is_lossy = "float32", False
+    name, is_exact, bytes_a_weight = "float32", True, 4
 
-    def encode(self, update: Array, slices: Sequence[slice]) -> tuple[list[Payload], None]:
-        return [[update[part]] for part in slices], None
+    def encode(self, update: Array, slices: Sequence[slice]) -> tuple[Iterable[Payload], None]:
+        return ([update[part]] for part in slices), None
 
     def decode(self, payload: Payload) -> tuple[Array, slice]:
         return payload[0], slice(None)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.training.codecs.bfloat16 import widened
 from cnn_mr.training.codecs.codec import Codec, Payload
 
 # A gap is as many of these bytes as fit into it, and then its rest.
@@ -15,10 +16,10 @@ _LONG_GAP = 255
 class Truncation(Codec):
     """A payload is the entries' upper halves (as bfloat16) and the gaps between their places: about 3 bytes each."""
 
-    name, is_lossy = "truncation", True
+    name, keeps_remainder = "truncation", True
 
     def __init__(self, share: float) -> None:
-        self._share = share
+        self._share, self.bytes_a_weight = share, 3 * share
 
     def encode(self, update: Array, slices: Sequence[slice]) -> tuple[list[Payload], Array]:
         sizes, count = np.nan_to_num(np.abs(update), nan=np.inf), math.ceil(self._share * len(update))
@@ -26,16 +27,12 @@ class Truncation(Codec):
         chosen = sizes > least
         chosen[np.flatnonzero(sizes == least)[: count - chosen.sum()]] = True  # Of equals, the first.
         halves = np.where(chosen, update.view(np.uint32) >> 16, 0).astype(np.uint16)
-        remainder = update - _widened(halves)
+        remainder = update - widened(halves)
         return [(halves[part][chosen[part]], _gaps(np.flatnonzero(chosen[part]))) for part in slices], remainder
 
     def decode(self, payload: Payload) -> tuple[Array, Array]:
         halves, gaps = payload
-        return _widened(halves), np.cumsum(gaps, dtype=np.intp)[gaps != _LONG_GAP]
-
-
-def _widened(halves: Array) -> Array:
-    return (halves.astype(np.uint32) << 16).view(np.float32)
+        return widened(halves), np.cumsum(gaps, dtype=np.intp)[gaps != _LONG_GAP]
 
 
 def _gaps(places: Array) -> Array:

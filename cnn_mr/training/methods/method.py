@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.loader import Loader
@@ -14,7 +14,18 @@ from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.update import StepKernel
-from cnn_mr.training.optimizers.optimizer import Optimizer, Point, State, Step
+from cnn_mr.storage.arrays import AnyArray
+from cnn_mr.training.optimizers.optimizer import Optimizer
+
+# Arrays by name, which may still lie in storage.
+Stored = Mapping[str, AnyArray]
+
+
+class Replica(NamedTuple):
+    """A copy of the weights that reducers update, with its optimiser's state."""
+
+    weights: AnyArray
+    state: Stored
 
 
 class Settings(Description):
@@ -61,7 +72,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 
 @dataclass(frozen=True)
 class Method(ABC, Generic[SettingsType]):
-    """A replica is a copy of the weights that reducers update. `carried` arrays have a row for each shard."""
+    """`carried` arrays have a row for each shard."""
 
     # The recipe's key for its settings.
     section: ClassVar[str]
@@ -71,7 +82,7 @@ class Method(ABC, Generic[SettingsType]):
     goal: ClassVar[Goal]
     # What `auto` means in the recipe's `stop`.
     default_stop: ClassVar[Mapping[str, int]]
-    # Whether the checkpoint carries rows of its own, which go to single tasks in side files.
+    # Whether the checkpoint carries rows of its own, each of which only a few tasks read.
     carries_rows: ClassVar[bool] = False
 
     settings: SettingsType
@@ -116,9 +127,9 @@ class Method(ABC, Generic[SettingsType]):
     def senders(self, replica: int, shards: int) -> Sequence[int]:
         return range(shards)
 
-    def partition(self, replica: int, slice_number: int) -> int:
-        """The shuffle's key. Consecutive keys go to different reducers."""
-        return slice_number
+    def partition(self, replica: int, group: int) -> int:
+        """For a group of slices. Consecutive partitions go to different reducers."""
+        return group
 
     def reducers(self, shards: int, wanted: int) -> int:
         """`wanted` is how many the size of the weights is worth."""
@@ -126,20 +137,21 @@ class Method(ABC, Generic[SettingsType]):
 
     # What is carried between iterations.
 
-    def for_mapper(self, carried: State, shard: int) -> State:
+    def mapper_weights(self, shared: Replica, carried: Stored, shard: int) -> AnyArray:
+        """Where a mapper starts."""
+        return shared.state.get(self.optimizer().probe_key, shared.weights)
+
+    def for_reducer(self, carried: Stored, replica: int) -> Stored:
         return {}
 
-    def for_reducer(self, carried: State, replica: int) -> State:
-        return {}
-
-    def mapper_weights(self, shared: Point, given: State) -> Array:
-        """Where a mapper starts. `given` is what `for_mapper` chose."""
-        return self.optimizer().probe(shared)
-
-    def reducer_point(self, shared: Point, given: State) -> Point:
+    def reducer_start(self, shared: Replica, given: Stored) -> Replica:
         """Where a reducer starts, for one slice. `given` is that slice of what `for_reducer` chose."""
         return shared
 
-    def combined(self, replicas: Sequence[Step], tallies: Sequence[Tally]) -> tuple[Step, State]:
-        """The checkpoint's weights, optimiser state and loss, and the rows that it carries."""
+    def combined(self, replicas: Sequence[Replica]) -> tuple[Replica, Stored]:
+        """The checkpoint's weights and optimiser state, and the rows that it carries."""
         return replicas[0], {}
+
+    def loss(self, reduced: float, tallies: Sequence[Tally]) -> float:
+        """The iteration's. `reduced` is what the first replica's optimiser says, and `tallies` are the mappers'."""
+        return reduced

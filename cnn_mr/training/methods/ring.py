@@ -11,8 +11,9 @@ import numpy as np
 
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.runtime.executor import Tally
+from cnn_mr.storage.arrays import AnyArray, blocks_of, stacked
 from cnn_mr.training.methods.local_sgd import LocalSgd
-from cnn_mr.training.optimizers.optimizer import Point, State, Step
+from cnn_mr.training.methods.method import Replica, Stored
 
 REPLICA, NEIGHBOUR = "replica", "neighbour"
 
@@ -34,35 +35,37 @@ class Ring(LocalSgd):
     def senders(self, replica: int, shards: int) -> list[int]:
         return sorted({replica, (replica - 1) % shards})
 
-    def partition(self, replica: int, slice_number: int) -> int:
+    def partition(self, replica: int, group: int) -> int:
         return replica
 
     def reducers(self, shards: int, wanted: int) -> int:
         return shards
 
-    def for_mapper(self, carried: State, shard: int) -> State:
-        return {REPLICA: carried[REPLICA][shard]} if carried else {}
+    def mapper_weights(self, shared: Replica, carried: Stored, shard: int) -> AnyArray:
+        return carried[REPLICA][shard] if carried else shared.weights
 
-    def for_reducer(self, carried: State, replica: int) -> State:
+    def for_reducer(self, carried: Stored, replica: int) -> Stored:
         own = {name: rows[replica] for name, rows in carried.items()}
         return own | {NEIGHBOUR: carried[REPLICA][replica - 1]} if carried else {}
 
-    def mapper_weights(self, shared: Point, given: State) -> Array:
-        return given.get(REPLICA, shared.weights)
-
-    def reducer_point(self, shared: Point, given: State) -> Point:
+    def reducer_start(self, shared: Replica, given: Stored) -> Replica:
         state = dict(given)
-        return Point(_mean([state.pop(name, shared.weights) for name in (REPLICA, NEIGHBOUR)]), state)
+        return Replica(_mean([state.pop(name, shared.weights) for name in (REPLICA, NEIGHBOUR)]), state)
 
-    def combined(self, replicas: Sequence[Step], tallies: Sequence[Tally]) -> tuple[Step, State]:
+    def combined(self, replicas: Sequence[Replica]) -> tuple[Replica, Stored]:
         rows = [{REPLICA: replica.weights, **replica.state} for replica in replicas]
-        carried = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-        loss = float(np.cumsum([tally.loss for tally in tallies])[-1]) / sum(tally.samples for tally in tallies)
-        return Step(_mean([replica.weights for replica in replicas]), {}, loss), carried
+        carried = {name: stacked([row[name] for row in rows]) for name in rows[0]}
+        return Replica(_mean([replica.weights for replica in replicas]), {}), carried
+
+    def loss(self, reduced: float, tallies: Sequence[Tally]) -> float:
+        return float(np.cumsum([tally.loss for tally in tallies])[-1]) / sum(tally.samples for tally in tallies)
 
 
-def _mean(replicas: Sequence[Array]) -> Array:
-    total = np.zeros(len(replicas[0]))
-    for replica in replicas:
-        total += replica
-    return (total / len(replicas)).astype(np.float32)
+def _mean(replicas: Sequence[AnyArray]) -> Array:
+    mean = np.empty(len(replicas[0]), np.float32)
+    for index, first in blocks_of(replicas[0]):
+        total = 0.0 + first.astype(np.float64)
+        for replica in replicas[1:]:
+            total += np.asarray(replica[index[0]] if index else replica)
+        mean[index] = total / len(replicas)
+    return mean

@@ -19,6 +19,7 @@ class Lbfgs(Optimizer):
     """The weights are the last accepted point, so the loss never rises. The next trial point is part of the state."""
 
     sliceable = tolerates_noise = False
+    probe_key = "trial"
 
     type: Literal["lbfgs"] = "lbfgs"
     memory: Count = 20
@@ -26,9 +27,6 @@ class Lbfgs(Optimizer):
     @property
     def state_size(self) -> int:
         return 2 * self.memory + 3
-
-    def probe(self, at: Point) -> Array:
-        return at.state.get("trial", at.weights)
 
     def step(self, at: Point, gradient: Array, loss: float, iteration: int) -> Step:
         if not at.state:

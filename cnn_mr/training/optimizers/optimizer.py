@@ -28,6 +28,8 @@ class Optimizer(Description):
     sliceable: ClassVar[bool] = True
     # It can work with a gradient that a codec has changed.
     tolerates_noise: ClassVar[bool] = True
+    # The entry of its state that has the weights at which the gradient is wanted, if those are not the current ones.
+    probe_key: ClassVar[str] = ""
 
     type: str
 
@@ -38,7 +40,7 @@ class Optimizer(Description):
 
     def probe(self, at: Point) -> Array:
         """The weights at which the mappers are to work."""
-        return at.weights
+        return at.state.get(self.probe_key, at.weights)
 
     @abstractmethod
     def step(self, at: Point, gradient: Array, loss: float, iteration: int) -> Step:

@@ -23,6 +23,10 @@ class _Sgd(Optimizer):
     weight_decay: NonNegative = 0.0
     nesterov: bool = False
 
+    @property
+    def state_size(self) -> int:
+        return 2 if self.momentum else 0
+
     def step(self, at: Point, gradient: Array, loss: float, iteration: int) -> Step:
         if self.weight_decay:
             gradient = gradient + self.weight_decay * at.weights

@@ -1,4 +1,4 @@
-"""How many cores this process may keep busy."""
+"""How many cores and how much memory this process may use."""
 
 import math
 import os
@@ -12,3 +12,11 @@ def usable_cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def usable_memory() -> int:
+    """In bytes, without swap."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory

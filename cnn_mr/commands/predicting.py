@@ -1,0 +1,83 @@
+"""One `predict` command at work on its parts, whatever becomes of the answers."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from cnn_mr.commands.load import fitted_to, model_here
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.source import Samples
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce.nodes import choose_backend
+from cnn_mr.mapreduce.prediction import Part, Predicted, Search, predict_parts
+from cnn_mr.mapreduce.preparation import Progress
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.models import inference
+from cnn_mr.tasks.task import Answer
+from cnn_mr.training.recipe import TrainingModel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Predicting:
+    runner: Runner
+    workspace: Workspace
+    model: TrainingModel
+    backend: str
+    search: Search
+    skip_bad: bool
+    parts: Sequence[Part]
+    progress: Progress | None
+    done: int = 0
+
+    @cached_property
+    def total(self) -> int:
+        return sum(len(part.inputs) for part in self.parts)
+
+    def fingerprint(self) -> str:
+        """Of the model, the search and the inputs' names. A picture may be mended without changing it."""
+        described = [self.model.checkpoint.weights_sha256, self.model.metadata.inputs.fields(), self.search]
+        digest = hashlib.sha256(json.dumps(described).encode())
+        for part in self.parts:
+            dataset = part.source[0].manifest.fingerprint if isinstance(part.source, tuple) else None
+            digest.update(json.dumps([dataset, *map(self.workspace.shown, part.inputs)]).encode())
+        return digest.hexdigest()
+
+    def run(self, numbers: Sequence[int], take: Callable[[int, Predicted | None], None], as_tables: bool) -> None:
+        """Arrays are left to `answers_here`, as sending their pixels anywhere would take longer than scoring them."""
+        sent = [number for number in numbers if not isinstance(self.parts[number].source, Samples)]
+        for number in sorted(set(numbers).difference(sent)):
+            take(number, None)
+        parts = [self.parts[number] for number in sent]
+        for dataset, *_ in (part.source for part in parts if isinstance(part.source, tuple)):
+            self.runner.homes += [] if dataset.folder in self.runner.homes else [dataset.folder]
+            self.runner.stage(dataset)
+        if parts:
+            model, _ = choose_backend(self.runner, self.backend, self.model)
+            given = self.search._asdict() | {"skip_bad": self.skip_bad, "as_tables": as_tables}
+            predict_parts(self.runner, model, parts, given, self.workspace, lambda task, own: take(sent[task], own))
+
+    def answers_here(self, part: Part) -> Iterator[Answer]:
+        assert isinstance(part.source, Samples)
+        here = model_here(self.model, self.backend, self.runner.settings.threads)
+        return inference.answers(here, fitted_to(here, part.source), len(part.inputs), *self.search)
+
+    def names_in(self, part: Part, predicted: Predicted | None) -> list[str]:
+        """Of the inputs that have an answer. A broken one is an error, unless it is to be skipped."""
+        faults = dict(predicted.faults if predicted else ())
+        for row, cause in faults.items():
+            if not self.skip_bad:
+                raise Error(
+                    f"{part.inputs[row]} {cause}.\nFix or remove it, or pass --skip-bad to leave such files out."
+                )
+            log.warning("Skipped %s, which %s.", self.workspace.shown(part.inputs[row]), cause)
+        return [self.workspace.shown(name) for row, name in enumerate(part.inputs) if row not in faults]
+
+    def advance(self, part: Part) -> None:
+        self.done += len(part.inputs)
+        if self.progress:
+            self.progress(self.done, self.total)

@@ -1,0 +1,86 @@
+"""A runner's folder in storage that the driver and its tasks both reach. What is large travels through it."""
+
+import hashlib
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from cnn_mr.errors import Error
+from cnn_mr.storage import Location
+from cnn_mr.storage.arrays import AnyArray, StoredArray, stored
+from cnn_mr.storage.extents import Pile, unique
+
+# A smaller array travels with the job itself.
+STORED_FROM_BYTES = 2**14
+
+
+class Depot:
+    """Files in it are written once, under names that no other attempt takes, and count only if a task reports them."""
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+        self._kept: set[str] = set()
+        # Where the driver's arrays lie, by their ids and by their hashes.
+        self._copies: dict[int | bytes, StoredArray] = {}
+
+    def folder_for_arrays(self, stem: str) -> Location:
+        """It lasts for as long as the arrays that are given to `sweep` lie in it."""
+        self._kept.add(name := unique(stem))
+        return self._root / name
+
+    def lasting_folder(self, stem: str) -> Location:
+        return self._root / unique(stem)
+
+    @contextmanager
+    def folder(self, stem: str) -> Iterator[Location]:
+        name = unique(stem)
+        try:
+            yield self._root / name
+        finally:
+            with suppress(Error):  # It goes with the whole depot, or that failure is reported.
+                self._root.remove([name])
+
+    def published(self, array: AnyArray) -> AnyArray:
+        """As tasks can read it. No array is uploaded twice."""
+        if (copy := self._copy_of(array)) is not None:
+            return copy
+        if array.nbytes < STORED_FROM_BYTES:
+            return np.asarray(array)
+        digest = hashlib.sha256(array.data).digest() if isinstance(array, np.ndarray) else b""
+        if (copy := self._copies.get(digest)) is None:
+            with Pile(self.folder_for_arrays("array"), "array") as pile:
+                copy = stored(array, pile)
+            self._copies |= {digest: copy} if digest else {}
+        self._remember(array, copy)
+        return copy
+
+    def fetched(self, array: AnyArray) -> np.typing.NDArray[np.float32]:
+        """In the driver's memory. Later jobs get the tasks' own copy."""
+        own = np.asarray(array)
+        if isinstance(array, StoredArray):
+            self._remember(own, array)
+        return own
+
+    def sweep(self, arrays: Iterable[AnyArray]) -> None:
+        """Remove the folders that none of these lies in."""
+        copies = (copy for copy in map(self._copy_of, arrays) if copy is not None)
+        used = {folder for copy in copies for folder in self._folders_of(copy)}
+        self._root.remove(self._kept - used)
+        self._kept &= used
+        self._copies = {key: copy for key, copy in list(self._copies.items()) if self._folders_of(copy) <= used}
+
+    def _copy_of(self, array: AnyArray) -> StoredArray | None:
+        if isinstance(array, StoredArray) and self._folders_of(array) <= self._kept:
+            return array
+        return self._copies.get(id(array))
+
+    def _folders_of(self, array: StoredArray) -> set[str | None]:
+        files = {extent.file for extent in array.extents}
+        return {file.parent.name if isinstance(file, Location) else None for file in files}
+
+    def _remember(self, array: AnyArray, copy: StoredArray) -> None:
+        self._copies[key := id(array)] = copy
+        depot = weakref.ref(self)
+        weakref.finalize(array, lambda: (own := depot()) and own._copies.pop(key, None))

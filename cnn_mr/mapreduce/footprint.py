@@ -1,0 +1,106 @@
+"""What an iteration will take of memory, disk and network, and the refusal of a run that has no room for that."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from cnn_mr.checkpoints.run import Run
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.work import INTERPRETER_MB, MB, Needs
+from cnn_mr.models import resources
+from cnn_mr.storage import Local
+from cnn_mr.training.iteration import Iteration
+from cnn_mr.training.recipe import TrainingModel
+
+log = logging.getLogger(__name__)
+
+
+class Footprint(NamedTuple):
+    """In bytes. The network's are those on a cluster, without the shards, and as if no two mappers shared a node."""
+
+    mapper_memory: int
+    reducer_memory: int
+    driver_memory: int
+    temporary_files: int
+    checkpoint: int
+    updates: int
+    network: int
+    driver_network: int
+
+    @classmethod
+    def of(cls, model: TrainingModel, run_is_remote: bool) -> Self:
+        iteration = Iteration.usual(model)
+        needs, method, mappers = Needs.to_train(model, iteration), iteration.method, iteration.mappers
+        weights, everything = 4 * model.graph.weights.size, sum(values.nbytes for values in model.values)
+        sent = sum(len(method.receivers(shard, mappers)) for shard in range(mappers))
+        updates = round(sent * model.graph.weights.size * iteration.codec.bytes_a_weight)
+        replicas = iteration.replicas * weights * (1 + iteration.optimizer.state_size)
+        remainders = mappers * weights * iteration.codec.keeps_remainder
+        # Where each shard has a replica, it is read by its mapper, by the next reducer, and by the driver for the mean.
+        own_replicas = mappers * weights * method.carries_rows
+        mean = weights * method.carries_rows
+        checkpoint = everything - weights + mean + replicas + remainders
+        driver = replicas + remainders + own_replicas + mean + checkpoint * run_is_remote
+        tasks = mappers * weights + 2 * (replicas + remainders + own_replicas) + updates
+        return cls(
+            mapper_memory=needs.mapper_mb * MB,
+            reducer_memory=needs.reducer_mb * MB,
+            driver_memory=INTERPRETER_MB * MB + everything + weights,
+            temporary_files=updates + 2 * (replicas + remainders) + mean + everything - weights,
+            checkpoint=checkpoint,
+            updates=updates,
+            network=tasks + driver,
+            driver_network=driver,
+        )
+
+
+def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
+    """Also says if the cluster has room for more tasks than the run has."""
+    footprint = Footprint.of(model, not isinstance(run.folder, Local))
+    slots, task_mb = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
+    # A container is asked for by the generous estimate. On this machine, only what is certain counts.
+    buffers = resources.executor_bytes(model) * (model.metadata.backend != "cuda")
+    wanted = max(footprint[:2]) if runner.is_cluster else buffers + 4 * model.graph.size
+    if task_mb is not None and wanted > task_mb * MB:
+        raise Error(
+            f"a task would need {in_words(wanted)} of memory, but can have at most {in_words(task_mb * MB)}.\n"
+            "Use a smaller --batch-size or --size, or --freeze more of the network."
+        )
+    _require_disk(runner, model, run, footprint)
+    if slots and (shards := model.metadata.shards) < slots:
+        log.info(
+            "The cluster has %d slots for tasks, but the data has only %d shard%s, so the rest stay idle. "
+            "Use more --shards, or more --threads in each task.",
+            *(slots, shards, "s" * (shards > 1)),
+        )
+    return footprint
+
+
+def _require_disk(runner: Runner, model: TrainingModel, run: Run, footprint: Footprint) -> None:
+    temporary, wanted = Path(tempfile.gettempdir()), list[tuple[Path, int]]()
+    if not runner.is_cluster:
+        wanted.append((temporary, footprint.temporary_files))
+    if isinstance(run.folder, Local):
+        count = min(model.metadata.keep + 2, model.recipe.stop.limit - model.metadata.iteration) - len(run.iterations)
+        existing = next(path for path in (run.folder.path, *run.folder.path.parents) if os.path.exists(path))
+        wanted.append((existing, max(1, count) * footprint.checkpoint))
+    else:
+        wanted.append((temporary, footprint.checkpoint))
+    by_disk = Counter[int]()
+    for path, size in wanted:
+        by_disk[disk := os.stat(path).st_dev] += size
+        if by_disk[disk] > (free := shutil.disk_usage(path).free):
+            raise Error(
+                f"the run would need {in_words(by_disk[disk])} on the disk of {path}, which has {in_words(free)} "
+                "free.\nUse --codec int8 or fewer --shards, or another disk for TMPDIR or --out."
+            )
+
+
+def in_words(size: float) -> str:
+    unit, name = next(pair for pair in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (0, "kB")) if size >= pair[0])
+    return f"{size / (unit or 1e3):,.1f} {name}"

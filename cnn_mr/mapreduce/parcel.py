@@ -1,0 +1,76 @@
+"""A model as a job gets it: its metadata, and the addresses of its arrays."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.graph.graph import Values
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.mapreduce.depot import Depot
+from cnn_mr.models.model import AnyModel, Model
+from cnn_mr.storage.arrays import AnyArray, StoredArray
+from cnn_mr.tasks import task_for
+from cnn_mr.training.recipe import Recipe, TrainingModel
+from cnn_mr.training.recipe_file import parse_recipe
+
+# The last one that this process has opened. Tasks that follow each other can share it, since none changes it.
+_opened: dict[str, TrainingModel] = {}
+# Its frozen weights by their address, which stays the same for a whole run.
+_frozen: dict[object, Array] = {}
+
+
+class Parcel(NamedTuple):
+    """`values` are a graph's three vectors. Only an iteration gets the `optimizer`'s state and what is `carried`."""
+
+    id: str
+    metadata: str
+    code: Mapping[str, str]
+    values: Sequence[AnyArray]
+    optimizer: Mapping[str, AnyArray]
+    carried: Mapping[str, AnyArray]
+
+    @classmethod
+    def of(cls, model: AnyModel, depot: Depot | None, with_state: bool = False) -> Self:
+        """Without a depot, the arrays stay where they are."""
+        checkpoint = model.checkpoint
+        place: Any = depot.published if depot else lambda array: array
+        optimizer, carried = (
+            {name: place(array) for name, array in arrays.items() if with_state}
+            for arrays in (checkpoint.optimizer, checkpoint.carried)
+        )
+        metadata, values = model.metadata.model_dump_json(), list(map(place, model.values))
+        return cls(uuid.uuid4().hex, metadata, dict(checkpoint.code), values, optimizer, carried)
+
+    def described(self) -> tuple[Recipe, Metadata]:
+        """This reads no array."""
+        if model := _opened.get(self.id):
+            return model.recipe, model.metadata
+        metadata = Metadata.model_validate_json(self.metadata)
+        return parse_recipe(metadata.recipe, "the job's recipe"), metadata
+
+    def opened(self) -> TrainingModel:
+        if self.id not in _opened:
+            _opened.clear()
+            recipe, metadata = self.described()
+            weights, frozen, statistics = self.values
+            values = Values(np.asarray(weights), _frozen_weights(frozen), np.asarray(statistics))
+            graph = recipe.graph(task := task_for(metadata.inputs))
+            checkpoint = Checkpoint(metadata, graph.named(values), code=self.code)
+            _opened[self.id] = Model(checkpoint, recipe, task, graph, values)
+        return _opened[self.id]
+
+
+def _frozen_weights(array: AnyArray) -> Array:
+    if not isinstance(array, StoredArray):
+        return array
+    if array.extents not in _frozen:
+        _frozen.clear()
+        _frozen[array.extents] = np.asarray(array)
+    return _frozen[array.extents]
+
+
+def arrays_of(model: AnyModel) -> Iterator[AnyArray]:
+    yield from (*model.values, *model.checkpoint.optimizer.values(), *model.checkpoint.carried.values())

@@ -1,0 +1,76 @@
+"""Stretches of stored files. The driver passes these addresses around, and tasks read and write the bytes."""
+
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Protocol, Self
+
+from cnn_mr.errors import Error, os_errors
+from cnn_mr.storage.local import Local
+from cnn_mr.storage.location import Location, Span
+from cnn_mr.storage.temporary import temporary_folder
+
+
+class Readable(Protocol):
+    def read_spans(self, spans: Iterable[Span]) -> Iterable[bytes]: ...
+
+
+class Extent(NamedTuple):
+    file: Readable
+    start: int
+    size: int
+
+    def read(self) -> bytes:
+        return read_extents([self])[0]
+
+
+def read_extents(extents: Sequence[Extent]) -> list[bytes]:
+    """Each file is opened once."""
+    contents, numbers = [b""] * len(extents), defaultdict(list)
+    for number, extent in enumerate(extents):
+        if extent.size:
+            numbers[extent.file].append(number)
+    for file, own in numbers.items():
+        for number, content in zip(own, file.read_spans(extents[number][1:] for number in own), strict=True):
+            if len(content) != extents[number].size:
+                raise Error(f"{file} was cut short while it was in use.")
+            contents[number] = content
+    return contents
+
+
+def unique(stem: str) -> str:
+    """A name that no other attempt at the same task will take."""
+    return f"{stem}-{uuid.uuid4().hex[:16]}"
+
+
+class Pile(ExitStack):
+    """A new file in `folder`, written end to end. Its extents can be read once the `with` block is over."""
+
+    def __init__(self, folder: Location, stem: str) -> None:
+        super().__init__()
+        self.place = folder / unique(stem)
+        self.file: IO[bytes]
+
+    def __enter__(self) -> Self:
+        path = self.place.path if isinstance(self.place, Local) else self.enter_context(temporary_folder()) / "pile"
+        self.enter_context(os_errors(f"write {path}"))
+        with suppress(OSError):  # Opening the file will say why.
+            path.parent.mkdir()
+        if not isinstance(self.place, Local):
+            self.push(lambda failed, *_: None if failed else self.place.parent.put({self.place.name: path}))
+        with os_errors(f"write {path}"):
+            self.file = self.enter_context(path.open("wb"))
+        return self
+
+    def add(self, content: Any) -> Extent:
+        """`content` is bytes or a contiguous array."""
+        return Extent(self.place, self.file.tell(), self.file.write(content))
+
+    def add_file(self, path: Path) -> Extent:
+        start = self.file.tell()
+        with path.open("rb") as source:
+            shutil.copyfileobj(source, self.file)
+        return Extent(self.place, start, self.file.tell() - start)
