@@ -7,10 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -30,7 +31,8 @@ DAEMONS = {
 }
 
 
-def install() -> None:
+def fetch() -> None:
+    HOME.mkdir(parents=True, exist_ok=True)
     for tool in ("javac", "mvn", "cc"):
         if not shutil.which(tool):
             sys.exit(f"error: {tool} was not found. The local Hadoop needs a JDK 17, Maven and a C compiler.")
@@ -42,35 +44,53 @@ def install() -> None:
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={HOME / 'lib'}"]
         subprocess.run(["mvn", "--batch-mode", "--quiet", "--file", HERE / "pom.xml", *goal], check=True)
         shutil.copy(HERE / "pom.xml", pom)
-    for folder in ("bin", "logs", "pids"):
-        (HOME / folder).mkdir(exist_ok=True)
-    if any(map(process_of, DAEMONS)):
-        return
-    shutil.copy(HERE / "hadoop", HADOOP)
-    shutil.copytree(HERE / "conf", HOME / "conf", dirs_exist_ok=True)
+
+
+def properties(settings: Mapping[str, object]) -> str:
+    entry = "<property><name>{}</name><value>{}</value></property>\n"
+    return "".join(entry.format(key, escape(str(value))) for key, value in settings.items())
+
+
+def configure(folder: Path, home: Path, values: Mapping[str, str]) -> None:
+    """Writes bin/, conf/ and mrjob.conf in `folder`, which Hadoop will know as `home`. `values` go into cluster.xml."""
+    (folder / "bin").mkdir(exist_ok=True)
+    shutil.copy(HERE / "hadoop", folder / "bin")
+    shutil.copytree(HERE / "conf", folder / "conf", dirs_exist_ok=True)
     for pages in ("hdfs", "datanode"):  # HDFS wants these folders, but its web pages are not in Maven's jars.
-        (HOME / "conf/webapps" / pages).mkdir(parents=True, exist_ok=True)
-    subprocess.run(["cc", "-shared", "-fPIC", HERE / "loopback.c", "-o", HOME / "bin/loopback.so"], check=True)
-    java = ["javac", "-nowarn", "-proc:none", "-cp", f"{HOME}/lib/*", "-d", str(HOME / "conf")]
+        (folder / "conf/webapps" / pages).mkdir(parents=True, exist_ok=True)
+    java = ["javac", "-nowarn", "-proc:none", "-cp", f"{HOME}/lib/*", "-d", str(folder / "conf")]
     subprocess.run([*java, HERE / "QuickLocalFs.java"], check=True)
     values = {
-        **dict.fromkeys(["namenode", "resourcemanager", "bind"], "127.0.0.1"),
         "daemon": "client",  # Each daemon overrides this with a system property.
-        "data": f"{HOME}/data/${{cluster.daemon}}",
-        "logs": f"{HOME}/logs/containers/${{cluster.daemon}}",
-        "classpath": f"{HOME}/conf,{HOME}/lib/*",
-        "limit-virtual-memory": "true",
+        "data": f"{home}/data/${{cluster.daemon}}",
+        "logs": f"{home}/logs/containers/${{cluster.daemon}}",
+        "classpath": f"{home}/conf,{HOME}/lib/*",
         # As in the `hadoop` command, which explains them.
         "java": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true -Xlog:disable "
         f"-XX:SharedArchiveFile={SHARED_CLASSES} -cp '{HOME}/lib/*':$CLASSPATH",
+        **values,
     }
     settings = {f"cluster.{key}": value for key, value in values.items()}
     settings["fs.AbstractFileSystem.file.impl"] = "QuickLocalFs"
-    lines = [f"<property><name>{key}</name><value>{escape(text)}</value></property>" for key, text in settings.items()]
-    (HOME / "conf/cluster.xml").write_text("\n".join(["<configuration>", *lines, "</configuration>\n"]))
+    (folder / "conf/cluster.xml").write_text(f"<configuration>\n{properties(settings)}</configuration>\n")
     [streaming] = HOME.glob("lib/hadoop-streaming-*.jar")
-    options = {"hadoop_bin": [str(HADOOP)], "hadoop_streaming_jar": str(streaming)}
-    (HOME / "mrjob.conf").write_text(json.dumps({"runners": {"hadoop": options}}, indent=2) + "\n")
+    options = {"hadoop_bin": [str(home / "bin/hadoop")], "hadoop_streaming_jar": str(streaming)}
+    (folder / "mrjob.conf").write_text(json.dumps({"runners": {"hadoop": options}}, indent=2) + "\n")
+
+
+def install() -> None:
+    fetch()
+    for folder in ("logs", "pids"):
+        (HOME / folder).mkdir(exist_ok=True)
+    if any(map(process_of, DAEMONS)):
+        return
+    addresses = dict.fromkeys(["namenode", "resourcemanager", "bind"], "127.0.0.1")
+    configure(HOME, HOME, addresses | {"limit-virtual-memory": "true"})
+    subprocess.run(["cc", "-shared", "-fPIC", HERE / "loopback.c", "-o", HOME / "bin/loopback.so"], check=True)
+
+
+def java_home() -> str:
+    return os.environ.get("JAVA_HOME") or str(Path(shutil.which("java") or "java").resolve().parents[1])
 
 
 def process_of(daemon: str) -> int | None:
@@ -83,8 +103,7 @@ def process_of(daemon: str) -> int | None:
 
 
 def launch(daemon: str, *arguments: str) -> subprocess.Popen[bytes]:
-    java = Path(shutil.which("java") or "java").resolve()
-    environment = {"JAVA_HOME": str(java.parents[1])} | os.environ
+    environment = os.environ | {"JAVA_HOME": java_home()}
     options = f"-Dcluster.daemon={daemon}"
     options += "" if SHARED_CLASSES.exists() else f" -XX:DumpLoadedClassList={HOME}/logs/{daemon}.classes"
     environment |= {"HADOOP_OPTS": options, "LD_PRELOAD": str(HOME / "bin/loopback.so")}
@@ -134,31 +153,31 @@ def bring_up(daemons: list[str], ready: Callable[[], bool]) -> None:
     sys.exit(f"error: Hadoop did not come up in 3 minutes. See {HOME}/logs/.")
 
 
-def share_classes() -> None:
+def share_classes(lists: Iterable[Path]) -> None:
     """Most of a short-lived JVM's time goes into loading classes. From an archive of them it starts twice as fast."""
-    # Between them, these two daemons load the RPC, HDFS, YARN and web classes that jobs need too.
-    lists = [path for daemon in ("historyserver", "nodemanager1") for path in HOME.glob(f"logs/{daemon}.classes")]
     names = {line.split()[0] for path in lists for line in path.read_text().splitlines() if line[:1] not in "#@"}
     for part in ("common", "hdfs-client", "mapreduce-client-app", "mapreduce-client-core", "streaming"):
         with zipfile.ZipFile(next(HOME.glob(f"lib/hadoop-{part}-[0-9]*.jar"))) as jar:
             names |= {name.removesuffix(".class") for name in jar.namelist() if name.endswith(".class")}
-    (listed := HOME / "logs/shared.classes").write_text("\n".join(sorted(names)))
-    unfinished = SHARED_CLASSES.with_suffix(".partial")
-    options = ["-Xshare:dump", f"-XX:SharedClassListFile={listed}", f"-XX:SharedArchiveFile={unfinished}"]
-    subprocess.run(["java", *options, "-cp", f"{HOME}/lib/*"], stdout=subprocess.DEVNULL, check=True)
-    unfinished.rename(SHARED_CLASSES)
+    with tempfile.TemporaryDirectory(dir=HOME) as folder:
+        listed, unfinished = Path(folder, "classes"), Path(folder, "archive")
+        listed.write_text("\n".join(sorted(names)))
+        options = ["-Xshare:dump", f"-XX:SharedClassListFile={listed}", f"-XX:SharedArchiveFile={unfinished}"]
+        subprocess.run(["java", *options, "-cp", f"{HOME}/lib/*"], stdout=subprocess.DEVNULL, check=True)
+        unfinished.rename(SHARED_CLASSES)
 
 
 def start() -> None:
     """Starts whatever is not running. HDFS keeps its files from one start to the next."""
-    HOME.mkdir(parents=True, exist_ok=True)
     install()
     if not (HOME / "data/namenode/dfs").exists() and launch("namenode", "-format", "-nonInteractive").wait():
         sys.exit(f"error: HDFS could not be formatted. See {HOME}/logs/namenode.log.")
     bring_up(list(DAEMONS)[:2], hdfs_is_ready)
     bring_up(list(DAEMONS)[2:], yarn_is_ready)
     if not SHARED_CLASSES.exists():
-        share_classes()
+        # Between them, these two daemons load the RPC, HDFS, YARN and web classes that jobs need too.
+        daemons = "historyserver", "nodemanager1"
+        share_classes(path for daemon in daemons for path in HOME.glob(f"logs/{daemon}.classes"))
     print(f"Hadoop is up; YARN's page is http://127.0.0.1:18088. Use: -r hadoop -c {HOME / 'mrjob.conf'}")
 
 
