@@ -3,7 +3,9 @@
 import hashlib
 import os
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from cnn_mr.storage.versions import check_format
 FORMAT_VERSION = 2
 # The groups that are left in the file until they are needed. They can be many times the size of the weights.
 _LEFT = ("optimizer/", "carried/")
+_WORTH_A_THREAD = 2**19
 
 
 class Damaged(Error):
@@ -37,11 +40,10 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
-    digest = hashlib.sha256()
-    with hdf5.new_file(path) as (file, check):
+    with hdf5.new_file(path) as (file, check), _Checksum() as digest:
         for name, array in arrays.items():
             dataset = file.create_dataset(name, array.shape, array.dtype)
-            for index, block in _hashed(name, array, digest):
+            for index, block in digest.blocks_of(name, array):
                 dataset[index] = block
                 check()
         file.attrs["format"] = np.bytes_("cnn-mr checkpoint")
@@ -71,7 +73,7 @@ class _Opened:
 
 
 def load(place: Location) -> Checkpoint:
-    opened, digest = _Opened(place), hashlib.sha256()
+    opened = _Opened(place)
     if (start := opened.file.read(8)) != b"\x89HDF\r\n\x1a\n":
         raise Damaged(f"{place} is damaged or not a checkpoint ({'it is not HDF5' if start else 'it is empty'}).")
     try:
@@ -84,11 +86,11 @@ def load(place: Location) -> Checkpoint:
             if sum(dataset.nbytes for dataset in stored.values()) > os.fstat(opened.file.fileno()).st_size:
                 raise ValueError("it declares more data than it holds")
             arrays = {name: opened.array(name, dataset) for name, dataset in stored.items()}
-        for name, array in arrays.items():
-            for _ in _hashed(name, array, digest):
-                pass
-        if digest.hexdigest().encode() != attributes["sha256"]:
-            raise ValueError("its checksum does not match")
+        with _Checksum() as digest:
+            for name, array in arrays.items():
+                deque(digest.blocks_of(name, array), maxlen=0)
+            if digest.hexdigest().encode() != attributes["sha256"]:
+                raise ValueError("its checksum does not match")
         metadata = Metadata.model_validate_json(np.asarray(arrays["facts"]).item())
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
@@ -100,9 +102,28 @@ def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def _hashed(name: str, array: AnyArray, digest: Any) -> Iterator[tuple[object, NDArray[Any]]]:
-    """Its blocks, which are added to the checksum as they pass."""
-    digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-    for index, block in blocks_of(array):
-        digest.update(block.data)
-        yield index, block
+class _Checksum(ThreadPoolExecutor):
+    """Of arrays as they pass. A large block is hashed while the next is read or written."""
+
+    def __init__(self) -> None:
+        super().__init__(max_workers=1)
+        self._digest = hashlib.sha256()
+        self._pending: Future[None] | None = None
+
+    def blocks_of(self, name: str, array: AnyArray) -> Iterator[tuple[object, NDArray[Any]]]:
+        self._add(f"{name} {array.dtype.str} {array.shape}".encode())
+        for index, block in blocks_of(array):
+            self._add(block.data)
+            yield index, block
+
+    def hexdigest(self) -> str:
+        self._add(b"")
+        return self._digest.hexdigest()
+
+    def _add(self, content: bytes | memoryview) -> None:
+        if self._pending:
+            self._pending.result()
+        if memoryview(content).nbytes < _WORTH_A_THREAD:
+            self._digest.update(content)
+        else:
+            self._pending = self.submit(self._digest.update, content)

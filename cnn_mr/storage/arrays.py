@@ -39,6 +39,8 @@ class StoredArray:
         return StoredArray(self.dtype, (len(rows), *self.shape[1:]), extents)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if len(self.extents) == 1 and self.nbytes <= BLOCK_BYTES and not copy:
+            return np.frombuffer(self.extents[0].read(), self.dtype).reshape(self.shape)
         array = np.empty(self.shape, self.dtype)
         flat = array.reshape(-1).view(np.uint8)
         for start in range(0, self.nbytes, BLOCK_BYTES):
@@ -46,7 +48,7 @@ class StoredArray:
             for content in read_extents(self._between(start, start + BLOCK_BYTES)):
                 flat[done : done + len(content)] = np.frombuffer(content, np.uint8)
                 done += len(content)
-        return array.astype(dtype or self.dtype, copy=False)
+        return array
 
     @cached_property
     def _starts(self) -> list[int]:

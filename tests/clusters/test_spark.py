@@ -118,7 +118,7 @@ def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):
     (shutil.copytree(dataset, tmp_path / "copy") / "shard-00000.h5").write_text("gone")
     done = cli("train", tmp_path / "copy", "--out", tmp_path / "run", "--recipe", recipe, "-r", "spark")
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
-    assert re.search(r"^error: shard-00000\.h5 is damaged", done.stderr, re.MULTILINE)
+    assert re.search(r"^error: \S+/copy/shard-00000\.h5 is damaged", done.stderr, re.MULTILINE)
 
 
 def test_prediction_is_a_job_on_pictures_and_data_sets(finished_run, pictures, dataset):
