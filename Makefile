@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters gpu-check gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -64,6 +64,12 @@ bench-accuracy: $(VENV)/installed ## Measure accuracy against the number of shar
 bench-clusters: $(VENV)/installed-clusters hadoop ## Compare an iteration's overhead with an empty job's
 	$(BIN)/python -m benchmarks.cluster_overhead hadoop --data "$(CNN_MR_DATA)/mnist"
 	$(BIN)/python -m benchmarks.cluster_overhead spark --data "$(CNN_MR_DATA)/mnist" --rounds 9
+
+bench-driver: $(VENV)/installed ## Measure the driver's memory, files and time with 11 and 50 million weights
+	$(BIN)/python -m benchmarks.driver
+
+bench-hosts: $(VENV)/installed-clusters ## As root, measure bytes, faults and DDP on hosts in namespaces (or ONLY="scale:hadoop …")
+	$(BIN)/python -m benchmarks.hosts --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)" $(ONLY)
 
 gpu-check: ## Test and measure on a GPU (set CNN_MR_DATA or KIT; see docs/gpu.md)
 	$(PYTHON) benchmarks/gpu_kit.py install $(GPU_VENV) --cuda $(CUDA) $(if $(WHEELS),--wheels "$(WHEELS)")

@@ -1,15 +1,12 @@
 """The pictures in docs/performance.md, from the benchmark's results."""
 
 import statistics
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.scaling import METHODS, SHARDS, SIZES, WAYS, Costs, job_costs
-
-NODES = [4, 8, 16, 32, 64, 128, 256]
+from benchmarks.scaling import METHODS, SHARDS, SIZES, WAYS, Costs
 
 
 def speed(results: dict[str, Any], path: Path) -> None:
@@ -33,8 +30,8 @@ def speed(results: dict[str, Any], path: Path) -> None:
 
 
 def scaling(results: dict[str, Any], path: Path) -> None:
-    figure = Figure((11, 7), layout="constrained")
-    for (above, below), method in zip(figure.subplots(2, 2).T, METHODS, strict=True):
+    figure = Figure((11, 3.5), layout="constrained")
+    for axes, method in zip(figure.subplots(1, 2), METHODS, strict=True):
         costs = Costs(**results["sizes"]["costs"][method])
         for number, way in enumerate(("serial", "1 worker", "2 workers")):
             seconds = [
@@ -42,25 +39,14 @@ def scaling(results: dict[str, Any], path: Path) -> None:
                 for point in results["sizes"]["points"]
                 if (point["method"], point["way"]) == (method, way)
             ]
-            above.plot(SIZES, seconds, f"oC{number}", label=way)
+            axes.plot(SIZES, seconds, f"oC{number}", label=way)
             if way in WAYS:
-                above.plot(SIZES, [costs.seconds(size, SHARDS, WAYS[way]["workers"]) for size in SIZES], f"-C{number}")
-        above.set(
+                axes.plot(SIZES, [costs.seconds(size, SHARDS, WAYS[way]["workers"]) for size in SIZES], f"-C{number}")
+        axes.set(
             title=f"{method}: measured (dots) and modelled (lines)",
             xlabel="samples",
             ylabel="seconds an iteration",
             ylim=0,
         )
-        for number, (runner, job) in enumerate(job_costs(costs.job).items()):
-            for samples, line in ((60_000, ":"), (6_000_000, "-")):
-                gains = [costs.sample * samples / replace(costs, job=job).seconds(samples, n, n) for n in NODES]
-                below.loglog(NODES, gains, f"{line}C{number}", label=f"{runner}, {samples:,} samples")
-        below.set(
-            title=f"{method}: PREDICTED, not measured",
-            xlabel="nodes of one core",
-            ylabel="speed-up over the serial run",
-        )
-        below.set_xticks(NODES, list(map(str, NODES)))
-        above.legend()
-        below.legend(fontsize=7)
+        axes.legend()
     figure.savefig(path, dpi=90)

@@ -1,6 +1,5 @@
-"""Time against workers, threads and data size, and a model of it that reaches past this machine."""
+"""Time against workers, threads and data size, and a model of it for one machine."""
 
-import json
 import math
 import statistics
 import subprocess
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.networks import CASES, mnist, prepared
-from benchmarks.timing import RESULTS, Iteration, iterations, on_cores, spread
+from benchmarks.timing import Iteration, iterations, on_cores, spread
 
 SHARDS = 8
 SIZES = [7_500, 15_000, 30_000, 60_000]
@@ -100,14 +99,6 @@ def sizes(data: Path, folder: Path) -> dict[str, Any]:
     ]
     print(f"The model misses the {len(errors)} measured points by {spread(errors, '.0%')}", flush=True)
     return {"points": points, "costs": {method: asdict(cost) for method, cost in costs.items()}, "errors": errors}
-
-
-def job_costs(local: float) -> dict[str, float]:
-    """With those of Spark and Hadoop, if `make bench-clusters` has measured them."""
-    found = {path.stem.removeprefix("overhead-"): json.loads(path.read_text()) for path in RESULTS.glob("overhead-*")}
-    return {"warm workers": local} | {
-        name: statistics.median(measured["iteration less compute"]) for name, measured in found.items()
-    }
 
 
 _ONE_ITERATION = """

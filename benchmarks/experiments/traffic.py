@@ -12,7 +12,10 @@ from benchmarks.experiments.trials import Outcome, Table, Trial, built_in, prepa
 
 SHARDS, SEEDS = 8, range(3)
 CODECS: dict[str, dict[str, Any]] = {f"`--codec {name}`": {"codec": name} for name in ("float32", "bfloat16", "int8")}
-WAYS = CODECS | {"`--truncate 0.1`": {"truncate": 0.1}, "`--method ring`": {"method": "ring"}}
+WAYS: dict[str, dict[str, Any]] = CODECS | {
+    "`--truncate 0.1`": {"truncate": 0.1},
+    "`--method ring`": {"method": "ring"},
+}
 
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:

@@ -17,7 +17,7 @@ import timm
 import torch
 from torchvision import datasets, transforms
 
-MODEL = "mobilenetv3_small_100.lamb_in1k"
+MODEL = "mobilenetv3_large_100.ra_in1k"
 LINK = "eth0"
 HELD_OUT = 0.05
 WARM_UP = 0.1

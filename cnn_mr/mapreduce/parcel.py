@@ -51,6 +51,11 @@ class Parcel(NamedTuple):
         metadata = Metadata.model_validate_json(self.metadata)
         return parse_recipe(metadata.recipe, "the job's recipe"), metadata
 
+    @property
+    def weights(self) -> AnyArray:
+        """A reducer need not fetch those that a mapper has left in its process."""
+        return _opened[self.id].values.weights if self.id in _opened else self.values[0]
+
     def opened(self) -> TrainingModel:
         if self.id not in _opened:
             _opened.clear()

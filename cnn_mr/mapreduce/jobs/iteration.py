@@ -42,7 +42,7 @@ class IterationJob(ShardJob):
     @cached_property
     def iteration(self) -> Iteration:
         parcel = self.parcel
-        return Iteration(*parcel.described(), Replica(parcel.values[0], parcel.optimizer), parcel.carried)
+        return Iteration(*parcel.described(), Replica(parcel.weights, parcel.optimizer), parcel.carried)
 
     def mapper(self, _: int, shard: Shard) -> Pairs:
         model, iteration, sent = self.model, self.iteration, 0
