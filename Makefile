@@ -27,7 +27,7 @@ test: $(VENV)/installed-dev ## Install the test tools and run the quick tests
 test-slow: $(VENV)/installed-dev ## Train on real data (set CNN_MR_DATA), and test installs, sanitizers and NVRTC
 	$(BIN)/pytest -n 2 -m slow
 
-test-clusters: $(VENV)/installed-clusters hadoop ## Run jobs on the local Hadoop, on Spark and on mock EMR
+test-clusters: $(VENV)/installed-clusters hadoop ## Run jobs on the local Hadoop, on Spark, on mock EMR and on hosts in namespaces
 	$(BIN)/pytest -m cluster --durations 10
 
 lint: $(VENV)/installed-dev ## Check style, types and the direction of imports

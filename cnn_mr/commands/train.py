@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.commands import Code, StrPath, open_model, sources
+from cnn_mr.commands import Code, StrPath, open_to_use, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
@@ -213,7 +213,7 @@ def _to_fine_tune(init: str, run: Run, choice: RunnerChoice) -> Pretrained | Non
     place, origin = choice.locate(init), run.latest().metadata.origin if run.iterations else None
     if origin and origin.name == str(place) and place.look().kind == "missing":
         return None
-    return Pretrained(open_model(place), init)
+    return Pretrained(open_to_use(place), init)
 
 
 def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -> None:

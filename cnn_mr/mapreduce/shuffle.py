@@ -3,6 +3,7 @@
 A key starts with its partition, and ends with its mapper's number. So sorted records reach a reducer in shard order.
 """
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -42,6 +43,11 @@ def write(file: IO[bytes], key: bytes, value: Sequence[Buffer]) -> None:
 def read(file: IO[bytes]) -> Iterator[Record]:
     while length := file.read(4):
         yield file.read(int.from_bytes(length)), file.read(int.from_bytes(file.read(4)))
+
+
+def request(paths: Sequence[str], reducer: int, reducers: int) -> bytes:
+    """The input of a reducer that reads its records from files: the arguments of `sorted_from`."""
+    return json.dumps([paths, reducer, reducers]).encode()
 
 
 def sorted_from(paths: Iterable[str], reducer: int, reducers: int) -> Iterator[Record]:

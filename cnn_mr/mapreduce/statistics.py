@@ -53,7 +53,8 @@ class Estimates:
 
     def mend_inherited(self, runner: Runner, dataset: DataSet, latest: TrainingModel) -> None:
         """Those that a killed driver has left."""
-        for iteration in (number for number in self._run.iterations[:-1] if number in self._inherited):
+        inherited = self._inherited if latest.graph.statistics.size else ()
+        for iteration in (number for number in self._run.iterations[:-1] if number in inherited):
             with suppress(file.Damaged):
                 if (checkpoint := file.load(self._run.path(iteration))).metadata.estimated_statistics:
                     model = model_of(checkpoint).with_code(latest.checkpoint.code, self._run.folder)

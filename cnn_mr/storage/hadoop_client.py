@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ NODE_HEAP_MB = 128
 
 # It listens on loopback, asks for a secret, and ends when this process does.
 _SERVER = ["py4j.GatewayServer", "--die-on-broken-pipe", "--enable-auth", "0"]
-_starting = threading.Lock()
+_starting, _started = threading.Lock(), dict[tuple[str, ...] | None, "HadoopClient"]()
 # If the JVM dies, it would print a traceback for each object that Python lets go of.
 logging.getLogger("py4j.java_gateway").setLevel(logging.CRITICAL)
 
@@ -70,6 +70,8 @@ class HadoopClient:
         # Without Kerberos, a container runs as YARN's own user, who may not write in the folders of the job's.
         user = not hadoop and (os.environ.get("mapreduce_job_user_name") or os.environ.get("SPARK_USER"))  # noqa: SIM112
         environment = ({"HADOOP_USER_NAME": user} if user else {}) | os.environ
+        # Its heap would start as a share of the machine's memory, and fill with garbage.
+        environment["JAVA_TOOL_OPTIONS"] = f"-Xms32m {environment.get('JAVA_TOOL_OPTIONS', '')}"
         with os_errors(f"run {command[0]}"), tempfile.TemporaryFile() as log:
             # In its own session it outlasts Ctrl-C, and can still clear up.
             pipe = subprocess.PIPE
@@ -79,12 +81,18 @@ class HadoopClient:
             said = (line.strip().decode(errors="replace") for line in server.stdout or ())
             if not (port := next(filter(str.isdecimal, said), None)):
                 log.seek(0)
-                cause = log.read().decode(errors="replace").strip().partition("\n")[0]
+                lines = log.read().decode(errors="replace").strip().splitlines()
+                cause = next((line for line in lines if not line.startswith("Picked up")), None)
                 raise Error(f"Hadoop's client did not start: {cause or f'exit status {server.wait()}'}")
         self._gateway = JavaGateway(gateway_parameters=GatewayParameters(port=int(port), auth_token=next(said)))
         self._server = server
         self._is_in_a_task = not hadoop and os.path.exists("job.xml")
         self._members: dict[str, Any] = {}
+
+    @property
+    def has_ended(self) -> bool:
+        """It seems so in a forked process too, which could not share the connection."""
+        return self._server.poll() is not None
 
     def __getitem__(self, name: str) -> Any:
         """A class or a static method. Finding it takes a call for each part of its name."""
@@ -117,12 +125,8 @@ def _java_on_a_node(py4j: str) -> list[str]:
     return [java, *options, "-cp", os.pathsep.join(filter(None, places))]
 
 
-_started = cache(HadoopClient)
-
-
 def client_for(hadoop: tuple[str, ...] | None) -> HadoopClient:
     with _starting:
-        return _started(hadoop)
-
-
-os.register_at_fork(after_in_child=_started.cache_clear)
+        if hadoop not in _started or _started[hadoop].has_ended:
+            _started[hadoop] = HadoopClient(hadoop)
+        return _started[hadoop]

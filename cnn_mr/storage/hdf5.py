@@ -39,10 +39,15 @@ class _Sheltered(io.FileIO):
 
 @contextmanager
 def new_file(path: Path, padded_to: int = 1) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """The file, and a function that raises if a write has failed."""
-    with uninterrupted(), _Sheltered(path, "w+") as raw:
+    """The file, and a function that raises if a write has failed. Only there does Ctrl-C take effect."""
+    with uninterrupted() as let_through, _Sheltered(path, "w+") as raw:
+
+        def check() -> None:
+            raw.check()
+            let_through()
+
         # HDF5 1.10's format has checksums on its own structure.
         with h5py.File(raw, "w", libver=("v110", "v110")) as file:
-            yield file, raw.check
+            yield file, check
         raw.write(bytes(-raw.seek(0, io.SEEK_END) % padded_to))
         raw.check()

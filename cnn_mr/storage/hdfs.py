@@ -112,7 +112,7 @@ class Hdfs(UserStorage):
             self._copy(files.open(own), self._java["java.io.FileOutputStream"](str(path.absolute())))
 
     def upload(self, path: Path) -> None:
-        partial = self.parent / f".{uuid.uuid4().hex}{PARTIAL}"
+        partial = self.parent / f".{self.name}{PARTIAL}"  # What a killed writer leaves is replaced by the next.
         try:
             with self._to("write") as (files, _):
                 self._copy(self._java["java.io.FileInputStream"](str(path.absolute())), files.create(partial._path))
@@ -137,7 +137,7 @@ class Hdfs(UserStorage):
         _context(self._java, self._root).rename(*paths, self._java.array_of(option, self._java[f"{option}.OVERWRITE"]))
 
     def create(self, name: str, content: bytes) -> bool:
-        partial = f".{uuid.uuid4().hex}{PARTIAL}"
+        partial = f".{uuid.uuid4().hex}"
         self.put({partial: content})
         with (self / name)._to("write") as (files, path):
             is_new = bool(files.rename((self / partial)._path, path))

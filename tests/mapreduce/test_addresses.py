@@ -1,8 +1,11 @@
 """The driver holds addresses: what is large lies in the depot, and a task that runs twice does no harm."""
 
+import io
+import os
 import shutil
 import tempfile
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +15,7 @@ from hypothesis import strategies as st
 import cnn_mr
 from cnn_mr.mapreduce import footprint, shuffle
 from cnn_mr.mapreduce import pictures as cutting
+from cnn_mr.mapreduce.jobs.base import Job
 from cnn_mr.mapreduce.runners import inline, simulated
 from cnn_mr.mapreduce.runners.runner import Capacity
 from cnn_mr.storage import arrays
@@ -86,7 +90,14 @@ def test_tasks_that_run_twice_change_nothing(photographs, pretrained, tmp_path, 
         return status["weights_sha256"], cnn_mr.inspect(folder / "run/dataset")["fingerprint"], parts
 
     expected = results(tmp_path / "once")
-    monkeypatch.setattr(inline._Runner, "_run_multiple", lambda _, tasks: [(task(), task()) for task in tasks])
+    execute = Job.execute
+
+    def twice(task):
+        lines = task.stdin.read()
+        execute(type(task)(task._cl_args).sandbox(io.BytesIO(lines)))
+        execute(task.sandbox(io.BytesIO(lines), task.stdout, task.stderr))
+
+    monkeypatch.setattr(Job, "execute", twice)
     assert results(tmp_path / "twice") == expected
 
 
@@ -139,3 +150,10 @@ def test_idle_slots_are_pointed_out(dataset, recipe, tmp_path, monkeypatch, capl
     monkeypatch.setattr(inline.InlineRunner, "capacity", lambda *_: Capacity(slots))
     cnn_mr.train(dataset, tmp_path, recipe=recipe, iterations=1)
     assert ("has 4 slots for tasks, but the data has only 3 shards" in caplog.text) == (slots == 4)
+
+
+def test_several_threads_may_prepare_at_once(pictures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda name: cnn_mr.prepare(pictures, name), "abc"))
+    assert (results[1:], sorted(os.listdir())) == (results[:2], list("abc"))

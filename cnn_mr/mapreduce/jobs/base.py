@@ -1,5 +1,6 @@
 """What the jobs share: a line of input for each mapper, values that all tasks are given, and a folder to write in."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -144,7 +145,7 @@ class Job(MRJob):
             super().run_reducer(step_num)
             return
         in_files = self.options.shuffle == "files"
-        records = shuffle.sorted_from(*self.wire.read(self.stdin.read())[1]) if in_files else shuffle.read(self.stdin)
+        records = shuffle.sorted_from(*json.load(self.stdin)) if in_files else shuffle.read(self.stdin)
         self.reduce_records(records)
 
     def reduce_records(self, records: Iterator[shuffle.Record]) -> None:

@@ -1,7 +1,6 @@
 """Runs a job's task on a Spark partition. Spark shuffles the same binary records as Hadoop does."""
 
 import io
-import json
 import pkgutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,7 +57,7 @@ def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[byte
         with (folder / "records").open("wb") as file:
             for key, value in records:
                 shuffle.write(file, key, [value])
-        waiting = io.BytesIO(b"\t" + json.dumps([[str(folder / "records")], 0, 1]).encode())
+        waiting = io.BytesIO(shuffle.request([str(folder / "records")], 0, 1))
         job.sandbox(waiting, output := io.BytesIO()).execute()
     return [output.getvalue()]
 

@@ -1,7 +1,6 @@
 """What the inline and local runners share: mrjob's simulation of Hadoop, and our changes to it."""
 
 import glob
-import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from mrjob.conf import combine_local_envs
 
 from cnn_mr.errors import os_errors
+from cnn_mr.mapreduce import shuffle
 from cnn_mr.mapreduce.machine import usable_memory
 from cnn_mr.mapreduce.runners.runner import Capacity
 from cnn_mr.mapreduce.runners.through_mrjob import ThroughMrjob
@@ -57,7 +57,7 @@ class Simulated:
         reducers = self._work.needs.reducers
         for number, opened in zip(range(reducers), self._yield_split_fileobjs("reducer", step_num), strict=False):
             with opened as file:
-                file.write(b"\t" + json.dumps([paths, number, reducers]).encode())
+                file.write(shuffle.request(paths, number, reducers))
 
     def _split_reducer_input(self, step_num: int) -> int:
         return self._work.needs.reducers

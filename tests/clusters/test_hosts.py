@@ -1,0 +1,19 @@
+"""A driver, three Spark workers and S3, each on a host with its own network and disk."""
+
+import importlib.util
+import shutil
+
+from benchmarks.hosts import faults, network
+from benchmarks.hosts.clusters import cluster_of
+from tests.samples import need
+
+
+def test_a_cut_link_changes_nothing_and_no_picture_crosses_the_drivers(flowers):
+    need(importlib.util.find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
+    need(not (reason := network.unavailable()), reason)
+    pictures = flowers / "test"
+    with cluster_of("spark", flowers) as cluster:
+        found, seconds = faults.outcomes(cluster, pictures, cut_in=("train",))
+        received = cluster.network.driver.traffic().received
+    assert (found, list(seconds)) == (faults.unbroken(pictures), ["train"])
+    assert received < sum(path.stat().st_size for path in pictures.rglob("*.jpg")) / 3
