@@ -68,7 +68,7 @@ bench-clusters: $(VENV)/installed-clusters hadoop ## Compare an iteration's over
 bench-driver: $(VENV)/installed ## Measure the driver's memory, files and time with 11 and 50 million weights
 	$(BIN)/python -m benchmarks.driver
 
-bench-hosts: $(VENV)/installed-clusters ## As root, measure bytes, faults and DDP on hosts in namespaces (or ONLY="scale:hadoop …")
+bench-hosts: $(VENV)/installed-clusters ## As root, measure bytes, faults and DDP on hosts in namespaces (or ONLY="tar:yarn …")
 	$(BIN)/python -m benchmarks.hosts --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)" $(ONLY)
 
 gpu-check: ## Test and measure on a GPU (set CNN_MR_DATA or KIT; see docs/gpu.md)

@@ -14,20 +14,13 @@ from typing import Any
 import psutil
 
 import cnn_mr
-from benchmarks.timing import RESULTS
+from benchmarks.timing import RESULTS, peak_bytes
 from cnn_mr.commands.demo import SAMPLE
 
 ITERATIONS = 4
 # The units of a hidden layer that gives about this many million weights on 28×28 images.
 UNITS = {11: 13_836, 50: 62_893}
 CASES = [(11, 32, "local-sgd"), (11, 8, "local-sgd"), (50, 8, "local-sgd"), (11, 8, "ring"), (11, 32, "ring")]
-
-
-def peak_mb(process: int) -> float:
-    """The most that it has had resident."""
-    with suppress(OSError, IndexError):
-        return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
-    return 0
 
 
 def bytes_under(folder: Path, pattern: str = "*") -> int:
@@ -64,8 +57,10 @@ def measured(folder: Path, millions: int, shards: int, method: str) -> dict[str,
     with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE) as trainer:
         while trainer.poll() is None:
             with suppress(psutil.Error):
-                workers = max(workers, *(peak_mb(own.pid) for own in psutil.Process(trainer.pid).children()), 0)
-            driver = max(driver, peak_mb(trainer.pid))
+                workers = max(
+                    workers, *(peak_bytes(own.pid) / 1e6 for own in psutil.Process(trainer.pid).children()), 0
+                )
+            driver = max(driver, peak_bytes(trainer.pid) / 1e6)
             disk = max(disk, bytes_under(temporary) + bytes_under(folder / "run", "*.partial"))
             for path in folder.glob("run/checkpoints/iteration-*.h5"):
                 stored.setdefault(int(path.stem[-6:]), time.perf_counter())

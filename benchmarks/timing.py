@@ -5,7 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,3 +54,10 @@ def on_cores(count: int) -> Iterator[None]:
 
 def spread(values: Sequence[float], style: str = ",.0f") -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def peak_bytes(process: int) -> int:
+    """The most that it has had resident. `getrusage` would count what its parent had before the `exec`."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return 0

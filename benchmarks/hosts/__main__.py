@@ -12,7 +12,14 @@ from benchmarks.hosts import against_ddp, faults, scale, traffic
 from benchmarks.hosts.clusters import ENGINES, cluster_of
 from benchmarks.timing import RESULTS
 
-CASES = [*(f"faults:{engine}" for engine in ENGINES), "scale:hadoop", "traffic:spark", "model:spark", "ddp:spark"]
+CASES = [
+    *(f"faults:{engine}" for engine in ENGINES),
+    "folder:hadoop",
+    "tar:yarn",
+    "traffic:spark",
+    "model:spark",
+    "ddp:spark",
+]
 
 
 def measured(case: str, flowers: Path, python: str) -> dict[str, Any]:
@@ -23,8 +30,8 @@ def measured(case: str, flowers: Path, python: str) -> dict[str, Any]:
             return against_ddp.measure(cluster, flowers, python)
         if name == "faults":
             return faults.measure(cluster, flowers / "test")
-        if name == "scale":
-            return scale.measure(cluster, flowers)
+        if name in ("folder", "tar"):
+            return scale.measure(cluster, flowers, in_a_tar=name == "tar")
         folder = Path(tempfile.mkdtemp(dir=flowers.parent))
         return {"traffic": traffic.on_the_wire, "model": traffic.against_the_model}[name](cluster, folder)
 

@@ -1,7 +1,9 @@
 """What ten times the photographs add to the driver's link, jobs and memory, in `prepare` and `predict`."""
 
 import io
+import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +27,25 @@ def varied(pictures: Path, folder: Path) -> Path:
     return folder
 
 
-def measure(cluster: Cluster, pictures: Path) -> dict[str, Any]:
+def _as_a_tar(cluster: Cluster, folders: Sequence[Path], scratch: Path) -> str:
+    (folder := scratch / f"tar{len(folders)}").mkdir()
+    with tarfile.open(folder / "pictures.tar", "w") as archive:
+        for own in folders:
+            archive.add(own, "pictures")
+    return f"{cluster.upload(folder, f'scale/{folder.name}')}/pictures.tar"
+
+
+def measure(cluster: Cluster, pictures: Path, in_a_tar: bool) -> dict[str, Any]:
     """`pictures` must lie in a folder that the hosts share, where more are written for a while."""
     with tempfile.TemporaryDirectory(dir=pictures.parent) as name:
         more, model = varied(pictures, Path(name, "more")), Path(name, "run")
         cnn_mr.train(pictures, model, recipe=RECIPE, size=32)
         added, runs = [path.stat().st_size for path in more.rglob("*.jpg")], []
         for number, folder in enumerate((pictures, more)):
-            source = cluster.upload(folder, "scale/pictures")
+            if in_a_tar:
+                source = _as_a_tar(cluster, (pictures, more)[: number + 1], Path(name))
+            else:
+                source = cluster.upload(folder, "scale/pictures")
             prepared = cluster.watch("prepare", source, "--out", f"{cluster.root}/scale/data{number}")
             predicted = cluster.watch("predict", model, source, "--out", f"{cluster.root}/scale/parts{number}")
             runs.append({"prepare": prepared, "predict": predicted})

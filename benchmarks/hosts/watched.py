@@ -1,10 +1,11 @@
 """The `cnn-mr` command, which also says on stderr when each job begins, and at the end its peak memory."""
 
 import atexit
-import resource
+import os
 import sys
 from typing import Any
 
+from benchmarks.timing import peak_bytes
 from cnn_mr.cli import main
 from cnn_mr.mapreduce.runners.runner import Runner
 
@@ -17,5 +18,5 @@ def _given(runner: Runner, work: Any, given: Any = Runner._given) -> Any:
 
 if __name__ == "__main__":
     Runner._given = _given  # type: ignore[method-assign, assignment]
-    atexit.register(lambda: print(f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}", file=sys.stderr))
+    atexit.register(lambda: print(f"peak {peak_bytes(os.getpid())}", file=sys.stderr))
     main()

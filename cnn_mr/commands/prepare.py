@@ -162,7 +162,7 @@ class Preparation:
 
         if not task.takes_photographs or len(pictures) < len(samples) or (self.target.size and not self.for_training):
             return spooled("pixels")
-        sides = preparer.surveyed_sides([picture.path for own in pictures for picture in sorted(own)])
+        sides = preparer.surveyed_sides([picture.file for own in pictures for picture in sorted(own)])
         is_large = self.for_training and photographs.are_large(sides)
         if is_large or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
             return spooled("photographs")

@@ -132,7 +132,9 @@ class DataSet:
         contents = (shard.rows(split, [row])[0] for shard in self.shards for row in range(shard.samples(split)))
         for row, (label, name, content) in enumerate(zip(self.labels(split), names, contents, strict=True)):
             content.tofile(path := folder / str(row))
-            yield Picture(self.manifest.inputs.classes[label], name, path, self.manifest.inputs.kind, prepared=True)
+            yield Picture(
+                self.manifest.inputs.classes[label], name, str(path), self.manifest.inputs.kind, prepared=True
+            )
 
     def images(self, split: str, inputs: Inputs | None = None) -> Iterator[Images]:
         """As a network with these `inputs` takes them."""

@@ -63,7 +63,7 @@ def _sides(image: Image.Image) -> tuple[int, int]:
     return image.size if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size[::-1]
 
 
-def to_survey(paths: Sequence[Path]) -> Sequence[Path]:
+def to_survey(paths: Sequence[str]) -> Sequence[str]:
     """Evenly spaced ones."""
     return paths[:: -(-len(paths) // SURVEYED) or 1]
 

@@ -49,13 +49,20 @@ class Samples:
 
 
 class Picture(NamedTuple):
-    """An image file that has yet to be decoded. `name` is its place in the source, and `label` may be empty."""
+    """An image file that has yet to be decoded. `name` is its place in the source, and `label` may be empty.
+
+    The driver holds one for each picture, so its `file` is a string, which takes a third of a `Path`'s memory.
+    """
 
     label: str
     name: str
-    path: Path
+    file: str
     kind: str = DEFAULT_KIND
     prepared: bool = False
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
 
 
 # By split: `train`, `validation` or `test`.

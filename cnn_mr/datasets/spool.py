@@ -49,7 +49,7 @@ class Decoder(Protocol):
     def folder(self) -> Location: ...
 
     def spool(
-        self, paths: Sequence[Path], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
+        self, paths: Sequence[str], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
     ) -> Rows:
         """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those.
 
@@ -86,7 +86,7 @@ class Spool:
                 raise self._too_many(str(own[0].path.parent.parent), len(classes))
         array_labels = [self._numbered(own.classes, own.labels, own.origin) for own in self._arrays]
         digests = np.frombuffer(self._spool_arrays(decoder.folder), DIGEST)
-        originals = decoder.spool([picture.path for picture in self._pictures], how, digests, self._take)
+        originals = decoder.spool([picture.file for picture in self._pictures], how, digests, self._take)
         if self.holds == "pixels":
             warn_if_dark("the pictures", self._brightest)
 
@@ -175,7 +175,7 @@ class Spool:
             if not (cause := faults.get(row)) and self.holds == "pixels":
                 cause, remedy = self._rules.misfit(picture.label, sides[2]), "Pass a wider --size, or"
                 if not cause or is_too_large(Shape(*sides)):
-                    self._check(Shape(*sides), picture.path)
+                    self._check(Shape(*sides), picture.file)
             if cause and not self._how.skip_bad:
                 raise Error(f"{picture.path} {cause}.\n{remedy} --skip-bad to leave such files out.")
             if cause:

@@ -91,7 +91,7 @@ def write_dataset(
     manifest, files = write_shards(contents, dealt, writer)
     if name_of := contents.name:
         names = {split: [name_of(row) for part in parts for row in part.tolist()] for split, parts in dealt.items()}
-        files[NAMES] = json.dumps(names, indent=0).encode()
+        files[NAMES] = json.dumps(names, separators=(",\n", ": ")).encode()
     return out.commit(manifest.changed(named=bool(contents.name), splitting=splitting), files)
 
 

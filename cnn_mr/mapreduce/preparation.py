@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,14 +38,14 @@ class Preparer:
         self._has_pictures = False
         self.folder: Location = runner.depot.lasting_folder("prepare")
 
-    def surveyed_sides(self, paths: Sequence[Path]) -> list[tuple[int, int]]:
+    def surveyed_sides(self, paths: Sequence[str]) -> list[tuple[int, int]]:
         pictures = list(map(self._workspace.whereabouts, to_survey(paths)))
         if self._runner.is_on_this_machine or not are_reached(self._runner, pictures):
             return sides_of(contents_at(pictures))
         return [(height, width) for height, width in Scout(self._runner).asked({"pictures": pictures})]
 
     def spool(
-        self, paths: Sequence[Path], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
+        self, paths: Sequence[str], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
     ) -> Rows:
         originals, self._has_pictures = np.arange(len(paths) + len(digests)), bool(paths)
         found = self._decoded(paths, how, digests, take) if paths else [copies_among(digests, originals)]
@@ -55,7 +54,7 @@ class Preparer:
         return originals
 
     def _decoded(
-        self, paths: Sequence[Path], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
+        self, paths: Sequence[str], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
     ) -> list[tuple[Rows, Rows]]:
         each, folder = files_a_task(len(paths)), self._runner.depot.lasting_folder("spool")
         starts, reducers = range(0, len(paths), each), math.ceil((len(paths) + len(digests)) / HASHES_A_REDUCER)

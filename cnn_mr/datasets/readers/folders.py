@@ -88,14 +88,14 @@ def read_class_folders(root: Path) -> Source:
             files, subfolders = entries(subfolders[0])
         # In place of a class or a split, each fails as a broken picture does, or is skipped like one.
         for link in dict.fromkeys(lost_folders([*files, *(entries(root)[0] if not found else ())])):
-            found.setdefault(split, []).append(Picture(link.name, link.relative_to(root).as_posix(), link))
+            found.setdefault(split, []).append(Picture(link.name, link.relative_to(root).as_posix(), str(link)))
         for subfolder in subfolders:
             label, paths = _label(subfolder), pictures_in(files_under(subfolder))
-            labelled = (Picture(label, path.relative_to(root).as_posix(), path) for path in paths)
+            labelled = (Picture(label, path.relative_to(root).as_posix(), str(path)) for path in paths)
             found.setdefault(split, []).extend(labelled)
             empty += [] if paths else [subfolder]
-    used = {picture.path for pictures in found.values() for picture in pictures}
-    left = [path for path in files_under(root) if path not in used]
+    used = {picture.file for pictures in found.values() for picture in pictures}
+    left = [path for path in files_under(root) if str(path) not in used]
     note_left_out(root, empty, "class folder", "with no pictures")
     note_left_out(root, pictures_in(left), "picture", "in no class folder")
     note_other_files(root, left)

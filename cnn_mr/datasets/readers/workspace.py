@@ -8,9 +8,10 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.whereabouts import Whereabouts
@@ -90,15 +91,21 @@ class Workspace(ExitStack):
         if origin.file.name != archive.name or not (unpacked := self._nodes.unpacked(origin.file)):
             return None
         place, members = unpacked[0], list(unpacked[1])
-        starts = dict(zip((name for name, _ in members), accumulate((n for _, n in members), initial=0), strict=False))
-        return self._stand_ins(archive, members, lambda name: (place, starts[name]))
+        # As arrays, they take a quarter of a dict's memory.
+        names = np.array([os.fsencode(name) for name, _ in members], bytes)
+        starts, order = np.cumsum([0, *(size for _, size in members)]), np.argsort(names)
 
-    def whereabouts(self, path: Path) -> Whereabouts:
+        def origin_of(name: str) -> tuple[Location, int]:
+            return place, int(starts[order[names.searchsorted(os.fsencode(name), sorter=order)]])
+
+        return self._stand_ins(archive, members, origin_of)
+
+    def whereabouts(self, path: Path | str) -> Whereabouts:
         text = os.path.normpath(path) if self._origins else ""
         for folder, origin in self._origins.items():
-            if text.startswith(folder) and os.path.isfile(path) and not (self._filled and path in self._filled):
+            if text.startswith(folder) and os.path.isfile(path) and not (self._filled and Path(path) in self._filled):
                 return Extent(*origin(text.removeprefix(folder)), os.path.getsize(path))
-        return Local(path)
+        return Local(Path(path))
 
     def fill(self, paths: Iterable[Path]) -> None:
         """Give those that are stand-ins their content."""

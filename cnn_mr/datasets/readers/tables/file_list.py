@@ -54,7 +54,7 @@ def read(table: Table, workspace: Workspace, labelled: bool) -> Source:
                 row.line, f"the split should be train, val or test, not `{row.at(splits or 0)}`. {advice}"
             )
         found.setdefault(split, []).append(
-            Picture(label, name, _path(folder, name), "texts" if is_text else DEFAULT_KIND)
+            Picture(label, name, str(_path(folder, name)), "texts" if is_text else DEFAULT_KIND)
         )
     return dict(found)
 
