@@ -49,7 +49,10 @@ def measure(cluster: Cluster, pictures: Path, in_a_tar: bool) -> dict[str, Any]:
             prepared = cluster.watch("prepare", source, "--out", f"{cluster.root}/scale/data{number}")
             predicted = cluster.watch("predict", model, source, "--out", f"{cluster.root}/scale/parts{number}")
             runs.append({"prepare": prepared, "predict": predicted})
-    figures: dict[str, Any] = {"pictures": [run["predict"].result["inputs"] for run in runs], "added bytes": sum(added)}
+    figures: dict[str, Any] = {
+        "pictures": [run["predict"].result["predictions"] for run in runs],
+        "added bytes": sum(added),
+    }
     for command in ("prepare", "predict"):
         few, many = both = [run[command] for run in runs]
         figures[command] = {

@@ -33,7 +33,7 @@ from cnn_mr.cli.options import (
     with_runner_options,
 )
 from cnn_mr.cli.progress import decoding_progress, training_progress
-from cnn_mr.cli.rows import printed_rows
+from cnn_mr.cli.rows import Form, printed_rows
 from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.commands.compress import SHARE
@@ -266,8 +266,8 @@ def predict(
     # The list of inputs takes every word that is left, so mrjob's options are found in it.
     first = next((number for number, word in enumerate(inputs) if word.startswith("--")), len(inputs))
     inputs, context.args = inputs[:first], inputs[first:]
-    form = "csv" if as_csv else "json" if as_json else None if out else "text"
-    with printed_rows(form) as emit, reporting() as stderr:  # type: ignore[arg-type]
+    form: Form = "csv" if as_csv else "json" if as_json else None if out else "text"
+    with printed_rows(form, go_on=bool(out)) as emit, reporting() as stderr:
         choice = RunnerChoice(**for_runner(context))
         request = Request(checkpoint, inputs, choice, top, beam, split, skip_bad, stages, code or (), backend)
         if (folder := request.folder_for(out)) and as_csv:

@@ -1,15 +1,18 @@
 """Prints predictions as they come."""
 
 import json
+import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from cnn_mr.cli.tables import scores
 from cnn_mr.models.predictions import Prediction, Table
 from cnn_mr.text import printable
+
+Form = Literal["text", "csv", "json"] | None
 
 
 class _Unwritable(Exception):
@@ -17,27 +20,33 @@ class _Unwritable(Exception):
 
 
 @contextmanager
-def printed_rows(form: Literal["text", "csv", "json"] | None) -> Iterator[Callable[[Prediction], None]]:
-    stdout, count = sys.stdout, 0
+def printed_rows(form: Form, go_on: bool) -> Iterator[Callable[[Prediction], None]]:
+    """With `go_on`, the rows are wanted in a file too, so a failure of stdout is raised only at the end."""
+    stdout, count, failures = sys.stdout, 0, list[OSError]()
     table = Table(stdout.buffer) if form == "csv" else None
 
     def emit(result: Prediction) -> None:
         nonlocal count
+        if failures or not form:
+            return
         try:
             if table:
                 table.add(result)
             elif form == "json":
                 stdout.write((",\n" if count else "[\n") + textwrap.indent(json.dumps(result, indent=2), "  "))
-            elif form:
+            else:
                 print(printable(scores.prediction(result)), file=stdout)
             stdout.flush()
         except OSError as error:
-            raise _Unwritable(error) from error
+            failures.append(error)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # Others flush it too.
+            if not go_on:
+                raise _Unwritable from error
         count += 1
 
-    try:
+    with suppress(_Unwritable):
         yield emit
-    except _Unwritable as unwritable:
-        raise unwritable.args[0] from None
+    if failures:
+        raise failures[0]
     if form == "json" and count:
         print("\n]")

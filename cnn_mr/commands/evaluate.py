@@ -95,7 +95,7 @@ def sparse_evaluation(
             split = choose_split(data.manifest.class_counts, split, dataset)
             runner.homes = [data.folder]
         else:
-            given = sources.fetched(dataset, choice, workspace)
+            [given] = sources.fetched([dataset], choice, workspace)
             preparing = partial(sources.preparer_for, runner, choice, workspace, sources.noted_progress())
             data, split = _as_scored(given, split, model, preparing, workspace, skip_bad)
         classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))

@@ -27,6 +27,7 @@ from cnn_mr.tasks import task_for
 
 Inputs = Annotated[StrPath | Sequence[StrPath], "For arrays, use cnn_mr.load(checkpoint).predict(images)."]
 Emit = Callable[[Prediction], object]
+_NOTHING = "every input is broken, so nothing was predicted."
 
 
 @checked
@@ -84,48 +85,43 @@ class Request:
         place = self.choice.locate(out)
         if any(map(place.is_same_as, self._places)):
             raise Error(f"{place} is one of the inputs, and would be lost.\nChoose another --out.")
-        if str(place).lower().endswith(".csv"):
+        if (text := os.fspath(out)).lower().endswith(".csv"):
             return None
-        kind, has_suffix = place.look().kind, re.search(r"\w\.[a-zA-Z]{2,8}$", os.fspath(out))
-        if kind == "file" or (has_suffix and kind == "missing"):
+        kind, is_named_as_a_file = place.kind(), text == "-" or re.search(r"\w\.[0-9]?[a-zA-Z][a-zA-Z0-9]{0,7}$", text)
+        if kind == "file" or (is_named_as_a_file and kind == "missing"):
             raise Error(f"--out must be a folder, or a file ending in .csv, not {place}.")
         return place
 
     def stream(self, emit: Emit, out: StrPath | None, progress: Progress | None) -> int:
         """Hand on each result in order, as soon as its part is done. Returns their number."""
-        if out is None:
-            return self._stream([emit], progress)
-        counts = []
+        put, sinks, count = None if out is None else output_file(self.choice.locate(out), ".csv"), [emit], 0
+
+        def take(number: int, predicted: Predicted | None) -> None:
+            nonlocal count
+            names = job.names_in(part := job.parts[number], predicted)
+            for answer, name in zip(predicted.answers() if predicted else job.answers_here(part), names, strict=False):
+                for sink in sinks:
+                    sink(prediction(name, answer, ranked=self.top > 1))
+            count += len(names)
+            job.advance(part)
+
+        def run() -> None:
+            job.run(range(len(job.parts)), in_order(take), as_tables=False)
+            if not count:
+                raise Error(_NOTHING)
 
         def write(path: Path) -> None:
             with path.open("wb") as file:
-                counts.append(self._stream([Table(file).add, emit], progress))
+                sinks.append(Table(file).add)
+                run()
 
-        output_file(self.choice.locate(out), ".csv")(write)
-        return counts[0]
-
-    def _stream(self, sinks: Sequence[Emit], progress: Progress | None) -> int:
-        count = 0
         with self._opened(progress) as job:
-
-            def take(number: int, predicted: Predicted | None) -> None:
-                nonlocal count
-                names = job.names_in(part := job.parts[number], predicted)
-                answers = predicted.answers() if predicted else job.answers_here(part)
-                for answer, name in zip(answers, names, strict=False):
-                    for emit in sinks:
-                        emit(prediction(name, answer, ranked=self.top > 1))
-                    count += 1
-                job.advance(part)
-
-            job.run(range(len(job.parts)), in_order(take), as_tables=False)
-        if not count:
-            raise Error("every input is broken, so nothing was predicted.")
+            put(write) if put else run()
         return count
 
     def into_folder(self, out: Location, progress: Progress | None) -> dict[str, Any]:
         folder = PartsFolder(out)
-        with self._opened(progress, out) as job, folder.claimed(job.fingerprint(), len(job.parts)) as missing:
+        with self._opened(progress, out) as job, folder.claimed(job.plan(), self.skip_bad) as missing:
             job.runner.holds_claim = True
             for part in (part for number, part in enumerate(job.parts) if number not in missing):
                 job.advance(part)
@@ -139,11 +135,16 @@ class Request:
                         for name, answer in zip(names, job.answers_here(part), strict=True):
                             table.add(prediction(name, answer, ranked=True))
 
-                folder.commit(number, predicted.place if predicted else write)
+                faults = predicted.faults if predicted else ()
+                skipped = [{"input": job.workspace.shown(part.inputs[row]), "cause": cause} for row, cause in faults]
+                folder.commit(number, predicted.place if predicted else write, skipped)
                 job.advance(part)
 
             job.run(sorted(missing), take, as_tables=True)
-        return {"out": str(out), "inputs": job.total, "parts": len(job.parts), "new_parts": len(missing)}
+            if folder.skipped == job.total:
+                raise Error(_NOTHING)
+        counts = {"predictions": job.total - folder.skipped, "skipped": folder.skipped}
+        return {"out": str(out), **counts, "parts": len(job.parts), "new_parts": len(missing)}
 
     @property
     def _places(self) -> list[Location]:

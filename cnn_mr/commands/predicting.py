@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from cnn_mr.commands.load import fitted_to, model_here
+from cnn_mr.commands.parts_folder import Plan
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
@@ -38,14 +40,27 @@ class Predicting:
     def total(self) -> int:
         return sum(len(part.inputs) for part in self.parts)
 
-    def fingerprint(self) -> str:
-        """Of the model, the search and the inputs' names. A picture may be mended without changing it."""
+    def plan(self) -> Plan:
         described = [self.model.checkpoint.weights_sha256, self.model.metadata.inputs.fields(), self.search]
         digest = hashlib.sha256(json.dumps(described).encode())
         for part in self.parts:
-            dataset = part.source[0].manifest.fingerprint if isinstance(part.source, tuple) else None
-            digest.update(json.dumps([dataset, *map(self.workspace.shown, part.inputs)]).encode())
-        return digest.hexdigest()
+            digest.update(json.dumps(list(map(self.workspace.shown, part.inputs))).encode())
+        return Plan(digest.hexdigest(), list(map(self._hash_of, self.parts)))
+
+    def _hash_of(self, part: Part) -> str:
+        """Pictures go by their sizes, and those in the user's own local folders also by their times."""
+        digest = hashlib.sha256()
+        if isinstance(part.source, Samples):
+            for block in part.source.images():
+                digest.update(block.tobytes())
+        elif isinstance(part.source, tuple):
+            digest.update(part.source[0].manifest.fingerprint.encode())
+        else:
+            for path in part.source:
+                with suppress(OSError):
+                    status, is_in_place = path.stat(), self.workspace.shown(path) == str(path)
+                    digest.update(f"{status.st_size} {status.st_mtime_ns * is_in_place} ".encode())
+        return digest.hexdigest()[:32]
 
     def run(self, numbers: Sequence[int], take: Callable[[int, Predicted | None], None], as_tables: bool) -> None:
         """Arrays are left to `answers_here`, as sending their pixels anywhere would take longer than scoring them."""

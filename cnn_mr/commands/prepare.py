@@ -93,7 +93,7 @@ class Preparation:
             destination.require_same_options(self.shards, self.target, self.seed)
         runner.homes, runner.holds_claim = [place], False
         with runner, Workspace(Scout(runner)) as workspace:
-            given, second = (sources.fetched(named, self.choice, workspace) for named in (self.source, self.test))
+            given, second = sources.fetched([self.source, self.test], self.choice, workspace)
             if isinstance(given, Path) and is_prose(given):
                 contents, rows, splitting = self._of_text(given, second)
                 with self._writing(None, runner, destination, workspace) as preparer:

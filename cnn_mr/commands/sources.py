@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from cnn_mr.datasets.source import Samples, Source
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.preparation import Preparer, Progress
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +47,10 @@ def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
     return None if is_source else DataSet.open(place, found)
 
 
-def fetched(given: Given | None, choice: RunnerChoice, workspace: Workspace) -> Any:
-    return workspace.fetch(choice.locate(given)) if isinstance(given, str | os.PathLike) else given
+def fetched(sources: Sequence[Given | None], choice: RunnerChoice, workspace: Workspace) -> list[Any]:
+    """All are located first, since the first job takes along only the libraries for the storage that is in use."""
+    places = [choice.locate(given) if isinstance(given, str | os.PathLike) else given for given in sources]
+    return [workspace.fetch(place) if isinstance(place, Location) else place for place in places]
 
 
 def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace) -> Source:

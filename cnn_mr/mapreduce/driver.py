@@ -49,9 +49,8 @@ def drive(
             run.store(model.checkpoint)
             stored(model)
         while not (reason := model.recipe.stop.reason(model.checkpoint)):
-            model, statistics = iterate(runner, samples, model)
+            model = iterate(runner, samples, model, estimates.note)
             run.store(model.checkpoint)
-            estimates.note(model.metadata.iteration - 1, statistics)
             stored(model)
         model = _finished(runner, samples, model)
         estimates.mend_known()
@@ -72,20 +71,24 @@ def drive(
     return model
 
 
-def iterate(runner: Runner, dataset: DataSet, model: TrainingModel) -> tuple[TrainingModel, Array | None]:
-    """Run one job, which also validates `model`. Returns the next model, and any statistics measured for this one."""
+def iterate(
+    runner: Runner, dataset: DataSet, model: TrainingModel, note: Callable[[int, Array], None] = lambda *_: None
+) -> TrainingModel:
+    """Run one job, which also validates `model`, and return the next. `note` is told of statistics measured for it."""
     iteration, started, before = Iteration.after(model), time.perf_counter(), model.values
     outcome = exchange.outcome_of(iteration, runner.run(exchange.work_for(iteration, model, dataset, runner.depot)))
     weights, statistics, reports = runner.depot.fetched(outcome.shared.weights), outcome.statistics, outcome.reports
 
     model = _validated(model, [Score(*report.validation) for report in reports if report.validation])
+    if outcome.measured is not None:
+        if not np.isfinite(outcome.measured).all():
+            raise Diverged(from_the_start=True)
+        note(model.metadata.iteration, outcome.measured)
     if not math.isfinite(outcome.loss):  # Mappers that take no steps measure it at the checkpoint's own weights.
         raise Diverged(from_the_start=not iteration.method.inner_optimizer())
     change = model.graph.change(before.weights, weights)
     if model.metadata.history and not any(change.values()):
         statistics = before.statistics  # The optimiser has turned down the point at which they were measured.
-    if outcome.measured is not None and not np.isfinite(outcome.measured).all():
-        raise Diverged(from_the_start=True)
     if not (all(map(math.isfinite, change.values())) and np.isfinite(statistics).all()):
         raise Diverged(from_the_start=False)
 
@@ -113,7 +116,7 @@ def iterate(runner: Runner, dataset: DataSet, model: TrainingModel) -> tuple[Tra
         estimated_statistics=bool(statistics.size) and iteration.method.averages_networks(model.metadata.shards),
     )
     runner.depot.sweep(arrays_of(model))
-    return model, outcome.measured
+    return model
 
 
 def _finished(runner: Runner, dataset: DataSet, model: TrainingModel) -> TrainingModel:

@@ -25,7 +25,7 @@ def files_a_task(files: int, most: int = MOST_FILES) -> int:
 
 def are_reached(runner: Runner, pictures: Sequence[Whereabouts]) -> bool:
     places = (own.file if isinstance(own, Extent) else own for own in pictures)
-    return all(runner.reaches(place) for place in places if isinstance(place, Local | UserStorage))
+    return all(runner.reaches(place, is_a_file=True) for place in places if isinstance(place, Local | UserStorage))
 
 
 def delivered(runner: Runner, pictures: list[Whereabouts], folder: Location) -> list[Whereabouts]:

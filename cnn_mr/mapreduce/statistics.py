@@ -41,8 +41,8 @@ class Estimates:
         self._run, self._measured = run, dict[int, Array]()
         self._inherited = list(run.iterations)
 
-    def note(self, iteration: int, statistics: Array | None) -> None:
-        known = self._measured | ({} if statistics is None else {iteration: statistics})
+    def note(self, iteration: int, statistics: Array) -> None:
+        known = self._measured | {iteration: statistics}
         self._measured = {number: own for number, own in known.items() if number in self._run.iterations}
 
     def mend_known(self) -> None:

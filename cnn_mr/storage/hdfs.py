@@ -14,10 +14,11 @@ from typing import Any
 from cnn_mr.errors import Error
 from cnn_mr.storage.hadoop_client import HadoopClient, Refused, client_for, java_errors
 from cnn_mr.storage.local import PARTIAL
-from cnn_mr.storage.location import Listing, Location, Span, UserStorage
+from cnn_mr.storage.location import Kind, Listing, Location, Span, UserStorage
 
 # What one call brings over from the JVM, whose heap is small on a node.
 PIECE_BYTES = 2**21
+LISTED_AT_ONCE = 10_000
 _FS = "org.apache.hadoop.fs"
 _STATUS = re.compile(r"(.*); isDirectory=(?:true|false; length=([0-9]+))", re.DOTALL)
 
@@ -39,36 +40,46 @@ class Hdfs(UserStorage):
     def parent(self) -> "Hdfs":
         return replace(self, address=self.address.rpartition("/")[0])
 
-    def look(self) -> Listing:
+    def kind(self) -> Kind:
         try:
             with self._to("read") as (files, path):
-                if not files.getFileStatus(path).isDirectory():
-                    return Listing("file")
-                return Listing("folder", frozenset(name for name, _ in self._entries()))
+                return "folder" if files.getFileStatus(path).isDirectory() else "file"
         except Refused as error:
             if error.kind == "FileNotFoundException" or "is not a directory" in str(error):
-                return Listing("missing")
+                return "missing"
             raise
 
+    def look(self) -> Listing:
+        kind = self.kind()
+        return Listing(
+            kind, frozenset(name for name, _ in self._entries(at_once=False)) if kind == "folder" else frozenset()
+        )
+
     def files(self) -> Iterator[tuple[str, int]]:
-        for name, size in self._entries():
+        with self._to("read") as (files, path):
+            is_small = files.getContentSummary(path).getFileCount() <= LISTED_AT_ONCE
+        for name, size in self._entries(is_small):
             if size is None:
                 yield from ((f"{name}/{inner}", size) for inner, size in (self / name).files())
             else:
                 yield name, size
 
-    def _entries(self) -> list[tuple[str, int | None]]:
-        """A folder has no size. They come as one text, since calls for each would take minutes."""
+    def _entries(self, at_once: bool) -> Iterator[tuple[str, int | None]]:
+        """A folder has no size. One text for all is far quicker than calls for each, but takes the JVM's memory."""
         with self._to("read") as (files, path):
-            statuses, folder = files.listStatus(path), files.makeQualified(path).toString().rstrip("/")
-            text = self._java["java.util.Arrays.deepToString"](self._java.array_of("java.lang.Object", statuses))
-            count = len(statuses)
-        # The folder's address has a colon, which no name in HDFS can have.
-        found = [_STATUS.match(status) for status in text.split(f"{{path={folder}/")[1:]]
-        entries = [(status[1], int(status[2]) if status[2] else None) for status in found if status]
-        if len(entries) != count:
-            raise Error(f"cannot read {self}: this Hadoop lists its files in an unknown form.")
-        return entries
+            # The folder's address has a colon, which no name in HDFS can have.
+            start = f"{{path={files.makeQualified(path).toString().rstrip('/')}/"
+            if at_once:
+                statuses = files.listStatus(path)
+                text = self._java["java.util.Arrays.deepToString"](self._java.array_of("java.lang.Object", statuses))
+                texts = text.split(start)[1:] or [""] * len(statuses)
+            else:
+                rest = files.listStatusIterator(path)
+                texts = (rest.next().toString().partition(start)[2] for _ in iter(rest.hasNext, False))
+            for status in map(_STATUS.match, texts):
+                if not status:
+                    raise Error(f"cannot read {self}: this Hadoop lists its files in an unknown form.")
+                yield status[1], int(status[2]) if status[2] else None
 
     def size(self) -> int:
         with self._to("read") as (files, path):

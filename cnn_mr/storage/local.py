@@ -16,8 +16,7 @@ PARTIAL = ".partial"
 def write_to_disk(path: Path, content: Content) -> None:
     if isinstance(content, Local):
         shutil.move(content.path, path)
-        return
-    if isinstance(content, Location):
+    elif isinstance(content, Location):
         content.save_as(path)
         content.parent.remove([content.name])
     elif isinstance(content, Path):

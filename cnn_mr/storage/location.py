@@ -13,10 +13,11 @@ from cnn_mr.storage.temporary import temporary_folder
 Content: TypeAlias = "bytes | Callable[[Path], object] | Path | Location"
 # Where a stretch of a file starts, and its size.
 Span = tuple[int, int]
+Kind = Literal["missing", "file", "folder"]
 
 
 class Listing(NamedTuple):
-    kind: Literal["missing", "file", "folder"]
+    kind: Kind
     names: frozenset[str] = frozenset()
 
 
@@ -45,6 +46,10 @@ class Location(ABC):
 
     @abstractmethod
     def look(self) -> Listing: ...
+
+    def kind(self) -> Kind:
+        """Remote storage tells this without listing what a folder holds."""
+        return self.look().kind
 
     @abstractmethod
     def read(self) -> bytes: ...

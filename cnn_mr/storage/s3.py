@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.location import Listing, Location, Span, UserStorage
+from cnn_mr.storage.location import Kind, Listing, Location, Span, UserStorage
 
 DOWNLOADS = 8
 
@@ -77,6 +77,13 @@ class S3(UserStorage):
             if names := {key[len(prefix) :].rstrip("/") for key in self._keys(prefix, Delimiter="/")}:
                 return Listing("folder", frozenset(names - {""}))
             return Listing("file" if self.key in self._keys(self.key, Delimiter="/") else "missing")
+
+    def kind(self) -> Kind:
+        with aws_errors(f"read {self}"):
+            if self.client.list_objects_v2(Bucket=self.bucket, Prefix=self._inside(""), MaxKeys=1).get("Contents"):
+                return "folder"
+            first = self.client.list_objects_v2(Bucket=self.bucket, Prefix=self.key, MaxKeys=1).get("Contents", ())
+            return "file" if self.key in (item["Key"] for item in first) else "missing"
 
     def read(self) -> bytes:
         with aws_errors(f"read {self}"):

@@ -122,7 +122,7 @@ def iterate(runner, data, recipe, conf=None, *mrjob_args):
         backend="native"
     )
     with runner_for(runner, Configuration(conf, mrjob_args)) as tasks:
-        return driver.iterate(tasks, data, model)[0].checkpoint
+        return driver.iterate(tasks, data, model).checkpoint
 
 
 def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_conf, tmp_path, caplog):

@@ -1,27 +1,35 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
 import zipfile
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import cnn_mr
-from cnn_mr.storage import locks
+from cnn_mr.mapreduce.runners import inline
+from cnn_mr.mapreduce.runners.inline import InlineRunner
+from cnn_mr.storage import S3, locks
 from tests.clusters.conftest import HADOOP
 from tests.samples import cli
 
 
 @pytest.mark.parametrize("kind", ["hdfs", "s3"])
-def test_awkward_names_stay_names(request, kind):
+def test_awkward_names_stay_names(request, monkeypatch, kind):
     folder = request.getfixturevalue(kind) / 'it\'s a "run" #1 50% $HOME 京'
     assert folder.look().kind == "missing"
     folder.put({"a": b"1", "sub/[b], {c}; isDirectory=true": b"234"})
     assert not folder.create("a", b"4")
     assert (folder / "a").look().kind == "file"
     assert sorted(folder.files()) == [("a", 1), ("sub/[b], {c}; isDirectory=true", 3)]
+    monkeypatch.setattr("cnn_mr.storage.hdfs.LISTED_AT_ONCE", 0)
+    assert len(list(folder.files())) == 2
+    assert [(folder / name).kind() for name in ("a", "sub", "su", "a/b")] == ["file", "folder", "missing", "missing"]
     folder.put({"a": folder / "sub/[b], {c}; isDirectory=true"})
     assert ((folder / "a").read(), list((folder / "a").read_spans([(1, 2), (0, 1)]))) == (b"234", [b"34", b"2"])
     assert not (folder / "sub").look().names
@@ -73,6 +81,40 @@ def test_pictures_in_s3_as_a_folder_a_list_and_an_archive(s3, pictures, finished
     assert {result["input"] for result in cnn_mr.predict(finished_run, f"{s3}/in")} == {
         f"{s3}/in/{name}" for name in files
     }
+
+
+class OnNodes(InlineRunner):
+    """Takes its tasks for a cluster's. They may list S3, and may be unable to read it."""
+
+    is_on_this_machine, may_read = False, True
+
+    def _why_unreachable(self, place, write=False):
+        with pytest.MonkeyPatch.context() as patch:
+            if not self.may_read:
+                patch.setattr(S3, "read_spans", Mock(side_effect=cnn_mr.Error("AccessDenied")))
+            return super()._why_unreachable(place, write)
+
+
+@pytest.mark.parametrize("may_read", [True, False])
+def test_nodes_read_a_source_where_it_lies_if_they_can(
+    s3, pictures, finished_run, tmp_path, monkeypatch, jobs, caplog, may_read
+):
+    files = {str(path.relative_to(pictures)): path for path in sorted(pictures.glob("[12]/*"))}
+    s3.put({"a.zip": Path(shutil.make_archive(tmp_path / "a", "zip", pictures))})
+    (s3 / "in").put(files)
+    expected = cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "local"), cnn_mr.predict(finished_run, files.values())
+    monkeypatch.setattr(inline, "InlineRunner", OnNodes)
+    monkeypatch.setattr(OnNodes, "may_read", may_read)
+    jobs.clear()
+    assert cnn_mr.prepare(f"{s3}/a.zip", tmp_path / "remote") == expected[0]
+    assert jobs == ["ReachJob", *["ListingJob"] * 2 * may_read, "DecodingJob", "WritingJob"]
+    jobs.clear()
+    found = cnn_mr.predict(finished_run, [f"{s3}/in/{name}" for name in files])
+    assert [own["probability"] for own in found] == [own["probability"] for own in expected[1]]
+    assert (jobs.count("ReachJob"), "sent through this machine: AccessDenied" in caplog.text) == (
+        1 + may_read,
+        not may_read,
+    )
 
 
 def test_no_key_lands_outside_the_download(s3, tmp_path):

@@ -37,7 +37,7 @@ def test_the_parts_are_the_table(finished_run, pictures, dataset, tmp_path):
     inputs = [pictures, tmp_path / "a.npz", dataset]
     cnn_mr.predict(finished_run, inputs, out=tmp_path / "all.csv", top=2)
     summary = cnn_mr.predict(finished_run, inputs, out=tmp_path / "parts", top=2)
-    assert summary == {"out": str(tmp_path / "parts"), "inputs": 405, "parts": 8, "new_parts": 8}
+    assert summary == {"out": str(tmp_path / "parts"), "predictions": 405, "skipped": 0, "parts": 8, "new_parts": 8}
     assert joined(tmp_path / "parts") == (tmp_path / "all.csv").read_text().splitlines()
     assert sorted(path.name for path in tmp_path.glob("parts/[!p]*")) == ["_SUCCESS", "_plan.json"]
 
@@ -93,7 +93,7 @@ def test_rows_come_before_later_parts_begin(finished_run, pictures, begun):
 
 def test_the_command_prints_a_summary_of_a_folder(finished_run, pictures, tmp_path):
     done = cli("predict", finished_run, pictures, "--out", "parts", cwd=tmp_path)
-    assert done.stdout == "parts has the predictions for 200 inputs, in 1 part.\n", done.stderr
+    assert done.stdout == "parts has 200 predictions, in 1 part.\n", done.stderr
     again = cli("predict", finished_run, pictures, "--out", "parts", "--json", cwd=tmp_path)
     assert (json.loads(again.stdout)["new_parts"], again.stderr) == (0, "parts has 1 of the 1 parts already.\n")
 
@@ -105,3 +105,49 @@ def test_a_reader_that_has_had_enough_ends_the_job_quietly(finished_run, picture
         assert process.stdout.readline().startswith(bytes(pictures))
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+def test_skipped_inputs_are_counted_and_never_pass_for_done(finished_run, pictures, tmp_path):
+    folder, out = shutil.copytree(pictures, tmp_path / "in"), tmp_path / "parts"
+    content = (first := min(folder.glob("0/*"))).read_bytes()
+    first.write_text("no")
+    for new in (4, 0):
+        summary = cnn_mr.predict(finished_run, folder, out=out, skip_bad=True)
+        assert (summary["predictions"], summary["skipped"], summary["new_parts"]) == (199, 1, new)
+    assert [entry["input"] for entry in json.loads((out / "_skipped-00000.json").read_text())] == [str(first)]
+    with pytest.raises(cnn_mr.Error, match="is not a picture"):
+        cnn_mr.predict(finished_run, folder, out=out)
+    with pytest.raises(cnn_mr.Error, match="every input is broken"):
+        cnn_mr.predict(finished_run, first, out=tmp_path / "none", skip_bad=True)
+    assert not list(tmp_path.glob("*/_SUCCESS"))
+    first.write_bytes(content)
+    summary = cnn_mr.predict(finished_run, folder, out=out, skip_bad=True)
+    assert (summary["predictions"], summary["new_parts"], list(out.glob("_skipped*"))) == (200, 1, [])
+
+
+def test_a_part_whose_input_has_changed_is_done_again(finished_run, pictures, tmp_path):
+    inputs, images = [shutil.copytree(pictures, tmp_path / "in"), tmp_path / "a.npz"], fashion("t10k", 10)[0]
+    np.savez(tmp_path / "a.npz", x=images[:5])
+    cnn_mr.predict(finished_run, inputs, out=tmp_path / "parts")
+    np.savez(tmp_path / "a.npz", x=images[5:])
+    shutil.copy(min(pictures.glob("1/*")), min(tmp_path.glob("in/0/*")))
+    assert cnn_mr.predict(finished_run, inputs, out=tmp_path / "parts")["new_parts"] == 2
+    cnn_mr.predict(finished_run, inputs, out=tmp_path / "all.csv")
+    assert joined(tmp_path / "parts") == (tmp_path / "all.csv").read_text().splitlines()
+
+
+@pytest.mark.parametrize("out", ["-", "a.json", "a.h5", "a.7z", "new/a.csv"])
+def test_a_mistake_makes_no_folder(finished_run, tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(cnn_mr.Error, match="does not exist" if "/" in out else "must be a folder, or"):
+        cnn_mr.predict(finished_run, "nothing", out=out)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_table_is_finished_when_the_reader_of_the_rows_has_gone(finished_run, pictures, tmp_path):
+    command = [*COMMAND, "predict", finished_run, *[pictures] * 30, "--csv", "--out", tmp_path / "a.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 6001

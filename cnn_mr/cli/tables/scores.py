@@ -61,5 +61,6 @@ def prediction(result: Result) -> str:
 
 
 def parts(result: Result) -> Parts:
-    done = f"the predictions for {counted(result['inputs'], 'input')}, in {counted(result['parts'], 'part')}"
-    yield f"{result['out']} has {done}."
+    yield f"{result['out']} has {counted(result['predictions'], 'prediction')}, in {counted(result['parts'], 'part')}."
+    if result["skipped"]:
+        yield f"Skipped {counted(result['skipped'], 'broken file')}, which its _skipped files list."

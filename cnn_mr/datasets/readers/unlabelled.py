@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cnn_mr.datasets import readers
-from cnn_mr.datasets.dataset import DataSet, is_dataset
+from cnn_mr.datasets.dataset import MANIFEST, DataSet, is_dataset
 from cnn_mr.datasets.readers import archives, folders
 from cnn_mr.datasets.readers.workspace import Workspace, is_archive
 from cnn_mr.datasets.source import Samples, choose_split
@@ -16,8 +16,7 @@ Input = Path | Samples | tuple[DataSet, str]
 
 def inputs_in(place: Location, split: str | None, workspace: Workspace) -> list[Input]:
     """Without `split`, a folder gives all its pictures, and any other source its default split."""
-    found = place.look()
-    if is_dataset(found):
+    if (place / MANIFEST).kind() == "file" and is_dataset(found := place.look()):
         dataset = DataSet.open(place, found)
         return [(dataset, choose_split(dataset.manifest.class_counts, split, place))]
     path = workspace.fetch(place)

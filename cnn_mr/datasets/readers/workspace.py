@@ -64,7 +64,7 @@ class Workspace(ExitStack):
         return shown
 
     def fetch(self, place: Location) -> Path:
-        kind = place.look().kind
+        kind = place.kind()
         if kind == "missing":
             raise Error(f"{place} does not exist.")
         if isinstance(place, Local):

@@ -71,8 +71,8 @@ class HadoopRunner(StreamingRunner):
             raise Error(f"hadoop_tmp_dir is {address}, but Hadoop cannot take any of * ? [ ] {{ }} \\ , : in it.")
         return home
 
-    def reaches(self, place: Location) -> bool:
-        return isinstance(place, Hdfs) or super().reaches(place)
+    def reaches(self, place: Location, is_a_file: bool = False) -> bool:
+        return isinstance(place, Hdfs) or super().reaches(place, is_a_file)
 
     def capacity(self, needs: Needs) -> Capacity:
         given = self.options.get("jobconf") or {}

@@ -151,8 +151,8 @@ class Runner(ABC):
     def _uses_s3(self) -> bool:
         return self.settings.configuration.storage.has_used("s3")
 
-    def reaches(self, place: Location) -> bool:
-        """Whether tasks can read it and what it holds. The first question about a remote place may take a job."""
+    def reaches(self, place: Location, is_a_file: bool = False) -> bool:
+        """Whether tasks can read it. Asking may take a job, so the answer holds for all in it, or beside a file."""
         if self.is_on_this_machine:
             return True
         address = f"{place}/"
@@ -161,7 +161,7 @@ class Runner(ABC):
                 return False
             if cause := self._why_unreachable(place):
                 log.warning("The nodes cannot read %s, so it is sent through this machine: %s", place, cause)
-            self._reached[known := address] = not cause
+            self._reached[known := f"{place.parent}/" if is_a_file else address] = not cause
         return self._reached[known]
 
     def _why_unreachable(self, place: Location, write: bool = False) -> str | None:

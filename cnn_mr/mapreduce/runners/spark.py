@@ -49,6 +49,8 @@ class SparkRunner(Runner):
             raise Error("the spark runner needs PySpark.\nInstall cnn-mr with its `spark` extra.") from error
         self._pyspark = pyspark
         self._shards: dict[str, Any] = {}
+        given = self.options.get("spark_tmp_dir")
+        self._named_storage = settings.configuration.storage.locate(given).absolute() if given else None
 
     def rehearse(self, dataset: DataSet) -> dict[str, Any]:
         return {"Spark application on": self._master or "this machine"}
@@ -125,8 +127,8 @@ class SparkRunner(Runner):
 
     def _depot_folder(self) -> Location:
         """Spark has no storage of its own. So it is the first that the executors can write in, or else the driver's."""
-        if given := self.options.get("spark_tmp_dir"):
-            return self._own_folder(self.settings.configuration.storage.locate(given).absolute(), "cnn-mr-")
+        if self._named_storage:
+            return self._own_folder(self._named_storage, "cnn-mr-")
         if self.is_on_this_machine:
             return super()._depot_folder()
         for home in (home for home in self._candidates() if not isinstance(home, Local)):
