@@ -39,7 +39,7 @@ class Hardware(NamedTuple):
         return self.job + waves * own.compute / own.shards + 8 * self.link_bytes(own) / self.bits
 
 
-def imagenet(seconds_a_sample: float, job: float) -> list[list[str]]:
+def imagenet(seconds_a_sample: float = 1 / 16, job: float = 27) -> list[list[str]]:
     """An epoch of ResNet-18 with a shard for each core, on nodes of 16 cores that also hold HDFS."""
     weights, samples = 11_689_512, 1_281_167
     cases = [(bits, codec) for bits in (10e9, 1e9) for codec in (4, 1)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import cnn_mr
 from benchmarks.hosts.clusters import Cluster
-from benchmarks.hosts.model import Hardware, Iteration
+from benchmarks.hosts.model import Hardware, Iteration, imagenet
 from cnn_mr.commands.demo import SAMPLE
 
 UNITS, SHARDS, ITERATIONS = 3774, 6, 3
@@ -56,7 +56,7 @@ def on_the_wire(cluster: Cluster, folder: Path) -> dict[str, Any]:
 
 def against_the_model(cluster: Cluster, folder: Path) -> dict[str, Any]:
     """The job and the arithmetic are taken from the same iteration on unlimited links. So this checks the new term."""
-    figures, workers = {}, len(cluster.network.workers)
+    figures, workers = dict[str, Any](), len(cluster.network.workers)
     for shards, codec, size in ((SHARDS, "float32", 4), (24, "float32", 4), (24, "int8", 1)):
         work, measured = Iteration(shards, 0, 4 * WEIGHTS, 8 * WEIGHTS, size * WEIGHTS, math.ceil(WEIGHTS / 2**20)), {}
         for bits in (None, 300e6, 100e6):
@@ -69,4 +69,4 @@ def against_the_model(cluster: Cluster, folder: Path) -> dict[str, Any]:
                 figures[f"{shards} shards, {codec}, {bits / 1e6:.0f} Mbit/s"] = seconds
     for host in cluster.network.hosts:
         host.shape(None)
-    return figures
+    return figures | {"ImageNet, predicted": imagenet()}

@@ -101,6 +101,11 @@ class HadoopClient:
             self._members[name] = getattr(self[outer] if outer else self._gateway.jvm, last)
         return self._members[name]
 
+    def release(self, *objects: Any) -> None:
+        """Py4J's objects are in cycles, so the JVM would keep a large one until Python next collects its garbage."""
+        for own in objects:
+            self._gateway.detach(own)
+
     def array_of(self, kind: str, item: Any) -> Any:
         array = self._gateway.new_array(self[kind], 1)
         array[0] = item

@@ -71,8 +71,9 @@ class Hdfs(UserStorage):
             start = f"{{path={files.makeQualified(path).toString().rstrip('/')}/"
             if at_once:
                 statuses = files.listStatus(path)
-                text = self._java["java.util.Arrays.deepToString"](self._java.array_of("java.lang.Object", statuses))
-                texts = text.split(start)[1:] or [""] * len(statuses)
+                wrapped = self._java.array_of("java.lang.Object", statuses)
+                texts = self._java["java.util.Arrays.deepToString"](wrapped).split(start)[1:] or [""] * len(statuses)
+                self._java.release(statuses, wrapped)
             else:
                 rest = files.listStatusIterator(path)
                 texts = (rest.next().toString().partition(start)[2] for _ in iter(rest.hasNext, False))
@@ -109,12 +110,14 @@ class Hdfs(UserStorage):
 
         def exactly(start: int, size: int) -> None:
             stream.readFully(start, buffer := java["java.nio.ByteBuffer.allocate"](size))
-            java["org.apache.hadoop.io.IOUtils.writeFully"](channel, buffer.rewind())
+            java["org.apache.hadoop.io.IOUtils.writeFully"](channel, rewound := buffer.rewind())
+            java.release(buffer, rewound)
 
         def after_seeking(start: int, size: int) -> None:
             stream.seek(start)
             (buffer := java["org.apache.hadoop.io.DataOutputBuffer"](size)).write(stream, size)
             buffer.writeTo(target)
+            java.release(buffer)
 
         return exactly if stream.hasCapability("in:preadbytebuffer") else after_seeking
 

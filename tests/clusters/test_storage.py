@@ -37,6 +37,16 @@ def test_awkward_names_stay_names(request, monkeypatch, kind):
     assert folder.look() == ("folder", {"a"})
 
 
+def test_a_node_reads_more_than_its_clients_heap_holds(hdfs):
+    hdfs.put({"large": bytes(2**25)})
+    program = (
+        "import gc, sys; from cnn_mr.storage import Hdfs; gc.disable(); "
+        "print(sum(map(len, Hdfs(sys.argv[1], None).read_spans([(0, 2**25)] * 6))))"
+    )
+    environment = os.environ | {"CLASSPATH": f"{HADOOP}/conf:{HADOOP}/lib/*"}
+    assert int(subprocess.check_output([sys.executable, "-c", program, f"{hdfs}/large"], env=environment)) == 6 * 2**25
+
+
 def test_a_name_is_not_taken_for_a_pattern(hdfs, finished_run):
     (hdfs / "run1").put({"checkpoints/iteration-000004.h5": finished_run / "checkpoints/iteration-000004.h5"})
     with pytest.raises(cnn_mr.Error, match=r"run\* does not exist"):
