@@ -1,5 +1,6 @@
 """What a release has stored must open in every later one. Never regenerate the files under formats/."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -37,3 +38,15 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     assert again["loss"] == pytest.approx(expected["losses"][-1], rel=1e-3)
     extended = cnn_mr.train(dataset, run, resume=True, iterations=4)
     assert extended["loss"] == pytest.approx(expected["extended_loss"], rel=1e-3)
+
+
+def test_stored_predictions_that_were_stopped_go_on(tmp_path):
+    stored, command = VERSIONS[1] / "predictions", (VERSIONS[1] / "branching", VERSIONS[0] / "dataset")
+    folder = shutil.copytree(stored, tmp_path / "parts")
+    summary = cnn_mr.predict(*command, out=folder)
+    assert (summary["parts"], summary["new_parts"]) == (2, 1)
+    assert (folder / "part-00000.csv").read_bytes() == (stored / "part-00000.csv").read_bytes()
+    rows = [row for part in sorted(folder.glob("part-*")) for row in csv.DictReader(part.read_text().splitlines())]
+    assert [(row["input"], row["label"]) for row in rows] == [
+        (result["input"], result["label"]) for result in cnn_mr.predict(*command)
+    ]
