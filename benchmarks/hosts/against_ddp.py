@@ -2,6 +2,9 @@
 
 import json
 import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +12,48 @@ import cnn_mr
 from benchmarks.experiments.fine_tuning import MOBILE
 from benchmarks.hosts.clusters import Cluster
 
-TARGET, EPOCHS = 0.92, 2
+TARGET, MOST_EPOCHS = 0.92, 4
 PEER = Path(__file__).with_name("ddp_peer.py")
+Figures = dict[str, float]
 
 
-def ours(cluster: Cluster, pictures: Path, data: Path, name: str, *flags: str) -> dict[str, Any]:
+def ours(cluster: Cluster, pictures: Path, data: Path, epochs: int) -> Figures:
     """From the driver's own folders, with no shared storage. So the code and the photographs are sent too."""
-    options = ["--init", MOBILE, "--size", 160, "--iterations", EPOCHS, "--keep", EPOCHS, *flags]
-    run = cluster.watch("train", data, "--out", name, *options)
-    [begun] = run.at("Training")
-    for iteration in range(1, EPOCHS + 1):
-        checkpoint = cluster.network.driver.folder / f"{name}/checkpoints/iteration-{iteration:06d}.h5"
-        if (accuracy := cnn_mr.evaluate(checkpoint, pictures)["accuracy"]) >= TARGET:
-            break
-    mark = run.at("iteration")[iteration - 1]
+    out = tempfile.mkdtemp(dir=cluster.network.driver.folder)
+    options = ["--init", MOBILE, "--size", 160, "--iterations", epochs, "--codec", "int8"]
+    run = cluster.watch("train", data, "--out", Path(out).name, *options)
+    [begun], ended = run.at("Training"), run.marks[-1]
     return {
-        "epochs": iteration,
-        "test accuracy": round(accuracy, 4),
-        "seconds": round(mark.seconds - begun.seconds),
-        "MB": round((mark.all_bytes - begun.all_bytes) / 1e6),
+        "test accuracy": round(cnn_mr.evaluate(out, pictures)["accuracy"], 4),
+        "seconds": round(ended.seconds - begun.seconds),
+        "MB": round((ended.all_bytes - begun.all_bytes) / 1e6),
         "start-up, seconds": round(begun.seconds),
         "start-up, MB": round(begun.all_bytes / 1e6),
     }
 
 
-def theirs(cluster: Cluster, pictures: Path, python: str) -> dict[str, Any]:
+def theirs(cluster: Cluster, pictures: Path, python: str, epochs: int) -> Figures:
     """Each host has PyTorch and the photographs already."""
     workers = cluster.network.workers
-    command = [python, PEER, pictures, "--ranks", len(workers), "--epochs", EPOCHS, "--target", TARGET]
+    command = [python, PEER, pictures, "--ranks", len(workers), "--epochs", epochs]
     ranks = [worker.start([*command, "--rank", rank], stdout=subprocess.PIPE) for rank, worker in enumerate(workers)]
     said, _ = (rank.communicate()[0] for rank in ranks)
     last = json.loads(said.splitlines()[-1])
     return {
-        "epochs": last["epoch"],
         "test accuracy": round(last["test_accuracy"], 4),
         "seconds": round(last["seconds"]),
         "MB": round(last["bytes"] / 1e6),
     }
+
+
+def _lengthened(train: Callable[[int], Figures]) -> dict[str, Figures]:
+    """Whole schedules of one epoch, of two and so on, until one reaches the target."""
+    tried = {}
+    for epochs in range(1, MOST_EPOCHS + 1):
+        tried[f"{epochs} epochs"] = figures = train(epochs)
+        if figures["test accuracy"] >= TARGET:
+            break
+    return tried
 
 
 def measure(cluster: Cluster, pictures: Path, python: str) -> dict[str, Any]:
@@ -56,7 +64,7 @@ def measure(cluster: Cluster, pictures: Path, python: str) -> dict[str, Any]:
         for host in cluster.network.hosts:
             host.shape(bits)
         figures[f"{bits / 1e6:.0f} Mbit/s"] = {
-            "cnn-mr": ours(cluster, pictures, data, f"run-{bits:.0f}", "--codec", "int8"),
-            "DDP": theirs(cluster, pictures, python),
+            "cnn-mr": _lengthened(partial(ours, cluster, pictures, data)),
+            "DDP": _lengthened(partial(theirs, cluster, pictures, python)),
         }
     return figures

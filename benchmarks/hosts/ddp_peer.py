@@ -97,7 +97,7 @@ def train(options: argparse.Namespace) -> None:
         started, sent_before = time.perf_counter(), _bytes_sent()
         # Only rank 0's running statistics are ever used, so they need not travel.
         replica = replica or torch.nn.parallel.DistributedDataParallel(
-            model, broadcast_buffers=False, gradient_as_bucket_view=True
+            model, forward_sync_buffers=False, gradient_as_bucket_view=True
         )
         model.train(options.statistics == "live")
         sampler.set_epoch(epoch)
@@ -112,15 +112,10 @@ def train(options: argparse.Namespace) -> None:
         torch.distributed.all_reduce(sent_by_all := torch.tensor(_bytes_sent() - sent_before))
         sent += int(sent_by_all)
 
-        reached = torch.tensor(0)
         if options.rank == 0:
             scores = {name: _accuracy(model, split) for name, split in scored.items()}
             totals = {"epoch": epoch, "seconds": seconds, "steps": epoch * len(batches), "bytes": sent}
             print(json.dumps(totals | scores), flush=True)
-            reached.fill_(scores["test_accuracy"] >= options.target)
-        torch.distributed.broadcast(reached, 0)
-        if reached:
-            return
 
 
 def main() -> None:
@@ -130,7 +125,6 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, required=True)
     parser.add_argument("--master", default="worker1:29500", help="rank 0's host, and a port")
     parser.add_argument("--epochs", type=int, default=5, help="the schedule's length")
-    parser.add_argument("--target", type=float, default=math.inf, help="stop at this test accuracy, such as 0.92")
     parser.add_argument("--weights", help="timm's model.safetensors, if it is not in Hugging Face's cache")
     parser.add_argument("--learning-rate", type=float, default=1e-3)
     parser.add_argument("--statistics", choices=["live", "frozen"], default="live", help="of batch normalisation")
