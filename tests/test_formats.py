@@ -40,8 +40,9 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     assert extended["loss"] == pytest.approx(expected["extended_loss"], rel=1e-3)
 
 
-def test_stored_predictions_that_were_stopped_go_on(tmp_path):
-    stored, command = VERSIONS[1] / "predictions", (VERSIONS[1] / "branching", VERSIONS[0] / "dataset")
+def test_stored_predictions_that_were_stopped_go_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(VERSIONS[0].parent)
+    stored, command = Path("2/predictions"), ("2/branching", "1/dataset")
     folder = shutil.copytree(stored, tmp_path / "parts")
     summary = cnn_mr.predict(*command, out=folder)
     assert (summary["parts"], summary["new_parts"]) == (2, 1)

@@ -21,6 +21,11 @@ from cnn_mr.training.recipe_file import model_of
 
 log = logging.getLogger(__name__)
 
+ESTIMATED = (
+    "batch normalisation has only estimated statistics, which can cost several points of accuracy. "
+    "They are measured when the run ends, so let it finish, with --resume if it was stopped"
+)
+
 # A local path, or an hdfs:// or s3:// address.
 StrPath = str | os.PathLike[str]
 # The Python files of a user's own layers and losses.
@@ -60,11 +65,7 @@ def open_model(place: Location, found: Listing | None = None) -> TrainingModel:
 def open_to_use(place: Location) -> TrainingModel:
     """As `open_model`, for its answers."""
     if (model := open_model(place)).metadata.estimated_statistics:
-        log.warning(
-            "%s is of a run that has not ended, so its batch normalisation has only estimated statistics, which can "
-            "cost several points of accuracy. The checkpoints that a run keeps get theirs when it ends.",
-            place,
-        )
+        log.warning("%s: %s.", place, ESTIMATED)
     return model
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnn_mr.commands import StrPath, open_model
+from cnn_mr.commands import ESTIMATED, StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.mapreduce.configuration import Configuration
@@ -40,6 +40,7 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
 
 def describe_model(model: AnyModel) -> dict[str, Any]:
     checkpoint, metadata, layers = model.checkpoint, model.metadata, describe_layers(model)
+    warnings = [f"{layer['name']} is {warning}" for layer in layers for warning in layer["warnings"]]
     return {
         "iteration": metadata.iteration,
         "stopped": metadata.stopped,
@@ -54,7 +55,7 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
         "fingerprint": metadata.fingerprint,
         "best_iteration": checkpoint.best_iteration(),
         "layers": layers,
-        "warnings": [f"{layer['name']} is {warning}" for layer in layers for warning in layer["warnings"]],
+        "warnings": warnings + [ESTIMATED] * metadata.estimated_statistics,
         "history": [record.fields() for record in metadata.history],
         "recipe": metadata.recipe,
     }

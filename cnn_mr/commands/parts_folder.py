@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from cnn_mr.errors import Error
@@ -19,13 +20,26 @@ log = logging.getLogger(__name__)
 SUCCESS, PLAN = "_SUCCESS", "_plan.json"
 FORMAT_VERSION = 2
 SECONDS_BETWEEN_NOTES = 10
+_DIFFERENCES = {
+    "model": "of another model",
+    "inputs": "of other inputs, or of the same ones spelt another way",
+    **{option: f"made with another --{option}" for option in ("top", "beam", "split")},
+}
 
 
 class Plan(NamedTuple):
-    """`fingerprint` is of the model, the options and the inputs' names. Each of the `parts` is a hash of its files."""
+    """`model` is a hash, and so are the `inputs` as the command names them. Each of the `parts` is one of its files."""
 
-    fingerprint: str
+    model: str
+    inputs: str
+    top: int
+    beam: int
+    split: str | None
     parts: Sequence[str]
+
+    def difference(self, other: "Plan") -> str | None:
+        """What makes it another command's, if anything does."""
+        return next((said for name, said in _DIFFERENCES.items() if getattr(self, name) != getattr(other, name)), None)
 
 
 def _table(part: int) -> str:
@@ -42,6 +56,7 @@ class PartsFolder:
     def __init__(self, place: Location) -> None:
         self._place, self._done, self._parts, self._noted = place, 0, 0, -float("inf")
         self._claim: Claim
+        self._lacking = set[int]()
         self.skipped = 0
         self._held_plan()
 
@@ -52,7 +67,9 @@ class PartsFolder:
             try:
                 missing = self._begin(plan, skip_bad)
                 self._done, self._parts = len(plan.parts) - len(missing), len(plan.parts)
-                if self._done:
+                if not missing:
+                    log.info("%s is up to date.", self._place)
+                elif self._done:
                     log.info("%s has %d of the %d parts already.", self._place, self._done, self._parts)
                 yield missing
                 self._claim.put({} if (self._place / SUCCESS).kind() == "file" else {SUCCESS: b""})
@@ -63,34 +80,30 @@ class PartsFolder:
     def commit(self, part: int, table: Content, skipped: Sequence[dict[str, str]]) -> None:
         noted = {_skipped(part): json.dumps(skipped, indent=1).encode()} if skipped else {}
         self._claim.put({**noted, _table(part): table})
+        if part in self._lacking and not skipped:
+            self._claim.remove([_skipped(part)])
         self._done, self.skipped = self._done + 1, self.skipped + len(skipped)
         if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES and self._done < self._parts:
             log.info("Wrote %d of %d parts.", self._done, self._parts)
             self._noted = time.monotonic()
 
     def _begin(self, plan: Plan, skip_bad: bool) -> set[int]:
-        """A part is done again if its files have changed, or if it lacks some and none may be skipped now."""
+        """A part whose files have changed is removed. One that lacks some it may not skip stays until it is redone."""
         held, names = self._held_plan(), self._place.look().names
-        is_ours = held and held.fingerprint == plan.fingerprint
-        if not is_ours and any(name.startswith("part-") for name in names):
-            raise Error(
-                f"{self._place} holds the predictions of another model, other inputs or other options.\n"
-                "Choose another --out, or remove it first."
-            )
-        unchanged = (
-            {part for part, (was, now) in enumerate(zip(held.parts, plan.parts, strict=False)) if was == now}
-            if held
-            else set()
-        )
-        done = {part for part in unchanged if _table(part) in names and (skip_bad or _skipped(part) not in names)}
-        missing = set(range(len(plan.parts))) - done
-        stale = [SUCCESS, *(name(part) for part in sorted(missing) for name in (_table, _skipped))] if missing else []
-        self._claim.remove(filter(names.__contains__, stale))
+        difference = held and held.difference(plan)
+        if difference and any(name.startswith("part-") for name in names):
+            raise Error(f"{self._place} holds predictions {difference}.\nChoose another --out, or remove it first.")
+        hashes = list(zip_longest(held.parts if held else (), plan.parts))
+        kept = {part for part, (was, now) in enumerate(hashes) if was == now and _table(part) in names}
+        if stale := [name(part) for part in range(len(hashes)) if part not in kept for name in (_table, _skipped)]:
+            self._claim.remove(filter(names.__contains__, [SUCCESS, *stale]))
+        self._lacking = {part for part in kept if _skipped(part) in names}
         if held != plan:
             fields = {"format": "cnn-mr predictions", "format_version": FORMAT_VERSION, **plan._asdict()}
             self._claim.put({PLAN: json.dumps(fields, indent=1).encode()})
-        self.skipped = sum(len(self._read(name)) for name in map(_skipped, done) if name in names)
-        return missing
+        done = kept if skip_bad else kept - self._lacking
+        self.skipped = sum(len(self._read(_skipped(part))) for part in done & self._lacking)
+        return set(range(len(plan.parts))) - done
 
     def _held_plan(self) -> Plan | None:
         """Refuses a folder that is not ours."""
@@ -102,7 +115,7 @@ class PartsFolder:
         fields = self._read(PLAN)
         try:
             check_format(self._place / PLAN, "predictions", fields["format"], fields["format_version"], FORMAT_VERSION)
-            return Plan(fields["fingerprint"], list(fields["parts"]))
+            return Plan(*(fields[name] for name in Plan._fields))._replace(parts=list(fields["parts"]))
         except (KeyError, TypeError) as error:
             raise self._damaged(PLAN) from error
 

@@ -121,7 +121,10 @@ class Request:
 
     def into_folder(self, out: Location, progress: Progress | None) -> dict[str, Any]:
         folder = PartsFolder(out)
-        with self._opened(progress, out) as job, folder.claimed(job.plan(), self.skip_bad) as missing:
+        with (
+            self._opened(progress, out) as job,
+            folder.claimed(job.plan(self._places, self.split), self.skip_bad) as missing,
+        ):
             job.runner.holds_claim = True
             for part in (part for number, part in enumerate(job.parts) if number not in missing):
                 job.advance(part)

@@ -18,10 +18,15 @@ from cnn_mr.mapreduce.prediction import Part, Predicted, Search, predict_parts
 from cnn_mr.mapreduce.preparation import Progress
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.models import inference
+from cnn_mr.storage import Location
 from cnn_mr.tasks.task import Answer
 from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
+
+
+def _hashed(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 @dataclass
@@ -40,16 +45,14 @@ class Predicting:
     def total(self) -> int:
         return sum(len(part.inputs) for part in self.parts)
 
-    def plan(self) -> Plan:
-        described = [self.model.checkpoint.weights_sha256, self.model.metadata.inputs.fields(), self.search]
-        digest = hashlib.sha256(json.dumps(described).encode())
-        for part in self.parts:
-            digest.update(json.dumps(list(map(self.workspace.shown, part.inputs))).encode())
-        return Plan(digest.hexdigest(), list(map(self._hash_of, self.parts)))
+    def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
+        model = [self.model.checkpoint.weights_sha256, self.model.metadata.inputs.fields()]
+        parts = list(map(self._hash_of, self.parts))
+        return Plan(_hashed(model), _hashed(list(map(str, inputs))), *self.search, split, parts)
 
     def _hash_of(self, part: Part) -> str:
-        """Pictures go by their sizes, and those in the user's own local folders also by their times."""
-        digest = hashlib.sha256()
+        """Pictures go by their names and sizes, and those in the user's own local folders also by their times."""
+        digest = hashlib.sha256(json.dumps(list(map(self.workspace.shown, part.inputs))).encode())
         if isinstance(part.source, Samples):
             for block in part.source.images():
                 digest.update(block.tobytes())

@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -63,14 +63,8 @@ def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
     """Also says if the cluster has room for more tasks than the run has."""
     footprint = Footprint.of(model, not isinstance(run.folder, Local))
     slots, task_mb = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
-    # A container is asked for by the generous estimate. On this machine, only what is certain counts.
-    buffers = resources.executor_bytes(model) * (model.metadata.backend != "cuda")
-    wanted = max(footprint[:2]) if runner.is_cluster else buffers + 4 * model.graph.size
-    if task_mb is not None and wanted > task_mb * MB:
-        raise Error(
-            f"a task would need {in_words(wanted)} of memory, but can have at most {in_words(task_mb * MB)}.\n"
-            "Use a smaller --batch-size or --size, or --freeze more of the network."
-        )
+    if task_mb is not None:
+        _require_memory(runner, model, footprint, task_mb * MB)
     _require_disk(runner, model, run, footprint)
     if slots and (shards := model.metadata.shards) < slots:
         log.info(
@@ -81,24 +75,58 @@ def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
     return footprint
 
 
+def _require_memory(runner: Runner, model: TrainingModel, footprint: Footprint, most: int) -> None:
+    # A container is asked for by the generous estimate. On this machine, only what is certain counts.
+    buffers = resources.executor_bytes(model) * (model.metadata.backend != "cuda")
+    wanted = max(footprint[:2]) if runner.is_cluster else buffers + 4 * model.graph.size
+    if wanted <= most:
+        return
+    plan = model.plan()
+    is_the_batch = plan.batch * plan.sample_bytes() > plan.parameter_bytes()
+    task = "reducer" if runner.is_cluster and wanted > footprint.mapper_memory else "mapper"
+    limit = "the cluster's largest node can give it" if runner.is_cluster else "this machine has"
+    remedy = "Use a smaller --batch-size or --size" if is_the_batch else "Most of it goes with the weights. Use fewer"
+    raise Error(
+        f"a {task} would need {in_words(wanted)} of memory, but {limit} {in_words(most)}.\n"
+        f"{remedy}, or --freeze more of the network."
+    )
+
+
+class _Files(NamedTuple):
+    path: Path
+    size: int
+    purpose: str
+
+
 def _require_disk(runner: Runner, model: TrainingModel, run: Run, footprint: Footprint) -> None:
-    temporary, wanted = Path(tempfile.gettempdir()), list[tuple[Path, int]]()
+    temporary, wanted = Path(tempfile.gettempdir()), list[_Files]()
     if not runner.is_cluster:
-        wanted.append((temporary, footprint.temporary_files))
+        wanted.append(_Files(temporary, footprint.temporary_files, "temporary files in TMPDIR"))
     if isinstance(run.folder, Local):
         count = min(model.metadata.keep + 2, model.recipe.stop.limit - model.metadata.iteration) - len(run.iterations)
         existing = next(path for path in (run.folder.path, *run.folder.path.parents) if os.path.exists(path))
-        wanted.append((existing, max(1, count) * footprint.checkpoint))
+        wanted.append(_Files(existing, max(1, count) * footprint.checkpoint, "checkpoints in --out"))
     else:
-        wanted.append((temporary, footprint.checkpoint))
-    by_disk = Counter[int]()
-    for path, size in wanted:
-        by_disk[disk := os.stat(path).st_dev] += size
-        if by_disk[disk] > (free := shutil.disk_usage(path).free):
+        wanted.append(_Files(temporary, footprint.checkpoint, "a checkpoint in TMPDIR"))
+    for path, *_ in wanted:
+        together = [files for files in wanted if os.stat(files.path).st_dev == os.stat(path).st_dev]
+        if (size := sum(files.size for files in together)) > (free := shutil.disk_usage(path).free):
+            shares = " and ".join(f"{in_words(files.size)} for {files.purpose}" for files in together)
             raise Error(
-                f"the run would need {in_words(by_disk[disk])} on the disk of {path}, which has {in_words(free)} "
-                "free.\nUse --codec int8 or fewer --shards, or another disk for TMPDIR or --out."
+                f"the run would need {in_words(size)} on the disk of {path}, which has {in_words(free)} free.\n"
+                f"That is {shares}. Use {' or '.join(['another disk', *_smaller_files(model, footprint)])}."
             )
+
+
+def _smaller_files(model: TrainingModel, footprint: Footprint) -> Iterator[str]:
+    """The options that would make much of a difference."""
+    iteration = Iteration.usual(model)
+    if iteration.carries_rows:
+        yield "fewer --shards, each of which has its own arrays in every checkpoint"
+    elif footprint.updates > 2 * footprint.checkpoint:
+        yield "fewer --shards"
+        if iteration.codec.bytes_a_weight >= 2:
+            yield "--codec int8"
 
 
 def in_words(size: float) -> str:

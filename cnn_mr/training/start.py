@@ -171,8 +171,9 @@ def _same_but_for_stopping(
     stored = old.fields()
     for name, value in new.fields().items():
         if name != "stop" and value != stored[name]:
+            was = f": {stored[name]}" if isinstance(stored[name], str | int | float) else " (see its recipe.yaml)"
             raise Error(
-                f"{run.folder} was started with another `{name}` (see its recipe.yaml).\n"
+                f"{run.folder} was started with another `{name}`{was}.\n"
                 "Resume without changing it, or choose another --out."
             )
     return new

@@ -1,6 +1,7 @@
 """`predict` a part at a time: into a folder, or streamed."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -59,7 +60,7 @@ def test_a_stopped_command_goes_on_with_the_missing_parts(finished_run, pictures
     assert (tmp_path / "parts/_SUCCESS").exists()
 
 
-@pytest.mark.parametrize("remedy", ["mend", "skip"])
+@pytest.mark.parametrize("remedy", ["mend", "remove", "skip"])
 def test_a_broken_picture_costs_only_its_own_part(finished_run, pictures, tmp_path, remedy):
     folder = shutil.copytree(pictures, tmp_path / "in")
     content = (last := max(folder.glob("9/*"))).read_bytes()
@@ -69,8 +70,10 @@ def test_a_broken_picture_costs_only_its_own_part(finished_run, pictures, tmp_pa
     assert not (tmp_path / "parts/_SUCCESS").exists()
     if remedy == "mend":
         last.write_bytes(content)
+    elif remedy == "remove":
+        last.unlink()
     assert cnn_mr.predict(finished_run, folder, out=tmp_path / "parts", skip_bad=remedy == "skip")["new_parts"] == 1
-    assert len(joined(tmp_path / "parts")) == 1 + 200 - (remedy == "skip")
+    assert len(joined(tmp_path / "parts")) == 1 + 200 - (remedy != "mend")
 
 
 @pytest.mark.parametrize("other", ["model", "inputs", "top", "folder"])
@@ -80,7 +83,7 @@ def test_a_folder_of_anything_else_is_left_alone(finished_run, pictures, tmp_pat
         (tmp_path / "_plan.json").unlink()
     before = contents(tmp_path)
     model = finished_run / "checkpoints/iteration-000003.h5" if other == "model" else finished_run
-    with pytest.raises(cnn_mr.Error, match=r"Choose another --out"):
+    with pytest.raises(cnn_mr.Error, match=rf"{other}.*\nChoose another --out"):
         cnn_mr.predict(model, pictures / ("2" if other == "inputs" else "1"), out=tmp_path, top=1 + (other == "top"))
     assert contents(tmp_path) == before
 
@@ -95,7 +98,7 @@ def test_the_command_prints_a_summary_of_a_folder(finished_run, pictures, tmp_pa
     done = cli("predict", finished_run, pictures, "--out", "parts", cwd=tmp_path)
     assert done.stdout == "parts has 200 predictions, in 1 part.\n", done.stderr
     again = cli("predict", finished_run, pictures, "--out", "parts", "--json", cwd=tmp_path)
-    assert (json.loads(again.stdout)["new_parts"], again.stderr) == (0, "parts has 1 of the 1 parts already.\n")
+    assert (json.loads(again.stdout)["new_parts"], again.stderr) == (0, "parts is up to date.\n")
 
 
 @pytest.mark.slow
@@ -115,11 +118,13 @@ def test_skipped_inputs_are_counted_and_never_pass_for_done(finished_run, pictur
         summary = cnn_mr.predict(finished_run, folder, out=out, skip_bad=True)
         assert (summary["predictions"], summary["skipped"], summary["new_parts"]) == (199, 1, new)
     assert [entry["input"] for entry in json.loads((out / "_skipped-00000.json").read_text())] == [str(first)]
+    before = contents(out)
     with pytest.raises(cnn_mr.Error, match="is not a picture"):
         cnn_mr.predict(finished_run, folder, out=out)
+    assert contents(out) == before
     with pytest.raises(cnn_mr.Error, match="every input is broken"):
         cnn_mr.predict(finished_run, first, out=tmp_path / "none", skip_bad=True)
-    assert not list(tmp_path.glob("*/_SUCCESS"))
+    assert not (tmp_path / "none/_SUCCESS").exists()
     first.write_bytes(content)
     summary = cnn_mr.predict(finished_run, folder, out=out, skip_bad=True)
     assert (summary["predictions"], summary["new_parts"], list(out.glob("_skipped*"))) == (200, 1, [])
@@ -134,6 +139,34 @@ def test_a_part_whose_input_has_changed_is_done_again(finished_run, pictures, tm
     assert cnn_mr.predict(finished_run, inputs, out=tmp_path / "parts")["new_parts"] == 2
     cnn_mr.predict(finished_run, inputs, out=tmp_path / "all.csv")
     assert joined(tmp_path / "parts") == (tmp_path / "all.csv").read_text().splitlines()
+
+
+def test_the_parts_follow_a_folder_that_shrinks_and_grows(finished_run, pictures, tmp_path):
+    folder, out = shutil.copytree(pictures, tmp_path / "in"), tmp_path / "parts"
+
+    def counts():
+        summary = cnn_mr.predict(finished_run, folder, out=out)
+        cnn_mr.predict(finished_run, folder, out=tmp_path / "all.csv")
+        assert (joined(out), (out / "_SUCCESS").exists()) == ((tmp_path / "all.csv").read_text().splitlines(), True)
+        return summary["parts"], summary["new_parts"]
+
+    assert counts() == (4, 4)
+    for path in sorted(folder.glob("*/*"))[150:]:
+        path.unlink()
+    assert counts() == (3, 1)
+    shutil.copytree(pictures, folder, dirs_exist_ok=True)
+    assert counts() == (4, 2)
+
+
+def test_a_picture_that_is_mended_unnoticed_leaves_the_skipped(finished_run, pictures, tmp_path):
+    """In HDFS and S3, only a change of size shows."""
+    folder, out = shutil.copytree(pictures, tmp_path / "in"), tmp_path / "parts"
+    content = (first := min(folder.glob("0/*"))).read_bytes()
+    for own, skip_bad in ((bytes(len(content)), True), (content, False)):
+        first.write_bytes(own)
+        os.utime(first, (0, 0))
+        summary = cnn_mr.predict(finished_run, folder, out=out, skip_bad=skip_bad)
+    assert (summary["predictions"], summary["new_parts"], list(out.glob("_skipped*"))) == (200, 1, [])
 
 
 @pytest.mark.parametrize("out", ["-", "a.json", "a.h5", "a.7z", "new/a.csv"])

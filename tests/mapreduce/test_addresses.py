@@ -144,6 +144,22 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(dataset, tmp_path, mo
     assert ("IterationJob" in jobs, list(tmp_path.rglob("*.h5"))) == (False, [])
 
 
+@pytest.mark.parametrize(
+    ("options", "advised"),
+    [
+        ({"shards": 1}, []),
+        ({"shards": 12}, ["--shards", "--codec"]),
+        ({"shards": 40, "codec": "int8"}, ["--shards"]),
+        ({"shards": 12, "truncate": 0.1}, ["--shards"]),
+    ],
+)
+def test_a_full_disk_brings_only_advice_that_would_help(dataset, tmp_path, monkeypatch, options, advised):
+    monkeypatch.setattr(footprint.shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    with pytest.raises(cnn_mr.Error, match="for temporary files in TMPDIR and") as refusal:
+        cnn_mr.train(dataset, tmp_path / "run", recipe=WIDE, dry_run=True, **options)
+    assert [flag for flag in ("--shards", "--codec") if flag in str(refusal.value)] == advised
+
+
 @pytest.mark.parametrize("slots", [3, 4])
 def test_idle_slots_are_pointed_out(dataset, recipe, tmp_path, monkeypatch, caplog, slots):
     caplog.set_level("INFO", "cnn_mr")

@@ -70,6 +70,8 @@ def test_kept_checkpoints_get_the_same_statistics_however_the_run_went(dataset, 
         caplog.clear()
         cnn_mr.load(tmp_path / ending / name.format(number))
         assert ("only estimated statistics" in caplog.text) == is_estimated
+        warnings = cnn_mr.inspect(tmp_path / ending / name.format(number))["warnings"]
+        assert any("estimated statistics" in warning for warning in warnings) == is_estimated
 
     cnn_mr.train(dataset, tmp_path / ending, resume=True, **options)
     for number in range(5):

@@ -63,4 +63,4 @@ def prediction(result: Result) -> str:
 def parts(result: Result) -> Parts:
     yield f"{result['out']} has {counted(result['predictions'], 'prediction')}, in {counted(result['parts'], 'part')}."
     if result["skipped"]:
-        yield f"Skipped {counted(result['skipped'], 'broken file')}, which its _skipped files list."
+        yield f"Skipped {counted(result['skipped'], 'broken file')}. The _skipped-*.json there name them."

@@ -21,5 +21,8 @@ class CodecKeys(Description):
     @property
     def chosen_codec(self) -> Codec:
         if self.truncate and self.codec != Float32.name:
-            raise Error(f"truncation has its own encoding, so it cannot go with the codec {self.codec}.\nChoose one.")
+            raise Error(
+                f"truncation has its own encoding, so it cannot go with the codec {self.codec}.\n"
+                "Leave it out, or start a run with --codec float32, which overrides a recipe's."
+            )
         return Truncation(self.truncate) if self.truncate else CODECS[self.codec]
