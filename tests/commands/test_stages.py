@@ -40,8 +40,8 @@ def test_a_profile_is_taken_once_and_the_run_resumes_to_the_same_bits(dataset, t
             raise KeyboardInterrupt
 
     recipe = recipe_with(tmp_path, **DEEP, pipeline={"cuts": "profile"}, stop={"iterations": 2})
-    timed = profiling.timed
-    monkeypatch.setattr(profiling, "timed", lambda *given: timed(*given)._replace(forward=[9, 0, 0, 0, 0]))
+    timed, costs = profiling.timed, {"forward": [99, 9, 9, 9, 9], "crossing": [0] * 5}  # These outweigh any noise.
+    monkeypatch.setattr(profiling, "timed", lambda *given: timed(*given)._replace(**costs))
     with pytest.raises(KeyboardInterrupt):
         cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, stages=2, progress=stop)
     monkeypatch.delattr(profiling, "timed")
