@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ class Checkpoint:
     code: Mapping[str, str] = field(default_factory=dict)
     carried: Mapping[str, AnyArray] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def weights_sha256(self) -> str:
         """Of the weights and running statistics, as little-endian float32."""
         digest = hashlib.sha256()

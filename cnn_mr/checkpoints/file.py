@@ -3,6 +3,7 @@
 import hashlib
 import os
 import weakref
+import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,7 +41,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
-    with hdf5.new_file(path) as (file, check), _Checksum() as digest:
+    with hdf5.new_file(path) as (file, check), _Checksum(_Crc32()) as digest:
         for name, array in arrays.items():
             dataset = file.create_dataset(name, array.shape, array.dtype)
             for index, block in digest.blocks_of(name, array):
@@ -48,7 +49,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
                 check()
         file.attrs["format"] = np.bytes_("cnn-mr checkpoint")
         file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["sha256"] = np.bytes_(digest.hexdigest())
+        file.attrs["crc32"] = np.bytes_(digest.hexdigest())
 
 
 class _Opened:
@@ -86,10 +87,11 @@ def load(place: Location) -> Checkpoint:
             if sum(dataset.nbytes for dataset in stored.values()) > os.fstat(opened.file.fileno()).st_size:
                 raise ValueError("it declares more data than it holds")
             arrays = {name: opened.array(name, dataset) for name, dataset in stored.items()}
-        with _Checksum() as digest:
+        kind = "sha256" if "sha256" in attributes else "crc32"
+        with _Checksum(hashlib.sha256() if kind == "sha256" else _Crc32()) as digest:
             for name, array in arrays.items():
                 deque(digest.blocks_of(name, array), maxlen=0)
-            if digest.hexdigest().encode() != attributes["sha256"]:
+            if digest.hexdigest().encode() != attributes[kind]:
                 raise ValueError("its checksum does not match")
         metadata = Metadata.model_validate_json(np.asarray(arrays["facts"]).item())
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
@@ -102,12 +104,24 @@ def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
+class _Crc32:
+    """Enough to find damage. Format 1's SHA-256 is slower than a disk on a CPU that has no instructions for it."""
+
+    _value = 0
+
+    def update(self, content: bytes | memoryview) -> None:
+        self._value = zlib.crc32(content, self._value)
+
+    def hexdigest(self) -> str:
+        return f"{self._value:08x}"
+
+
 class _Checksum(ThreadPoolExecutor):
     """Of arrays as they pass. A large block is hashed while the next is read or written."""
 
-    def __init__(self) -> None:
+    def __init__(self, digest: "_Crc32 | hashlib._Hash") -> None:
         super().__init__(max_workers=1)
-        self._digest = hashlib.sha256()
+        self._digest = digest
         self._pending: Future[None] | None = None
 
     def blocks_of(self, name: str, array: AnyArray) -> Iterator[tuple[object, NDArray[Any]]]:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
 
@@ -78,7 +79,9 @@ class Run:
         iteration = checkpoint.metadata.iteration
         kept = {*self.iterations, iteration}
         recent = [number for number in kept if number >= iteration - checkpoint.metadata.keep]
-        self._claim.put({_name(iteration): partial(file.write, checkpoint), **self._copies_for_people(checkpoint)})
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(lambda: checkpoint.weights_sha256)  # It is asked for next, and the disk keeps a core idle.
+            self._claim.put({_name(iteration): partial(file.write, checkpoint), **self._copies_for_people(checkpoint)})
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
 
