@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 
 import cnn_mr
@@ -51,3 +52,11 @@ def test_stored_predictions_that_were_stopped_go_on(tmp_path, monkeypatch):
     assert [(row["input"], row["label"]) for row in rows] == [
         (result["input"], result["label"]) for result in cnn_mr.predict(*command)
     ]
+
+
+def test_damage_to_a_stored_checkpoint_is_still_found(tmp_path):
+    path = shutil.copy(VERSIONS[0] / "deep/checkpoints/iteration-000002.h5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file["weights/conv1/weight"][0] += 1
+    with pytest.raises(cnn_mr.Error, match="its checksum does not match"):
+        cnn_mr.inspect(path)
