@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-KERNELS := $(wildcard cnn_mr/backends/native/kernels/*) cnn_mr/backends/native/build.py
+KERNELS := $(shell find cnn_mr/backends/native/kernels -type f) cnn_mr/backends/native/build.py
 # An interpreter that has PyTorch, which only the benchmarks need.
 TORCH_PYTHON ?= $(BIN)/python
 CUDA ?= 13

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.plan import Plan, compiled
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
 Replay = Callable[[int], None]
@@ -65,6 +66,10 @@ class Backend(ABC):
     @abstractmethod
     def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
         """A copy, as [sample][channel][row][column]."""
+
+    def compiled(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
+        """Stretches of a plan's calls that run one after another, made ready to `bind`."""
+        return compiled(plan, *stretches)
 
     @abstractmethod
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:

@@ -1,14 +1,20 @@
 """Assigns buffers by lifetime: once a tensor's last reader has run, another may take its memory."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cnn_mr.graph.calls import Call, unfused
 from cnn_mr.graph.tensors import Buffer, Tensor
 
 
-def assign_buffers(calls: Sequence[Call]) -> list[Call]:
-    """The calls, with their tensors in shared buffers. A tensor that is read before it is written keeps its own."""
+def assign_buffers(
+    calls: Sequence[Call], room: Callable[[Tensor], int] = lambda tensor: tensor.shape.size, in_place: bool = True
+) -> list[Call]:
+    """The calls, with their tensors in shared buffers. A tensor that is read before it is written keeps its own.
+
+    `room` gives the values that one sample of a tensor takes.
+    """
     plain = unfused(calls)
     last_use = {tensor.name: number for number, call in enumerate(plain) for tensor in call.tensors()}
     pool, private, number = _FreeList(), set[str](), 0
@@ -16,11 +22,11 @@ def assign_buffers(calls: Sequence[Call]) -> list[Call]:
     places: dict[str, int] = {}
     for group in calls:
         for call in group.parts():
-            inputs = (getattr(call, field).name for field in call.may_overwrite)
+            inputs = (getattr(call, field).name for field in call.may_overwrite if in_place)
             dying = next((name for name in inputs if name in held and last_use[name] == number), None)
             for output in call.outputs():
                 if output.name not in places and output.name not in private:
-                    held[output.name] = places[output.name] = held.pop(dying) if dying else pool.take(output.shape.size)
+                    held[output.name] = places[output.name] = held.pop(dying) if dying else pool.take(room(output))
             private.update(tensor.name for tensor in call.tensors() if tensor.name not in places)
             number += 1
         for tensor in group.tensors():
@@ -39,7 +45,7 @@ def _placer(places: dict[str, int], sizes: Sequence[int]) -> Callable[[Any], Any
         if not isinstance(value, Tensor) or value.name not in places:
             return value
         place = places[value.name]
-        return Tensor(value.name, value.batch, value.shape, Buffer(f"shared {place}", value.batch, sizes[place]))
+        return replace(value, shared=Buffer(f"shared {place}", value.batch, sizes[place]))
 
     return placed
 

@@ -25,7 +25,7 @@ class Call:
     writes: ClassVar[tuple[str, ...]] = ()
     # The inputs whose buffer its one output may take, since each value is read before its place is written.
     may_overwrite: ClassVar[tuple[str, ...]] = ()
-    # No back end has a kernel for it. It runs a user's NumPy code.
+    # No back end has a kernel for it. Python carries it out, as it does a user's NumPy code.
     on_host: ClassVar[bool] = False
 
     @classmethod
@@ -41,7 +41,10 @@ class Call:
         return [value for value in vars(self).values() if isinstance(value, Tensor)]
 
     def outputs(self) -> list[Tensor]:
-        return [getattr(self, name) for name in self.writes]
+        return [value for name in self.writes if isinstance(value := getattr(self, name), Tensor)]
+
+    def inputs(self) -> list[Tensor]:
+        return [value for name, value in vars(self).items() if isinstance(value, Tensor) and name not in self.writes]
 
     def mapped(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each argument."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.buffers import assign_buffers, buffers_of
@@ -88,11 +88,11 @@ class Plan:
         """For the same blocks, in batches that many times smaller."""
         return Plan(self.graph, self.loss, self.batch // parts, self.steps * parts)
 
-    def program(self, goal: Goal, step: Sequence[Call] = ()) -> list[Call]:
-        """Everything for one batch, ready for a back end. Training needs the optimiser's `step`."""
+    def program(self, goal: Goal, step: Sequence[Call] = (), passes: "Passes | None" = None) -> list[Call]:
+        """Everything for one batch, after the usual `passes` or a back end's. Training needs the optimiser's `step`."""
         lowered = self.lowered(goal, mean=goal is Goal.TRAIN)
         add = [Accumulate(self.gradient, self.gradient_sum)] if goal is Goal.DIFFERENTIATE else []
-        [calls] = compiled([*forward_calls(lowered), *backward_calls(lowered)])
+        [calls] = (passes or compiled)(self, [*forward_calls(lowered), *backward_calls(lowered)])
         return [*calls, *(step or add), NextBatch(self.cursor)]
 
     def lowered(self, goal: Goal, mean: bool = False) -> list[Lowered]:
@@ -150,7 +150,11 @@ def backward_calls(lowered: Sequence[Lowered]) -> list[Call]:
     return [call for node in reversed(lowered) for call in node.backward]
 
 
-def compiled(*stretches: Sequence[Call]) -> list[list[Call]]:
+class Passes(Protocol):
+    def __call__(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]: ...
+
+
+def compiled(plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
     """Stretches of calls that run one after another, each fused by itself, and all with their buffers assigned."""
     fused = [fuse(stretch) for stretch in stretches]
     assigned = iter(assign_buffers([call for stretch in fused for call in stretch]))

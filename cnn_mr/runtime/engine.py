@@ -91,7 +91,7 @@ class Serial:
             return
         vectors = plan.weights, plan.gradient, plan.shares
         step, place = update.lower(plan.cursor, plan.steps, *vectors) if update else ([], None)
-        replay = bind(backend, plan.program(goal, step), self._parts, self._code)
+        replay = bind(backend, plan.program(goal, step, backend.compiled), self._parts, self._code)
         while upcoming:
             (block, schedule), write_images = upcoming
             write_images()

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,7 +49,9 @@ class NativeBackend(Backend):
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         # The program is each call's kernel address and size, then its struct: see kernels/library.cpp.
-        encoded = [self._encode(call, more) for call, more in with_relus(calls)]
+        tables: list[NDArray[Any]] = []
+        instructions = self._instructions(calls, tables)
+        encoded = [struct.pack("=Qq", self._address(call), len(fields)) + fields for call, fields in instructions]
         program, sizes = ctypes.create_string_buffer(b"".join(encoded)), (ctypes.c_int64(1), ctypes.c_int64(1))
         well_formed = self._library.measure(program, len(encoded), *map(ctypes.byref, sizes))
         assert well_formed, "a call's fields do not match its struct"
@@ -57,7 +59,7 @@ class NativeBackend(Backend):
         own = [_aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
         memory = [[array.ctypes.data_as(ctypes.c_void_p) for array in (barrier, shared, mine)] for mine in own]
 
-        def work(thread: int, times: int) -> None:
+        def work(thread: int, times: int, kept_alive: object = tables) -> None:
             self._library.replay(program, len(encoded), times, thread, len(own), *memory[thread])
 
         return self._team.replay_of(work)
@@ -68,10 +70,15 @@ class NativeBackend(Backend):
     def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         to._array(target)[...] = self._array(source)
 
-    def _encode(self, call: Call, more: tuple[bool, ...]) -> bytes:
-        kernel = ctypes.cast(getattr(self._library, f"run_{type(call).__name__}"), ctypes.c_void_p)
-        arguments = self._pack((*vars(call).values(), *more))
-        return struct.pack("=Qq", kernel.value, len(arguments)) + arguments
+    def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
+        """Each kernel's call and struct. Arrays that only the structs point to are added to `tables`."""
+        return ((call, self._pack((*vars(call).values(), *more))) for call, more in with_relus(program))
+
+    def _address(self, call: Call) -> int | None:
+        return ctypes.cast(getattr(self._library, f"run_{type(call).__name__}"), ctypes.c_void_p).value
+
+    def _room(self, tensor: Tensor) -> int:
+        return tensor.shape.size
 
     def _pack(self, value: object) -> bytes:
         """Every field takes 8 bytes, so the C structs have no padding."""
@@ -90,8 +97,9 @@ class NativeBackend(Backend):
             return self._array(memory.vector)[memory.start :]
         if isinstance(memory, Tensor):
             if (buffer := memory.buffer) not in self._arrays:
-                self._arrays[buffer] = _aligned_zeros(_whole_lanes(buffer.batch) * buffer.size, "float32")
-            return self._arrays[buffer][: _whole_lanes(memory.batch) * memory.shape.size]
+                size = _whole_lanes(buffer.batch) * max(buffer.size, self._room(memory))
+                self._arrays[buffer] = _aligned_zeros(size, "float32")
+            return self._arrays[buffer][: _whole_lanes(memory.batch) * self._room(memory)]
         if memory not in self._arrays:
             self._arrays[memory] = _aligned_zeros(_whole_lanes(memory.size), memory.dtype)
         return self._arrays[memory]
@@ -102,7 +110,8 @@ def _whole_lanes(count: int) -> int:
 
 
 def _aligned_zeros(count: int, dtype: str) -> NDArray[Any]:
+    """A kernel may read, but not use, a register's worth past the end."""
     size = count * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return memory[start : start + size].view(dtype)

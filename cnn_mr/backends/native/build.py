@@ -30,7 +30,7 @@ def build(folder: Path, extra_flags: Sequence[str] = ()) -> None:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     # All the kernels are one translation unit, which compiles faster than many.
     library = KERNELS / "library.cpp"
-    others = (path for path in sorted(KERNELS.glob("*.cpp")) if path != library)
+    others = (path for path in sorted(KERNELS.rglob("*.cpp")) if path != library)
     sources = [*(word for path in others for word in ("-include", str(path))), str(library)]
 
     def compile_for(name: str) -> None:

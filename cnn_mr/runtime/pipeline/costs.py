@@ -19,7 +19,7 @@ from cnn_mr.graph.ops.conv import (
 )
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
 from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
-from cnn_mr.graph.plan import Goal, Plan, backward_calls, compiled, forward_calls
+from cnn_mr.graph.plan import Goal, Plan, backward_calls, forward_calls
 from cnn_mr.graph.tensors import Tensor, Vector
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.runtime.pipeline.allocation import best_cuts, units
@@ -104,7 +104,7 @@ def timed(backend: Backend, plan: Plan, goal: Goal, optimizer: StepKernel | None
             return []
         return Update(optimizer).lower(plan.cursor, 1, weights, gradient, plan.shares)[0]
 
-    stretches = compiled(*(unit.forward for unit in found), *(unit.backward for unit in reversed(found)))
+    stretches = backend.compiled(plan, *(unit.forward for unit in found), *(unit.backward for unit in reversed(found)))
     stretches += [update(number, unit) for number, unit in enumerate(found)]
     replays = [bind(backend, stretch, 1, code) for stretch in stretches]
     for vector, array in zip(plan.graph.vectors, plan.graph.initial_values(0), strict=True):

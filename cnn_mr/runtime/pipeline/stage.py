@@ -63,7 +63,8 @@ class Stage:
         learns = goal is Goal.TRAIN and plan.weights.size > 0
         # Only here can an update come between a micro-batch's two passes.
         stash = learns and depth > 1 and not schedule.drains
-        self.slots = plan.slots(orders.lowered, depth, stash, accumulate=goal is Goal.DIFFERENTIATE or parts > 1)
+        accumulate = goal is Goal.DIFFERENTIATE or parts > 1
+        self.slots = plan.slots(orders.lowered, backend.compiled, depth, stash, accumulate)
         self._forward_calls = [bind(backend, slot.forward, 1, orders.code) for slot in self.slots]
         self._backward_calls = [
             bind(backend, slot.backward, 1, orders.code) for slot in self.slots if goal.goes_backward

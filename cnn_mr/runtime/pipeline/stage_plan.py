@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cnn_mr.graph.calls import Accumulate, Call, NextBatch, unfused
-from cnn_mr.graph.plan import Lowered, Plan, backward_calls, compiled, forward_calls
+from cnn_mr.graph.plan import Lowered, Passes, Plan, backward_calls, forward_calls
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
 
@@ -28,12 +28,14 @@ class Slot(NamedTuple):
 class _Send(Call):
     """Stands for a queue's work while buffers are assigned, as does `_Receive`."""
 
+    on_host = True
+
     tensor: Tensor
 
 
 @dataclass(frozen=True)
 class _Receive(Call):
-    writes = ("tensor",)
+    writes, on_host = ("tensor",), True
 
     tensor: Tensor
 
@@ -58,13 +60,14 @@ class StagePlan:
     def own(self, vector: Vector) -> Vector:
         return replace(vector, size=self.spans[vector].stop - self.spans[vector].start)
 
-    def slots(self, lowered: Sequence[Lowered], count: int, stash: bool, accumulate: bool) -> list[Slot]:
+    def slots(self, lowered: Sequence[Lowered], passes: Passes, count: int, stash: bool, accumulate: bool) -> list[Slot]:
         """With `stash`, each slot has a copy of the weights. To `accumulate` is to add gradients to their sum."""
         plan, own = self.whole, lowered[self._nodes.start : self._nodes.stop]
         x, dx = (None, None) if self.is_first else lowered[self._nodes.start - 1][1:3]
         y, dy = (None, None) if self.is_last else own[-1][1:3]
         add = [Accumulate(self.gradient, self.gradient_sum)] if accumulate and self.weights.size else []
-        stretches = compiled(
+        stretches = passes(
+            plan,
             [_Receive(x)] if x else [],
             [*forward_calls(own), NextBatch(plan.cursor)],
             [_Send(y)] if y else [],

@@ -54,6 +54,8 @@ struct Window {
   int64_t columns_under(int64_t windows) const { return (windows - 1) * stride_x + (width - 1) * dilation_x + 1; }
 };
 
+enum class Pooling : int64_t { kMax, kAverage, kAverageInside };
+
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
 // A call has `void run(Team&) const`, which takes its temporary memory and returns at once if the team is measuring.

@@ -18,13 +18,18 @@ struct Barrier {
   static constexpr int kSpins = 200, kYields = 100;
 
   alignas(64) int32_t arrived;
+  int32_t claimed;
   alignas(64) uint32_t round;
   int32_t asleep;
+
+  // Counts from zero again after each meeting.
+  int64_t claim() { return __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED); }
 
   void pass(int64_t threads) {
     uint32_t mine = __atomic_load_n(&round, __ATOMIC_RELAXED);
     if (__atomic_add_fetch(&arrived, 1, __ATOMIC_ACQ_REL) == threads) {
       __atomic_store_n(&arrived, 0, __ATOMIC_RELAXED);
+      __atomic_store_n(&claimed, 0, __ATOMIC_RELAXED);
       // Either a sleeper sees the new round, or this thread sees the sleeper.
       __atomic_store_n(&round, mine + 1, __ATOMIC_SEQ_CST);
       if (__atomic_load_n(&asleep, __ATOMIC_SEQ_CST)) wake_all();

@@ -3,8 +3,6 @@
 // y: [G][C][H][W], where each element is 16 samples.
 #include "arguments.h"
 
-INLINE int64_t clamp(int64_t i, int64_t size) { return i < 0 ? 0 : smaller(i, size - 1); }
-
 struct LoadBatch {
   Cursor cursor;
   Vector<uint8_t> pixels;

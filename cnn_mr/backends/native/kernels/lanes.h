@@ -40,9 +40,26 @@ INLINE T smaller(T a, T b) { return a < b ? a : b; }
 template <class T>
 INLINE T larger(T a, T b) { return a > b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t clamp(int64_t i, int64_t size) { return i < 0 ? 0 : smaller(i, size - 1); }
 
 INLINE Part splat(float value) { return value - Part{}; }
 INLINE Part select(IntPart mask, Part yes, Part no) { return mask ? yes : no; }
+
+// Keeps the compiler from loading a value again for each of its uses.
+INLINE Part in_a_register(Part value) {
+#if defined(__SSE2__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+// Conditions that are known while compiling, so that a loop for the usual case tests none.
+struct Always {
+  constexpr explicit operator bool() const { return true; }
+};
+struct Never {
+  constexpr explicit operator bool() const { return false; }
+};
 
 // True for those of a register's samples, counted from `first`, that come before `count`.
 INLINE IntPart before(int64_t first, int64_t count) {

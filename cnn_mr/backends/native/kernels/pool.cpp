@@ -2,8 +2,6 @@
 // x: [G][C][H][W]   y: [G][C][P][Q], where each element is 16 samples.
 #include "arguments.h"
 
-enum class Pooling : int64_t { kMax, kAverage, kAverageInside };
-
 // Calls body(corner, output, height, width, share) for each register of y, with offsets counted in registers. The window
 // is cut down to the input, and `share` is each value's part in a mean. The usual 2 x 2 window gets its size as
 // constants, so that its loops unroll.

@@ -53,6 +53,12 @@ struct Team {
     }
   }
 
+  // Calls body(task) for each task that this thread is the first to ask for. A kernel may do so once between barriers.
+  template <class Body>
+  INLINE void claim(int64_t tasks, Body body) const {
+    for (int64_t task = thread; task < tasks; task = threads > 1 ? threads + barrier->claim() : task + 1) body(task);
+  }
+
   void wait() const {
     if (threads > 1) barrier->pass(threads);
   }

@@ -1,0 +1,138 @@
+"""The native back end for photographs, with channels in the SIMD lanes, as [sample][row][column][channel]."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.backends.backend import Replay
+from cnn_mr.backends.native import NativeBackend, library
+from cnn_mr.backends.native.channels_last import calls, layout
+from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, room
+from cnn_mr.backends.native.channels_last.sweeps import Band, Sweep, band_places, scheduled
+from cnn_mr.backends.native.channels_last.translation import Translation
+from cnn_mr.graph.buffers import assign_buffers
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.plan import Plan
+from cnn_mr.graph.tensors import Slice, Tensor, Vector
+
+
+@dataclass(frozen=True)
+class _Preparations(Call):
+    """Calls that read only weights, and so run only after those have been written."""
+
+    calls: tuple[Call, ...]
+
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        return type(self)(tuple(call.mapped(change) for call in self.calls))
+
+
+class ChannelsLastBackend(NativeBackend):
+    def __init__(self, threads: int = 1, instruction_set: str | None = None, folder: Path = library.INSTALLED) -> None:
+        super().__init__(threads, instruction_set, folder)
+        # The calls whose results are up to date, by the vectors that they read.
+        self._prepared: dict[Vector, set[Call]] = {}
+
+    def compiled(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
+        threads = self._team.threads
+        found = scheduled(Translation(stretches, plan.cursor, threads).stretches, plan.cursor, threads)
+        if not any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch):
+            found = [_with_preparations_apart(stretch) for stretch in found]
+        assigned = iter(assign_buffers([call for stretch in found for call in stretch], room, in_place=False))
+        return [list(islice(assigned, len(stretch))) for stretch in found]
+
+    def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
+        if not calls or not isinstance(first := calls[0], _Preparations):
+            return super().bind(calls)
+        prepare, replay = super().bind(first.calls), super().bind(calls[1:])
+        vectors = {vector for call in first.calls for vector in _vectors(call)}
+
+        def prepared_replay(times: int) -> None:
+            if not all(self._prepared.get(vector, set()) >= {prepare} for vector in vectors):
+                prepare(1)
+                for vector in vectors:
+                    self._prepared.setdefault(vector, set()).add(prepare)
+            replay(times)
+
+        return prepared_replay
+
+    def write(self, vector: Vector | Slice, values: NDArray[Any]) -> None:
+        self._prepared.pop(vector.vector if isinstance(vector, Slice) else vector, None)
+        super().write(vector, values)
+
+    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
+        if not is_channels_last(tensor):
+            return super().write_tensor(tensor, values)
+        self._planes(tensor)[...] = values
+
+    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
+        return self._planes(tensor).copy() if is_channels_last(tensor) else super().read_tensor(tensor)
+
+    def _planes(self, tensor: Tensor) -> NDArray[Any]:
+        channels, height, width = tensor.shape
+        pixels = self._array(tensor)[: tensor.batch * room(tensor)].reshape(tensor.batch, height, width, -1)
+        return pixels[..., :channels].transpose(0, 3, 1, 2)
+
+    def _room(self, tensor: Tensor) -> int:
+        return room(tensor)
+
+    def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
+        for call in program:
+            if isinstance(call, Sweep):
+                yield call, self._sweep(call, tables)
+            elif isinstance(call, calls.Kernel):
+                yield call, self._fields(call, self._maps)
+            else:
+                yield from super()._instructions([call], tables)
+
+    def _sweep(self, sweep: Sweep, tables: list[NDArray[Any]]) -> bytes:
+        tiling, job = sweep.tiling, sweep.tiling.job
+        rows, channels = zip(tiling.largest(far=False), tiling.largest(far=True), strict=True)
+        pitches = [pitch(layout.blocks(own) * layout.LANES) for own in channels]
+        places, floats = band_places(sweep, lambda band: rows[band.far] * band.shape.width * pitches[band.far])
+
+        def maps(value: Tensor | Band | None) -> tuple[int, ...]:
+            if isinstance(value, Band):
+                return 0, places[value], job.batch, *value.shape, pitches[value.far]
+            return self._maps(value)
+
+        def table(content: bytes, size: int) -> tuple[int, int]:
+            tables.append(np.frombuffer(content, np.int64).copy())
+            return tables[-1].ctypes.data, size
+
+        steps = b"".join(
+            struct.pack("=Qqq", self._address(step), len(fields), swapped) + fields
+            for step, swapped in zip(sweep.calls, sweep.swapped, strict=True)
+            for fields in [self._fields(step, maps)]
+        )
+        stored = {own: None for own in sweep.operands() if isinstance(own[0], Tensor) and is_channels_last(own[0])}
+        streamed = self._pack(tuple((self._maps(tensor), far) for tensor, far in stored))
+        ends = np.cumsum([0, *map(len, tiling.tasks)], dtype=np.int64)
+        contents = (steps, len(steps)), (tiling.items.tobytes(), len(tiling.items)), (ends.tobytes(), len(ends))
+        vectors = (table(*content) for content in (*contents, (streamed, len(stored))))
+        return self._pack((sweep.cursor, *vectors, job.batch, job.own.height, job.far.height, floats))
+
+    def _fields(self, call: Call, maps: Callable[[Any], tuple[int, ...]]) -> bytes:
+        values = vars(call).values()
+        return self._pack(tuple(maps(own) if isinstance(own, Tensor | Band | None) else own for own in values))
+
+    def _maps(self, tensor: Tensor | None) -> tuple[int, ...]:
+        if not tensor:
+            return (0,) * 7
+        return self._array(tensor).ctypes.data, 0, tensor.batch, *tensor.shape, pitch(tensor.shape.channels)
+
+
+def _vectors(call: Call) -> set[Vector]:
+    return {value.vector for value in vars(call).values() if isinstance(value, Slice)}
+
+
+def _with_preparations_apart(stretch: Sequence[Call]) -> list[Call]:
+    kinds = calls.PackFilters, calls.FixedCoefficients
+    preparations = tuple(call for call in stretch if isinstance(call, kinds))
+    others = [call for call in stretch if not isinstance(call, kinds)]
+    return [_Preparations(preparations), *others] if preparations else others

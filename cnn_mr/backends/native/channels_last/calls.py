@@ -1,0 +1,339 @@
+"""The fields of the structs in kernels/channels_last, which say what each does. A missing tensor is None."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+from cnn_mr.backends.native.channels_last.layout import blocks
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops.activation import Function
+from cnn_mr.graph.ops.pool import Pooling
+from cnn_mr.graph.ops.window import Window
+from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
+
+NOTHING = Vector("nothing", 0)
+IDENTITY = -1
+WINOGRAD_POINTS = 36
+
+
+class Form(IntEnum):
+    PATCHES = 0
+    WINOGRAD = 1
+    SCATTER = 2
+
+
+class Filters(NamedTuple):
+    """How a convolution's weights are packed."""
+
+    outputs: int
+    inputs: int
+    taps: int
+    form: Form = Form.PATCHES
+    flipped: bool = False
+
+    @property
+    def floats(self) -> int:
+        columns, depth = (self.inputs, self.outputs) if self.flipped else (self.outputs, self.inputs)
+        terms = depth * self.taps if self.form is Form.PATCHES else depth
+        copies = {Form.PATCHES: 1, Form.WINOGRAD: WINOGRAD_POINTS, Form.SCATTER: self.taps}[self.form]
+        return 16 * copies * (blocks(columns) * (terms | 1) | 1)
+
+
+@dataclass(frozen=True)
+class Kernel(Call):
+    """All threads run it together."""
+
+
+@dataclass(frozen=True)
+class Step(Call):
+    """One thread runs it on one item of a sweep."""
+
+    # The fields whose tensors are on the item's far side.
+    far: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Pixelwise(Step):
+    """It can be part of any sweep that has its shape."""
+
+    @property
+    def shape(self) -> Shape:
+        return max((tensor.shape for tensor in self.tensors()), key=lambda shape: shape.area)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether computing it again for each reader costs less than storing it."""
+        return False
+
+
+@dataclass(frozen=True)
+class Affine(Pixelwise):
+    writes, may_overwrite = ("y",), ("x", "addend")
+
+    x: Tensor
+    coefficients: Vector
+    addend: Tensor | None
+    y: Tensor
+    function: int = IDENTITY
+
+    @property
+    def is_cheap(self) -> bool:
+        return not self.addend
+
+
+@dataclass(frozen=True)
+class Slope(Pixelwise):
+    writes, may_overwrite = ("dx",), ("dy", "x")
+
+    x: Tensor
+    coefficients: Vector
+    dy: Tensor
+    dx: Tensor
+    function: Function
+
+
+@dataclass(frozen=True)
+class Denormalise(Pixelwise):
+    writes, may_overwrite = ("dx",), ("dy",)
+
+    x: Tensor | None
+    dy: Tensor
+    coefficients: Vector
+    dx: Tensor
+
+    @property
+    def is_cheap(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Gate(Pixelwise):
+    writes, may_overwrite = ("y",), ("x",)
+
+    x: Tensor | None
+    gate: Tensor | None
+    spread: Tensor | None
+    y: Tensor
+
+    @property
+    def is_cheap(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Sums(Pixelwise):
+    writes = ("sums",)
+
+    x: Tensor
+    other: Tensor | None
+    coefficients: Vector
+    sums: Tensor
+    of: Shape
+
+
+@dataclass(frozen=True)
+class Moments(Pixelwise):
+    writes = ("sums",)
+
+    x: Tensor
+    sums: Tensor
+    of: Shape
+
+
+@dataclass(frozen=True)
+class Convolve(Step):
+    writes, far = ("y",), ("x",)
+
+    x: Tensor
+    packed: Tensor
+    b: Slice | Vector
+    y: Tensor
+    filters: Filters
+    window: Window
+
+
+@dataclass(frozen=True)
+class Winograd(Convolve):
+    pass
+
+
+@dataclass(frozen=True)
+class DepthwiseForward(Convolve):
+    pass
+
+
+@dataclass(frozen=True)
+class ConvolveGradient(Step):
+    writes, far = ("sums",), ("x",)
+
+    x: Tensor
+    dy: Tensor
+    sums: Tensor
+    filters: Filters
+    window: Window
+
+
+@dataclass(frozen=True)
+class WinogradGradient(ConvolveGradient):
+    pass
+
+
+@dataclass(frozen=True)
+class Scatter(Step):
+    writes, far = ("dx",), ("dy",)
+
+    dy: Tensor
+    packed: Tensor
+    dx: Tensor
+    filters: Filters
+    window: Window
+
+
+@dataclass(frozen=True)
+class DepthwiseBackward(Step):
+    writes, far = ("dx", "sums"), ("dy",)
+
+    x: Tensor
+    dy: Tensor
+    packed: Tensor | None
+    dx: Tensor | None
+    sums: Tensor
+    filters: Filters
+    window: Window
+
+
+@dataclass(frozen=True)
+class Pool(Step):
+    writes, far = ("y", "taken"), ("x",)
+
+    x: Tensor
+    y: Tensor
+    taken: Tensor | None
+    window: Window
+    pooling: Pooling
+
+
+@dataclass(frozen=True)
+class Unpool(Step):
+    writes, far = ("dx",), ("dy", "taken")
+
+    dy: Tensor
+    taken: Tensor | None
+    dx: Tensor
+    window: Window
+    pooling: Pooling
+
+
+@dataclass(frozen=True)
+class NormalisePixels(Step):
+    writes = ("y",)
+
+    x: Tensor
+    w: Slice
+    b: Slice
+    y: Tensor
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class NormalisePixelsBackward(Step):
+    writes = ("dx", "sums")
+
+    x: Tensor
+    dy: Tensor
+    w: Slice
+    dx: Tensor | None
+    sums: Tensor
+    of: Shape
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class PackFilters(Kernel):
+    writes = ("packed",)
+
+    w: Slice
+    packed: Tensor
+    filters: Filters
+
+
+@dataclass(frozen=True)
+class UnpackGradient(Kernel):
+    sums: Tensor
+    dw: Slice
+    filters: Filters
+    slots: int
+
+
+@dataclass(frozen=True)
+class ImageTotals(Kernel):
+    writes = ("y",)
+
+    cursor: Vector
+    sums: Tensor
+    of: Shape
+    y: Tensor
+    mean: bool
+
+
+@dataclass(frozen=True)
+class BatchTotals(Kernel):
+    cursor: Vector
+    sums: Tensor
+    of: Shape
+    coefficients: Vector
+    dw: Slice | Vector
+    db: Slice
+
+
+@dataclass(frozen=True)
+class BatchCoefficients(Kernel):
+    cursor: Vector
+    sums: Tensor
+    of: Shape
+    w: Slice
+    b: Slice
+    coefficients: Vector
+    moments: Slice
+    keep: float
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class FixedCoefficients(Kernel):
+    w: Slice
+    b: Slice
+    statistics: Slice
+    coefficients: Vector
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class LoadPixels(Kernel):
+    writes = ("y",)
+
+    cursor: Vector
+    pixels: Vector
+    order: Vector
+    augmentations: Vector
+    scale: Vector
+    offset: Vector
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class ToLanes(Kernel):
+    writes = ("y",)
+
+    cursor: Vector
+    x: Tensor
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class FromLanes(Kernel):
+    writes = ("y",)
+
+    cursor: Vector
+    x: Tensor
+    y: Tensor

@@ -1,0 +1,96 @@
+"""Chooses the steps for a convolution's three passes."""
+
+from dataclasses import dataclass
+
+from cnn_mr.backends.native.channels_last import calls
+from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
+from cnn_mr.backends.native.channels_last.calls import NOTHING, Filters, Form
+from cnn_mr.backends.native.channels_last.layout import LANES, is_wide, workspace
+from cnn_mr.backends.native.channels_last.tiling import POINTWISE, Job, tiled
+from cnn_mr.graph.ops.window import Window
+from cnn_mr.graph.tensors import Shape, Slice, Tensor
+
+
+def has_steps(x: Shape, y: Shape, window: Window, groups: int) -> bool:
+    if groups == 1:
+        return x.area > 1 and is_wide(y)
+    is_usual = window[:4] in [(size, size, stride, stride) for size in (3, 5, 7) for stride in (1, 2)]
+    return is_usual and window.reach == window[:2] and groups == x.channels == y.channels and is_wide(x) and is_wide(y)
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """One that `has_steps`."""
+
+    batch: int
+    x: Shape
+    y: Shape
+    window: Window
+    is_depthwise: bool
+    threads: int
+
+    def forward(self, x: Tensor, w: Slice, b: Slice, y: Tensor) -> list[Entry]:
+        filters = self._filters
+        kind = calls.DepthwiseForward if self.is_depthwise else self._convolve
+        packed = self._packed(w, y, filters)
+        step = kind(x, packed.packed, b, y, filters, self.window)
+        return [Centre(tiled(self._job(), self.threads), step), Earlier(packed)]
+
+    def backward(self, x: Tensor, dy: Tensor, dw: Slice, w: Slice | None, dx: Tensor | None) -> list[Entry]:
+        """Without `w` and `dx`, the weights' gradient alone."""
+        filters, window = self._filters, self.window
+        together = tiled(self._job(backward=True, sums=True), self.threads)
+        apart = tiled(self._job(sums=True), self.threads)
+        slots = (together if self.is_depthwise else apart).groups
+        sums = workspace(f"slots of {dw}", self.batch, slots * filters.floats)
+        unpack = Later(calls.UnpackGradient(sums, dw, filters, slots))
+        if self.is_depthwise:
+            packed = self._packed(w, dx, filters) if w and dx else None
+            step = calls.DepthwiseBackward(x, dy, packed and packed.packed, dx, sums, filters, window)
+            return [Centre(together, step), unpack, *([Earlier(packed)] if packed else [])]
+        kind = calls.WinogradGradient if filters.form is Form.WINOGRAD else calls.ConvolveGradient
+        gradient = kind(x, dy, sums, filters, window)
+        if not (w and dx):
+            return [Centre(apart, gradient), unpack]
+        of_input, packing = self.input_gradient(dy, w, dx)
+        is_pointwise = window == POINTWISE and self.x[1:] == self.y[1:]
+        if is_pointwise and together.cost(self.threads) <= apart.cost(self.threads) + of_input.tiling.cost(self.threads):
+            return [Centre(together, of_input.step, gradient), packing, unpack]
+        return [Centre(apart, gradient), unpack, of_input, packing]
+
+    def input_gradient(self, dy: Tensor, w: Slice, dx: Tensor) -> tuple[Centre, Earlier]:
+        """With a stride of 1, that is a convolution with the flipped filters."""
+        window, filters = self.window, self._filters._replace(flipped=True)
+        step: calls.Step
+        if window[2:4] == (1, 1):
+            packed, (rows, columns) = self._packed(w, dx, filters), window.reach
+            flipped = window._replace(top=rows - 1 - window.top, left=columns - 1 - window.left)
+            step = self._convolve(dy, packed.packed, NOTHING, dx, filters, flipped)
+        else:
+            packed = self._packed(w, dx, filters._replace(form=Form.SCATTER))
+            step = calls.Scatter(dy, packed.packed, dx, packed.filters, window)
+        return Centre(tiled(self._job(backward=True), self.threads), step), Earlier(packed)
+
+    @property
+    def _filters(self) -> Filters:
+        x, y, window = self.x, self.y, self.window
+        if self.is_depthwise:
+            return Filters(y.channels, 1, window.height * window.width)
+        # With fewer channels the transforms cost more than they save.
+        suits = window[:4] == (3, 3, 1, 1) and window.reach == (3, 3) and min(x.channels, y.channels) >= LANES
+        # With more padding, a tile would take in rows that its item does not otherwise reach.
+        suits &= max(window.top, y.height + 2 - window.top - x.height) <= 2 and min(y[1:]) >= 3
+        return Filters(y.channels, x.channels, window.height * window.width, Form.WINOGRAD if suits else Form.PATCHES)
+
+    @property
+    def _convolve(self) -> type[calls.Convolve]:
+        return calls.Winograd if self._filters.form is Form.WINOGRAD else calls.Convolve
+
+    def _packed(self, w: Slice, output: Tensor, filters: Filters) -> calls.PackFilters:
+        return calls.PackFilters(w, workspace(f"filters for {output.name}", self.batch, filters.floats), filters)
+
+    def _job(self, backward: bool = False, sums: bool = False) -> Job:
+        own, far = (self.x, self.y) if backward else (self.y, self.x)
+        tile, mixes = 16 if self._filters.form is Form.WINOGRAD else 1, not self.is_depthwise
+        splits_far = mixes and sums and not backward
+        return Job(self.batch, own, far, self.window, backward, self._filters.floats, tile, sums, mixes, False, splits_far)

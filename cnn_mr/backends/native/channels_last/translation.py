@@ -1,0 +1,197 @@
+"""Translates a plan's calls into steps. A call that has none runs its ordinary kernel, on copies in the lanes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from cnn_mr.backends.native.channels_last import calls
+from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
+from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Gate, Pixelwise
+from cnn_mr.backends.native.channels_last.convolutions import Convolution, has_steps
+from cnn_mr.backends.native.channels_last.layout import (
+    LANES,
+    InLanes,
+    blocks,
+    is_channels_last,
+    is_wide,
+    strips,
+    workspace,
+)
+from cnn_mr.backends.native.channels_last.tiling import Job, tiled
+from cnn_mr.graph.calls import Call, LoadBatch
+from cnn_mr.graph.ops import conv
+from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward
+from cnn_mr.graph.ops.add import AddTensors
+from cnn_mr.graph.ops.batch_norm import BatchNormBackward, BatchNormForward, FixedNormBackward, FixedNormForward
+from cnn_mr.graph.ops.layer_norm import LayerNormBackward, LayerNormForward, LayerNormGradient
+from cnn_mr.graph.ops.multiply import GateGradient, MultiplyTensors
+from cnn_mr.graph.ops.pool import PoolBackward, PoolForward, Pooling
+from cnn_mr.graph.ops.window import Window
+from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector, discarded, zeros
+
+# As in kernels/channels_last/norm.h.
+COEFFICIENTS = 6
+
+
+class Translation:
+    """Of stretches that run one after another, so that a backward pass can use what the forward pass found."""
+
+    def __init__(self, stretches: Sequence[Sequence[Call]], cursor: Vector, threads: int) -> None:
+        self._cursor, self._threads = cursor, threads
+        every = [call for stretch in stretches for call in stretch]
+        self._readers = Counter(tensor for call in every for tensor in call.inputs())
+        self._readers.subtract(call.kept for call in every if isinstance(call, ActivationBackward))
+        self._unpooled = {call.x for call in every if isinstance(call, PoolBackward)}
+        self._layer_norms = {call.saved: call for call in every if isinstance(call, LayerNormForward)}
+        self._makers: dict[Tensor, Pixelwise] = {}
+        self._in_lanes: set[Tensor] = set()
+        self.stretches = [self._translated(list(stretch)) for stretch in stretches]
+
+    def _translated(self, waiting: list[Call]) -> list[Entry]:
+        entries: list[Entry] = []
+        self._in_lanes.clear()
+        while waiting:
+            call = waiting.pop(0)
+            steps = self._convolution(call, waiting) or self._pooling(call) or self._norm(call, waiting)
+            entries += (own := steps or self._pixelwise(call) or self._ordinary(call))
+            self._makers |= {step.outputs()[0]: step for step in own if isinstance(step, Pixelwise)}
+        return entries
+
+    def _convolution(self, call: Call, waiting: list[Call]) -> list[Entry]:
+        def layer(x: Tensor, y: Tensor, window: Window) -> Convolution | None:
+            groups = vars(call).get("groups", 1)
+            suits = has_steps(x.shape, y.shape, window, groups)
+            return Convolution(x.batch, x.shape, y.shape, window, groups > 1, self._threads) if suits else None
+
+        match call:
+            case conv.ConvForward(x, w, b, y) | conv.GroupedConvForward(x, w, b, y) if own := layer(x, y, call.window):
+                return own.forward(x, w, NOTHING if b == zeros(b.size) else b, y)
+            case conv.ConvGradient(x, dy, dw, db) | conv.GroupedConvGradient(x, dy, dw, db):
+                if not (own := layer(x, dy, call.window)):
+                    return []
+                bias = [] if db == discarded(db.size) else self._totals(dy, None, NOTHING, NOTHING, db)
+                match waiting[:1]:
+                    case [conv.ConvBackward(_, w, dx) | conv.GroupedConvBackward(_, w, dx)] if is_wide(x.shape):
+                        waiting.pop(0)
+                        return bias + own.backward(x, dy, dw, w, dx)
+                return bias + own.backward(x, dy, dw, None, None)
+        return []
+
+    def _pooling(self, call: Call) -> list[Entry]:
+        if not isinstance(call, PoolForward | PoolBackward) or not is_wide(call.x.shape):
+            return []
+        x, y, window, pooling = call.x, vars(call).get("y") or vars(call)["dy"], call.window, call.pooling
+        if y.shape.area == 1:
+            if pooling is Pooling.MAX or window[:2] != x.shape[1:] or window.top or window.left:
+                return []
+            if isinstance(call, PoolBackward):
+                return [Gate(None, None, y, call.dx)]
+            return self._image_totals(x, None, y)
+        is_needed = pooling is Pooling.MAX and x in self._unpooled
+        taken = Tensor(f"maxima of {x.name} in {window} to {y.shape}", y.batch, y.shape) if is_needed else None
+        if isinstance(call, PoolForward):
+            return [self._centre(Job(x.batch, y.shape, x.shape, window), calls.Pool(x, y, taken, window, pooling))]
+        job = Job(x.batch, x.shape, y.shape, window, backward=True)
+        return [self._centre(job, calls.Unpool(y, taken, call.dx, window, pooling))]
+
+    def _norm(self, call: Call, waiting: list[Call]) -> list[Entry]:
+        x = vars(call).get("x")
+        if not x or not is_wide(x.shape):
+            return []
+        whole_pixels = Job(x.batch, x.shape, x.shape, whole=True)
+        match call:
+            case BatchNormForward(cursor, _, w, b, y, _, moments, keep, epsilon):
+                sums, own = _strip_sums(y), _coefficients(w)
+                finish = calls.BatchCoefficients(cursor, sums, x.shape, w, b, own, moments, keep, epsilon)
+                return [calls.Moments(x, sums, x.shape), finish, Affine(x, own, None, y)]
+            case FixedNormForward(_, w, b, statistics, y, epsilon):
+                prepare = calls.FixedCoefficients(w, b, statistics, _coefficients(w), epsilon)
+                return [Affine(x, _coefficients(w), None, y), Earlier(prepare)]
+            case BatchNormBackward(_, _, dy, w, _, dw, db, dx):
+                sums, finish = self._totals(dy, x, _coefficients(w), dw, db)
+                assert isinstance(finish, Later)
+                return [sums, finish.call, calls.Denormalise(x, dy, _coefficients(w), dx)]
+            case FixedNormBackward(_, dy, w, _, dw, db, dx):
+                return [*self._totals(dy, x, _coefficients(w), dw, db), calls.Denormalise(None, dy, _coefficients(w), dx)]
+            case LayerNormForward(_, w, b, y, _, epsilon):
+                return [self._centre(whole_pixels, calls.NormalisePixels(x, w, b, y, epsilon))]
+            case LayerNormGradient(_, dy, saved, dw, db):
+                forward, sums = self._layer_norms[saved], _strip_sums(saved, x.shape)
+                wanted = waiting.pop(0).outputs()[0] if waiting and isinstance(waiting[0], LayerNormBackward) else None
+                step = calls.NormalisePixelsBackward(x, dy, forward.w, wanted, sums, x.shape, forward.epsilon)
+                totals = calls.BatchTotals(self._cursor, sums, x.shape, NOTHING, dw, db)
+                return [self._centre(whole_pixels, step), Later(totals)]
+        return []
+
+    def _pixelwise(self, call: Call) -> list[Entry]:
+        """Where a step can include the one that made its input, that one is left for its other readers, if any."""
+        match call:
+            case LoadBatch() if is_channels_last(call.y):
+                return [calls.LoadPixels(**vars(call))]
+            case ActivationForward(x, y, function) if is_wide(x.shape):
+                maker = self._sole_maker(x)
+                is_open = isinstance(maker, Affine) and maker.function == IDENTITY
+                return [replace(maker, y=y, function=function) if is_open else Affine(x, NOTHING, None, y, function)]
+            case ActivationBackward(kept, dy, dx, function) if is_wide(kept.shape):
+                maker, last = self._makers.get(kept), IDENTITY if function.keeps_input else function
+                if isinstance(maker, Affine) and maker.coefficients.size and not maker.addend and maker.function == last:
+                    return [calls.Slope(maker.x, maker.coefficients, dy, dx, function)]
+                return [calls.Slope(kept, NOTHING, dy, dx, function)]
+            case AddTensors(a, b, y) if is_wide(y.shape):
+                return [self._sum(a, b, y)]
+            case MultiplyTensors(x, gate, y) if _gates_channels(gate, x):
+                return [Gate(x, gate, None, y)]
+            case GateGradient(x, dy, dgate) if _gates_channels(dgate, x):
+                return self._image_totals(dy, x, dgate)
+        return []
+
+    def _sum(self, a: Tensor, b: Tensor, y: Tensor) -> Pixelwise:
+        for one, other in ((a, b), (b, a)):
+            match self._sole_maker(one), self._sole_maker(other):
+                case Affine(x, coefficients, None, _, calls.IDENTITY), _:
+                    return Affine(x, coefficients, other, y)
+                case Gate(x, gate, None), Gate(None, None, spread):
+                    return Gate(x, gate, spread, y)
+        return Affine(a, NOTHING, b, y)
+
+    def _ordinary(self, call: Call) -> list[Entry]:
+        if call.on_host:
+            return [call]
+
+        def copy(value: Any) -> Any:
+            is_copied = isinstance(value, Tensor) and is_channels_last(value)
+            return InLanes(f"{value.name} in lanes", value.batch, value.shape) if is_copied else value
+
+        missing = [x for x in dict.fromkeys(call.inputs()) if is_channels_last(x) and x not in self._in_lanes]
+        self._in_lanes.update(call.tensors())
+        back = [calls.FromLanes(self._cursor, copy(y), y) for y in call.outputs() if is_channels_last(y)]
+        return [*(calls.ToLanes(self._cursor, x, copy(x)) for x in missing), call.mapped(copy), *back]
+
+    def _sole_maker(self, tensor: Tensor) -> Pixelwise | None:
+        return self._makers.get(tensor) if self._readers[tensor] == 1 else None
+
+    def _centre(self, job: Job, step: calls.Step) -> Centre:
+        return Centre(tiled(job, self._threads), step)
+
+    def _totals(self, dy: Tensor, x: Tensor | None, coefficients: Vector, dw: Slice | Vector, db: Slice) -> list[Entry]:
+        sums = replace(_strip_sums(dy), name=f"strips for {dw} and {db}")
+        totals = calls.BatchTotals(self._cursor, sums, dy.shape, coefficients, dw, db)
+        return [calls.Sums(dy, x, coefficients, sums, dy.shape), Later(totals)]
+
+    def _image_totals(self, x: Tensor, other: Tensor | None, y: Tensor) -> list[Entry]:
+        sums = _strip_sums(y, x.shape)
+        return [calls.Sums(x, other, NOTHING, sums, x.shape), calls.ImageTotals(self._cursor, sums, x.shape, y, not other)]
+
+
+def _gates_channels(gate: Tensor, x: Tensor) -> bool:
+    return is_wide(x.shape) and gate.shape == (x.shape.channels, 1, 1)
+
+
+def _coefficients(w: Slice) -> Vector:
+    return Vector(f"coefficients of {w}", COEFFICIENTS * blocks(w.size) * LANES)
+
+
+def _strip_sums(owner: Tensor, shape: Shape | None = None) -> Tensor:
+    shape = shape or owner.shape
+    return workspace(f"strips for {owner.name}", owner.batch, owner.batch * strips(shape) * 2 * blocks(shape.channels) * LANES)
