@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -51,6 +51,9 @@ bench-pipeline: $(VENV)/installed ## Measure two stages against one core, two th
 
 bench-recurrent: $(VENV)/installed ## Measure decoupled BPTT against the step-by-step form and PyTorch
 	$(BIN)/python -m benchmarks.recurrent --torch-python "$(TORCH_PYTHON)"
+
+bench-pretrained: $(VENV)/installed ## Measure five networks at 224 pixels against their peers (or ONLY="training:resnet18 …")
+	$(BIN)/python -m benchmarks.pretrained --photographs "$(CNN_MR_DATA)/flowers/flowers.tar" --torch-python "$(TORCH_PYTHON)" $(ONLY)
 
 bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
 	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"

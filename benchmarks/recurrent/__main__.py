@@ -37,7 +37,7 @@ def our_forms(batch: int, units: int) -> dict[str, Callable[[], float]]:
     shown = (np.roll(labels, 1, axis=1)[:, None, None] == np.arange(ALPHABET)[:, None, None]).astype(np.float32)
     at_once, in_steps = NativeBackend(), NativeBackend()
     usual, lowered = unrolled(plan, in_steps), plan.lowered(Goal.TRAIN, mean=True)
-    [decoupled] = compiled([*forward_calls(lowered)[1:], *backward_calls(lowered)])  # Without loading the batch.
+    [decoupled] = compiled(plan, [*forward_calls(lowered)[1:], *backward_calls(lowered)])  # Without loading the batch.
 
     at_once.write_tensor(plan.input, shown)
     at_once.write(plan.labels, labels)

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,9 @@ from cnn_mr.graph.calls import Call
 from cnn_mr.graph.plan import Plan, compiled
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
+Precision = Literal["float32", "bfloat16"]
+# Part of how a back end describes itself, if it has to emulate that precision.
+EMULATED = "emulated bfloat16"
 Replay = Callable[[int], None]
 # A point in a back end's work, which it may not have reached yet.
 Mark = Any
@@ -43,6 +46,10 @@ class Backend(ABC):
     def devices(self) -> int:
         """How many like its own the machine has."""
         return 1
+
+    def batch_to_score(self, samples: int, batch: int) -> int:
+        """For forward passes over that many samples. It is the recipe's `batch`, unless another gives the same bits."""
+        return batch
 
     def stage(self, vector: Vector, key: Hashable, read: Callable[[], NDArray[Any]]) -> Callable[[], None]:
         """Prepare a `write` of images, perhaps during a replay, and return the function that completes it.

@@ -138,6 +138,9 @@ def train(
     codec: Annotated[
         str | None, Option(metavar="C", help="How updates travel: float32 (the default), bfloat16 or int8.")
     ] = None,
+    precision: Annotated[
+        str | None, Option(metavar="P", help="What convolutions multiply: float32 (the default) or bfloat16.")
+    ] = None,
     truncate: Annotated[
         float | None, Option(metavar="FRACTION", help="Send only this share of an update, and carry the rest on.")
     ] = None,
@@ -184,6 +187,7 @@ def train(
             recipe=recipe,
             method=method,
             codec=codec,
+            precision=precision,
             truncate=truncate,
             iterations=iterations,
             target_loss=target_loss,

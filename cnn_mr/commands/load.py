@@ -22,6 +22,7 @@ from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.models import inference
 from cnn_mr.models.model import AnyModel
 from cnn_mr.models.resources import useful_threads
+from cnn_mr.models.scorers import Scorers
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.training.recipe import TrainingModel
 
@@ -31,18 +32,22 @@ class Classifier:
     paths, Pillow images and arrays, of any sizes."""
 
     def __init__(self, model: AnyModel) -> None:
-        self._model = model
+        self._model, self._scorers = model, Scorers(model)
         self.classes = list(model.metadata.inputs.classes)
 
     def probabilities(self, images: Any) -> NDArray[np.float32]:
         """A row for each image, in the order of `classes`. For texts it is [class, and then the blank][step]."""
-        return np.concatenate(list(inference.probabilities(self._model, *self._inputs(images))))
+        inputs, count = self._inputs(images)
+        with self._scorers.lent(count) as scorer:
+            return np.concatenate(list(inference.probabilities(self._model, inputs, scorer)))
 
     @checked
     def predict(self, images: Any, *, beam: int = 1) -> list[str]:
         """Each image's likeliest class, or its text. That is read greedily, or with a `beam` of that many prefixes."""
         check_beam(beam, self._model.task, "this network")
-        return [labels[0] for labels, _ in inference.answers(self._model, *self._inputs(images), 1, beam)]
+        inputs, count = self._inputs(images)
+        with self._scorers.lent(count) as scorer:
+            return [labels[0] for labels, _ in inference.answers(self._model, inputs, scorer, 1, beam)]
 
     def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
         """And their number."""

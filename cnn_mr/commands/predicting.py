@@ -82,7 +82,7 @@ class Predicting:
     def answers_here(self, part: Part) -> Iterator[Answer]:
         assert isinstance(part.source, Samples)
         here = model_here(self.model, self.backend, self.runner.settings.threads)
-        return inference.answers(here, fitted_to(here, part.source), len(part.inputs), *self.search)
+        return inference.answers(here, fitted_to(here, part.source), here.scorer(len(part.inputs)), *self.search)
 
     def names_in(self, part: Part, predicted: Predicted | None) -> list[str]:
         """Of the inputs that have an answer. A broken one is an error, unless it is to be skipped."""

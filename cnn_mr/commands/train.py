@@ -55,6 +55,7 @@ def train(
     shards: int | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
+    precision: str | None = None,
     set: Mapping[str, Any] | Sequence[str] | str = (),
     skip_bad: bool = False,
     code: Code = (),
@@ -70,7 +71,7 @@ def train(
 
     `recipe` is a built-in name, a YAML file or a dict. Without one or an `init`, the network is chosen by the data.
     `method`, `codec`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`,
-    `lr` and `batch_size` override it, and so does `set`, which has dotted keys, as a dict or as "KEY=VALUE".
+    `lr`, `batch_size` and `precision` override it, and so does `set`, with dotted keys, as a dict or as "KEY=VALUE".
     `init` is a model to fine-tune: a checkpoint, a run, a Hugging Face name or folder, or an ONNX file. `freeze` is a
     layer that does not train, with all that feeds it, or `all` to train only the head. `shards` and `skip_bad` are as
     for `prepare`. `keep` checkpoints stay besides the latest and the best. `code` names the files of custom
@@ -87,7 +88,14 @@ def train(
     flags = {LEARNING_RATE: lr, "batch": batch_size, "preprocessing.size": sides and list(sides)}
     request = Request(
         recipe=_given_recipe(recipe),
-        keys={"method": method, "seed": seed, "codec": codec, "truncate": truncate, "freeze": freeze},
+        keys={
+            "method": method,
+            "seed": seed,
+            "codec": codec,
+            "truncate": truncate,
+            "freeze": freeze,
+            "precision": precision,
+        },
         stop={"iterations": iterations, "target_loss": target_loss},
         overrides=without_none(flags) | _settings(set),
         stages=stages,

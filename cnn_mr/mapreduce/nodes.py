@@ -2,7 +2,8 @@
 
 import logging
 
-from cnn_mr.backends import BACKENDS
+from cnn_mr.backends import BACKENDS, Precision
+from cnn_mr.backends.backend import EMULATED
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.probe import Node, ProbeJob
 from cnn_mr.mapreduce.jobs.profiling import ProfilingJob
@@ -16,11 +17,12 @@ from cnn_mr.training.recipe import TrainingModel
 log = logging.getLogger(__name__)
 
 
-def ask_nodes(runner: Runner, backend: str, tasks: int) -> list[Node]:
+def ask_nodes(runner: Runner, backend: str, tasks: int, precision: Precision = "float32") -> list[Node]:
     """One answer from each machine that got a task."""
     # It opens a GPU, but puts nothing on it.
     needs = Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB // 3, mapper_uses_storage=False)
-    work = Work(ProbeJob, tasks if runner.is_cluster else 1, None, {"backend": backend}, needs, probes=True)
+    given = {"backend": backend, "precision": precision}
+    work = Work(ProbeJob, tasks if runner.is_cluster else 1, None, given, needs, probes=True)
     nodes = sorted((Node(*answer) for _, answer in runner.run(work)), key=repr)
     if len(nodes) != work.mappers:
         raise Error(f"a job of {work.mappers} tasks ended well, but delivered {len(nodes)} answers.")
@@ -48,7 +50,7 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
     """The model set to `wanted`, or to the fastest back end that the nodes share, and what that runs on."""
     check_backend_name(wanted)
     runner.stages = model.stages
-    nodes = ask_nodes(runner, wanted, min(model.metadata.shards, PROBES))
+    nodes = ask_nodes(runner, wanted, min(model.metadata.shards, PROBES), model.recipe.precision)
     runner.node_cores = min(node.cores for node in nodes)
     problems = {name: (node.host, reason) for node in nodes for name, reason in node.unusable.items()}
     if wanted in problems:
@@ -58,6 +60,8 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
     warn_of_idle_gpus(nodes)
     if chosen == "numpy" and wanted == "auto":
         log.warning("Using the slow numpy back end, because the native one cannot run on %s: %s.", *problems["native"])
+    for node in [node for node in nodes if EMULATED in node.usable[chosen]][:1]:
+        log.warning("The processor of %s has no bfloat16 instructions, so float32 would be faster there.", node.host)
     parts = max(resources.parts_to_fit(model, node.memory[chosen]) for node in nodes)
     # The split changes the rounding, so a run keeps its own for as long as that fits.
     if chosen == model.metadata.backend:

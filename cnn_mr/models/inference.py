@@ -14,7 +14,7 @@ from cnn_mr.errors import Error
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.model import AnyModel
-from cnn_mr.runtime.executor import Tally
+from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.tasks.task import Answer, Counts, Scores
 
@@ -31,7 +31,7 @@ class Score(NamedTuple):
 def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = None, beam: int = 1) -> Score:
     """`classes` gives the network's number for each of the shard's labels, if they differ."""
     model = model.for_shard(shard)
-    executor, total = model.executor(shard.samples(split)), Tally()
+    executor, total = model.scorer(shard.samples(split)), Tally()
     blocks = model.loader(shard).in_order(split, executor.block_size)
     if classes is not None:
         blocks = (block._replace(labels=classes[block.labels]) for block in blocks)
@@ -58,22 +58,23 @@ def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float]:
     return total.loss / total.samples, correct / total.samples
 
 
-def outputs(model: AnyModel, images: Iterable[Images], most: int) -> Iterator[Scores]:
-    """The last node's, a block at a time. There are `most` images or fewer."""
-    executor = model.executor(most)
-    blocks = stream.unlabelled(images, executor.block_size)
-    return (scores for _, scores, _ in executor.score(model.values, blocks, labelled=False))
+def outputs(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[Scores]:
+    """The last node's, a block at a time."""
+    blocks = stream.unlabelled(images, scorer.block_size)
+    return (scores for _, scores, _ in scorer.score(model.values, blocks, labelled=False))
 
 
-def probabilities(model: AnyModel, images: Iterable[Images], most: int) -> Iterator[NDArray[np.float32]]:
-    for scores in outputs(model, images, most):
+def probabilities(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[NDArray[np.float32]]:
+    for scores in outputs(model, images, scorer):
         with np.errstate(all="ignore"):
             shares = model.recipe.loss.probabilities(scores)
         yield shares
 
 
-def answers(model: AnyModel, images: Iterable[Images], most: int, top: int = 1, beam: int = 1) -> Iterator[Answer]:
-    for scores in outputs(model, images, most):
+def answers(
+    model: AnyModel, images: Iterable[Images], scorer: Executor, top: int = 1, beam: int = 1
+) -> Iterator[Answer]:
+    for scores in outputs(model, images, scorer):
         if not np.isfinite(scores).all():
             raise Error("the network's outputs are NaN or infinite.\nUse an earlier checkpoint.")
         yield from model.task.answers(scores, model.recipe.loss, top, beam)

@@ -11,7 +11,7 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.ops.layer import Layer
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.graph.plan import Goal, compiled, forward_calls
+from cnn_mr.graph.plan import Goal, forward_calls
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.model import AnyModel, Model, RecipeType, model_from
 from cnn_mr.runtime.host_calls import bind
@@ -89,7 +89,7 @@ def seconds_a_sample(models: Sequence[AnyModel], entries: Collection[int]) -> li
         lowered = plan.lowered(Goal.PREDICT)
         del lowered[0].forward[0], lowered[-1].forward[-1]  # Loading the batch and storing the scores.
         for chosen in ([own for own in lowered if own.node.entry in entries], lowered):
-            [calls] = compiled(forward_calls(chosen))
+            [calls] = backend.compiled(plan, forward_calls(chosen))
             timers.append((backend, bind(backend, calls, 1, model.checkpoint.code), plan.batch))
 
     least = [math.inf] * len(timers)

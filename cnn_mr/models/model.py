@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
-from cnn_mr.backends import BACKENDS, Backend
+from cnn_mr.backends import Backend, backend_named
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Manifest
@@ -63,8 +63,8 @@ class Model(Generic[RecipeType]):
         return replace(self, checkpoint=replace(self.checkpoint, code=code))
 
     def for_inference(self, stages: int = 1) -> Self:
-        """Cut afresh, whatever it was trained with. The cut cannot change a forward pass's results."""
-        return self.with_settings(pipeline=Pipeline.of(stages).resolved(self.plan(), Goal.PREDICT))
+        """In float32 and cut afresh, however it was trained. The cut cannot change a forward pass's results."""
+        return self.with_settings(precision="float32", pipeline=Pipeline.of(stages).resolved(self.plan(), Goal.PREDICT))
 
     def numbers_for(self, manifest: Manifest, split: str, origin: object, dataset: object) -> Labels:
         """Its number for each of a data set's classes. Refuses a split that it cannot take."""
@@ -101,12 +101,23 @@ class Model(Generic[RecipeType]):
         return Plan(self.graph, self.recipe.loss, self.recipe.batch, steps=1)
 
     def backend(self) -> Backend:
-        return BACKENDS[self.metadata.backend](self.threads)
+        return backend_named(self.metadata.backend, self.threads, self.recipe.precision, self.graph)
 
-    def executor(self, samples: int) -> Executor:
+    def executor(self, samples: int, batch: int | None = None) -> Executor:
         recipe, inputs, code = self.recipe, self.metadata.inputs, self.checkpoint.code
         placement = recipe.pipeline.layout(self.graph) or OneBackend(self.metadata.batch_parts)
-        return Executor(self.backend(), self.graph, recipe.loss, inputs, recipe.batch, samples, code, placement)
+        return Executor(
+            self.backend(), self.graph, recipe.loss, inputs, batch or recipe.batch, samples, code, placement
+        )
+
+    def batch_to_score(self, samples: int) -> int:
+        """Stages have their micro-batches, and users' code is promised whole batches."""
+        is_free = self.stages == 1 and not self.recipe.user_modules()
+        return self.backend().batch_to_score(samples, self.recipe.batch) if is_free else self.recipe.batch
+
+    def scorer(self, samples: int) -> Executor:
+        """For forward passes alone."""
+        return self.executor(samples, self.batch_to_score(samples))
 
 
 AnyModel = Model[NetworkRecipe]

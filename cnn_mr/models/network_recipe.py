@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cnn_mr.backends import Precision
 from cnn_mr.descriptions import Count, Description
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import AnyLoss
@@ -17,6 +18,7 @@ class NetworkRecipe(Description):
     """`freeze` names a layer that does not train, with all that feeds it, or is `all` for all but the head.
 
     With `statistics: frozen`, batch normalisation keeps its running statistics, and training uses them.
+    With `precision: bfloat16`, convolutions round what they multiply.
     """
 
     layers: tuple[AnyLayer, ...] = Field(min_length=1, max_length=5000)
@@ -24,6 +26,7 @@ class NetworkRecipe(Description):
     freeze: str | None = None
     statistics: Literal["live", "frozen"] = "live"
     batch: Annotated[Count, Field(le=65536)] = 32
+    precision: Precision = "float32"
     pipeline: Pipeline = Pipeline()
 
     def graph(self, task: Task) -> Graph:

@@ -39,7 +39,7 @@ def outcomes_on(model: AnyModel, dataset: DataSet, split: str, numbers: Labels) 
     task, names, counts, verdicts = model.task, dataset.inputs_of(split), [], list[Verdict]()
     with dataset.on_this_machine() as local:
         labels = numbers[local.labels(split)]
-        for scores in outputs(model, local.images(split, task.inputs), len(labels)):
+        for scores in outputs(model, local.images(split, task.inputs), model.scorer(len(labels))):
             own = labels[len(verdicts) :][: len(scores)]
             with np.errstate(all="ignore"):
                 counts.append(task.count([(own, scores)], beam=1))

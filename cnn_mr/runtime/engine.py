@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.backends.backend import Backend
+from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.datasets.stream import Block
+from cnn_mr.graph.calls import Call
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.activity import Activity
@@ -77,6 +78,7 @@ class Serial:
 
     def __init__(self, backend: Backend, plan: Plan, parts: int, code: Sources) -> None:
         self._backend, self._plan, self._parts, self._code = backend, plan, parts, code
+        self._replays: dict[tuple[Goal, tuple[Call, ...]], Replay] = {}
 
     def write(self, vector: Vector, values: NDArray[Any]) -> None:
         self._backend.write(vector, values)
@@ -91,7 +93,9 @@ class Serial:
             return
         vectors = plan.weights, plan.gradient, plan.shares
         step, place = update.lower(plan.cursor, plan.steps, *vectors) if update else ([], None)
-        replay = bind(backend, plan.program(goal, step, backend.compiled), self._parts, self._code)
+        if (key := (goal, tuple(step))) not in self._replays:
+            self._replays[key] = bind(backend, plan.program(goal, step, backend.compiled), self._parts, self._code)
+        replay = self._replays[key]
         while upcoming:
             (block, schedule), write_images = upcoming
             write_images()

@@ -33,7 +33,10 @@ class Tally(NamedTuple):
 
 
 class Executor:
-    """Good for one call of `train`, `differentiate` or `measure`, and any number of `score`."""
+    """Good for one call of `train`, `differentiate` or `measure`, and any number of `score`.
+
+    It sends the same `Values` to the back end only once, so their arrays must not change between two calls of `score`.
+    """
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Executor:
         self._plan = plan = Plan(graph, loss, batch, steps=max(1, min(per_block // batch, math.ceil(samples / batch))))
         self._engine = (placement or OneBackend()).engine(backend, plan, code)
         self._floor = loss.floor(graph.output.channels)
+        self._scored: Values | None = None
         self.batch, self.block_size = batch, batch * plan.steps
         normalisation = {} if graph.takes_features else {plan.scale: inputs.scale, plan.offset: inputs.offset}
         for vector, values in (normalisation | loss.constants()).items():
@@ -63,7 +67,9 @@ class Executor:
         self, values: Values, blocks: Iterable[Block], labelled: bool = True
     ) -> Iterator[tuple[Labels, NDArray[np.float32], Tally]]:
         """Each block's labels, the last node's outputs, and if `labelled`, the loss."""
-        self._write(values)
+        if values is not self._scored:
+            self._write(values)
+            self._scored = values
         for result in self._engine.run(Goal.SCORE if labelled else Goal.PREDICT, map(Load, blocks)):
             assert result.scores is not None
             yield result.block.labels, result.scores, self._tally(result)
@@ -103,6 +109,7 @@ class Executor:
         return self._engine.read(self._plan.weights), tally
 
     def _write(self, values: Values) -> None:
+        self._scored = None
         for vector, array in zip(self._plan.graph.vectors, values, strict=True):
             if vector.size:
                 self._engine.write(vector, array)

@@ -54,7 +54,7 @@ def to_fit(model: TrainingModel) -> TrainingModel | None:
 def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[Array]:
     """The trunk's outputs for the first `most` samples, a block at a time."""
     trunk = model.trunk()
-    executor = trunk.executor(min(most, shard.samples(split)))
+    executor = trunk.scorer(min(most, shard.samples(split)))
     size = executor.block_size
     blocks = islice(trunk.loader(shard).in_order(split, size), -(-most // size))
     unlabelled = (block._replace(labels=np.zeros(len(block.labels), np.int32)) for block in blocks)

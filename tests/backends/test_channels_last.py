@@ -1,6 +1,7 @@
 """The native back end's layout for photographs. Its steps take only tensors of five or more channels."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from cnn_mr import Error
+from cnn_mr.backends import NumpyBackend
+from cnn_mr.backends.native import memory
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
+from cnn_mr.backends.native.channels_last.calls import Arithmetic
 from cnn_mr.training.optimizers import AdamW
-from tests.backends.problem import Problem, conv, dense, pool
+from tests.backends.problem import Problem, assert_close, conv, dense, pool, reference
 from tests.backends.test_operations import OPERATIONS, pairs
 
 
@@ -32,11 +36,25 @@ NETWORKS = {
     "mobile": [
         *[conv(8, 3, stride=2, padding=1), "batch_norm", "hard_swish", depthwise(8, 3), "batch_norm", "sigmoid"],
         *[conv(40, 1), "batch_norm", "silu", depthwise(40, 5, stride=2), "batch_norm", *excited(40, "a")],
-        *[conv(9, 1), {"type": "batch_norm", "id": "b"}, conv(21, 1), "tanh", conv(9, 1), {"type": "batch_norm", "id": "c"}],
+        *[
+            conv(9, 1),
+            {"type": "batch_norm", "id": "b"},
+            conv(21, 1),
+            "tanh",
+            conv(9, 1),
+            {"type": "batch_norm", "id": "c"},
+        ],
         *[{"type": "add", "from": ["c", "b"]}, depthwise(9, 3, stride=2), pool("average", 2, stride=1, padding=1)],
     ],
     "convnext": [
-        *[conv(20, 4, stride=4), {"type": "layer_norm", "id": "a"}, depthwise(20, 7), "layer_norm", conv(80, 1), "gelu"],
+        *[
+            conv(20, 4, stride=4),
+            {"type": "layer_norm", "id": "a"},
+            depthwise(20, 7),
+            "layer_norm",
+            conv(80, 1),
+            "gelu",
+        ],
         *[conv(20, 1), {"type": "scale", "id": "b"}, {"type": "add", "from": ["b", "a"]}, "layer_norm"],
         *[conv(33, 2, stride=2), "global_average_pool", "layer_norm"],
     ],
@@ -112,3 +130,50 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, n
 def test_an_images_scores_do_not_depend_on_its_batch(instruction_sets, name):
     alone, together = (network(name, batch=batch).score(ChannelsLastBackend)[0] for batch in (1, 4))
     assert np.array_equal(alone, together)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_what_an_earlier_task_left_in_the_buffers_changes_nothing(instruction_sets, monkeypatch, name):
+    problem, spoilt = network(name), memory.aligned_zeros(2**26, "uint8")
+    expected = problem.trained(ChannelsLastBackend, AdamW())
+    spoilt[:] = 255  # NaN
+    monkeypatch.setattr(memory, "LEAST_KEPT", 0)
+    monkeypatch.setattr(memory, "_spare", [spoilt])
+    assert np.array_equal(problem.trained(ChannelsLastBackend, AdamW()), expected)
+    assert (spoilt != 255).any()
+    assert memory._spare[0] is spoilt
+
+
+def test_weights_that_change_are_packed_again(instruction_sets):
+    problem = network("resnet")
+    executor, other = problem.executor(ChannelsLastBackend), problem.at(problem.weights * 0.5)
+    list(executor.score(other, [problem.block]))
+    [(_, scores, _)] = executor.score(problem.values, [problem.block])
+    assert np.array_equal(scores, problem.score(ChannelsLastBackend)[0])
+
+
+def rounding_problem(layer):
+    """Whole numbers of 1/64 reach its layer, so that no back end's last bit decides how they are rounded."""
+    problem = Problem([conv(37, 1), layer], (3, 21, 19), batch=3, samples=4)
+    problem.inputs = problem.inputs.changed(mean=(128,) * 3, deviation=(64,) * 3)
+    problem.weights[:] = np.rint(problem.weights * 2**10) / 2**10
+    return problem
+
+
+@pytest.mark.parametrize("layer", [conv(70, 1), conv(18, 5, padding=2), conv(33, 3, stride=2)], ids=str)
+def test_bfloat16_rounds_what_convolutions_multiply(channels_last, layer):
+    problem, rounding = rounding_problem(layer), partial(NumpyBackend, real="float64", precision="bfloat16")
+    ours = partial(channels_last, precision="bfloat16")
+    assert_close(problem.score(ours)[0], problem.score(rounding)[0])
+    gradients = (problem.by_parameter(problem.gradient(own))[:4:2] for own in (ours, rounding, reference))
+    for actual, rounded, exact in zip(*gradients, strict=True):
+        assert np.linalg.norm(actual - rounded) < 0.1 * np.linalg.norm(exact - rounded)
+
+
+def test_bfloat16_gives_the_same_bits_with_and_without_the_instruction(instruction_sets):
+    fused_multiply_add = [own for own in instruction_sets if own != "portable"] or ["portable"]
+    ways = [(own, Arithmetic.EMULATED, threads) for own in fused_multiply_add for threads in (1, 7)]
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+        ways.append(("avx512", Arithmetic.DOT, 2))
+    backends = [partial(ChannelsLastBackend, threads, own, arithmetic=how) for own, how, threads in ways]
+    assert len({network("resnet").trained(own, AdamW()).tobytes() for own in backends}) == 1

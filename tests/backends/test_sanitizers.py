@@ -48,8 +48,8 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     # The same set-up must catch a buffer that is too short.
     overrun = (
         "from cnn_mr.backends import native; from tests.backends.problem import Problem; "
-        "whole = native._aligned_zeros; "
-        "native._aligned_zeros = lambda count, dtype: whole(count - 32 * (dtype == 'float64'), dtype); "
+        "whole = native.aligned_zeros; "
+        "native.aligned_zeros = lambda count, dtype: whole(count - 32 * (dtype == 'float64'), dtype); "
         "Problem([]).gradient(native.NativeBackend)"
     )
     done = subprocess.run(

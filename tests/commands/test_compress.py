@@ -33,7 +33,7 @@ def test_matrices_of_low_rank_are_rebuilt_without_loss(run):
         own[...] = (left[:, :8] * values[:8] @ right[:8]).reshape(own.shape)
     smaller, rebuilt = low_rank.factored(model, 0.4)
     assert [(layer.name, layer.rank) for layer in rebuilt] == [("projection1", 17), ("gru1", 16), ("dense1", 24)]
-    before, after = (next(inference.outputs(own, [images], 9)) for own in (model, smaller))
+    before, after = (next(inference.outputs(own, [images], own.scorer(9))) for own in (model, smaller))
     np.testing.assert_allclose(after, before, atol=1e-4)
 
 

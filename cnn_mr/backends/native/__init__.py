@@ -7,18 +7,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.backends.native import library
 from cnn_mr.backends.native.fusion import with_relus
+from cnn_mr.backends.native.memory import CACHE_LINE, aligned_zeros, lent_to
 from cnn_mr.backends.native.team import Team
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 LANES = 16
-CACHE_LINE = 64
 
 
 class NativeBackend(Backend):
@@ -30,6 +29,9 @@ class NativeBackend(Backend):
 
     def describe(self) -> str:
         return self._instruction_set
+
+    def batch_to_score(self, samples: int, batch: int) -> int:
+        return min(batch, LANES) if samples <= LANES else batch
 
     def write(self, vector: Vector | Slice, values: NDArray[Any]) -> None:
         self._array(vector)[: values.size] = values.ravel()
@@ -49,14 +51,15 @@ class NativeBackend(Backend):
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         # The program is each call's kernel address and size, then its struct: see kernels/library.cpp.
+        self._borrow(calls)
         tables: list[NDArray[Any]] = []
         instructions = self._instructions(calls, tables)
         encoded = [struct.pack("=Qq", self._address(call), len(fields)) + fields for call, fields in instructions]
         program, sizes = ctypes.create_string_buffer(b"".join(encoded)), (ctypes.c_int64(1), ctypes.c_int64(1))
         well_formed = self._library.measure(program, len(encoded), *map(ctypes.byref, sizes))
         assert well_formed, "a call's fields do not match its struct"
-        barrier, shared = _aligned_zeros(2 * CACHE_LINE, "uint8"), _aligned_zeros(sizes[0].value, "uint8")
-        own = [_aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
+        barrier, shared = aligned_zeros(2 * CACHE_LINE, "uint8"), aligned_zeros(sizes[0].value, "uint8")
+        own = [aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
         memory = [[array.ctypes.data_as(ctypes.c_void_p) for array in (barrier, shared, mine)] for mine in own]
 
         def work(thread: int, times: int, kept_alive: object = tables) -> None:
@@ -69,6 +72,14 @@ class NativeBackend(Backend):
 
     def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         to._array(target)[...] = self._array(source)
+
+    def _borrow(self, calls: Sequence[Call]) -> None:
+        """The shared buffers, which are written before they are read."""
+        shared = (tensor.shared for call in calls for tensor in call.tensors())
+        missing = [buffer for buffer in dict.fromkeys(shared) if buffer and buffer not in self._arrays]
+        self._arrays.update(
+            zip(missing, lent_to(self, [_whole_lanes(own.batch) * own.size for own in missing]), strict=True)
+        )
 
     def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
         """Each kernel's call and struct. Arrays that only the structs point to are added to `tables`."""
@@ -98,20 +109,12 @@ class NativeBackend(Backend):
         if isinstance(memory, Tensor):
             if (buffer := memory.buffer) not in self._arrays:
                 size = _whole_lanes(buffer.batch) * max(buffer.size, self._room(memory))
-                self._arrays[buffer] = _aligned_zeros(size, "float32")
+                self._arrays[buffer] = aligned_zeros(size, "float32")
             return self._arrays[buffer][: _whole_lanes(memory.batch) * self._room(memory)]
         if memory not in self._arrays:
-            self._arrays[memory] = _aligned_zeros(_whole_lanes(memory.size), memory.dtype)
+            self._arrays[memory] = aligned_zeros(_whole_lanes(memory.size), memory.dtype)
         return self._arrays[memory]
 
 
 def _whole_lanes(count: int) -> int:
     return math.ceil(count / LANES) * LANES
-
-
-def _aligned_zeros(count: int, dtype: str) -> NDArray[Any]:
-    """A kernel may read, but not use, a register's worth past the end."""
-    size = count * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size].view(dtype)

@@ -1,23 +1,24 @@
 """The reference back end: plain NumPy, with tensors as [sample][channel][row][column]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.backends.backend import Backend, Replay
+from cnn_mr.backends.backend import Backend, Precision, Replay
 from cnn_mr.backends.blas import OneThread
+from cnn_mr.backends.numpy.bfloat16 import ROUNDING
 from cnn_mr.backends.numpy.kernels import kernel_called
 from cnn_mr.graph.calls import Call, unfused
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 
 class NumpyBackend(Backend):
-    def __init__(self, threads: int = 1, real: str = "float32") -> None:
+    def __init__(self, threads: int = 1, real: str = "float32", precision: Precision = "float32") -> None:
         """`real="float64"` makes it an oracle for gradient checks."""
-        self._real = real
+        self._real, self._precision = real, precision
         self._arrays: dict[Buffer | Vector, NDArray[Any]] = {}
 
     def describe(self) -> str:
@@ -37,9 +38,7 @@ class NumpyBackend(Backend):
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         bound = [
-            partial(
-                kernel_called(call.kernel_name()), **{name: self._argument(value) for name, value in vars(call).items()}
-            )
+            partial(self._kernel(call), **{name: self._argument(value) for name, value in vars(call).items()})
             for call in unfused(calls)
         ]
         one_thread = OneThread()
@@ -52,10 +51,14 @@ class NumpyBackend(Backend):
         return replay
 
     def for_stage(self, number: int) -> Self:
-        return type(self)(real=self._real)
+        return type(self)(real=self._real, precision=self._precision)
 
     def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         to._array(target)[...] = self._array(source)
+
+    def _kernel(self, call: Call) -> Callable[..., None]:
+        name = call.kernel_name()
+        return (self._precision == "bfloat16" and ROUNDING.get(name)) or kernel_called(name)
 
     def _argument(self, value: object) -> object:
         return self._array(value) if isinstance(value, Tensor | Vector | Slice) else value

@@ -32,7 +32,9 @@ class PredictionJob(Job):
     def _of_split(self, part: dict[str, Any]) -> Iterator[tuple[int, Answer]]:
         with shard_at(0, *part["shard"]) as shard:
             images, count = self.model.loader(shard).images(part["split"]), shard.samples(part["split"])
-            yield from enumerate(answers(self.model, images, count, self.given["top"], self.given["beam"]))
+            yield from enumerate(
+                answers(self.model, images, self.model.scorer(count), self.given["top"], self.given["beam"])
+            )
 
     def _of_pictures(self, pictures: list[Any], faults: list[tuple[int, str]]) -> Iterator[tuple[int, Answer]]:
         waiting, target = deque[int](), Target.of(self.model.metadata.inputs)
@@ -47,7 +49,9 @@ class PredictionJob(Job):
                 if not self.given["skip_bad"]:
                     return
 
-        for answer in answers(self.model, images(), len(pictures), self.given["top"], self.given["beam"]):
+        for answer in answers(
+            self.model, images(), self.model.scorer(len(pictures)), self.given["top"], self.given["beam"]
+        ):
             yield waiting.popleft(), answer
 
 

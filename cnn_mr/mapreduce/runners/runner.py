@@ -12,6 +12,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from cnn_mr.backends import release_memory
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce import access
@@ -99,6 +100,7 @@ class Runner(ABC):
         return self
 
     def __exit__(self, *exception: Any) -> None:
+        release_memory()
         self._resources.__exit__(*exception)
 
     @abstractmethod

@@ -60,7 +60,9 @@ class StagePlan:
     def own(self, vector: Vector) -> Vector:
         return replace(vector, size=self.spans[vector].stop - self.spans[vector].start)
 
-    def slots(self, lowered: Sequence[Lowered], passes: Passes, count: int, stash: bool, accumulate: bool) -> list[Slot]:
+    def slots(
+        self, lowered: Sequence[Lowered], passes: Passes, count: int, stash: bool, accumulate: bool
+    ) -> list[Slot]:
         """With `stash`, each slot has a copy of the weights. To `accumulate` is to add gradients to their sum."""
         plan, own = self.whole, lowered[self._nodes.start : self._nodes.stop]
         x, dx = (None, None) if self.is_first else lowered[self._nodes.start - 1][1:3]

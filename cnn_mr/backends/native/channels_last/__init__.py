@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.backends.backend import Replay
+from cnn_mr.backends.backend import EMULATED, Precision, Replay
 from cnn_mr.backends.native import NativeBackend, library
 from cnn_mr.backends.native.channels_last import calls, layout
+from cnn_mr.backends.native.channels_last.calls import Arithmetic
 from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, room
 from cnn_mr.backends.native.channels_last.sweeps import Band, Sweep, band_places, scheduled
 from cnn_mr.backends.native.channels_last.translation import Translation
@@ -20,6 +21,13 @@ from cnn_mr.graph.buffers import assign_buffers
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.plan import Plan
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
+
+FEW_SAMPLES, BATCH_TO_SCORE = 2, 16
+_WITH = {
+    Arithmetic.EMULATED: f" with {EMULATED}",
+    Arithmetic.DOT: " with bfloat16",
+    Arithmetic.AMX: " with AMX",
+}
 
 
 @dataclass(frozen=True)
@@ -33,14 +41,35 @@ class _Preparations(Call):
 
 
 class ChannelsLastBackend(NativeBackend):
-    def __init__(self, threads: int = 1, instruction_set: str | None = None, folder: Path = library.INSTALLED) -> None:
+    def __init__(
+        self,
+        threads: int = 1,
+        instruction_set: str | None = None,
+        folder: Path = library.INSTALLED,
+        precision: Precision = "float32",
+        arithmetic: Arithmetic | None = None,
+    ) -> None:
+        """Without an `arithmetic`, it takes the processor's fastest for that `precision`."""
         super().__init__(threads, instruction_set, folder)
+        fastest = Arithmetic.FLOAT32 if precision == "float32" else Arithmetic(self._library.best_for_bfloat16())
+        self._arithmetic = fastest if arithmetic is None else arithmetic
         # The calls whose results are up to date, by the vectors that they read.
         self._prepared: dict[Vector, set[Call]] = {}
 
+    def describe(self) -> str:
+        return super().describe() + _WITH.get(self._arithmetic, "")
+
+    def batch_to_score(self, samples: int, batch: int) -> int:
+        """Samples that a batch lacks cost nothing, but then the threads would have too few items."""
+        return 1 if samples <= FEW_SAMPLES else min(batch, BATCH_TO_SCORE)
+
+    def for_stage(self, number: int) -> Self:
+        return type(self)(self._team.threads, self._instruction_set, self._folder, arithmetic=self._arithmetic)
+
     def compiled(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
         threads = self._team.threads
-        found = scheduled(Translation(stretches, plan.cursor, threads).stretches, plan.cursor, threads)
+        translated = Translation(stretches, plan.cursor, threads, self._arithmetic).stretches
+        found = scheduled(translated, plan.cursor, threads)
         if not any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch):
             found = [_with_preparations_apart(stretch) for stretch in found]
         assigned = iter(assign_buffers([call for stretch in found for call in stretch], room, in_place=False))
@@ -66,9 +95,10 @@ class ChannelsLastBackend(NativeBackend):
         super().write(vector, values)
 
     def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
-        if not is_channels_last(tensor):
-            return super().write_tensor(tensor, values)
-        self._planes(tensor)[...] = values
+        if is_channels_last(tensor):
+            self._planes(tensor)[...] = values
+        else:
+            super().write_tensor(tensor, values)
 
     def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
         return self._planes(tensor).copy() if is_channels_last(tensor) else super().read_tensor(tensor)

@@ -16,6 +16,15 @@ IDENTITY = -1
 WINOGRAD_POINTS = 36
 
 
+class Arithmetic(IntEnum):
+    """All but the first round a product's operands to bfloat16."""
+
+    FLOAT32 = 0
+    EMULATED = 1
+    DOT = 2
+    AMX = 3
+
+
 class Form(IntEnum):
     PATCHES = 0
     WINOGRAD = 1
@@ -141,7 +150,7 @@ class Moments(Pixelwise):
 
 
 @dataclass(frozen=True)
-class Convolve(Step):
+class _Forward(Step):
     writes, far = ("y",), ("x",)
 
     x: Tensor
@@ -153,17 +162,22 @@ class Convolve(Step):
 
 
 @dataclass(frozen=True)
-class Winograd(Convolve):
+class Convolve(_Forward):
+    arithmetic: Arithmetic
+
+
+@dataclass(frozen=True)
+class Winograd(_Forward):
     pass
 
 
 @dataclass(frozen=True)
-class DepthwiseForward(Convolve):
+class DepthwiseForward(_Forward):
     pass
 
 
 @dataclass(frozen=True)
-class ConvolveGradient(Step):
+class WinogradGradient(Step):
     writes, far = ("sums",), ("x",)
 
     x: Tensor
@@ -174,8 +188,8 @@ class ConvolveGradient(Step):
 
 
 @dataclass(frozen=True)
-class WinogradGradient(ConvolveGradient):
-    pass
+class ConvolveGradient(WinogradGradient):
+    arithmetic: Arithmetic
 
 
 @dataclass(frozen=True)
@@ -187,6 +201,7 @@ class Scatter(Step):
     dx: Tensor
     filters: Filters
     window: Window
+    arithmetic: Arithmetic
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
-from cnn_mr.backends.native.channels_last.calls import NOTHING, Filters, Form
+from cnn_mr.backends.native.channels_last.calls import NOTHING, Arithmetic, Filters, Form
 from cnn_mr.backends.native.channels_last.layout import LANES, is_wide, workspace
 from cnn_mr.backends.native.channels_last.tiling import POINTWISE, Job, tiled
 from cnn_mr.graph.ops.window import Window
-from cnn_mr.graph.tensors import Shape, Slice, Tensor
+from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
 
 def has_steps(x: Shape, y: Shape, window: Window, groups: int) -> bool:
@@ -28,13 +28,11 @@ class Convolution:
     window: Window
     is_depthwise: bool
     threads: int
+    arithmetic: Arithmetic
 
     def forward(self, x: Tensor, w: Slice, b: Slice, y: Tensor) -> list[Entry]:
-        filters = self._filters
-        kind = calls.DepthwiseForward if self.is_depthwise else self._convolve
-        packed = self._packed(w, y, filters)
-        step = kind(x, packed.packed, b, y, filters, self.window)
-        return [Centre(tiled(self._job(), self.threads), step), Earlier(packed)]
+        packed = self._packed(w, y, self._filters)
+        return [Centre(tiled(self._job(), self.threads), self._convolve(x, packed, b, y, self.window)), Earlier(packed)]
 
     def backward(self, x: Tensor, dy: Tensor, dw: Slice, w: Slice | None, dx: Tensor | None) -> list[Entry]:
         """Without `w` and `dx`, the weights' gradient alone."""
@@ -48,13 +46,16 @@ class Convolution:
             packed = self._packed(w, dx, filters) if w and dx else None
             step = calls.DepthwiseBackward(x, dy, packed and packed.packed, dx, sums, filters, window)
             return [Centre(together, step), unpack, *([Earlier(packed)] if packed else [])]
-        kind = calls.WinogradGradient if filters.form is Form.WINOGRAD else calls.ConvolveGradient
-        gradient = kind(x, dy, sums, filters, window)
+        gradient = calls.WinogradGradient(x, dy, sums, filters, window)
+        if filters.form is Form.PATCHES:
+            gradient = calls.ConvolveGradient(**vars(gradient), arithmetic=self.arithmetic)
         if not (w and dx):
             return [Centre(apart, gradient), unpack]
         of_input, packing = self.input_gradient(dy, w, dx)
         is_pointwise = window == POINTWISE and self.x[1:] == self.y[1:]
-        if is_pointwise and together.cost(self.threads) <= apart.cost(self.threads) + of_input.tiling.cost(self.threads):
+        if is_pointwise and together.cost(self.threads) <= apart.cost(self.threads) + of_input.tiling.cost(
+            self.threads
+        ):
             return [Centre(together, of_input.step, gradient), packing, unpack]
         return [Centre(apart, gradient), unpack, of_input, packing]
 
@@ -65,10 +66,10 @@ class Convolution:
         if window[2:4] == (1, 1):
             packed, (rows, columns) = self._packed(w, dx, filters), window.reach
             flipped = window._replace(top=rows - 1 - window.top, left=columns - 1 - window.left)
-            step = self._convolve(dy, packed.packed, NOTHING, dx, filters, flipped)
+            step = self._convolve(dy, packed, NOTHING, dx, flipped)
         else:
             packed = self._packed(w, dx, filters._replace(form=Form.SCATTER))
-            step = calls.Scatter(dy, packed.packed, dx, packed.filters, window)
+            step = calls.Scatter(dy, packed.packed, dx, packed.filters, window, self.arithmetic)
         return Centre(tiled(self._job(backward=True), self.threads), step), Earlier(packed)
 
     @property
@@ -80,11 +81,14 @@ class Convolution:
         suits = window[:4] == (3, 3, 1, 1) and window.reach == (3, 3) and min(x.channels, y.channels) >= LANES
         # With more padding, a tile would take in rows that its item does not otherwise reach.
         suits &= max(window.top, y.height + 2 - window.top - x.height) <= 2 and min(y[1:]) >= 3
+        suits &= self.arithmetic is Arithmetic.FLOAT32  # The transforms would magnify bfloat16's errors.
         return Filters(y.channels, x.channels, window.height * window.width, Form.WINOGRAD if suits else Form.PATCHES)
 
-    @property
-    def _convolve(self) -> type[calls.Convolve]:
-        return calls.Winograd if self._filters.form is Form.WINOGRAD else calls.Convolve
+    def _convolve(self, x: Tensor, by: calls.PackFilters, b: Slice | Vector, y: Tensor, window: Window) -> calls.Step:
+        fields = x, by.packed, b, y, by.filters, window
+        if self.is_depthwise:
+            return calls.DepthwiseForward(*fields)
+        return calls.Winograd(*fields) if by.filters.form is Form.WINOGRAD else calls.Convolve(*fields, self.arithmetic)
 
     def _packed(self, w: Slice, output: Tensor, filters: Filters) -> calls.PackFilters:
         return calls.PackFilters(w, workspace(f"filters for {output.name}", self.batch, filters.floats), filters)
@@ -93,4 +97,6 @@ class Convolution:
         own, far = (self.x, self.y) if backward else (self.y, self.x)
         tile, mixes = 16 if self._filters.form is Form.WINOGRAD else 1, not self.is_depthwise
         splits_far = mixes and sums and not backward
-        return Job(self.batch, own, far, self.window, backward, self._filters.floats, tile, sums, mixes, False, splits_far)
+        return Job(
+            self.batch, own, far, self.window, backward, self._filters.floats, tile, sums, mixes, False, splits_far
+        )

@@ -103,7 +103,9 @@ class _Schedule:
         if not step.is_cheap or step.outputs()[0] in self._read_whole:
             return False
         sweep = self._open
-        return not (sweep and sweep.takes(step) and any(sweep.writes(x) and self._is_last(step, x) for x in step.inputs()))
+        return not (
+            sweep and sweep.takes(step) and any(sweep.writes(x) and self._is_last(step, x) for x in step.inputs())
+        )
 
     def _is_last(self, step: Step, tensor: Tensor) -> bool:
         """Whether no later step reads it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
-from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Gate, Pixelwise
+from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Arithmetic, Gate, Pixelwise
 from cnn_mr.backends.native.channels_last.convolutions import Convolution, has_steps
 from cnn_mr.backends.native.channels_last.layout import (
     LANES,
@@ -37,8 +37,10 @@ COEFFICIENTS = 6
 class Translation:
     """Of stretches that run one after another, so that a backward pass can use what the forward pass found."""
 
-    def __init__(self, stretches: Sequence[Sequence[Call]], cursor: Vector, threads: int) -> None:
-        self._cursor, self._threads = cursor, threads
+    def __init__(
+        self, stretches: Sequence[Sequence[Call]], cursor: Vector, threads: int, arithmetic: Arithmetic
+    ) -> None:
+        self._cursor, self._threads, self._arithmetic = cursor, threads, arithmetic
         every = [call for stretch in stretches for call in stretch]
         self._readers = Counter(tensor for call in every for tensor in call.inputs())
         self._readers.subtract(call.kept for call in every if isinstance(call, ActivationBackward))
@@ -61,8 +63,9 @@ class Translation:
     def _convolution(self, call: Call, waiting: list[Call]) -> list[Entry]:
         def layer(x: Tensor, y: Tensor, window: Window) -> Convolution | None:
             groups = vars(call).get("groups", 1)
-            suits = has_steps(x.shape, y.shape, window, groups)
-            return Convolution(x.batch, x.shape, y.shape, window, groups > 1, self._threads) if suits else None
+            if not has_steps(x.shape, y.shape, window, groups):
+                return None
+            return Convolution(x.batch, x.shape, y.shape, window, groups > 1, self._threads, self._arithmetic)
 
         match call:
             case conv.ConvForward(x, w, b, y) | conv.GroupedConvForward(x, w, b, y) if own := layer(x, y, call.window):
@@ -113,7 +116,10 @@ class Translation:
                 assert isinstance(finish, Later)
                 return [sums, finish.call, calls.Denormalise(x, dy, _coefficients(w), dx)]
             case FixedNormBackward(_, dy, w, _, dw, db, dx):
-                return [*self._totals(dy, x, _coefficients(w), dw, db), calls.Denormalise(None, dy, _coefficients(w), dx)]
+                return [
+                    *self._totals(dy, x, _coefficients(w), dw, db),
+                    calls.Denormalise(None, dy, _coefficients(w), dx),
+                ]
             case LayerNormForward(_, w, b, y, _, epsilon):
                 return [self._centre(whole_pixels, calls.NormalisePixels(x, w, b, y, epsilon))]
             case LayerNormGradient(_, dy, saved, dw, db):
@@ -135,7 +141,12 @@ class Translation:
                 return [replace(maker, y=y, function=function) if is_open else Affine(x, NOTHING, None, y, function)]
             case ActivationBackward(kept, dy, dx, function) if is_wide(kept.shape):
                 maker, last = self._makers.get(kept), IDENTITY if function.keeps_input else function
-                if isinstance(maker, Affine) and maker.coefficients.size and not maker.addend and maker.function == last:
+                if (
+                    isinstance(maker, Affine)
+                    and maker.coefficients.size
+                    and not maker.addend
+                    and maker.function == last
+                ):
                     return [calls.Slope(maker.x, maker.coefficients, dy, dx, function)]
                 return [calls.Slope(kept, NOTHING, dy, dx, function)]
             case AddTensors(a, b, y) if is_wide(y.shape):
@@ -181,7 +192,10 @@ class Translation:
 
     def _image_totals(self, x: Tensor, other: Tensor | None, y: Tensor) -> list[Entry]:
         sums = _strip_sums(y, x.shape)
-        return [calls.Sums(x, other, NOTHING, sums, x.shape), calls.ImageTotals(self._cursor, sums, x.shape, y, not other)]
+        return [
+            calls.Sums(x, other, NOTHING, sums, x.shape),
+            calls.ImageTotals(self._cursor, sums, x.shape, y, not other),
+        ]
 
 
 def _gates_channels(gate: Tensor, x: Tensor) -> bool:
@@ -194,4 +208,6 @@ def _coefficients(w: Slice) -> Vector:
 
 def _strip_sums(owner: Tensor, shape: Shape | None = None) -> Tensor:
     shape = shape or owner.shape
-    return workspace(f"strips for {owner.name}", owner.batch, owner.batch * strips(shape) * 2 * blocks(shape.channels) * LANES)
+    return workspace(
+        f"strips for {owner.name}", owner.batch, owner.batch * strips(shape) * 2 * blocks(shape.channels) * LANES
+    )

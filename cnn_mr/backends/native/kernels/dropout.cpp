@@ -2,10 +2,8 @@
 // x, y: [G][neuron], where each element is 16 samples.
 #include "arguments.h"
 
-typedef uint32_t Bits __attribute__((vector_size(4 * kWidth)));
-
 // MurmurHash3's finaliser.
-INLINE Bits mixed(Bits bits) {
+INLINE Words mixed(Words bits) {
   bits = (bits ^ bits >> 16) * 0x85ebca6bu;
   bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
   return bits ^ bits >> 16;
@@ -28,9 +26,9 @@ struct DropoutMask {
     team.share(x.groups(), x.size(), [&](int64_t g, Range neurons) {
       for (int p = 0; p < kParts; p++) {
         const int64_t sample = g * kLanes + p * kWidth;
-        Bits seeds = {};
+        Words seeds = {};
         for (int i = 0; i < smaller<int64_t>(kWidth, count - sample); i++) seeds[i] = augmentations[first + sample + i].seed;
-        const Bits keys = mixed(mixed(seeds) + uint32_t(layer));
+        const Words keys = mixed(mixed(seeds) + uint32_t(layer));
         const IntPart present = before(sample, count);
         const Lanes* in = x.data + g * x.size();
         Lanes* out = y.data + g * x.size();

@@ -25,7 +25,16 @@ INLINE Part exponential(Part x) {
   return multiply_add(power, rest, power);
 }
 
-INLINE Part logistic(Part x) { return 1.0f / (1.0f + exponential(-x)); }
+// 2^x for x from -126 to 126, to within 2e-7 of itself, in half the operations.
+INLINE Part power_of_two(Part x) {
+  const Part rounder = splat(12582912.0f + 127), shifted = x + rounder, r = x - (shifted - rounder);
+  Part series = splat(1.326472721e-03f);
+  const float coefficients[] = {9.671512812e-03f, 5.550733745e-02f, 2.402224208e-01f, 6.931469776e-01f, 1};  // They minimise the largest error.
+  for (float coefficient : coefficients) series = multiply_add(series, r, splat(coefficient));
+  return series * Part(Words(shifted) << 23);
+}
+
+INLINE Part logistic(Part x) { return 1.0f / (1.0f + power_of_two(at_least(-126, at_most(126, x * -1.44269504f)))); }
 
 // tanh x = m / (m + 2) with m = e^2x - 1, which keeps its precision near zero.
 INLINE Part hyperbolic_tangent(Part x) {

@@ -5,13 +5,13 @@
 
 enum class Function : int64_t { kNone = -1, kRelu, kTanh, kSigmoid, kRelu6, kHardSigmoid, kHardSwish, kSilu, kGelu };
 
-INLINE Part held(Part x, float most) { return select(x > most, splat(most), rectified(x)); }
-INLINE Part hard_logistic(Part x) { return held(x * (1.0f / 6) + 0.5f, 1); }
-INLINE Part bell(Part x) { return exponential(x * x * -0.5f); }
+INLINE Part held(Part x, float most) { return at_most(most, rectified(x)); }
+INLINE Part hard_logistic(Part x) { return held(multiply_add(x, splat(1.0f / 6), splat(0.5f)), 1); }
+INLINE Part bell(Part x) { return power_of_two(at_least(-126, x * x * (-1.44269504f / 2))); }
 
 // The normal distribution's cumulative function, to within 1e-7 (Abramowitz and Stegun, 7.1.26).
 INLINE Part normal(Part x, Part bell) {
-  const Part t = 1.0f / multiply_add(select(x < 0.0f, -x, x), splat(0.23164189f), splat(1));
+  const Part t = 1.0f / multiply_add(Part(Words(x) & 0x7fffffffu), splat(0.23164189f), splat(1));
   Part series = splat(1.061405429f / 2);
   const float coefficients[] = {-1.453152027f / 2, 1.421413741f / 2, -0.284496736f / 2, 0.254829592f / 2};
   for (float coefficient : coefficients) series = multiply_add(series, t, splat(coefficient));
@@ -58,7 +58,7 @@ struct HardSigmoid {
 struct HardSwish {
   static constexpr bool kKeepsInput = true;
   static INLINE Part value(Part x) { return x * hard_logistic(x); }
-  static INLINE Part gradient(Part x, Part dy) { return select(x >= 3.0f, dy, select(x > -3.0f, dy * (x * (1.0f / 3) + 0.5f), Part{})); }
+  static INLINE Part gradient(Part x, Part dy) { return select(x >= 3.0f, dy, select(x > -3.0f, dy * multiply_add(x, splat(1.0f / 3), splat(0.5f)), Part{})); }
 };
 
 struct Silu {
@@ -66,7 +66,7 @@ struct Silu {
   static INLINE Part value(Part x) { return x * logistic(x); }
   static INLINE Part gradient(Part x, Part dy) {
     const Part gate = logistic(x);
-    return dy * gate * (1.0f + x * (1.0f - gate));
+    return dy * gate * multiply_add(x, 1.0f - gate, splat(1));
   }
 };
 
@@ -75,7 +75,7 @@ struct Gelu {
   static INLINE Part value(Part x) { return x * normal(x, bell(x)); }
   static INLINE Part gradient(Part x, Part dy) {
     const Part height = bell(x);
-    return dy * (normal(x, height) + x * height * 0.39894228f);
+    return dy * multiply_add(x * height, splat(0.39894228f), normal(x, height));
   }
 };
 

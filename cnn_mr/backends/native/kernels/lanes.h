@@ -27,6 +27,7 @@ constexpr int kParts = kLanes / kWidth;
 // What one register holds.
 typedef float Part __attribute__((vector_size(4 * kWidth), may_alias));
 typedef int32_t IntPart __attribute__((vector_size(4 * kWidth), may_alias));
+typedef uint32_t Words __attribute__((vector_size(4 * kWidth), may_alias));
 
 struct Lanes {
   Part part[kParts];
@@ -68,7 +69,19 @@ INLINE IntPart before(int64_t first, int64_t count) {
   return sample < int32_t(count);
 }
 
-INLINE Part rectified(Part x, bool relu = true) { return relu ? select(x < 0.0f, Part{}, x) : x; }
+// Both let NaN pass.
+#if defined(__AVX512F__)
+INLINE Part at_least(float bound, Part x) { return _mm512_maskz_max_ps(0xffff, splat(bound), x); }
+INLINE Part at_most(float bound, Part x) { return _mm512_maskz_min_ps(0xffff, splat(bound), x); }
+#elif defined(__AVX2__)
+INLINE Part at_least(float bound, Part x) { return _mm256_max_ps(splat(bound), x); }
+INLINE Part at_most(float bound, Part x) { return _mm256_min_ps(splat(bound), x); }
+#else
+INLINE Part at_least(float bound, Part x) { return select(x < bound, splat(bound), x); }
+INLINE Part at_most(float bound, Part x) { return select(x > bound, splat(bound), x); }
+#endif
+
+INLINE Part rectified(Part x, bool relu = true) { return relu ? at_least(0, x) : x; }
 
 INLINE Part multiply_add(Part a, Part b, Part c) {
 #if defined(__AVX512F__)

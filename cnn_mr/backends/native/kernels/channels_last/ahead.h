@@ -16,6 +16,10 @@ struct Stream {
   }
 };
 
+// For more streams than the processor follows by itself.
+INLINE void fetch_after(const void* place) { __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + 256), 0, 2); }
+INLINE void store_streaming(Part* to, Part value) { fetch_after(to), *to = value; }
+
 class Ahead {
  public:
   // The next item's stretches are then added. They are spread over as many turns as the last item had.
@@ -28,10 +32,10 @@ class Ahead {
     if (count_ == kMost || bytes <= 0 || bytes_ + bytes > kMostBytes) return;
     starts_[count_] = reinterpret_cast<uintptr_t>(start), ends_[count_] = starts_[count_] + bytes;
     count_++, bytes_ += bytes;
-    pace_ = smaller(kFastest, divide_up(bytes_, last_turns_));
+    pace_ = smaller<int64_t>(sizeof(Lanes), divide_up(bytes_, last_turns_));
   }
 
-  // A turn is about 24 multiply-adds of 16 lanes.
+  // A turn is about 50 multiply-adds of 16 lanes.
   INLINE Stream for_turns(int64_t turns) {
     turns_ += turns;
     if (now_ == count_) return {reinterpret_cast<uintptr_t>(this), 0};
@@ -41,7 +45,7 @@ class Ahead {
   }
 
  private:
-  static constexpr int64_t kMost = 8, kFastest = 64, kMostBytes = 2 << 20;
+  static constexpr int64_t kMost = 8, kMostBytes = 2 << 20;
 
   uintptr_t starts_[kMost], ends_[kMost];
   int64_t count_ = 0, now_ = 0, bytes_ = 0, pace_ = 0, turns_ = 0, last_turns_ = 1;

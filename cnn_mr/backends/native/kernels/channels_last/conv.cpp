@@ -1,4 +1,5 @@
 // Convolution as one matrix product: a row for each output pixel, and a term for each input that its window sees.
+#include "bfloat16.h"
 #include "filters.h"
 
 namespace channels_last {
@@ -65,15 +66,17 @@ struct Convolve {
   Maps y;
   Filters filters;
   Window window;
+  Arithmetic arithmetic;
 
   void run(Work& work) const {
+    const Multiplier multiply(arithmetic, work);
     const View out = work.of_own(y);
     const Patches patches(work.of_far(x), out, window, work.scratch);
     Blocks start = biases(b, work);
     if (work.measuring()) return;
     patches.each([&](const float* data, int64_t pitch, Range terms) {
       multiply(Rows{data, pitch}, filters.of(packed).from(terms.first, work.own.first_block()), out.pixels(), terms.count(),
-               work.own.blocks(), start, Blocks::of(out), work.ahead);
+               work.own.blocks(), start, Blocks::of(out));
       start = Blocks::of(out);
     });
   }
@@ -85,15 +88,17 @@ struct ConvolveGradient {
   Maps x, dy, sums;
   Filters filters;
   Window window;
+  Arithmetic arithmetic;
 
   void run(Work& work) const {
+    const Multiplier multiply(arithmetic, work);
     const View gradients = work.of_own(dy);
     const Patches patches(work.of_far(x), gradients, window, work.scratch);
     if (work.measuring()) return;
     patches.each([&](const float* data, int64_t pitch, Range terms) {
       const Blocks out = filters.of(sums, work.slot).from(terms.first, work.own.first_block());
       multiply(Columns{data, pitch}, Blocks::of(gradients), terms.count(), gradients.pixels(), work.own.blocks(),
-               work.starts ? Blocks::zeros() : out, out, work.ahead);
+               work.starts ? Blocks::zeros() : out, out);
     });
   }
 };
@@ -104,8 +109,10 @@ struct Scatter {
   Maps dy, packed, dx;
   Filters filters;
   Window window;
+  Arithmetic arithmetic;
 
   void run(Work& work) const {
+    const Multiplier multiply(arithmetic, work);
     const View in = work.of_far(dy), out = work.of_own(dx);
     const int64_t taps = filters.taps, at_once = divide_up(12, taps), pitch = at_once * taps | 1;
     Lanes* shares = work.scratch.take<Lanes>(in.pixels() * pitch);  // [pixel][block][tap]
@@ -114,7 +121,7 @@ struct Scatter {
     for (int64_t block = 0; block < work.own.blocks(); block += at_once) {
       const int64_t blocks = smaller(at_once, work.own.blocks() - block);
       multiply(Rows{in.data, in.pitch}, filters.of(packed).from(0, (work.own.first_block() + block) * taps), in.pixels(), dy.channels,
-               blocks * taps, Blocks::zeros(), {shares, pitch, 1}, work.ahead);
+               blocks * taps, Blocks::zeros(), {shares, pitch, 1});
       in.each_image([&](int64_t image, Range rows) {
         for (int64_t p = rows.first; p < rows.last; p++)
           for (int64_t r = 0; r < window.height; r++)

@@ -27,7 +27,7 @@ struct PackFilters {
           for (int p = 0; p < kParts; p++)
             winograd::transform<winograd::G>([&](int r, int s) { return tap(r * 3 + s).part[p]; },
                                              [&, to = out + block * stride + c, point = filters.point_stride()](int r, int s, Part value) {
-                                               to[(r * 6 + s) * point].part[p] = value;
+                                               store_streaming(to[(r * 6 + s) * point].part + p, value);
                                              });
       }
     });
@@ -78,7 +78,7 @@ struct UnpackGradient {
           if (filters.form == Form::kPatches)
             for (int64_t i = 0; i < taps; i++) filter[i].part[p] = added(in + channels.first * (taps - 1) + i * channels.count() + c, p);
           else
-            winograd::transform<winograd::Gt>([&, point = filters.point_stride()](int r, int s) { return added(in + (r * 6 + s) * point + c, p); },
+            winograd::transform<winograd::Gt>([&, point = filters.point_stride()](int r, int s) { return fetch_after(in + (r * 6 + s) * point + c), added(in + (r * 6 + s) * point + c, p); },
                                               [&](int r, int s, Part value) { filter[r * 3 + s].part[p] = value; });
         }
       for (int64_t lane = 0; lane < smaller<int64_t>(kLanes, filters.outputs - block * kLanes); lane++) {

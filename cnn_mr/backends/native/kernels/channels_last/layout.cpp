@@ -14,24 +14,32 @@ struct LoadPixels {
   Maps y;
 
   void run(Team& team) const {
+    float* planes = team.own.take<float>(y.channels * y.width);
     if (team.measuring()) return;
     team.share(cursor.count(y.batch), y.height, [&](int64_t image, Range rows) {
-      for (int64_t row = rows.first; row < rows.last; row++) load_row(cursor.first(y.batch) + image, row, y.data + (image * y.height + row) * y.width * y.pitch);
+      for (int64_t row = rows.first; row < rows.last; row++) load_row(cursor.first(y.batch) + image, row, planes, y.data + (image * y.height + row) * y.width * y.pitch);
     });
   }
 
-  void load_row(int64_t sample, int64_t row, float* __restrict out) const {
+  void load_row(int64_t sample, int64_t row, float* __restrict planes, float* __restrict out) const {
     const Augment how = augmentations[sample];
     const int64_t width = y.width, pitch = y.pitch, begin = clamp(how.right, width + 1), end = clamp(width + how.right, width + 1);
     for (int64_t c = 0; c < y.channels; c++) {
-      const uint8_t* from = pixels.data + ((order[sample] * y.channels + c) * y.height + clamp(row - how.down, y.height)) * width;
-      const int64_t step = how.mirror ? -1 : 1;
-      if (how.mirror) from += width - 1;
-      auto put = [=, factor = scale[c], shift = offset[c]](int64_t to, int64_t column) { out[to * pitch + c] = from[column * step] * factor + shift; };
-      for (int64_t i = 0; i < begin; i++) put(i, 0);
-      for (int64_t i = begin; i < end; i++) put(i, i - how.right);
-      for (int64_t i = end; i < width; i++) put(i, width - 1);
+      const uint8_t* __restrict from = pixels.data + ((order[sample] * y.channels + c) * y.height + clamp(row - how.down, y.height)) * width;
+      float* __restrict to = planes + c * width;
+      auto value = [=, factor = scale[c], shift = offset[c]](int64_t column) { return from[column] * factor + shift; };
+      for (int64_t i = 0; i < begin; i++) to[i] = value(how.mirror ? width - 1 : 0);
+      if (how.mirror)
+        for (int64_t i = begin; i < end; i++) to[i] = value(width - 1 - i + how.right);
+      else
+        for (int64_t i = begin; i < end; i++) to[i] = value(i - how.right);
+      for (int64_t i = end; i < width; i++) to[i] = value(how.mirror ? 0 : width - 1);
     }
+    auto interleave = [=](int64_t channels, int64_t apart) __attribute__((always_inline)) {
+      for (int64_t i = 0; i < width; i++)
+        for (int64_t c = 0; c < channels; c++) out[i * apart + c] = planes[c * width + i];
+    };
+    pitch == 3 ? interleave(3, 3) : interleave(y.channels, pitch);  // With constants, the compiler shuffles whole registers.
     auto clear = [=](int64_t left, int64_t right) {
       left = clamp(left, width + 1), right = clamp(right, width + 1);
       if (left < right) memset(out + left * pitch, 0, (right - left) * pitch * sizeof(float));

@@ -15,6 +15,13 @@ INLINE Part load(const float* from) {
   return part;
 }
 
+// Moves a pointer in a way that the compiler cannot follow, or it would keep each of its offsets on the stack.
+template <class T>
+INLINE void advance(T*& pointer, int64_t by) {
+  pointer += by;
+  asm("" : "+r"(pointer));
+}
+
 // [image][row][column][channel]. Pixels lie `pitch` floats apart, and what follows a pixel's channels may be anything.
 // A band holds only the region that a thread is working on, at `band` floats into the thread's own memory.
 struct Maps {

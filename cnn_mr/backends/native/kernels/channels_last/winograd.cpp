@@ -15,15 +15,29 @@ INLINE void each_tile(const View& y, Body body) {
   });
 }
 
+// A square of a view's pixels. Those that the view lacks are all the one `outside` it.
+template <int kSide>
+struct Pixels {
+  Part* at[kSide][kSide];
+
+  INLINE Pixels(const View& view, int64_t image, int64_t top, int64_t left, Lanes* outside) {
+    for (int r = 0; r < kSide; r++) {
+      float* row = view.row(image, top + r);
+      for (int s = 0; s < kSide; s++)
+        at[r][s] = row && uint64_t(left + s) < uint64_t(view.width) ? reinterpret_cast<Part*>(row + (left + s) * view.pitch) : outside->part;
+    }
+  }
+};
+
 // [point][tile][block of channels]
 struct Points {
   int64_t tiles = 0, pitch, stride;
-  Lanes* data;
+  Lanes *data, *outside;
 
   Points(const View& y, const Region& region, Scratch& scratch) : pitch(region.blocks() | 1) {
     y.each_strip([&](int64_t, Range) { tiles += divide_up(y.width, 4); });
     stride = tiles * pitch | 1;
-    data = scratch.take<Lanes>(kPoints * stride);
+    data = scratch.take<Lanes>(kPoints * stride), outside = scratch.take<Lanes>(pitch);
   }
 
   const float* scalars(int point) const { return reinterpret_cast<const float*>(data + point * stride); }
@@ -31,21 +45,32 @@ struct Points {
 
   // From the tiles of `from` that lie under those of y, padded with zeros.
   template <class Matrix>
-  void fill(const View& from, const View& y, int64_t top, int64_t left) const {
-    constexpr int kSide = Matrix::kIn;
-    const int64_t parts = from.region.parts(), step = from.pitch / kWidth, point = stride * kParts;
+  __attribute__((noinline)) void fill(const View& from, const View& y, int64_t top, int64_t left) const {
+    const int64_t parts = from.region.parts(), point = stride * kParts;
+    memset(outside, 0, pitch * sizeof(Lanes));
     each_tile(y, [&](int64_t tile, int64_t image, int64_t row, int64_t column) {
-      const Part* rows[kSide];
-      uint64_t inside = 0;
-      column -= left;
-      for (int r = 0; r < kSide; r++) {
-        rows[r] = reinterpret_cast<const Part*>(from.row(image, row - top + r));
-        for (int s = 0; s < kSide; s++) inside |= uint64_t(rows[r] && uint64_t(column + s) < uint64_t(from.width)) << (r * kSide + s);
+      const Pixels<Matrix::kIn> in(from, image, row - top, column - left, outside);
+      for (int64_t i = 0; i < parts; i++) {
+        Part* out = data[tile * pitch].part + i;  // The results come column by column.
+        winograd::transform<Matrix>([&](int r, int s) { return in.at[r][s][i]; },
+                                    [&](int r, int, Part value) { store_streaming(out, value), advance(out, r < 5 ? 6 * point : -29 * point); });
       }
-      Part* out = data[tile * pitch].part;
-      for (int64_t i = 0; i < parts; i++)
-        winograd::transform<Matrix>([&](int r, int s) { return inside >> (r * kSide + s) & 1 ? rows[r][(column + s) * step + i] : Part{}; },
-                                    [=](int r, int s, Part value) { out[(r * 6 + s) * point + i] = value; });
+    });
+  }
+
+  __attribute__((noinline)) void empty(const View& y) const {
+    const int64_t parts = y.region.parts(), point = stride * kParts;
+    each_tile(y, [&](int64_t tile, int64_t image, int64_t row, int64_t column) {
+      const Pixels<4> out(y, image, row, column, outside);
+      for (int64_t i = 0; i < parts; i++) {
+        const Part* in = data[tile * pitch].part + i;
+        auto next = [&](int, int) {
+          const Part value = *in;
+          fetch_after(in), advance(in, point);
+          return value;
+        };
+        winograd::transform<winograd::At>(next, [&](int r, int s, Part value) { out.at[r][s][i] = value; });
+      }
     });
   }
 };
@@ -68,18 +93,7 @@ struct Winograd {
       multiply(Rows{inputs.scalars(point), inputs.pitch * kLanes},
                filters.of(packed).from(point * filters.point_stride(), work.own.first_block()), inputs.tiles, x.channels,
                work.own.blocks(), point == 7 ? bias : Blocks::zeros(), outputs.blocks(point), work.ahead);
-
-    const int64_t parts = work.own.parts(), step = out.pitch / kWidth, down = step * y.width, point = outputs.stride * kParts;
-    each_tile(out, [&](int64_t tile, int64_t image, int64_t row, int64_t column) {
-      const Part* in = outputs.data[tile * outputs.pitch].part;
-      Part* corner = reinterpret_cast<Part*>(out.row(image, row)) + column * step;
-      const int64_t rows = y.height - row, columns = y.width - column;
-      for (int64_t i = 0; i < parts; i++)
-        winograd::transform<winograd::At>([=](int r, int s) { return in[(r * 6 + s) * point + i]; },
-                                          [=](int r, int s, Part value) {
-                                            if (r < rows && s < columns) corner[r * down + s * step + i] = value;
-                                          });
-    });
+    outputs.empty(out);
   }
 };
 STEP(Winograd)

@@ -1,0 +1,54 @@
+"""`make bench-pretrained`: measurements such as `training`, or `training:resnet18` for one network."""
+
+import argparse
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.pretrained import roofline
+from benchmarks.pretrained.against_peers import NETWORKS, Bench
+from benchmarks.timing import on_cores
+from cnn_mr.backends import backend_named
+from cnn_mr.backends.backend import EMULATED
+
+USUAL = ["training", "bfloat16:resnet18", "bfloat16:resnet50", "inference", "two-cores:resnet18", "result:convnext"]
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("only", nargs="*", default=[*USUAL, "kernels", "threads"])
+parser.add_argument("--photographs", type=Path, required=True, help="a tar of a folder with train/ and test/")
+parser.add_argument("--torch-python", default=sys.executable, help="with timm, onnxscript, onnxruntime and openvino")
+options = parser.parse_args()
+
+
+def in_bfloat16(network: str) -> None:
+    if EMULATED in backend_named("native", precision="bfloat16").describe():
+        print(f"{network}: this processor has no bfloat16 instructions, so they are not measured.")
+    else:
+        bench.training(network, "bfloat16")
+
+
+def on_one_core(show: Callable[[str], None], network: str) -> None:
+    with on_cores(1):
+        show(NETWORKS[network][0])
+
+
+with tempfile.TemporaryDirectory() as folder:
+    with tarfile.open(options.photographs) as archive:
+        archive.extractall(folder, filter="data")
+    bench = Bench(next(Path(folder).glob("*/train")).parent, Path(folder), options.torch_python)
+    measurements: dict[str, Callable[[str], None]] = {
+        "training": bench.training,
+        "bfloat16": in_bfloat16,
+        "inference": bench.inference,
+        "two-cores": bench.two_cores,
+        "result": bench.to_a_result,
+        "kernels": partial(on_one_core, roofline.show_kernels),
+        "threads": partial(on_one_core, roofline.show_threads),
+    }
+    for name, _, network in (wanted.partition(":") for wanted in options.only):
+        for own in [network] if network else NETWORKS:
+            measurements[name](own)
+            sys.stdout.flush()

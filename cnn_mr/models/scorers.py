@@ -1,0 +1,36 @@
+"""Executors that are kept from one forward pass to the next, with their plans, buffers and weights."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cnn_mr.models.model import AnyModel
+from cnn_mr.runtime.executor import Executor
+
+
+class Scorers:
+    """One for each size of batch, and for each thread that asks at the same time. A copy begins with none."""
+
+    def __init__(self, model: AnyModel) -> None:
+        self._model = model
+        # By the process too, since a forked one lacks their threads.
+        self._idle: dict[tuple[int, int], list[Executor]] = defaultdict(list)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._model,)
+
+    @contextmanager
+    def lent(self, samples: int) -> Iterator[Executor]:
+        batch = self._model.batch_to_score(samples)
+        idle = self._idle[os.getpid(), batch]
+        try:
+            executor = idle.pop()
+        except IndexError:
+            executor = self._model.executor(
+                sys.maxsize if batch == self._model.batch_to_score(sys.maxsize) else batch, batch
+            )
+        yield executor
+        idle.append(executor)
