@@ -20,7 +20,7 @@ from cnn_mr.backends.native.channels_last.calls import (
     UnpackGradient,
 )
 from cnn_mr.backends.native.channels_last.layout import blocks
-from cnn_mr.backends.native.channels_last.sweeps import Sweep
+from cnn_mr.backends.native.channels_last.sweep import Sweep
 from cnn_mr.commands import open_to_use
 from cnn_mr.graph.calls import Call, OptimizerStep
 from cnn_mr.graph.ops.activation import ActivationForward
@@ -29,7 +29,7 @@ from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Slice, Vector
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.runtime.update import Update
-from cnn_mr.training.optimizers import AdamW
+from cnn_mr.training.optimizers.adam import AdamW
 
 BATCH, ROUNDS = 32, 3
 
@@ -64,7 +64,9 @@ class TrainingStep:
 def show_kernels(name: str) -> None:
     """A kernel's limit is the longer of its multiplications at sgemm's rate, and its tensors at a copy's."""
     step, memory = TrainingStep(name), np.ones((2, 2**25), np.float32)
-    gigabytes = memory.nbytes / best_seconds(lambda times: [np.copyto(*memory) for _ in range(times)]) / 1e9
+    gigabytes = (
+        memory.nbytes / best_seconds(lambda times: [np.negative(memory[0], out=memory[1]) for _ in range(times)]) / 1e9
+    )
     gflops, rows = sgemm_gflops(), defaultdict[str, list[tuple[float, float]]](list)
     for call, seconds in step.timed(1):
         kinds = [type(part).__name__ for part in call.parts() if not isinstance(part, Pixelwise)]

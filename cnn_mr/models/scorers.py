@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from cnn_mr.models.model import AnyModel
@@ -15,7 +16,7 @@ class Scorers:
     """One for each size of batch, and for each thread that asks at the same time. A copy begins with none."""
 
     def __init__(self, model: AnyModel) -> None:
-        self._model = model
+        self._model, self._batch_for = model, lru_cache(model.batch_to_score)
         # By the process too, since a forked one lacks their threads.
         self._idle: dict[tuple[int, int], list[Executor]] = defaultdict(list)
 
@@ -24,13 +25,11 @@ class Scorers:
 
     @contextmanager
     def lent(self, samples: int) -> Iterator[Executor]:
-        batch = self._model.batch_to_score(samples)
+        batch = self._batch_for(samples)
         idle = self._idle[os.getpid(), batch]
         try:
             executor = idle.pop()
         except IndexError:
-            executor = self._model.executor(
-                sys.maxsize if batch == self._model.batch_to_score(sys.maxsize) else batch, batch
-            )
+            executor = self._model.executor(sys.maxsize if batch == self._batch_for(sys.maxsize) else batch, batch)
         yield executor
         idle.append(executor)

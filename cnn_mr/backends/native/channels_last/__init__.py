@@ -15,7 +15,8 @@ from cnn_mr.backends.native import NativeBackend, library
 from cnn_mr.backends.native.channels_last import calls, layout
 from cnn_mr.backends.native.channels_last.calls import Arithmetic
 from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, room
-from cnn_mr.backends.native.channels_last.sweeps import Band, Sweep, band_places, scheduled
+from cnn_mr.backends.native.channels_last.scheduling import scheduled
+from cnn_mr.backends.native.channels_last.sweep import Band, Sweep, band_places
 from cnn_mr.backends.native.channels_last.translation import Translation
 from cnn_mr.graph.buffers import assign_buffers
 from cnn_mr.graph.calls import Call
@@ -53,8 +54,8 @@ class ChannelsLastBackend(NativeBackend):
         super().__init__(threads, instruction_set, folder)
         fastest = Arithmetic.FLOAT32 if precision == "float32" else Arithmetic(self._library.best_for_bfloat16())
         self._arithmetic = fastest if arithmetic is None else arithmetic
-        # The calls whose results are up to date, by the vectors that they read.
-        self._prepared: dict[Vector, set[Call]] = {}
+        # The preparations whose results are up to date, by the vectors that they read.
+        self._prepared: dict[Vector, set[Replay]] = {}
 
     def describe(self) -> str:
         return super().describe() + _WITH.get(self._arithmetic, "")

@@ -1,4 +1,4 @@
-"""What a translated plan lists besides plain calls. `sweeps.py` puts them in order."""
+"""What a translated plan lists besides plain calls. `scheduling.py` puts them in order."""
 
 from typing import NamedTuple
 

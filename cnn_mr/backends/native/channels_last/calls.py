@@ -167,6 +167,11 @@ class Convolve(_Forward):
 
 
 @dataclass(frozen=True)
+class Expand(Convolve):
+    far = ()
+
+
+@dataclass(frozen=True)
 class Winograd(_Forward):
     pass
 
@@ -278,6 +283,17 @@ class UnpackGradient(Kernel):
     dw: Slice
     filters: Filters
     slots: int
+
+
+@dataclass(frozen=True)
+class DenseOfOne(Kernel):
+    writes = ("y",)
+
+    x: Tensor
+    packed: Tensor
+    b: Slice
+    y: Tensor
+    filters: Filters
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Convolution:
     threads: int
     arithmetic: Arithmetic
 
-    def forward(self, x: Tensor, w: Slice, b: Slice, y: Tensor) -> list[Entry]:
+    def forward(self, x: Tensor, w: Slice, b: Slice | Vector, y: Tensor) -> list[Entry]:
         packed = self._packed(w, y, self._filters)
         return [Centre(tiled(self._job(), self.threads), self._convolve(x, packed, b, y, self.window)), Earlier(packed)]
 
@@ -44,7 +44,7 @@ class Convolution:
         unpack = Later(calls.UnpackGradient(sums, dw, filters, slots))
         if self.is_depthwise:
             packed = self._packed(w, dx, filters) if w and dx else None
-            step = calls.DepthwiseBackward(x, dy, packed and packed.packed, dx, sums, filters, window)
+            step = calls.DepthwiseBackward(x, dy, packed.packed if packed else None, dx, sums, filters, window)
             return [Centre(together, step), unpack, *([Earlier(packed)] if packed else [])]
         gradient = calls.WinogradGradient(x, dy, sums, filters, window)
         if filters.form is Form.PATCHES:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cnn_mr.backends.native.channels_last import calls
-from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
+from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later, calls_of
 from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Arithmetic, Gate, Pixelwise
 from cnn_mr.backends.native.channels_last.convolutions import Convolution, has_steps
 from cnn_mr.backends.native.channels_last.layout import (
@@ -24,6 +24,7 @@ from cnn_mr.graph.ops import conv
 from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward
 from cnn_mr.graph.ops.add import AddTensors
 from cnn_mr.graph.ops.batch_norm import BatchNormBackward, BatchNormForward, FixedNormBackward, FixedNormForward
+from cnn_mr.graph.ops.dense import DenseForward
 from cnn_mr.graph.ops.layer_norm import LayerNormBackward, LayerNormForward, LayerNormGradient
 from cnn_mr.graph.ops.multiply import GateGradient, MultiplyTensors
 from cnn_mr.graph.ops.pool import PoolBackward, PoolForward, Pooling
@@ -70,6 +71,10 @@ class Translation:
         match call:
             case conv.ConvForward(x, w, b, y) | conv.GroupedConvForward(x, w, b, y) if own := layer(x, y, call.window):
                 return own.forward(x, w, NOTHING if b == zeros(b.size) else b, y)
+            case DenseForward(x, w, b, y) if x.batch == x.shape.area == 1:
+                filters = calls.Filters(y.shape.size, x.shape.size, 1)
+                packed = workspace(f"filters for {y.name}", 1, filters.floats)
+                return [calls.PackFilters(w, packed, filters), calls.DenseOfOne(x, packed, b, y, filters)]
             case conv.ConvGradient(x, dy, dw, db) | conv.GroupedConvGradient(x, dy, dw, db):
                 if not (own := layer(x, dy, call.window)):
                     return []
@@ -112,9 +117,8 @@ class Translation:
                 prepare = calls.FixedCoefficients(w, b, statistics, _coefficients(w), epsilon)
                 return [Affine(x, _coefficients(w), None, y), Earlier(prepare)]
             case BatchNormBackward(_, _, dy, w, _, dw, db, dx):
-                sums, finish = self._totals(dy, x, _coefficients(w), dw, db)
-                assert isinstance(finish, Later)
-                return [sums, finish.call, calls.Denormalise(x, dy, _coefficients(w), dx)]
+                at_once = (own for entry in self._totals(dy, x, _coefficients(w), dw, db) for own in calls_of(entry))
+                return [*at_once, calls.Denormalise(x, dy, _coefficients(w), dx)]
             case FixedNormBackward(_, dy, w, _, dw, db, dx):
                 return [
                     *self._totals(dy, x, _coefficients(w), dw, db),
@@ -136,9 +140,9 @@ class Translation:
             case LoadBatch() if is_channels_last(call.y):
                 return [calls.LoadPixels(**vars(call))]
             case ActivationForward(x, y, function) if is_wide(x.shape):
-                maker = self._sole_maker(x)
-                is_open = isinstance(maker, Affine) and maker.function == IDENTITY
-                return [replace(maker, y=y, function=function) if is_open else Affine(x, NOTHING, None, y, function)]
+                if isinstance(maker := self._sole_maker(x), Affine) and maker.function == IDENTITY:
+                    return [replace(maker, y=y, function=function)]
+                return [Affine(x, NOTHING, None, y, function)]
             case ActivationBackward(kept, dy, dx, function) if is_wide(kept.shape):
                 maker, last = self._makers.get(kept), IDENTITY if function.keeps_input else function
                 if (

@@ -83,6 +83,15 @@ struct Convolve {
 };
 STEP(Convolve)
 
+// A 1 x 1 convolution in another layer's sweep.
+struct Expand : Convolve {
+  void run(Work& work) const {
+    work.far = {work.own.rows, {0, x.channels}};
+    Convolve::run(work);
+  }
+};
+STEP(Expand)
+
 // sums[term][k] += sum over pixels of patch[pixel][term] dy[pixel][k]
 struct ConvolveGradient {
   Maps x, dy, sums;

@@ -58,7 +58,7 @@ struct Sweep {
       const Maps& maps = streamed[i].maps;
       const Region& region = streamed[i].is_far ? next.far : next.own;
       const int64_t first = larger(region.rows.first, (streamed[i].is_far ? now.far : now.own).rows.last), row = maps.width * maps.pitch;
-      if (region.channels.count() == maps.channels) ahead.add(maps.data + first * row, (region.rows.last - first) * row * sizeof(float));
+      if (region.channels.count() >= maps.channels) ahead.add(maps.data + first * row, (region.rows.last - first) * row * sizeof(float));
     }
   }
 

@@ -5,43 +5,17 @@ pixelwise steps follow the layer before them in its sweep. What only one sweep u
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
 
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later, calls_of
 from cnn_mr.backends.native.channels_last.calls import FromLanes, Pixelwise, Step
+from cnn_mr.backends.native.channels_last.expansions import with_expansions_inside
 from cnn_mr.backends.native.channels_last.layout import is_channels_last
+from cnn_mr.backends.native.channels_last.sweep import Band, Sweep
 from cnn_mr.backends.native.channels_last.tiling import Job, Tiling, tiled
-from cnn_mr.graph.calls import Call, Fused
-from cnn_mr.graph.tensors import Shape, Tensor, Vector
-
-
-@dataclass(frozen=True)
-class Band:
-    """The part of a tensor that an item has, on one side."""
-
-    name: str
-    shape: Shape
-    far: bool
-
-
-@dataclass(frozen=True)
-class Sweep(Fused):
-    """For each step, whether it is `swapped`: whether its own side is the sweep's far one."""
-
-    swapped: tuple[bool, ...]
-    cursor: Vector
-    tiling: Tiling
-
-    def mapped(self, change: Callable[[Any], Any]) -> Self:
-        return replace(self, calls=tuple(call.mapped(change) for call in self.calls), cursor=change(self.cursor))
-
-    def operands(self) -> Iterator[tuple[Any, bool]]:
-        """Every field of every step, and whether it is on the far side."""
-        for step, swapped in zip(self.calls, self.swapped, strict=True):
-            assert isinstance(step, Step)
-            yield from ((value, (name in step.far) != swapped) for name, value in vars(step).items())
+from cnn_mr.graph.calls import Call
+from cnn_mr.graph.tensors import Tensor, Vector
 
 
 @dataclass
@@ -137,6 +111,7 @@ class _Schedule:
 def scheduled(stretches: Sequence[Sequence[Entry]], cursor: Vector, threads: int) -> list[list[Call]]:
     found = _Schedule(_without_dead(stretches), cursor, threads).stretches
     users = Counter(tensor for calls in found for call in calls for tensor in set(call.tensors()))
+    found = [with_expansions_inside(calls, users) for calls in found]
     return [[_with_bands(call, users) if isinstance(call, Sweep) else call for call in calls] for calls in found]
 
 
@@ -145,7 +120,8 @@ def _without_dead(stretches: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
     read: set[Tensor] = set()
     result: list[list[Entry]] = []
     for entries in reversed(stretches):
-        result.insert(0, kept := [])
+        kept: list[Entry] = []
+        result.insert(0, kept)
         for entry in reversed(entries):
             if not isinstance(entry, Pixelwise | FromLanes) or entry.outputs()[0] in read:
                 kept.insert(0, entry)
@@ -158,17 +134,3 @@ def _with_bands(sweep: Sweep, users: Counter[Tensor]) -> Sweep:
     far = {value for value, is_far in sweep.operands() if is_far and isinstance(value, Tensor)}
     bands = {tensor: Band(tensor.name, tensor.shape, tensor in far) for tensor in own}
     return sweep.mapped(lambda value: bands.get(value, value) if isinstance(value, Tensor) else value)
-
-
-def band_places(sweep: Sweep, floats: Callable[[Band], int]) -> tuple[dict[Band, int], int]:
-    """Where each begins in a thread's memory, and the size of that. A step writes over an input that it reads last."""
-    last = {value: step for step in sweep.calls for value in vars(step).values() if isinstance(value, Band)}
-    places: dict[Band, int] = {}
-    size = 0
-    for step in sweep.calls:
-        inputs = (getattr(step, name) for name in step.may_overwrite)
-        dying = next((band for band in inputs if isinstance(band, Band) and last[band] is step), None)
-        for band in (getattr(step, name) for name in step.writes):
-            if isinstance(band, Band):
-                places[band], size = (places[dying], size) if dying else (size, size + floats(band))
-    return places, size
