@@ -4,6 +4,22 @@
 
 namespace channels_last {
 
+// Sets each register of some pixels to value(pixel, register). A few pixels go together, so that their chains overlap.
+template <class Value>
+INLINE void fill(const View out, Range pixels, Value value) {
+  constexpr int kPixels = 4;
+  const int64_t parts = out.region.parts();
+  int64_t pixel = pixels.first;
+  for (; pixel + kPixels <= pixels.last; pixel += kPixels)
+    for (int64_t i = 0; i < parts; i++) {
+      Part values[kPixels];
+      UNROLL for (int n = 0; n < kPixels; n++) values[n] = value(pixel + n, i);
+      UNROLL for (int n = 0; n < kPixels; n++) out[pixel + n][i] = values[n];
+    }
+  for (; pixel < pixels.last; pixel++)
+    for (int64_t i = 0; i < parts; i++) out[pixel][i] = value(pixel, i);
+}
+
 // y = function(x * scale + shift + addend), each part of which may be missing.
 struct Affine {
   Maps x;
@@ -16,14 +32,13 @@ struct Affine {
     const View in = work.of_own(x), other = work.of_own(addend), out = work.of_own(y);
     const Part *scale = coefficients.row(kScale, work.own), *shift = coefficients.row(kShift, work.own);
     with_function(function, [&](auto formula) {
-      auto pass = [=, parts = work.own.parts(), pixels = in.pixels()](auto scales, auto adds) {
-        for (int64_t pixel = 0; pixel < pixels; pixel++)
-          for (int64_t i = 0; i < parts; i++) {
-            Part value = in[pixel][i];
-            if (scales) value = multiply_add(value, scale[i], shift[i]);
-            if (adds) value += other[pixel][i];
-            out[pixel][i] = formula.value(value);
-          }
+      auto pass = [&](auto scales, auto adds) {
+        fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) __attribute__((always_inline)) {
+          Part value = in[pixel][i];
+          if (scales) value = multiply_add(value, scale[i], shift[i]);
+          if (adds) value += other[pixel][i];
+          return formula.value(value);
+        });
       };
       scale && !addend ? pass(Always(), Never()) : pass(bool(scale), bool(addend));
     });
@@ -42,14 +57,13 @@ struct Slope {
     if (work.measuring()) return;
     const View in = work.of_own(x), gradients = work.of_own(dy), out = work.of_own(dx);
     const Part *scale = coefficients.row(kScale, work.own), *shift = coefficients.row(kShift, work.own);
-    with_function(function, [=, parts = work.own.parts(), pixels = in.pixels()](auto formula) {
-      for (int64_t pixel = 0; pixel < pixels; pixel++)
-        for (int64_t i = 0; i < parts; i++) {
-          Part kept = in[pixel][i];
-          if (scale) kept = multiply_add(kept, scale[i], shift[i]);
-          if (scale && !formula.kKeepsInput) kept = formula.value(kept);
-          out[pixel][i] = formula.gradient(kept, gradients[pixel][i]);
-        }
+    with_function(function, [&](auto formula) {
+      fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) __attribute__((always_inline)) {
+        Part kept = in[pixel][i];
+        if (scale) kept = multiply_add(kept, scale[i], shift[i]);
+        if (scale && !formula.kKeepsInput) kept = formula.value(kept);
+        return formula.gradient(kept, gradients[pixel][i]);
+      });
     });
   }
 };
@@ -65,12 +79,10 @@ struct Denormalise {
     if (work.measuring()) return;
     const View in = work.of_own(x), gradients = work.of_own(dy), out = work.of_own(dx);
     const Part *scale = coefficients.row(kScale, work.own), *slope = coefficients.row(kSlope, work.own), *offset = coefficients.row(kOffset, work.own);
-    for (int64_t pixel = 0, pixels = out.pixels(), parts = work.own.parts(); pixel < pixels; pixel++)
-      if (in.data)
-        for (int64_t i = 0; i < parts; i++)
-          out[pixel][i] = multiply_add(gradients[pixel][i], scale[i], multiply_add(in[pixel][i], slope[i], offset[i]));
-      else
-        for (int64_t i = 0; i < parts; i++) out[pixel][i] = gradients[pixel][i] * scale[i];
+    fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) {
+      const Part gradient = gradients[pixel][i];
+      return in.data ? multiply_add(gradient, scale[i], multiply_add(in[pixel][i], slope[i], offset[i])) : gradient * scale[i];
+    });
   }
 };
 STEP(Denormalise)
@@ -92,8 +104,9 @@ struct Gate {
         if (spread) reinterpret_cast<float*>(offsets)[i] = spread.of_sample(image, c) * share;
       }
       // Two roundings, as when the terms are separate steps.
-      for (int64_t pixel = out.pixel(image * y.height + rows.first), end = pixel + rows.count() * y.width; pixel < end; pixel++)
-        for (int64_t i = 0; i < parts; i++) out[pixel][i] = in.data ? in[pixel][i] * factors[i] + offsets[i] : offsets[i];
+      const int64_t first = out.pixel(image * y.height + rows.first);
+      fill(out, {first, first + rows.count() * y.width},
+           [=](int64_t pixel, int64_t i) { return in.data ? in[pixel][i] * factors[i] + offsets[i] : offsets[i]; });
     });
   }
 };
