@@ -13,6 +13,7 @@ import pytest
 import cnn_mr
 from cnn_mr.backends import CudaBackend, NativeBackend, NumpyBackend, Unavailable
 from cnn_mr.backends.cuda import device
+from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.library import usable_instruction_sets
 from cnn_mr.mapreduce.runners.inline import InlineRunner
 from tests.backends import cuda_shim
@@ -76,7 +77,9 @@ def instruction_sets():
         need(False, str(error))
 
 
-@pytest.fixture(params=["numpy", "avx512", "avx2", "portable", "cuda-shim", "cuda-shim-reversed", "cuda"])
+@pytest.fixture(
+    params=["numpy", "avx512", "avx2", "portable", "channels-last", "cuda-shim", "cuda-shim-reversed", "cuda"]
+)
 def backend(request, monkeypatch):
     """Makes instances of each back end in turn."""
     name = request.param
@@ -93,6 +96,8 @@ def backend(request, monkeypatch):
     if name.startswith("cuda-shim"):
         cuda_shim.install(monkeypatch, reverse=name.endswith("reversed"))
         return CudaBackend
+    if name == "channels-last":
+        return ChannelsLastBackend
     if name not in usable:
         pytest.skip(f"this processor has no {name}")
     return partial(NativeBackend, instruction_set=name)

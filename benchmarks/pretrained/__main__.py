@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.pretrained import roofline
-from benchmarks.pretrained.against_peers import NETWORKS, Bench
+from benchmarks.pretrained.against_peers import NETWORKS, VARIANTS, Bench
 from benchmarks.timing import on_cores
 from cnn_mr.backends import backend_named
 from cnn_mr.backends.backend import EMULATED
@@ -20,6 +20,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("only", nargs="*", default=[*USUAL, "kernels", "threads"])
 parser.add_argument("--photographs", type=Path, required=True, help="a tar of a folder with train/ and test/")
 parser.add_argument("--torch-python", default=sys.executable, help="with timm, onnxscript, onnxruntime and openvino")
+parser.add_argument("--variant", action="append", choices=VARIANTS, help="of PyTorch, instead of trying all")
 options = parser.parse_args()
 
 
@@ -38,7 +39,9 @@ def on_one_core(show: Callable[[str], None], network: str) -> None:
 with tempfile.TemporaryDirectory() as folder:
     with tarfile.open(options.photographs) as archive:
         archive.extractall(folder, filter="data")
-    bench = Bench(next(Path(folder).glob("*/train")).parent, Path(folder), options.torch_python)
+    bench = Bench(
+        next(Path(folder).glob("*/train")).parent, Path(folder), options.torch_python, options.variant or VARIANTS
+    )
     measurements: dict[str, Callable[[str], None]] = {
         "training": bench.training,
         "bfloat16": in_bfloat16,

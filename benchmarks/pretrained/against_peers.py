@@ -4,12 +4,13 @@ import json
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cnn_mr
-from benchmarks.pretrained.turns import Contender, race, run_to_their_ends
+from benchmarks.pretrained.turns import Contender, race, run_to_their_ends, warm_up
 from cnn_mr.training.defaults import PRETRAINED
 
 HERE, BATCH = Path(__file__).parent, 32
@@ -21,7 +22,7 @@ NETWORKS = {
     "mobilenet": ("timm/mobilenetv3_large_100.ra_in1k", 576),
     "efficientnet": ("timm/efficientnet_b0.ra_in1k", 576),
 }
-VARIANTS = ["eager", "channels-last", "compiled", "channels-last compiled"]
+VARIANTS = ("channels-last", "eager", "channels-last compiled", "compiled")
 # glibc then keeps freed memory, and asks for huge pages as NumPy does.
 KEEPING = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x7fffffffffff:glibc.malloc.hugetlb=1"
@@ -42,20 +43,22 @@ class Bench:
     photographs: Path
     folder: Path
     python: str
+    variants: Sequence[str] = VARIANTS
+
+    def fastest_variant(self, network: str, precision: str = "float32") -> str:
+        """Two at a time, since each takes gigabytes. The faster goes on to the next race."""
+        best, *others = self.variants
+        for variant in others:
+            rates = race({own: self._pytorch(network, own, precision) for own in (best, variant)}, RACE_SECONDS)
+            print(f"{network}, PyTorch:", ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items()), flush=True)
+            best = max(rates, key=rates.__getitem__)
+        return best
 
     def training(self, network: str, precision: str = "float32") -> None:
-        more = ["bfloat16"] * (precision == "bfloat16")
-
-        def peer(variant: str, environment: dict[str, str] = KEEPING) -> Contender:
-            return self._peer("train", network, BATCH, *variant.split(), *more, environment=environment)
-
-        # One at a time, since each takes gigabytes. The better so far goes on to the next race.
-        best = VARIANTS[0]
-        for variant in VARIANTS[1:]:
-            rates = race({own: peer(own) for own in (best, variant)}, RACE_SECONDS)
-            best = max(rates, key=rates.__getitem__)
-        race({"": (frugal := peer(best, {}))}, 0)
-        sides = {"ours": self._ours(network, precision=precision), "theirs": peer(best)}
+        best = self.fastest_variant(network, precision)
+        # The usual allocator is slower, but may need less memory.
+        warm_up(frugal := self._pytorch(network, best, precision, {}))
+        sides = {"ours": self._ours(network, precision=precision), "theirs": self._pytorch(network, best, precision)}
         ours, theirs = race(sides, 0).values()
         peaks = sides["ours"].peak_bytes / 1e6, min(frugal.peak_bytes, sides["theirs"].peak_bytes) / 1e6
         print(
@@ -93,6 +96,9 @@ class Bench:
         for side, own in sides.items():
             share = own.seconds / sides["timm"].seconds
             print(f"{side}: {own.seconds:.0f} s to {own.marks[-1][1]:.2%}, {share:.2f} of timm's")
+
+    def _pytorch(self, network: str, variant: str, precision: str, environment: dict[str, str] = KEEPING) -> Contender:
+        return self._peer("train", network, BATCH, *variant.split(), precision, environment=environment)
 
     def _peer(self, work: str, network: str, *more: object, environment: dict[str, str] = KEEPING) -> Contender:
         return Contender([self.python, HERE / "peers.py", work, NETWORKS[network][0], *more], 1, environment)

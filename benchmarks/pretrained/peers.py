@@ -75,7 +75,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     work, name, batch, *more = sys.argv[1:]
     step = WORK[work](name, int(batch), *more)
-    step()
     for samples in itertools.count(0, int(batch)):
         step()
         print(time.monotonic(), samples, flush=True)

@@ -79,6 +79,11 @@ def race(contenders: Mapping[str, Contender], seconds: float, steps: int = 1) ->
         return {name: contender.samples_a_second() for name, contender in contenders.items()}
 
 
+def warm_up(contender: Contender) -> None:
+    with contender.started():
+        _in_turns([contender], lambda own: bool(own.marks))
+
+
 def run_to_their_ends(contenders: Mapping[str, Contender]) -> None:
     with _started(contenders):
         _in_turns(list(contenders.values()), lambda own: False)

@@ -104,6 +104,8 @@ def load(
     """Open a checkpoint, a run's latest, or a pretrained model, to classify arrays and pictures."""
     model = open_to_use(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
     require_images(model.task, checkpoint)
+    # What only training needs is still in the checkpoint's file, which would have to stay open.
+    model = model.with_values(model.values, optimizer={}, carried={})
     return Classifier(model_here(model.with_code(read_modules(code), checkpoint, with_loss=False), backend, threads))
 
 

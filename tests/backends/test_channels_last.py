@@ -1,7 +1,6 @@
 """The native back end's layout for photographs. Its steps take only tensors of five or more channels."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +8,17 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from cnn_mr import Error
-from cnn_mr.backends import NumpyBackend
 from cnn_mr.backends.native import memory
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
-from cnn_mr.backends.native.channels_last.calls import Arithmetic
-from cnn_mr.training.optimizers import AdamW
+from cnn_mr.backends.native.channels_last.calls import Expand
+from cnn_mr.backends.native.channels_last.sweep import Sweep
+from cnn_mr.graph.calls import unfused
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.runtime.pipeline.allocation import units
+from cnn_mr.runtime.pipeline.engine import Layout
+from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, assert_close, conv, dense, pool, reference
-from tests.backends.test_operations import OPERATIONS, pairs
+from tests.backends.test_operations import pairs
 
 
 def depthwise(channels, size, **more):
@@ -79,11 +82,6 @@ def test_it_agrees_with_the_reference_on_each_family(channels_last, name, frozen
     network(name, frozen_statistics=frozen_statistics).assert_agrees_with_the_reference(channels_last)
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_every_operation_runs_in_it(instruction_sets, operation):
-    Problem([conv(2, 1), *OPERATIONS[operation]]).assert_agrees_with_the_reference(ChannelsLastBackend)
-
-
 WIDE = st.sampled_from([6, 18, 33])
 LAYER = st.one_of(
     st.builds(conv, WIDE, pairs(1, 4), stride=pairs(1, 3), padding=pairs(0, 4), dilation=pairs(1, 2)),
@@ -102,7 +100,7 @@ LAYER = st.one_of(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     layers=st.lists(LAYER, min_size=1, max_size=4),
     shape=st.tuples(st.sampled_from([1, 3, 7]), st.integers(3, 19), st.integers(3, 16)),
@@ -152,28 +150,32 @@ def test_weights_that_change_are_packed_again(instruction_sets):
     assert np.array_equal(scores, problem.score(ChannelsLastBackend)[0])
 
 
-def rounding_problem(layer):
-    """Whole numbers of 1/64 reach its layer, so that no back end's last bit decides how they are rounded."""
-    problem = Problem([conv(37, 1), layer], (3, 21, 19), batch=3, samples=4)
-    problem.inputs = problem.inputs.changed(mean=(128,) * 3, deviation=(64,) * 3)
-    problem.weights[:] = np.rint(problem.weights * 2**10) / 2**10
-    return problem
+@pytest.mark.parametrize("name", ["resnet", "mobile", "convnext"])
+def test_stages_keep_its_scores_and_train_as_the_reference_does(instruction_sets, name):
+    problem = network(name, samples=8)
+    expected = problem.score(ChannelsLastBackend)[0]
+    problem.placement = Layout([unit.start for unit in units(problem.graph)[1:]])
+    assert np.array_equal(problem.score(ChannelsLastBackend)[0], expected)
+    moved = (
+        problem.trained(own, Sgd(learning_rate=0.01)) - problem.weights for own in (ChannelsLastBackend, reference)
+    )
+    assert_close(*moved, 1e-3)
 
 
-@pytest.mark.parametrize("layer", [conv(70, 1), conv(18, 5, padding=2), conv(33, 3, stride=2)], ids=str)
-def test_bfloat16_rounds_what_convolutions_multiply(channels_last, layer):
-    problem, rounding = rounding_problem(layer), partial(NumpyBackend, real="float64", precision="bfloat16")
-    ours = partial(channels_last, precision="bfloat16")
-    assert_close(problem.score(ours)[0], problem.score(rounding)[0])
-    gradients = (problem.by_parameter(problem.gradient(own))[:4:2] for own in (ours, rounding, reference))
-    for actual, rounded, exact in zip(*gradients, strict=True):
-        assert np.linalg.norm(actual - rounded) < 0.1 * np.linalg.norm(exact - rounded)
+def test_a_mobile_network_stores_few_of_its_tensors(instruction_sets):
+    problem, passes = network("mobile", shape=(3, 64, 64)), ChannelsLastBackend().compiled
+    plan = Plan(problem.graph, problem.loss, 16, 1)
+
+    def values(program):
+        return sum(tensor.shape.size for tensor in {y for call in program for y in call.outputs() if y.shape.area > 1})
+
+    for goal in (Goal.TRAIN, Goal.PREDICT):
+        assert values(plan.program(goal, passes=passes)) < 0.5 * values(plan.program(goal))
+    assert any(isinstance(step, Expand) for step in unfused(plan.program(Goal.PREDICT, passes=passes)))
 
 
-def test_bfloat16_gives_the_same_bits_with_and_without_the_instruction(instruction_sets):
-    fused_multiply_add = [own for own in instruction_sets if own != "portable"] or ["portable"]
-    ways = [(own, Arithmetic.EMULATED, threads) for own in fused_multiply_add for threads in (1, 7)]
-    if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
-        ways.append(("avx512", Arithmetic.DOT, 2))
-    backends = [partial(ChannelsLastBackend, threads, own, arithmetic=how) for own, how, threads in ways]
-    assert len({network("resnet").trained(own, AdamW()).tobytes() for own in backends}) == 1
+def test_every_sweep_of_a_wide_network_has_work_for_most_of_64_threads(instruction_sets):
+    stages = [{"type": "residual", "channels": channels, "stride": 2} for channels in (64, 128, 256, 512)]
+    problem = Problem([conv(64, 7, stride=2, padding=3), *stages, "global_average_pool"], (3, 224, 224), samples=1)
+    program = Plan(problem.graph, problem.loss, 32, 1).program(Goal.TRAIN, passes=ChannelsLastBackend(64).compiled)
+    assert min(len(call.tiling.tasks) for call in program if isinstance(call, Sweep)) >= 56

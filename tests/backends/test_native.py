@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 import time
 from functools import partial
 
@@ -75,3 +77,15 @@ def test_a_thread_sleeps_while_another_has_no_core(instruction_sets, monkeypatch
     monkeypatch.setattr(Team, "replay_of", with_a_late_thread)
     assert np.array_equal(Problem([]).gradient(partial(NativeBackend, 2)), expected)
     assert max(spent) < 0.05
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
+def test_only_a_team_with_all_the_cores_is_pinned_and_only_while_it_works():
+    def cores_of(threads):
+        seen = {}
+        Team(threads).replay_of(lambda thread, _: seen.update({thread: os.sched_getaffinity(0)}))(1)
+        return [seen[thread] for thread in range(threads)]
+
+    cores = os.sched_getaffinity(0)
+    assert cores_of(len(cores)) == [{core} for core in sorted(cores)]
+    assert cores_of(len(cores) + 1) == [cores] * (len(cores) + 1)

@@ -39,10 +39,13 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     for name in build.INSTRUCTION_SETS.keys() - instruction_sets:  # This processor could not run them.
         monkeypatch.delitem(build.INSTRUCTION_SETS, name)
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += ["-include", str(ROOT / "tests/backends/amx_model.h")]
     build.build(tmp_path / "cnn_mr/backends/native", flags)
 
-    chosen = ["tests/backends/test_operations.py", "tests/backends/test_native.py", "tests/backends/test_sequences.py"]
-    chosen += ["-k", "not cuda and not numpy and not gpu"]
+    chosen = [
+        f"tests/backends/test_{name}.py" for name in ("operations", "native", "sequences", "channels_last", "bfloat16")
+    ]
+    chosen += ["-k", "not cuda and not numpy and not gpu and not channels-last"]
     subprocess.run([sys.executable, "-m", "pytest", "-qsx", *chosen], cwd=tmp_path, env=environment, check=True)
 
     # The same set-up must catch a buffer that is too short.

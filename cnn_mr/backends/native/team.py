@@ -1,9 +1,11 @@
 """The Python threads that carry a replay. They spend it inside one C call each, outside the interpreter's lock."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 
 from cnn_mr.backends.backend import Replay
@@ -40,7 +42,7 @@ class Team:
         if self.threads == 1:
             work(0, times)
             return
-        helpers = self._helpers
+        helpers, work = self._helpers, _pinned(work, self.threads)
         with uninterrupted():  # If one thread stayed away, the others would wait for it for ever.
             others = [helpers.submit(work, thread, times) for thread in range(1, self.threads)]
             work(0, times)
@@ -59,3 +61,22 @@ class Team:
         finally:
             started.set()
         return helpers
+
+
+def _pinned(work: Work, threads: int) -> Work:
+    """A thread that stays on one core finds its part of the work in that core's cache.
+
+    Only a team that has all the process's cores is pinned, since two smaller ones might choose the same.
+    """
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if len(cores) != threads:
+        return work
+
+    def on_its_core(thread: int, times: int) -> None:
+        with suppress(OSError):  # The others are waiting for this thread, wherever it runs.
+            os.sched_setaffinity(0, [cores[thread]])
+        work(thread, times)
+        with suppress(OSError):
+            os.sched_setaffinity(0, cores)
+
+    return on_its_core
