@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.pretrained import roofline
 from benchmarks.pretrained.against_peers import NETWORKS, VARIANTS, Bench
 from benchmarks.timing import on_cores
-from cnn_mr.backends import backend_named
+from cnn_mr.backends import BACKENDS
 from cnn_mr.backends.backend import EMULATED
 
 USUAL = ["training", "bfloat16:resnet18", "bfloat16:resnet50", "inference", "two-cores:resnet18", "result:convnext"]
@@ -25,7 +25,7 @@ options = parser.parse_args()
 
 
 def in_bfloat16(network: str) -> None:
-    if EMULATED in backend_named("native", precision="bfloat16").describe():
+    if EMULATED in BACKENDS["native"]().suited_to("bfloat16").describe():
         print(f"{network}: this processor has no bfloat16 instructions, so they are not measured.")
     else:
         bench.training(network, "bfloat16")

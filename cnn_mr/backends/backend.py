@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.plan import Plan, compiled
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
@@ -38,6 +39,10 @@ class Backend(ABC):
     @abstractmethod
     def describe(self) -> str:
         """What does the computing, such as an instruction set or a GPU's name."""
+
+    def suited_to(self, precision: Precision, graph: Graph | None = None) -> "Backend":
+        """Itself, or a new one of its kind that does better for that network. May raise `Unavailable`."""
+        return self
 
     def memory(self) -> int | None:
         """The bytes that it has of its own, if it does not use the host's."""

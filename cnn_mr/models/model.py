@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
-from cnn_mr.backends import Backend, backend_named
+from cnn_mr.backends import BACKENDS, Backend
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Manifest
@@ -101,7 +101,7 @@ class Model(Generic[RecipeType]):
         return Plan(self.graph, self.recipe.loss, self.recipe.batch, steps=1)
 
     def backend(self) -> Backend:
-        return backend_named(self.metadata.backend, self.threads, self.recipe.precision, self.graph)
+        return BACKENDS[self.metadata.backend](self.threads).suited_to(self.recipe.precision, self.graph)
 
     def executor(self, samples: int, batch: int | None = None) -> Executor:
         recipe, inputs, code = self.recipe, self.metadata.inputs, self.checkpoint.code

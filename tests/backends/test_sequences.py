@@ -3,6 +3,7 @@
 import itertools
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, LossCall, SquaredError
 from cnn_mr.graph.ops.recurrent import Cell
 from cnn_mr.graph.tensors import Shape, Tensor, Vector
 from cnn_mr.runtime.engine import OneBackend
+from cnn_mr.runtime.pipeline.stage_plan import _Send
 from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, reference
@@ -96,11 +98,13 @@ def test_ctc_equals_the_enumeration_of_all_paths(backend, scale):
     on.write(cursor, np.array([0, len(texts)]))
     on.write(labels, np.array([text + [-1] * (5 - len(text)) for text in texts]))
     on.write_tensor(x, scores[:, :, None])
-    on.bind([Ctc().lower(LossCall(cursor, labels, x, dx, losses, mean=False))])(1)
+    loss = Ctc().lower(LossCall(cursor, labels, x, dx, losses, mean=False))
+    loss_alone, [read] = on.compiled(SimpleNamespace(cursor=cursor, gradient=None), [loss], [_Send(dx)])
+    on.bind(loss_alone)(1)
 
     expected, gradients = zip(*map(by_enumeration, scores, texts), strict=True)
     assert_close(on.read(losses), expected, 1e-6)
-    assert_close(on.read_tensor(dx)[:, :, 0], gradients, 2e-6 * scale)
+    assert_close(on.read_tensor(read.tensor)[:, :, 0], gradients, 2e-6 * scale)
 
 
 def test_the_lru_follows_its_formula():

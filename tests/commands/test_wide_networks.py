@@ -10,7 +10,7 @@ import pytest
 
 import cnn_mr
 from cnn_mr import Error
-from cnn_mr.backends import NativeBackend, backend_named
+from cnn_mr.backends import BACKENDS
 from cnn_mr.backends.backend import EMULATED
 from cnn_mr.backends.native import memory
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
@@ -18,6 +18,7 @@ from cnn_mr.commands import open_model
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local
+from tests.backends import cuda_shim
 from tests.backends.problem import LAYERS, conv, dense
 
 BODY = [conv(16, 5, stride=4), "batch_norm", "relu", {"type": "residual", "channels": 32, "stride": 2}]
@@ -43,12 +44,11 @@ def run(data):
     return data.with_name("run")
 
 
-@pytest.mark.parametrize(
-    ("channels", "side", "kind"), [(32, 64, ChannelsLastBackend), (32, 32, NativeBackend), (6, 128, NativeBackend)]
-)
-def test_only_wide_networks_on_large_images_have_channels_in_the_lanes(instruction_sets, channels, side, kind):
+@pytest.mark.parametrize(("channels", "side", "expected"), [(32, 64, True), (32, 32, False), (6, 128, False)])
+def test_only_wide_networks_on_large_images_have_channels_in_the_lanes(instruction_sets, channels, side, expected):
     layers = LAYERS.validate_python([conv(channels, 3), "global_average_pool", dense(2)])
-    assert type(backend_named("native", graph=Graph(layers, Shape(3, side, side), 2))) is kind
+    backend = BACKENDS["native"]().suited_to("float32", Graph(layers, Shape(3, side, side), 2))
+    assert isinstance(backend, ChannelsLastBackend) == expected
 
 
 def test_workers_threads_and_resuming_do_not_change_its_weights(data, run, tmp_path, monkeypatch):
@@ -63,7 +63,7 @@ def test_workers_threads_and_resuming_do_not_change_its_weights(data, run, tmp_p
 def test_bfloat16_is_kept_by_the_run_and_ends_near_float32(data, run, tmp_path, caplog):
     caplog.set_level(logging.WARNING)
     cnn_mr.train(data, tmp_path, recipe=RECIPE, precision="bfloat16", iterations=1)
-    is_emulated = EMULATED in backend_named("native", precision="bfloat16").describe()
+    is_emulated = EMULATED in BACKENDS["native"]().suited_to("bfloat16").describe()
     assert ("no bfloat16 instructions" in caplog.text) == is_emulated
     with pytest.raises(Error, match="started with another `precision`: bfloat16"):
         cnn_mr.train(data, tmp_path, resume=True, precision="float32")
@@ -81,7 +81,8 @@ def test_bfloat16_is_kept_by_the_run_and_ends_near_float32(data, run, tmp_path, 
         ({"precision": "bfloat16", "backend": "cuda"}, "no kernels for bfloat16"),
     ],
 )
-def test_a_precision_that_cannot_be_had_is_refused(data, tmp_path, options, message):
+def test_a_precision_that_cannot_be_had_is_refused(data, tmp_path, monkeypatch, options, message):
+    cuda_shim.install(monkeypatch)
     with pytest.raises(Error, match=message):
         cnn_mr.train(data, tmp_path, recipe=RECIPE, **options)
 

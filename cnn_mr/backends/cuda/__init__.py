@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.backends.backend import Backend, Mark, Replay
+from cnn_mr.backends.backend import Backend, Mark, Precision, Replay, Unavailable
 from cnn_mr.backends.cuda import device
 from cnn_mr.backends.cuda.grids import MAIN, Launch
 from cnn_mr.backends.cuda.launches import launches
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 
@@ -27,6 +28,11 @@ class CudaBackend(Backend):
 
     def describe(self) -> str:
         return str(self._device.cupy.cuda.runtime.getDeviceProperties(self._device.number)["name"].decode())
+
+    def suited_to(self, precision: Precision, graph: Graph | None = None) -> Self:
+        if precision != "float32":
+            raise Unavailable("cuda", f"it has no kernels for {precision}")
+        return self
 
     def memory(self) -> int:
         return int(self._device.cupy.cuda.runtime.memGetInfo()[1])

@@ -14,10 +14,11 @@ LEAST_VALUES = 3 * 64 * 64
 LEAST_SHARE = 0.75
 
 
-def native_for(graph: Graph | None, threads: int, precision: Precision) -> Backend:
-    if precision == "float32" and not (graph and _suits_channels_last(graph)):
-        return NativeBackend(threads)
-    return ChannelsLastBackend(threads, precision=precision)
+class EitherLayout(NativeBackend):
+    def suited_to(self, precision: Precision, graph: Graph | None = None) -> Backend:
+        if precision == "float32" and not (graph and _suits_channels_last(graph)):
+            return self
+        return ChannelsLastBackend(self._team.threads, self._instruction_set, self._folder, precision)
 
 
 def _suits_channels_last(graph: Graph) -> bool:

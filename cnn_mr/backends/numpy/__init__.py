@@ -12,6 +12,7 @@ from cnn_mr.backends.blas import OneThread
 from cnn_mr.backends.numpy.bfloat16 import ROUNDING
 from cnn_mr.backends.numpy.kernels import kernel_called
 from cnn_mr.graph.calls import Call, unfused
+from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 
@@ -23,6 +24,9 @@ class NumpyBackend(Backend):
 
     def describe(self) -> str:
         return f"NumPy {np.__version__}"
+
+    def suited_to(self, precision: Precision, graph: Graph | None = None) -> Self:
+        return type(self)(real=self._real, precision=precision)
 
     def write(self, vector: Vector | Slice, values: NDArray[Any]) -> None:
         self._array(vector)[: values.size] = values.ravel()

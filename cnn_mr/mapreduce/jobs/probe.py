@@ -3,7 +3,7 @@
 import platform
 from typing import NamedTuple
 
-from cnn_mr.backends import BACKENDS, Unavailable, backend_named
+from cnn_mr.backends import BACKENDS, Unavailable
 from cnn_mr.backends.cuda import hardware
 from cnn_mr.mapreduce.jobs.base import Job, Pairs
 from cnn_mr.mapreduce.machine import usable_cores
@@ -33,7 +33,7 @@ class ProbeJob(Job):
             node.unusable["cuda"] = "it has no NVIDIA GPU"
         for name in (name for name in names if name not in node.unusable):
             try:
-                backend = backend_named(name, precision=self.given.get("precision", "float32"))
+                backend = BACKENDS[name]().suited_to(self.given.get("precision", "float32"))
                 node.usable[name], node.memory[name] = backend.describe(), backend.memory()
                 node.devices[name] = backend.devices()
             except Unavailable as error:

@@ -96,7 +96,7 @@ def test_a_stage_holds_only_its_own_weights_and_allocates_nothing_as_it_goes():
     made = []
 
     class Watched(type(reference())):
-        def __init__(self, real="float32"):
+        def __init__(self, **_):
             super().__init__()
             made.append(self)
 
