@@ -14,13 +14,13 @@ from benchmarks.pretrained.turns import Contender, race, run_to_their_ends, warm
 from cnn_mr.training.defaults import PRETRAINED
 
 HERE, BATCH = Path(__file__).parent, 32
-# With the photographs of an iteration.
+# With the photographs of an iteration, of which 5% are for validation.
 NETWORKS = {
-    "resnet18": ("timm/resnet18.a1_in1k", 576),
-    "resnet50": ("timm/resnet50.a1_in1k", 288),
-    "convnext": (PRETRAINED, 288),
-    "mobilenet": ("timm/mobilenetv3_large_100.ra_in1k", 576),
-    "efficientnet": ("timm/efficientnet_b0.ra_in1k", 576),
+    "resnet18": ("timm/resnet18.a1_in1k", 606),
+    "resnet50": ("timm/resnet50.a1_in1k", 269),
+    "convnext": (PRETRAINED, 202),
+    "mobilenet": ("timm/mobilenetv3_large_100.ra_in1k", 606),
+    "efficientnet": ("timm/efficientnet_b0.ra_in1k", 606),
 }
 VARIANTS = ("channels-last", "eager", "channels-last compiled", "compiled")
 # glibc then keeps freed memory, and asks for huge pages as NumPy does.

@@ -18,8 +18,9 @@ from cnn_mr.graph.tensors import Shape
 
 # With the steps' temporaries, a band of this many floats takes about half of a second-level cache of 1 MB.
 BAND_FLOATS = 40_000
-# Weights that leave no room for it come from further away, so they are used for more pixels at once.
-CACHED_WEIGHTS, PIXELS_FOR_WEIGHTS = 2**16, 196
+# Weights that leave no room for it come from further away, so they are used for this many pixels at once.
+# Winograd's tiles take far more room, so half as many of those must do.
+CACHED_WEIGHTS, PIXELS_FOR_WEIGHTS = 2**16, 98
 # A slot is worth its memory if it is small, or if this many pixels are added to it.
 SLOT_FLOATS, SLOT_PIXELS, MOST_SLOTS = 2**18, 1024, 64
 # In multiplications, to fetch a float.
@@ -57,7 +58,7 @@ class Job(NamedTuple):
     def band_strips(self) -> int:
         floats = (self.own.size + self.far.size) / strips(self.own)
         terms = self.terms / self.batch / strips(self.own)
-        least = PIXELS_FOR_WEIGHTS / math.sqrt(self.pixels_a_term) / terms if self.weights > CACHED_WEIGHTS else 1
+        least = PIXELS_FOR_WEIGHTS / min(2, self.pixels_a_term) / terms if self.weights > CACHED_WEIGHTS else 1
         halo = (self.window.reach[0] - 1) / STRIP_ROWS
         return max(1, round(BAND_FLOATS / floats), round(least), math.ceil(halo))
 
