@@ -151,7 +151,8 @@ class Moments(Pixelwise):
 
 @dataclass(frozen=True)
 class _Forward(Step):
-    writes, far = ("y",), ("x",)
+    writes = ("y",)
+    far: ClassVar[tuple[str, ...]] = ("x",)
 
     x: Tensor
     packed: Tensor
@@ -168,7 +169,7 @@ class Convolve(_Forward):
 
 @dataclass(frozen=True)
 class Expand(Convolve):
-    far = ()
+    far: ClassVar[tuple[str, ...]] = ()
 
 
 @dataclass(frozen=True)
