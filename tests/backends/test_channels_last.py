@@ -142,6 +142,20 @@ def test_what_an_earlier_task_left_in_the_buffers_changes_nothing(instruction_se
     assert memory._spare[0] is spoilt
 
 
+def test_a_back_end_that_has_scored_hands_on_its_buffers_at_once(instruction_sets, monkeypatch):
+    monkeypatch.setattr(memory, "LEAST_KEPT", 0)
+    monkeypatch.setattr(memory, "_spare", [])
+    network("resnet").score(ChannelsLastBackend)
+    assert len(memory._spare) == 1
+
+
+def test_an_expansion_that_is_also_added_to_its_depthwise_layer_is_right_in_every_band(instruction_sets):
+    layers = [conv(8, 3, padding=1), conv(32, 1), "batch_norm", {"type": "relu", "id": "a"}, depthwise(32, 3)]
+    layers += [{"type": "batch_norm", "id": "b"}, {"type": "add", "from": ["b", "a"]}, conv(8, 1)]
+    problem = Problem(layers, (3, 64, 64), batch=2, samples=2)
+    assert_close(problem.score(ChannelsLastBackend)[0], problem.score(reference)[0])
+
+
 def test_weights_that_change_are_packed_again(instruction_sets):
     problem = network("resnet")
     executor, other = problem.executor(ChannelsLastBackend), problem.at(problem.weights * 0.5)

@@ -55,7 +55,7 @@ class ChannelsLastBackend(NativeBackend):
         fastest = Arithmetic.FLOAT32 if precision == "float32" else Arithmetic(self._library.best_for_bfloat16())
         self._arithmetic = fastest if arithmetic is None else arithmetic
         # The preparations whose results are up to date, by the vectors that they read.
-        self._prepared: dict[Vector, set[Replay]] = {}
+        self._prepared: dict[Vector, set[object]] = {}
 
     def describe(self) -> str:
         return super().describe() + _WITH.get(self._arithmetic, "")
@@ -81,12 +81,13 @@ class ChannelsLastBackend(NativeBackend):
             return super().bind(calls)
         prepare, replay = super().bind(first.calls), super().bind(calls[1:])
         vectors = {vector for call in first.calls for vector in _vectors(call)}
+        token = object()  # A replay refers to the back end, and that cycle would keep the buffers from the next task.
 
         def prepared_replay(times: int) -> None:
-            if not all(self._prepared.get(vector, set()) >= {prepare} for vector in vectors):
+            if not all(token in self._prepared.get(vector, ()) for vector in vectors):
                 prepare(1)
                 for vector in vectors:
-                    self._prepared.setdefault(vector, set()).add(prepare)
+                    self._prepared.setdefault(vector, set()).add(token)
             replay(times)
 
         return prepared_replay
