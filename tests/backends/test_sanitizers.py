@@ -35,8 +35,11 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     environment = sanitized()
     monkeypatch.setenv("CXX", "g++")
     for name in ("cnn_mr", "tests"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.so", "sample"))
-    for name in build.INSTRUCTION_SETS.keys() - instruction_sets:  # This processor could not run them.
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("sample"))
+    # Where there is AVX2, the portable kernels would take the same paths, and much longer.
+    sanitized_sets = instruction_sets[:-1] or instruction_sets
+    others = build.INSTRUCTION_SETS.keys() - sanitized_sets
+    for name in others:
         monkeypatch.delitem(build.INSTRUCTION_SETS, name)
     flags = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags += ["-include", str(ROOT / "tests/backends/amx_model.h")]
@@ -45,7 +48,7 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     chosen = [
         f"tests/backends/test_{name}.py" for name in ("operations", "native", "sequences", "channels_last", "bfloat16")
     ]
-    chosen += ["-k", "not cuda and not numpy and not gpu and not channels-last"]
+    chosen += ["-k", " and ".join(f"not {word}" for word in ("cuda", "numpy", "gpu", "channels-last", *others))]
     subprocess.run([sys.executable, "-m", "pytest", "-qsx", *chosen], cwd=tmp_path, env=environment, check=True)
 
     # The same set-up must catch a buffer that is too short.
