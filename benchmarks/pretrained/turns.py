@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.timing import on_cores, peak_bytes
 
@@ -65,8 +66,12 @@ class Contender:
         return float((last - first) / np.ptp(np.interp([began, ended], self._turns, own_clock)))
 
     def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, number)
+        """Workers have sessions of their own, so a signal to the process group would miss them."""
+        if self._process.poll() is None:
+            own = psutil.Process(self._process.pid)
+            for process in (own, *own.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
 
 
 def race(contenders: Mapping[str, Contender], seconds: float, steps: int = 1) -> dict[str, float]:
