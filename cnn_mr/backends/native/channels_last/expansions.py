@@ -36,8 +36,7 @@ def _can_take(sweep: Sweep, before: Sweep, users: Counter[Tensor]) -> bool:
             job, items = sweep.tiling.job, sweep.tiling.items
             rows = (items[:, 5] - items[:, 4]).sum() / sweep.tiling.own_parts / (job.batch * job.far.height)
             is_pointwise = expand.window == POINTWISE and x.shape[1:] == y.shape[1:]
-            has_one_reader = (users[y], users[wide]) == (1, 2) and sum(
-                wide in step.inputs() for step in sweep.calls
-            ) == 1
+            readers = sum(wide in step.inputs() for step in sweep.calls)
+            has_one_reader = (users[y], users[wide], readers) == (1, 2, 1)
             return is_pointwise and has_one_reader and (rows - 1) * x.shape.channels < 2 * FETCH
     return False
