@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from cnn_mr.commands.diff import diff
     from cnn_mr.commands.doctor import doctor
     from cnn_mr.commands.evaluate import evaluate
+    from cnn_mr.commands.explain import explain
     from cnn_mr.commands.export import export
+    from cnn_mr.commands.generate import generate
     from cnn_mr.commands.inspect import inspect
     from cnn_mr.commands.load import load
     from cnn_mr.commands.predict import predict
@@ -38,7 +40,9 @@ __all__ = [
     "diff",
     "doctor",
     "evaluate",
+    "explain",
     "export",
+    "generate",
     "inspect",
     "load",
     "predict",

@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     TEST_SPLIT = 5
     PROBES = 6
     AUGMENTATION = 7
+    GENERATION = 8
 
 
 class Draws:
@@ -42,3 +43,10 @@ class Draws:
     def below(self, bound: int, count: int) -> NDArray[np.int32]:
         """Whole numbers from 0 up to `bound`."""
         return (self._bits.random_raw(count) % np.uint64(bound)).astype(np.int32)
+
+    def by_key(self, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+        """Values from 0 up to 1, each from the stream and its own key alone. The mixer is SplitMix64's."""
+        mixed = keys ^ self._bits.random_raw(1)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+        return np.asarray(((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.descriptions import Count, Description
+from cnn_mr.descriptions import Count, Description, Positive
 from cnn_mr.storage.arrays import AnyArray
 
 StopReason = Literal["target_loss", "plateau", "iterations"]
@@ -34,7 +34,8 @@ class Record(Description):
     Of its `seconds`, at least one mapper was computing for `map_seconds`, and a reducer for `reduce_seconds`.
     `stages_busy` is the share of the time that each stage of a pipeline was computing, as a mean over the mappers.
     `shuffle_bytes` is the size of the updates that the mappers sent to the reducers.
-    `epochs` is its `samples` as a multiple of the training split.
+    `epochs` is its `samples` as a multiple of the training split. `temperature` is the one that suits its weights.
+    A run's last has the `validation_figures` of a task that has more to say than an accuracy.
     """
 
     iteration: int
@@ -50,6 +51,9 @@ class Record(Description):
     stages_busy: tuple[float, ...] = ()
     shuffle_bytes: int | None = None
     epochs: float | None = None
+    validation_samples: int | None = None
+    temperature: float | None = None
+    validation_figures: dict[str, float] = Field(default_factory=dict)
 
 
 class Origin(Description):
@@ -69,6 +73,7 @@ class Metadata(Description):
     iteration. `origin` is the pretrained model that the weights descend from, and `new_head` whether fine-tuning
     replaced the head. `overrides` are the dotted keys of the recipe that the run's options set.
     With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
+    Logits are divided by the `temperature` that validation last found. A run that has none is never calibrated.
     """
 
     iteration: int = 0
@@ -91,6 +96,7 @@ class Metadata(Description):
     new_head: bool = False
     overrides: dict[str, Any] = Field(default_factory=dict)
     estimated_statistics: bool = False
+    temperature: Positive | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +105,7 @@ class Checkpoint:
 
     `code` is the text of the user's modules, and is never stored.
     Each array that is `carried` has a row for each shard, which only that shard's tasks and their neighbours get.
+    `seen` are the identities of the images that it, or a run that it started from, was trained on, if they are known.
     """
 
     metadata: Metadata
@@ -106,6 +113,7 @@ class Checkpoint:
     optimizer: Mapping[str, AnyArray] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
     carried: Mapping[str, AnyArray] = field(default_factory=dict)
+    seen: AnyArray | None = None
 
     @cached_property
     def weights_sha256(self) -> str:
@@ -124,8 +132,8 @@ class Checkpoint:
     def best_iteration(self, since: int = 0) -> int | None:
         """The first with the highest validation accuracy, ties going to the lower validation loss."""
         scored = [
-            (-record.validation_accuracy, record.validation_loss, record.iteration)
+            (-(record.validation_accuracy or 0), record.validation_loss, record.iteration)
             for record in self.metadata.history
-            if record.validation_accuracy is not None and record.iteration >= since
+            if record.validation_loss is not None and record.iteration >= since
         ]
         return min(scored)[2] if scored else None

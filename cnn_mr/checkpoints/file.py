@@ -1,4 +1,4 @@
-"""A checkpoint as an HDF5 file: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…` and `carried/…`."""
+"""A checkpoint in HDF5: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…`, `carried/…`, `seen`."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ from cnn_mr.storage.versions import check_format
 
 FORMAT_VERSION = 2
 # The groups that are left in the file until they are needed. They can be many times the size of the weights.
-_LEFT = ("optimizer/", "carried/")
+_LEFT = ("optimizer/", "carried/", "seen")
 _WORTH_A_THREAD = 2**19
 
 
@@ -39,6 +39,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         **{f"weights/{name}": array for name, array in checkpoint.weights.items()},
         **{f"optimizer/{name}": array for name, array in checkpoint.optimizer.items()},
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
+        **({} if checkpoint.seen is None else {"seen": checkpoint.seen}),
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
     with hdf5.new_file(path) as (file, check), _Checksum(_Crc32()) as digest:
@@ -97,7 +98,9 @@ def load(place: Location) -> Checkpoint:
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
     weights = {name: np.asarray(array) for name, array in _group(arrays, "weights/").items()}
-    return Checkpoint(metadata, weights, _group(arrays, "optimizer/"), {}, _group(arrays, "carried/"))
+    return Checkpoint(
+        metadata, weights, _group(arrays, "optimizer/"), {}, _group(arrays, "carried/"), arrays.get("seen")
+    )
 
 
 def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:

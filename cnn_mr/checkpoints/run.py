@@ -100,7 +100,9 @@ class Run:
 
     def _copies_for_people(self, checkpoint: Checkpoint) -> dict[str, bytes]:
         table = io.StringIO()
-        columns = [name for name in Record.model_fields if name not in ("mapper_seconds", "stages_busy")]
+        columns = [
+            name for name in Record.model_fields if name not in ("mapper_seconds", "stages_busy", "validation_figures")
+        ]
         writer = csv.DictWriter(table, columns, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(map(vars, checkpoint.metadata.history))

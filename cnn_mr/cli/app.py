@@ -30,7 +30,9 @@ from cnn_mr.cli.options import (
     Split,
     Stages,
     for_runner,
+    for_source,
     with_runner_options,
+    with_source_options,
 )
 from cnn_mr.cli.progress import decoding_progress, training_progress
 from cnn_mr.cli.rows import Form, printed_rows
@@ -38,9 +40,11 @@ from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.commands.compress import SHARE
 from cnn_mr.commands.evaluate import sparse_evaluation
+from cnn_mr.commands.generate import LENGTH
 from cnn_mr.commands.predict import Request
-from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.commands.source_options import taken_apart
 from cnn_mr.errors import Error
+from cnn_mr.models.predictions import Wanted
 
 RECIPES = "lenet5, mlp, plates, vgg-small, resnet, crnn, language. The default suits the data"
 
@@ -85,14 +89,14 @@ def demo(
 
 
 @runs_jobs
-@with_runner_options
+@with_source_options
 def prepare(
     context: Context,
     source: Annotated[
         str,
         Argument(
             metavar="SOURCE",
-            help="Class folders, a zip or tar, a CSV, .npz, HDF5, IDX or CIFAR files, a .txt text, or a data set.",
+            help="Class folders, a zip or tar, a list, Parquet, .npz, HDF5, IDX or CIFAR, a text or a data set.",
         ),
     ],
     out: Annotated[str, Option(metavar="DATASET", help="The folder to make.")],
@@ -102,7 +106,9 @@ def prepare(
     shards: Shards = None,
     test: Annotated[str | None, Option(metavar="SOURCE", help="A second source for the test split.")] = None,
     holdout: Annotated[float | None, Option(metavar="FRACTION", help="The share to make a test split of.")] = None,
-    validation: Annotated[float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05.")] = None,
+    validation: Annotated[
+        float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05, or up to 0.2 of few images.")
+    ] = None,
     skip_bad: SkipBad = False,
     seed: Annotated[int, Option(metavar="S", help="Decides the splits and the shuffle.")] = 0,
     as_json: Json = False,
@@ -122,13 +128,13 @@ def prepare(
             skip_bad=skip_bad,
             seed=seed,
             progress=progress,
-            **for_runner(context),
+            **for_source(context),
         )
     show(result, as_json, datasets.prepared)
 
 
 @runs_jobs
-@with_runner_options
+@with_source_options
 def train(
     context: Context,
     dataset: Samples,
@@ -208,13 +214,13 @@ def train(
             resume=resume,
             dry_run=dry_run,
             progress=progress,
-            **for_runner(context),
+            **for_source(context),
         )
     show(result, as_json, jobs.rehearsal if dry_run else jobs.training)
 
 
 @runs_jobs
-@with_runner_options
+@with_source_options
 def evaluate(
     context: Context,
     checkpoint: Checkpoint,
@@ -227,7 +233,7 @@ def evaluate(
     backend: Backend = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure a checkpoint's accuracy."""
+    """Measure how well a checkpoint does."""
     with reporting():
         result = sparse_evaluation(
             checkpoint,
@@ -238,13 +244,13 @@ def evaluate(
             skip_bad=skip_bad,
             code=code or (),
             backend=backend,
-            **for_runner(context),
+            **for_source(context),
         )
     show(result, as_json, scores.evaluation)
 
 
 @runs_jobs
-@with_runner_options
+@with_source_options
 def predict(
     context: Context,
     checkpoint: Checkpoint,
@@ -252,10 +258,14 @@ def predict(
         list[str], Argument(metavar="INPUT...", help="Pictures, folders, archives, tables or data sets.")
     ],
     out: Annotated[
-        str | None, Option(metavar="FILE.csv|FOLDER", help="A table to write, or a folder for one from each task.")
+        str | None,
+        Option(metavar="FILE|FOLDER", help="A .csv or .parquet table to write, or a folder for a CSV from each task."),
     ] = None,
     top: Annotated[int, Option("--top", "--top-k", metavar="K", help="How many classes to give for each.")] = 1,
     beam: Beam = 1,
+    embeddings: Annotated[
+        bool, Option("--embeddings", help="Add the vector that the network's head is given.")
+    ] = False,
     split: Split = None,
     stages: Stages = 1,
     code: Code = None,
@@ -264,25 +274,71 @@ def predict(
     as_csv: Annotated[bool, Option("--csv", help="Print the result as CSV.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Say which class each image is, or what text it shows."""
+    """Give each image's class, tags, quantities or text."""
     if as_csv and as_json:
         raise typer.BadParameter("choose one of --csv and --json.")
     # The list of inputs takes every word that is left, so mrjob's options are found in it.
     first = next((number for number, word in enumerate(inputs) if word.startswith("--")), len(inputs))
     inputs, context.args = inputs[:first], inputs[first:]
     form: Form = "csv" if as_csv else "json" if as_json else None if out else "text"
-    with printed_rows(form, go_on=bool(out)) as emit, reporting() as stderr:
-        choice = RunnerChoice(**for_runner(context))
-        request = Request(checkpoint, inputs, choice, top, beam, split, skip_bad, stages, code or (), backend)
+    with printed_rows(form, go_on=bool(out)) as sink, reporting() as stderr:
+        (choice, reading), wanted = taken_apart(for_source(context)), Wanted(top, beam, embeddings)
+        request = Request(checkpoint, inputs, choice, reading, wanted, split, skip_bad, stages, code or (), backend)
         if (folder := request.folder_for(out)) and as_csv:
             raise Error(f"--csv prints the rows, but with --out {out} the tasks write them.\nChoose one of the two.")
         # A bar would cut through the rows on their terminal.
         with decoding_progress(stderr) if folder or not (form and sys.stdout.isatty()) else nullcontext() as progress:
-            result = request.into_folder(folder, progress) if folder else request.stream(emit, out, progress)
+            result = request.into_folder(folder, progress) if folder else request.stream(sink, out, progress)
     if folder:
         show(result, as_json, scores.parts)
     elif not form:
         show(result, False, lambda count: iter([f"Wrote {counted(count, 'prediction')} to {out}."]))
+
+
+@app.command()
+def explain(
+    checkpoint: Checkpoint,
+    images: Annotated[list[str], Argument(metavar="IMAGE...", help="Pictures, or folders, archives or lists of them.")],
+    out: Annotated[str, Option(metavar="FOLDER", help="Where to write the heat maps.")],
+    label: Annotated[str | None, Option(metavar="NAME", help="The class to explain. Default: the answer.")] = None,
+    code: Code = None,
+    backend: Backend = "auto",
+    conf_path: ConfPath = None,
+    as_json: Json = False,
+) -> None:
+    """Draw heat maps of what has led to each picture's answer."""
+    with reporting():
+        result = cnn_mr.explain(
+            checkpoint, images, out, label=label, code=code or (), backend=backend, conf_path=conf_path
+        )
+    show(result, as_json, scores.explanations)
+
+
+@app.command()
+def generate(
+    checkpoint: Checkpoint,
+    prompt: Annotated[str, Option(metavar="TEXT", help="The text to go on from.")] = "",
+    length: Annotated[int, Option(metavar="N", help="Characters to add.")] = LENGTH,
+    temperature: Annotated[float, Option(metavar="X", help="Lower is more cautious, and 0 takes the likeliest.")] = 1.0,
+    seed: Annotated[int, Option(metavar="S", help="Another gives another text.")] = 0,
+    code: Code = None,
+    backend: Backend = "auto",
+    conf_path: ConfPath = None,
+    as_json: Json = False,
+) -> None:
+    """Sample text from a language model."""
+    with reporting():
+        result = cnn_mr.generate(
+            checkpoint,
+            prompt=prompt,
+            length=length,
+            temperature=temperature,
+            seed=seed,
+            code=code or (),
+            backend=backend,
+            conf_path=conf_path,
+        )
+    show(result, as_json, lambda own: iter([own["text"]]))
 
 
 @app.command()
@@ -311,15 +367,19 @@ def report(
     out: Annotated[str, Option(metavar="FILE.html", help="The page to write.")],
     dataset: Annotated[str | None, Option("--dataset", metavar="DATASET", help="Default: the run's own.")] = None,
     split: Split = None,
+    check: Annotated[
+        int | None,
+        Option(metavar="N", help="Training samples to check for wrong labels. Default: a few minutes' worth."),
+    ] = None,
     code: Code = None,
     backend: Backend = "auto",
     conf_path: ConfPath = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML file with the curves, the mistakes and the filters."""
+    """Write one HTML file with the curves, the mistakes, doubtful labels and the filters."""
     with reporting():
         result = cnn_mr.report(
-            run, out, dataset=dataset, split=split, code=code or (), backend=backend, conf_path=conf_path
+            run, out, dataset=dataset, split=split, check=check, code=code or (), backend=backend, conf_path=conf_path
         )
     show(result, as_json, checkpoints.written)
 

@@ -48,24 +48,56 @@ def _runner_options(
     """Only its signature is used."""
 
 
-def with_runner_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the runner's options. It finds their values with `for_runner`."""
-    own, added = inspect.signature(command), inspect.signature(_runner_options).parameters
+def _reading_options(
+    *,
+    task: Annotated[
+        str | None, Option(metavar="T", help="What the labels are: classification, multi-label or regression.")
+    ] = None,
+    file_column: Annotated[str | None, Option(metavar="C", help="The column of pictures, by name or number.")] = None,
+    label_column: Annotated[
+        list[str] | None, Option(metavar="C", help="The column of labels. Repeat it for several.")
+    ] = None,
+    group_column: Annotated[
+        str | None, Option(metavar="C", help="Keep each patient, site or video of this column in one split.")
+    ] = None,
+    label_pattern: Annotated[
+        str | None, Option(metavar="REGEX", help="Find labels in file names, within its brackets.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="E", help="Of text that is not UTF-8, UTF-16 or Windows-1252, such as gbk.")
+    ] = None,
+    bits: Annotated[int | None, Option(metavar="N", help="How many of their 16 bits pictures use, such as 12.")] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def _with(shared: Callable[..., None], command: Callable[..., None]) -> Callable[..., None]:
+    own, added = inspect.signature(command), inspect.signature(shared).parameters
 
     @functools.wraps(command)
     def call(**options: Any) -> None:
         command(**{name: value for name, value in options.items() if name not in added})
 
     call.__signature__ = own.replace(parameters=[*own.parameters.values(), *added.values()])  # type: ignore[attr-defined]
-    call.__annotations__ = command.__annotations__ | _runner_options.__annotations__
+    call.__annotations__ = command.__annotations__ | shared.__annotations__
     return call
+
+
+def with_runner_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the runner's options. It finds their values with `for_runner`."""
+    return _with(_runner_options, command)
+
+
+def with_source_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives it those that read a source too. It finds all with `for_source`."""
+    return _with(_runner_options, _with(_reading_options, command))
 
 
 def refuse_abbreviations(words: list[str], program: TyperGroup) -> None:
     """mrjob completes what it is given, so --out, on a command that has none, would pass for its --output-dir."""
     ours = {name for command in program.commands.values() for option in command.params for name in option.opts}
     for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
-        if any(name.startswith(flag) for name in ours):
+        if flag not in ("--label", "--file") and any(name.startswith(flag) for name in ours):  # Those are mrjob's own.
             raise Error(f"unrecognized option: {flag}.\nThis command's are in --help, and cannot be abbreviated.")
 
 
@@ -80,3 +112,7 @@ def for_runner(context: Context) -> dict[str, Any]:
         **{name: given[name] for name in ("runner", "conf_path", "workers", "threads", "environment") if name in given},
         "mrjob_args": [*(f"{flag}={value}" for flag, value in flags if value), *context.args],
     }
+
+
+def for_source(context: Context) -> Any:
+    return for_runner(context) | {name: context.params[name] for name in inspect.signature(_reading_options).parameters}

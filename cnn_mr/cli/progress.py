@@ -9,6 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
+from cnn_mr.tasks.intervals import in_words
+
 Status = dict[str, Any]
 
 
@@ -62,13 +64,22 @@ def _line(status: Status) -> str:
         f"loss {last['loss']:#.4g}",
     ]
     # Each job validates the checkpoint that it started from.
-    if len(history) > 1 and (accuracy := history[-2]["validation_accuracy"]) is not None:
-        parts.append(f"validation {accuracy:.2%} (at {history[-2]['iteration']})")
+    if len(history) > 1 and history[-2]["validation_loss"] is not None:
+        parts.append(_validation(history[-2]))
     parts.append(f"{last['samples'] / last['seconds']:,.0f} samples/s")
     if last["iteration"]:
         pace = statistics.median(record["seconds"] for record in history[-5:] if record["iteration"])
         parts.append(f"{timedelta(seconds=round(pace * (total - last['iteration'])))} left")
     return "  ".join([*parts, last["backend"]])
+
+
+def _validation(record: dict[str, Any]) -> str:
+    if (accuracy := record["validation_accuracy"]) is None:
+        return f"validation loss {record['validation_loss']:#.4g} (at {record['iteration']})"
+    samples = record["validation_samples"]
+    return f"validation {accuracy:.2%} (at {record['iteration']})" + (
+        f" of {samples:,} [{in_words(accuracy, samples)}]" if samples else ""
+    )
 
 
 def _epochs(history: list[dict[str, Any]]) -> str:

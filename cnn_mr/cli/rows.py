@@ -4,12 +4,14 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Literal
 
 from cnn_mr.cli.tables import scores
-from cnn_mr.models.predictions import Prediction, Table
+from cnn_mr.commands.predict import Sink
+from cnn_mr.models.predictions import Columns, Prediction, Table
 from cnn_mr.text import printable
 
 Form = Literal["text", "csv", "json"] | None
@@ -20,17 +22,18 @@ class _Unwritable(Exception):
 
 
 @contextmanager
-def printed_rows(form: Form, go_on: bool) -> Iterator[Callable[[Prediction], None]]:
+def printed_rows(form: Form, go_on: bool) -> Iterator[Sink]:
     """With `go_on`, the rows are wanted in a file too, so a failure of stdout is raised only at the end."""
     stdout, count, failures = sys.stdout, 0, list[OSError]()
-    table = Table(stdout.buffer) if form == "csv" else None
+    table: Table | None = None
 
-    def emit(result: Prediction) -> None:
-        nonlocal count
+    def emit(columns: Columns, result: Prediction) -> None:
+        nonlocal count, table
         if failures or not form:
             return
         try:
-            if table:
+            if form == "csv":
+                table = table or Table(stdout.buffer, columns)
                 table.add(result)
             elif form == "json":
                 stdout.write((",\n" if count else "[\n") + textwrap.indent(json.dumps(result, indent=2), "  "))
@@ -45,7 +48,7 @@ def printed_rows(form: Form, go_on: bool) -> Iterator[Callable[[Prediction], Non
         count += 1
 
     with suppress(_Unwritable):
-        yield emit
+        yield lambda columns: partial(emit, columns)
     if failures:
         raise failures[0]
     if form == "json" and count:

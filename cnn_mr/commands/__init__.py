@@ -78,4 +78,6 @@ def check_beam(beam: int, task: Task, checkpoint: object) -> None:
 
 def require_images(task: Task, checkpoint: object) -> None:
     if not task.takes_images:
-        raise Error(f"{checkpoint} is for {task.subject}, and takes no images.\nUse `evaluate` or `export`.")
+        raise Error(
+            f"{checkpoint} is for {task.subject}, and takes no images.\nUse `generate`, `evaluate` or `export`."
+        )

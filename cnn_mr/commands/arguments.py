@@ -14,7 +14,8 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cnn_mr.commands.runner_options import DEFAULTS, RunnerOptions
+from cnn_mr.commands.dataframes import DataFrame
+from cnn_mr.commands.runner_options import DEFAULTS
 from cnn_mr.errors import Error
 
 Parameters = ParamSpec("Parameters")
@@ -30,6 +31,7 @@ _NAMES: dict[object, str] = {
     Sequence: "a list",
     Mapping: "a dict",
     tuple: "a pair",
+    DataFrame: "a Spark DataFrame",
 }
 # Only the words that Python reads as they are meant. It would take "no" for true.
 _SPELT_FLAGS = ("", "1", "y", "yes", "on", "true")
@@ -42,9 +44,9 @@ class WrongType(Error, TypeError):
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """A value with only one meaning is converted, such as NumPy's numbers, 3.0 for 3, or a generator for a list.
 
-    The text of an `Annotated` parameter is added to its error. `**options` become the runner's keywords.
+    The text of an `Annotated` parameter is added to its error. `**options` become the keywords that they stand for.
     """
-    signature = _with_runner_options(inspect.signature(function))
+    signature = _with_options(inspect.signature(function))
 
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
@@ -64,13 +66,12 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
     return call
 
 
-def _with_runner_options(signature: inspect.Signature) -> inspect.Signature:
+def _with_options(signature: inspect.Signature) -> inspect.Signature:
     *parameters, last = signature.parameters.values()
     if last.kind is not last.VAR_KEYWORD:
         return signature
-    annotations = typing.get_type_hints(RunnerOptions)
-    for name, default in DEFAULTS.items():
-        parameters.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=default, annotation=annotations[name]))
+    for name, kind in typing.get_type_hints(*typing.get_args(last.annotation)).items():
+        parameters.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=DEFAULTS.get(name), annotation=kind))
     return signature.replace(parameters=parameters)
 
 
@@ -106,7 +107,7 @@ def _as(value: Any, kind: Any, parts: tuple[Any, ...]) -> Any:
     if kind is os.PathLike and isinstance(value, os.PathLike):
         _as(os.fspath(value), str, ())
         return value
-    if kind in (NoneType, Callable, Mapping) and isinstance(value, kind):
+    if kind in (NoneType, Callable, Mapping, DataFrame) and isinstance(value, kind):
         return value
     if kind is str and isinstance(value, str) and "\0" not in value:  # No path or option can hold that.
         return value

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Unpack
 
 from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.seen import with_seen
 from cnn_mr.commands import Code, StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.evaluate import sparse_evaluation
@@ -51,6 +53,7 @@ def compress(
     data, run = DataSet.open(choice.locate(dataset)), Run(choice.locate(out).absolute())
     split = choose_split(data.manifest.class_counts, split, dataset)
     original = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference()
+    original = replace(original, checkpoint=with_seen(original.checkpoint, choice.locate, data))
     original.task.check_inputs(task_for(data.manifest.inputs), checkpoint, dataset)
     if original.metadata.inputs.classes != data.manifest.inputs.classes:
         raise Error(f"{dataset} has other classes than {checkpoint}.\nGive the data set that it was trained on.")
@@ -75,7 +78,16 @@ def compress(
             "parameters": models[which].graph.size,
             "rebuilt_microseconds": 1e6 * seconds[which][0],
             "microseconds": 1e6 * seconds[which][1],
-            **{name: scores[name] for name in ("accuracy", "loss", *(metric.key for metric in original.task.metrics))},
+            **{
+                name: scores[name]
+                for name in (
+                    "accuracy",
+                    "accuracy_interval",
+                    "samples",
+                    "loss",
+                    *(metric.key for metric in original.task.metrics),
+                )
+            },
         }
 
     result = {"before": figures(checkpoint, 0), "after": None, "fine_tuned": None}

@@ -9,13 +9,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, sources
 from cnn_mr.commands.arguments import checked
-from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
+from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Source, choose_split, kind_of
@@ -29,6 +31,7 @@ from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_class
+from cnn_mr.tasks.intervals import interval
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +52,15 @@ def evaluate(
     skip_bad: bool = False,
     code: Code = (),
     backend: str = "auto",
-    **options: Unpack[RunnerOptions],
+    **options: Unpack[SourceOptions],
 ) -> dict[str, Any]:
     """Score a checkpoint, or a run's latest, on one split of a data set, or of anything that `prepare` reads.
 
     A source that has no test split is scored on its validation split, or else whole.
     Classes are matched by name. `confusion[true][predicted]` counts samples, in the order of `classes`.
     Texts are read greedily, or with a `beam` of that many prefixes, and get a `character_error_rate` instead. Their
-    `accuracy` counts those that are right as a whole. Language gets `bits_per_character`.
+    `accuracy` counts those that are right as a whole. Language gets `bits_per_character`, tags
+    `mean_average_precision`, and quantities `mae`, `rmse` and `r2`. `seen` counts the images that it was trained on.
     """
     result = sparse_evaluation(
         checkpoint,
@@ -84,10 +88,10 @@ def sparse_evaluation(
     beam: int = 1,
     stages: int = 1,
     skip_bad: bool = False,
-    **options: Unpack[RunnerOptions],
+    **options: Unpack[SourceOptions],
 ) -> dict[str, Any]:
     """The result of `evaluate`, with a `Confusion` in place of the lists."""
-    choice = RunnerChoice(**options)
+    choice, reading = taken_apart(options)
     model = open_to_use(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference(stages)
     check_beam(beam, model.task, checkpoint)
     with choice.runner() as runner, Workspace(Scout(runner)) as workspace:
@@ -95,46 +99,62 @@ def sparse_evaluation(
             split = choose_split(data.manifest.class_counts, split, dataset)
             runner.homes = [data.folder]
         else:
-            [given] = sources.fetched([dataset], choice, workspace)
+            [given] = sources.fetched([dataset], choice, runner, workspace)
             preparing = partial(sources.preparer_for, runner, choice, workspace, sources.noted_progress())
-            data, split = _as_scored(given, split, model, preparing, workspace, skip_bad)
+            data, split = _as_scored(
+                given, split, model, preparing, workspace, reading.for_model(model.metadata.inputs), skip_bad
+            )
         classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
         model, _ = choose_backend(runner, backend, model)
         scores = driver.score(runner, data, model, split, classes, beam)
+        seen = count_seen(model.checkpoint, data, split, choice.locate)
 
+    if warning := seen_warning(seen, data.manifest.samples(split), split):
+        log.warning("%s", warning)
     loss, accuracy = loss_and_accuracy(scores)
     return {
         "accuracy": accuracy,
+        "accuracy_interval": interval(accuracy, data.manifest.samples(split)),
         "loss": loss,
         "samples": data.manifest.samples(split),
+        "seen": seen,
         "split": split,
         "iteration": model.metadata.iteration,
+        "kind": model.metadata.inputs.kind,
         "classes": list(model.metadata.inputs.classes),
         **model.task.figures([score.counts for score in scores]),
     }
 
 
 def _as_scored(
-    given: Any, wanted: str | None, model: AnyModel, preparing: Preparing, workspace: Workspace, skip_bad: bool
+    given: Any,
+    wanted: str | None,
+    model: AnyModel,
+    preparing: Preparing,
+    workspace: Workspace,
+    reading: Reading,
+    skip_bad: bool,
 ) -> tuple[DataSet, str]:
     """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
     inputs = model.metadata.inputs
-    if isinstance(given, Path) and is_prose(given):
-        contents, rows = corpus.cut(given, {"train": corpus.read(given)}, inputs.shape.width, None, None)
+    if isinstance(given, Path) and is_prose(given, workspace, reading):
+        contents, rows = corpus.cut(
+            given, {"train": corpus.read(given, reading.encoding)}, inputs.shape.width, None, None
+        )
         split, preparer = WHOLE, workspace.enter_context(preparing(None))
     else:
-        source = sources.read(given, "source", workspace)
+        source = sources.read(given, "source", workspace, reading)
         split = choose_split(source, None if wanted == "test" else wanted, given)
         chosen, task = {"train": source[split]}, task_class(kind := kind_of(source))
         preparer = workspace.enter_context(preparing(chosen))
         target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
-        spool = Spool(chosen, Decoding(target, "pixels", skip_bad), preparer, task)
+        spool = Spool(chosen, Decoding(target._replace(bits=reading.bits), "pixels", skip_bad), preparer, task)
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", workspace.shown(path), cause)
         own = inputs.changed(kind=kind, shape=spool.shape, classes=spool.classes)
-        contents, rows = task.stored(contents_of(spool, own)), spool.rows
+        contents, rows = task.stored(contents_of(spool, own), spool.rows["train"]), spool.rows
         split = WHOLE if source.keys() == {"train"} and wanted in (None, "test") else split
     shards = splits.default_shards(len(rows["train"]), inputs.is_large)
     manifest, files = write_shards(contents, {split: np.array_split(rows["train"], shards)}, preparer.write)

@@ -14,7 +14,7 @@ from cnn_mr.mapreduce.configuration import Configuration
 def export(checkpoint: StrPath, out: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
     """Write a model that takes float32 N×C×H×W pixel values from 0 to 255, and gives each class's probability.
 
-    For texts and language the result is N×classes×steps.
+    For texts and language the result is N×classes×steps, and for regression it has the quantities themselves.
     """
     if not find_spec("onnx"):
         raise Error("export needs the onnx package.\nInstall cnn-mr with its `onnx` extra, or run: pip install onnx")

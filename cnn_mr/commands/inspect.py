@@ -5,6 +5,7 @@ from typing import Any
 from cnn_mr.commands import ESTIMATED, StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.layers import describe_layers
@@ -25,6 +26,7 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
         "kind": manifest.inputs.kind,
         "classes": list(manifest.inputs.classes),
         "shape": list(manifest.inputs.shape),
+        **_units(manifest.inputs),
         "photographs": manifest.holds == "photographs",
         "shards": len(manifest.shards),
         "splits": {
@@ -49,6 +51,8 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
         "classes": list(metadata.inputs.classes),
         "shape": list(metadata.inputs.shape),
         "resizing": metadata.inputs.resizing and metadata.inputs.resizing.fields(),
+        **_units(metadata.inputs),
+        "temperature": metadata.temperature,
         "origin": metadata.origin and metadata.origin.fields(),
         "parameters": sum(layer["parameters"] for layer in layers),
         "backend": metadata.backend,
@@ -59,3 +63,9 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
         "history": [record.fields() for record in metadata.history],
         "recipe": metadata.recipe,
     }
+
+
+def _units(inputs: Inputs) -> dict[str, Any]:
+    targets = zip(inputs.classes, inputs.units, strict=False)
+    own = {name: {"mean": mean, "deviation": deviation} for name, (mean, deviation) in targets}
+    return {"bits": inputs.bits} | ({"targets": own} if own else {})

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, require_imag
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.source import Images, Samples
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.models import inference
+from cnn_mr.models.embeddings import as_embeddings, cut_before_head
 from cnn_mr.models.model import AnyModel
 from cnn_mr.models.resources import useful_threads
 from cnn_mr.models.scorers import Scorers
@@ -37,17 +40,35 @@ class Classifier:
 
     def probabilities(self, images: Any) -> NDArray[np.float32]:
         """A row for each image, in the order of `classes`. For texts it is [class, and then the blank][step]."""
+        if self._model.metadata.inputs.units:
+            raise Error("this network gives quantities, and no probabilities.\nUse `predict`.")
         inputs, count = self._inputs(images)
         with self._scorers.lent(count) as scorer:
             return np.concatenate(list(inference.probabilities(self._model, inputs, scorer)))
 
+    def embeddings(self, images: Any) -> NDArray[np.float32]:
+        """A row for each image: what the network's head is given."""
+        (trunk, scorers), (inputs, count) = self._trunk, self._inputs(images)
+        with scorers.lent(count) as scorer:
+            blocks = inference.outputs(trunk, inputs, scorer)
+            return np.concatenate([as_embeddings(self._model.graph, features) for features in blocks])
+
+    @cached_property
+    def _trunk(self) -> tuple[AnyModel, Scorers]:
+        trunk = self._model.half(cut_before_head(self._model.graph), 0)
+        return trunk, Scorers(trunk)
+
     @checked
-    def predict(self, images: Any, *, beam: int = 1) -> list[str]:
-        """Each image's likeliest class, or its text. That is read greedily, or with a `beam` of that many prefixes."""
+    def predict(self, images: Any, *, beam: int = 1) -> list[Any]:
+        """Each image's likeliest class, list of tags, quantity or list of them, or text.
+
+        That is read greedily, or with a `beam` of that many prefixes.
+        """
         check_beam(beam, self._model.task, "this network")
         inputs, count = self._inputs(images)
         with self._scorers.lent(count) as scorer:
-            return [labels[0] for labels, _ in inference.answers(self._model, inputs, scorer, 1, beam)]
+            answers = inference.answers(self._model, inputs, scorer, self._model.readout(beam=beam))
+            return list(map(self._model.task.gist, answers))
 
     def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
         """And their number."""
@@ -61,16 +82,23 @@ class Classifier:
         flat = array.ndim == 2 and array.shape[1] != shape.size
         if flat or (array.ndim == 3 and (array.shape[2] <= 4 < shape.width or array.shape == shape != (1, *shape[1:]))):
             raise Error(f"the array of shape {array.shape} looks like one image.\nPass a batch, such as [image].")
-        return fitted_to(self._model, as_samples(array, None, "the array")), len(array)
+        return fitted_to(self._model, self._samples(array, "the array")), len(array)
+
+    def _samples(self, array: NDArray[Any], origin: str) -> Samples:
+        return as_samples(array, None, origin, reading=Reading(bits=self._model.metadata.inputs.bits))
 
     def _input(self, numbered: tuple[int, Any]) -> Images:
         (number, item), target = numbered, Target.of(self._model.metadata.inputs)
         if not isinstance(item, str | os.PathLike | Image.Image):
-            return next(fitted_to(self._model, as_samples(_as_array(item)[None], None, f"image {number}")))
+            return next(fitted_to(self._model, self._samples(_as_array(item)[None], f"image {number}")))
         if target.channels not in (1, 3):
             raise Error(f"this network takes {target.channels} channels, but pictures are read as 1 or 3.")
         with os_errors(f"read image {number}"):  # Pillow decodes a picture when it is first used.
-            image = fitted(as_seen(item), target) if isinstance(item, Image.Image) else decode(Path(item), target)
+            image = (
+                fitted(as_seen(item, target.bits), target)
+                if isinstance(item, Image.Image)
+                else decode(Path(item), target)
+            )
         if isinstance(image, str):
             raise Error(f"{item} {image}.")
         return image[None]
@@ -105,7 +133,7 @@ def load(
     model = open_to_use(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
     require_images(model.task, checkpoint)
     # What only training needs is still in the checkpoint's file, which would have to stay open.
-    model = model.with_values(model.values, optimizer={}, carried={})
+    model = model.with_values(model.values, optimizer={}, carried={}, seen=None)
     return Classifier(model_here(model.with_code(read_modules(code), checkpoint, with_loss=False), backend, threads))
 
 

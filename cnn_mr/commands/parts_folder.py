@@ -24,6 +24,8 @@ _DIFFERENCES = {
     "model": "of another model",
     "inputs": "of other inputs, or of the same ones spelt another way",
     **{option: f"made with another --{option}" for option in ("top", "beam", "split")},
+    "embeddings": "made with or without --embeddings, unlike these",
+    "labelled": "made with or without true labels, unlike these",
 }
 
 
@@ -34,6 +36,8 @@ class Plan(NamedTuple):
     inputs: str
     top: int
     beam: int
+    embeddings: bool
+    labelled: bool
     split: str | None
     parts: Sequence[str]
 

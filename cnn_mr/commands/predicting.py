@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.prediction import Part, Predicted, Search, predict_parts
+from cnn_mr.mapreduce.prediction import Part, Predicted, predict_parts
 from cnn_mr.mapreduce.preparation import Progress
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.models import inference
+from cnn_mr.models.predictions import Columns, Wanted, with_truth
 from cnn_mr.storage import Location
 from cnn_mr.tasks.task import Answer
 from cnn_mr.training.recipe import TrainingModel
@@ -29,13 +30,18 @@ def _hashed(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
+def _labels_of(samples: Samples) -> list[str]:
+    names = samples.classes or ("",)
+    return [names[label] for label in samples.labels.tolist()]
+
+
 @dataclass
 class Predicting:
     runner: Runner
     workspace: Workspace
     model: TrainingModel
     backend: str
-    search: Search
+    wanted: Wanted
     skip_bad: bool
     parts: Sequence[Part]
     progress: Progress | None
@@ -45,23 +51,34 @@ class Predicting:
     def total(self) -> int:
         return sum(len(part.inputs) for part in self.parts)
 
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns(self.model, self.wanted)
+
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
-        model = [self.model.checkpoint.weights_sha256, self.model.metadata.inputs.fields()]
+        model = [
+            self.model.checkpoint.weights_sha256,
+            self.model.metadata.inputs.fields(),
+            self.model.readout().temperature,
+        ]
         parts = list(map(self._hash_of, self.parts))
-        return Plan(_hashed(model), _hashed(list(map(str, inputs))), *self.search, split, parts)
+        return Plan(_hashed(model), _hashed(list(map(str, inputs))), *self.wanted, split, parts)
 
     def _hash_of(self, part: Part) -> str:
         """Pictures go by their names and sizes, and those in the user's own local folders also by their times."""
         digest = hashlib.sha256(json.dumps(list(map(self.workspace.shown, part.inputs))).encode())
         if isinstance(part.source, Samples):
+            digest.update(json.dumps(_labels_of(part.source)).encode())
             for block in part.source.images():
                 digest.update(block.tobytes())
         elif isinstance(part.source, tuple):
             digest.update(part.source[0].manifest.fingerprint.encode())
         else:
-            for path in part.source:
+            for picture in part.source:
+                digest.update(json.dumps(picture.label).encode())
                 with suppress(OSError):
-                    status, is_in_place = path.stat(), self.workspace.shown(path) == str(path)
+                    path = self.workspace.file_with(picture.file)
+                    status, is_in_place = os.stat(path), self.workspace.shown(path) == path
                     digest.update(f"{status.st_size} {status.st_mtime_ns * is_in_place} ".encode())
         return digest.hexdigest()[:32]
 
@@ -76,13 +93,14 @@ class Predicting:
             self.runner.stage(dataset)
         if parts:
             model, _ = choose_backend(self.runner, self.backend, self.model)
-            given = self.search._asdict() | {"skip_bad": self.skip_bad, "as_tables": as_tables}
+            given = {"wanted": self.wanted, "skip_bad": self.skip_bad, "as_tables": as_tables}
             predict_parts(self.runner, model, parts, given, self.workspace, lambda task, own: take(sent[task], own))
 
     def answers_here(self, part: Part) -> Iterator[Answer]:
         assert isinstance(part.source, Samples)
         here = model_here(self.model, self.backend, self.runner.settings.threads)
-        return inference.answers(here, fitted_to(here, part.source), here.scorer(len(part.inputs)), *self.search)
+        answers = self.wanted.answers(here, fitted_to(here, part.source), len(part.inputs))
+        return (with_truth(*pair, here) for pair in zip(answers, _labels_of(part.source), strict=True))
 
     def names_in(self, part: Part, predicted: Predicted | None) -> list[str]:
         """Of the inputs that have an answer. A broken one is an error, unless it is to be skipped."""

@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from cnn_mr.commands import StrPath, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.inspect import describe_dataset
-from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
+from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
-from cnn_mr.datasets.manifest import Holding, Splitting
+from cnn_mr.datasets.manifest import Holding, Inputs, Splitting
 from cnn_mr.datasets.pixels import Target, parse_size
+from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Rows, Source, first_of, kind_of
@@ -48,21 +50,22 @@ def prepare(
     skip_bad: bool = False,
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
-    **options: Unpack[RunnerOptions],
+    **options: Unpack[SourceOptions],
 ) -> dict[str, Any]:
-    """Cut `source`, files or a pair (images, labels) of arrays, into shuffled shards in the folder `out`.
+    """Cut `source`, files, a Spark DataFrame or a pair (images, labels) of arrays, into shuffled shards in `out`.
 
     The test split comes from the source, from the second source `test`, or from holding out the fraction `holdout`.
-    `validation` is the fraction of the remaining samples to hold out: by default 0.05, unless the source has that
-    split or is a data set. `size` is a number or (height, width). `progress` is told how many pictures have been
+    `validation` is the fraction of the remaining samples to hold out: by default 0.05 to 0.2, unless the source has
+    that split or is a data set. `size` is a number or (height, width). `progress` is told how many pictures have been
     decoded, and out of how many. Returns what `inspect` would, and under `found` the copies and other findings.
 
     Without a `size`, pictures of mixed sizes are stored as photographs, which keep their own. A plain text is cut
     into samples of `window` characters, 200 by default, for a language model.
     """
-    choice, target = RunnerChoice(**options), Target(parse_size(size), channels)
+    choice, reading = taken_apart(options)
+    target = Target(parse_size(size), channels, bits=reading.bits)
     preparation = Preparation(
-        source, choice, target, shards, skip_bad, progress, test, holdout, validation, window, seed
+        source, choice, reading, target, shards, skip_bad, progress, test, holdout, validation, window, seed
     )
     dataset, found = preparation.into(choice.locate(out))
     return describe_dataset(dataset) | ({"found": found} if found else {})
@@ -74,6 +77,7 @@ class Preparation:
 
     source: Given
     choice: RunnerChoice
+    reading: Reading
     target: Target
     shards: int | None
     skip_bad: bool
@@ -93,26 +97,25 @@ class Preparation:
             destination.require_same_options(self.shards, self.target, self.seed)
         runner.homes, runner.holds_claim = [place], False
         with runner, Workspace(Scout(runner)) as workspace:
-            given, second = sources.fetched([self.source, self.test], self.choice, workspace)
-            if isinstance(given, Path) and is_prose(given):
-                contents, rows, splitting = self._of_text(given, second)
+            given, second = sources.fetched([self.source, self.test], self.choice, runner, workspace)
+            if isinstance(given, Path) and is_prose(given, workspace, self.reading):
+                contents, rows, splitting = self._of_text(given, second, workspace)
                 with self._writing(None, runner, destination, workspace) as preparer:
                     return write_dataset(contents, rows, self.shards, splitting, preparer.write, destination), None
             if self.window is not None:
                 raise Error(f"--window is for a plain text in a .txt file, which {called(self.source)} is not.")
             samples = self._samples(given, second, workspace)
-            splitting, task = self._splitting(samples), task_class(kind := kind_of(samples))
+            splitting, task = destination.as_held(self._splitting(samples)), task_class(kind := kind_of(samples))
             destination.require_same_samples(samples, splitting, self.skip_bad)
             with self._writing(samples, runner, destination, workspace) as preparer:
                 spool = self._spooled(samples, preparer)
                 rows = splits.assign(spool, task.strata(spool, called(self.source)), splitting)
                 if self.holdout and "test" not in rows:
-                    raise Error(
-                        f"{called(self.source)} has too few different images to hold out {self.holdout:g} of them."
-                    )
-                contents = task.stored(contents_of(spool, spool.inputs(kind)))
+                    units = "groups" if spool.has_groups else "different images"
+                    raise Error(f"{called(self.source)} has too few {units} to hold out {self.holdout:g} of them.")
+                contents = task.stored(contents_of(spool, self._inputs(spool, kind)), rows["train"])
                 dataset = write_dataset(contents, rows, self.shards, splitting, preparer.write, destination)
-            return dataset, findings(spool, rows, workspace.shown)
+            return dataset, findings(spool, dataset.manifest, rows, workspace.shown)
 
     @contextmanager
     def _writing(
@@ -123,22 +126,40 @@ class Preparation:
             with sources.preparer_for(runner, self.choice, workspace, self.progress, samples) as preparer:
                 yield preparer
 
+    def _inputs(self, spool: Spool, kind: str) -> Inputs:
+        """A data set that is cut again keeps its `bits`."""
+        inputs, held = spool.inputs(kind), sources.as_dataset(self.source, self.choice) if spool.is_prepared else None
+        return inputs.changed(bits=held.manifest.inputs.bits) if held else inputs
+
     def without_jobs(self) -> "Preparation":
         return replace(self, choice=self.choice.inline())
 
-    def _of_text(self, path: Path, test: object) -> tuple[Contents, dict[str, Rows], Splitting]:
+    def _of_text(self, path: Path, test: object, workspace: Workspace) -> tuple[Contents, dict[str, Rows], Splitting]:
+        for flag in (flag for flag in self.reading.flags() if flag != "--encoding"):
+            raise Error(
+                f"{self.source} is a text, and has no use for {flag}. If it is a list, its pictures are missing."
+            )
         if self.target != Target():
             raise Error(f"{self.source} is a text, and has no use for --size or --channels.")
         validation = splits.DEFAULT_VALIDATION if self.validation is None else self.validation
         splitting = Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
-        return *_windows(path, test, self.window, splitting), splitting
+        if test is not None and (
+            splitting.holdout or not (isinstance(test, Path) and is_prose(test, workspace, self.reading))
+        ):
+            raise Error(f"{path} is a text, so its test split comes from either --holdout or a second .txt file.")
+        window = corpus.DEFAULT_WINDOW if self.window is None else self.window
+        if not 2 <= window <= corpus.MAX_WINDOW:
+            raise Error(f"--window must be from 2 to {corpus.MAX_WINDOW:,}, not {window}.")
+        files = {"train": path, "test": test}.items()
+        texts = {split: corpus.read(own, self.reading.encoding) for split, own in files if isinstance(own, Path)}
+        return *corpus.cut(path, texts, window, splitting.holdout, validation), splitting
 
     def _samples(self, given: Any, second: Any, workspace: Workspace) -> Source:
-        samples = sources.read(given, "source", workspace)
+        samples = sources.read(given, "source", workspace, self.reading)
         if "train" not in samples:
             raise Error(f"{self.source} has no training samples, only a {next(iter(samples))} split.")
         if self.test is not None:
-            other = sources.read(second, "test", workspace)
+            other = sources.read(second, "test", workspace, self.reading)
             if "test" in samples:
                 log.warning("Leaving out the source's own test split, since --test is given.")
             samples["test"] = other.get("test") or other.get("train") or other["validation"]
@@ -147,12 +168,12 @@ class Preparation:
         return samples
 
     def _splitting(self, samples: Source) -> Splitting:
-        validation = self.validation
+        validation: float | Literal["auto"] | None = self.validation
         if validation is None and "validation" not in samples and not first_of(samples["train"]).prepared:
-            validation = splits.DEFAULT_VALIDATION
+            validation = "auto"
         elif validation is not None and "validation" in samples:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
-        return Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation)
+        return Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation, by="content")
 
     def _spooled(self, samples: Source, preparer: Preparer) -> Spool:
         task, pictures = task_class(kind_of(samples)), [own for own in samples.values() if isinstance(own, list)]
@@ -162,7 +183,7 @@ class Preparation:
 
         if not task.takes_photographs or len(pictures) < len(samples) or (self.target.size and not self.for_training):
             return spooled("pixels")
-        sides = preparer.surveyed_sides([picture.file for own in pictures for picture in sorted(own)])
+        sides = preparer.surveyed_sides([picture.file for own in pictures for picture in own])
         is_large = self.for_training and photographs.are_large(sides)
         if is_large or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
             return spooled("photographs")
@@ -182,15 +203,3 @@ def _check(shards: int | None, seed: int, channels: int | None, **fractions: flo
         raise Error(f"--seed must not be negative, but is {seed}.")
     if channels not in (None, 1, 3):
         raise Error(f"--channels must be 1 (grey) or 3 (colour), not {channels}.")
-
-
-def _windows(path: Path, test: object, window: int | None, splitting: Splitting) -> tuple[Contents, dict[str, Rows]]:
-    window = corpus.DEFAULT_WINDOW if window is None else window
-    if not 2 <= window <= corpus.MAX_WINDOW:
-        raise Error(f"--window must be from 2 to {corpus.MAX_WINDOW:,}, not {window}.")
-    texts = {"train": corpus.read(path)}
-    if test is not None:
-        if splitting.holdout or not (isinstance(test, Path) and is_prose(test)):
-            raise Error(f"{path} is a text, so its test split comes from either --holdout or a second .txt file.")
-        texts["test"] = corpus.read(test)
-    return corpus.cut(path, texts, window, splitting.holdout, splitting.validation)

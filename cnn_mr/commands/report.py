@@ -1,8 +1,11 @@
 """`report`: a run on one page."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
+from cnn_mr.checkpoints.run import FEATURES
+from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import Code, StrPath, open_to_use, output_file
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
@@ -11,8 +14,11 @@ from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.outcomes import outcomes_on
+from cnn_mr.reports.suspects import suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +30,7 @@ def report(
     *,
     dataset: StrPath | None = None,
     split: str | None = None,
+    check: int | None = None,
     code: Code = (),
     backend: str = "auto",
     conf_path: StrPath | None = None,
@@ -32,14 +39,19 @@ def report(
 
     Mistakes and feature maps come from `split` of `dataset`: by default the run's own test split, or failing that its
     validation or training split. If the run's data set is gone, the page does without them.
+
+    The labels of that split, and of `check` training and validation samples, are checked. By default those are as many
+    as take a few minutes. The result has the tenth that are most likely wrong, as `suspects`.
     """
+    if check is not None and check < 0:
+        raise Error(f"--check must not be negative, but is {check}.")
     with uninterrupted():  # matplotlib takes longer to import than most commands to run.
         from cnn_mr.reports.page import page
 
     storage = Configuration(conf_path).storage
     write, model = output_file(storage.locate(out), ".html", ".htm"), open_to_use(storage.locate(run))
     model = model.with_code(read_modules(code), run, with_loss=False)
-    metadata, outcomes = model.metadata, None
+    metadata, outcomes, suspects, warning = model.metadata, None, None, None
     try:
         if not (address := dataset or metadata.dataset):
             raise Error("the run does not say where its data set is.")
@@ -54,6 +66,31 @@ def report(
         split = choose_split(data.manifest.class_counts, split, address)
         numbers = model.numbers_for(data.manifest, split, run, address)
         if model.task.takes_images:
-            outcomes = outcomes_on(model_here(model.for_inference(), backend), data, split, numbers)
-    write(page(str(run), model, outcomes).encode(errors="backslashreplace"))
-    return {"out": str(out), "iteration": metadata.iteration, "split": outcomes and outcomes.split}
+            warning = seen_warning(
+                count_seen(model.checkpoint, data, split, storage.locate), data.manifest.samples(split), split
+            )
+            here, names = (
+                model_here(model.for_inference(), backend),
+                {own: data.inputs_of(own) for own in data.manifest.class_counts},
+            )
+            with data.on_this_machine() as local, _features(storage.locate(run), model, data) as features:
+                outcomes = outcomes_on(here, local, names[split], split, numbers)
+                if check != 0:
+                    most = (check or usual_check(here, bool(features))) * _knows_all(model, data)
+                    suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
+    write(page(str(run), model, outcomes, suspects, warning).encode(errors="backslashreplace"))
+    result = {"out": str(out), "iteration": metadata.iteration, "split": outcomes and outcomes.split}
+    return result | {"suspects": suspects.listed if suspects else []}
+
+
+def _knows_all(model: AnyModel, data: DataSet) -> bool:
+    """Another data set's training split may have classes that the network cannot judge."""
+    return set(data.manifest.inputs.classes) <= set(model.metadata.inputs.classes) or bool(data.manifest.inputs.units)
+
+
+def _features(run: Location, model: AnyModel, data: DataSet) -> AbstractContextManager[DataSet | None]:
+    """Those that the run has stored of this data set, which spare most of the network."""
+    with suppress(Error):
+        if model.frozen_cut and data.manifest.fingerprint == model.metadata.fingerprint:
+            return DataSet.open(run / FEATURES).on_this_machine()
+    return nullcontext()

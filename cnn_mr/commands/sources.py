@@ -9,17 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cnn_mr.checkpoints.run import CHECKPOINTS
-from cnn_mr.commands import StrPath
+from cnn_mr.commands import StrPath, dataframes
+from cnn_mr.commands.dataframes import DataFrame
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
+from cnn_mr.datasets.identities import IDENTITIES
+from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.pixels import as_array
 from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples, Source
+from cnn_mr.datasets.source import Samples, Source, has_labels
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.preparation import Preparer, Progress
 from cnn_mr.mapreduce.runners import Runner
@@ -27,13 +31,15 @@ from cnn_mr.storage import Location
 
 log = logging.getLogger(__name__)
 
-# A path or an address, or arrays of images and labels.
-Given = StrPath | tuple[ArrayLike, ArrayLike]
+# A path or an address, arrays of images and labels, or a table of them in Spark.
+Given = StrPath | tuple[ArrayLike, ArrayLike] | DataFrame
 
 SECONDS_BETWEEN_NOTES = 15
 
 
 def called(given: Given, role: str = "source") -> str:
+    if isinstance(given, DataFrame):
+        return dataframes.NAME
     return os.fspath(given) if isinstance(given, str | os.PathLike) else f"the {role} array"
 
 
@@ -42,25 +48,28 @@ def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
     if not isinstance(given, str | os.PathLike):
         return None
     found = (place := choice.locate(given)).look()
-    is_ours = any(name.startswith("shard-") for name in found.names) or {CHECKPOINTS, "recipe.yaml"} <= found.names
-    is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES} and not is_ours)
+    is_ours = (
+        any(name.startswith("shard-") and ".parquet" not in name for name in found.names)
+        or {CHECKPOINTS, "recipe.yaml"} <= found.names
+    )
+    is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES, IDENTITIES} and not is_ours)
     return None if is_source else DataSet.open(place, found)
 
 
-def fetched(sources: Sequence[Given | None], choice: RunnerChoice, workspace: Workspace) -> list[Any]:
+def fetched(sources: Sequence[Given | None], choice: RunnerChoice, runner: Runner, workspace: Workspace) -> list[Any]:
     """All are located first, since the first job takes along only the libraries for the storage that is in use."""
     places = [choice.locate(given) if isinstance(given, str | os.PathLike) else given for given in sources]
+    places = [dataframes.as_parquet(own, runner, workspace) if isinstance(own, DataFrame) else own for own in places]
     return [workspace.fetch(place) if isinstance(place, Location) else place for place in places]
 
 
-def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace) -> Source:
+def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace, reading: Reading) -> Source:
     if isinstance(given, Path):
-        source = readers.read(given, workspace)
+        source = readers.read(given, workspace, reading)
     elif isinstance(given, tuple | list) and len(given) == 2:
+        readers.refuse_columns(called(given, role), reading)
         try:
-            images, labels = as_array(given[0]), np.asarray(given[1])
-            if labels.dtype.kind == "U":  # A missing label must not turn into the word "nan".
-                labels = np.asarray(given[1], object)
+            images, labels = as_array(given[0]), _as_labels(given[1], reading)
         except ValueError as error:
             raise Error(f"{called(given, role)} has images of different shapes.") from error
         if images.dtype.kind in "UO" and images.ndim == 1:
@@ -68,14 +77,25 @@ def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Worksp
                 f"{called(given, role)} holds no pixels.\n"
                 "For picture files, give their class folders, or a CSV with the columns `file` and `label`."
             )
-        source = {"train": as_samples(images, labels, called(given, role))}
+        source = {"train": as_samples(images, labels, called(given, role), reading=reading)}
     else:
         raise Error(f"the {role} should be a path, or a pair (images, labels) of arrays.")
     for samples in source.values():
-        if not (samples.classes if isinstance(samples, Samples) else samples[0].label):
+        if not has_labels(samples):
             origin = samples.origin if isinstance(samples, Samples) else given
             raise Error(f"{origin} has images but no labels.\nName the labels `label` in a table, or `y` among arrays.")
     return source
+
+
+def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
+    """Lists of tags may differ in length. A missing label must not turn into the word "nan"."""
+    rows = given if reading.kind == TAGS and isinstance(given, list | tuple) else ()
+    if rows and all(isinstance(row, list | tuple | set) for row in rows):
+        is_ticked = len(set(map(len, rows))) == 1 and all(tag in (0, 1) for row in rows for tag in row)
+        if not is_ticked:
+            return np.fromiter(rows, object, len(rows))
+    labels = np.asarray(given)
+    return np.asarray(given, object) if labels.dtype.kind == "U" else labels
 
 
 @contextmanager

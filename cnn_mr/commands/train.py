@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,10 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.seen import with_seen
 from cnn_mr.commands import Code, StrPath, open_to_use, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.prepare import Preparation
-from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
+from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given
 from cnn_mr.commands.train_setup import data_for, with_network
 from cnn_mr.datasets.dataset import DataSet
@@ -27,6 +29,7 @@ from cnn_mr.mapreduce.nodes import check_backend_name, choose_backend, profiled
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.tasks.intervals import interval
 from cnn_mr.training.overrides import parse_settings
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe import TrainingModel
@@ -65,7 +68,7 @@ def train(
     resume: bool = False,
     dry_run: bool = False,
     progress: Callable[[dict[str, Any]], None] | None = None,
-    **options: Unpack[RunnerOptions],
+    **options: Unpack[SourceOptions],
 ) -> dict[str, Any]:
     """Train on a data set, or on anything that `prepare` reads, keeping checkpoints in the folder `out`.
 
@@ -73,15 +76,17 @@ def train(
     `method`, `codec`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`,
     `lr`, `batch_size` and `precision` override it, and so does `set`, with dotted keys, as a dict or as "KEY=VALUE".
     `init` is a model to fine-tune: a checkpoint, a run, a Hugging Face name or folder, or an ONNX file. `freeze` is a
-    layer that does not train, with all that feeds it, or `all` to train only the head. `shards` and `skip_bad` are as
-    for `prepare`. `keep` checkpoints stay besides the latest and the best. `code` names the files of custom
-    layers that do not lie beside the recipe. `tensorboard` is a folder for event files. `mrjob_args` are mrjob's own
-    command-line options. `progress` is called before the first iteration and after each one with the run's status, in
+    layer that does not train, with all that feeds it, or `all` to train only the head. `shards`, `skip_bad` and the
+    options that read a source are as for `prepare`. `keep` checkpoints stay besides the latest and the best.
+    `code` names the files of custom layers that do not lie beside the recipe. `tensorboard` is a folder for event
+    files. `mrjob_args` are mrjob's own command-line options.
+
+    `progress` is called before the first iteration and after each one with the run's status, in
     the same form as the result. With `dry_run`, nothing is written or started, and the result says what would be,
     and how many bytes an iteration would take.
     """
     _check(backend, keep, lr, batch_size)
-    choice, sides = RunnerChoice(**options), parse_size(size)
+    (choice, reading), sides = taken_apart(options), parse_size(size)
     given, run = sources.as_dataset(dataset, choice), Run(choice.locate(out).absolute())
     has_begun = run.has_begun()
     _require_resuming(run, out, resume)
@@ -103,7 +108,14 @@ def train(
         code=read_modules(code),
     )
     preparation = Preparation(
-        dataset, choice, Target(sides), shards, skip_bad, sources.noted_progress(), for_training=True
+        dataset,
+        choice,
+        reading,
+        Target(sides, bits=reading.bits),
+        shards,
+        skip_bad,
+        sources.noted_progress(),
+        for_training=True,
     )
     runner = choice.runner(run.folder)
     with data_for(given, preparation, run, dry_run) as data:
@@ -221,7 +233,8 @@ def _to_fine_tune(init: str, run: Run, choice: RunnerChoice) -> Pretrained | Non
     place, origin = choice.locate(init), run.latest().metadata.origin if run.iterations else None
     if origin and origin.name == str(place) and place.look().kind == "missing":
         return None
-    return Pretrained(open_to_use(place), init)
+    model = open_to_use(place)
+    return Pretrained(replace(model, checkpoint=with_seen(model.checkpoint, choice.locate)), init)
 
 
 def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -> None:
@@ -241,12 +254,17 @@ def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -
 
 def _status(run: Run, checkpoint: Checkpoint) -> dict[str, Any]:
     metadata, best = checkpoint.metadata, checkpoint.best_iteration()
+    last = metadata.history[-1].fields() if metadata.history else {}
+    validation = {key: last.get(key) for key in ("validation_accuracy", "validation_samples", "validation_figures")}
     return {
         "iteration": metadata.iteration,
         "iterations": metadata.recipe["stop"]["iterations"],
         "stopped": metadata.stopped,
-        "loss": metadata.history[-1].loss if metadata.history else None,
-        "validation_accuracy": metadata.history[-1].validation_accuracy if metadata.history else None,
+        "loss": last.get("loss"),
+        **validation,
+        "validation_interval": interval(last.get("validation_accuracy"), last.get("validation_samples")),
+        "kind": metadata.inputs.kind,
+        "temperature": metadata.temperature,
         "backend": metadata.backend,
         "checkpoint": str(run.path(metadata.iteration)),
         "best_checkpoint": None if best is None else str(run.path(best)),

@@ -34,6 +34,8 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
 
     One that was made here is removed again if an error leaves no run to use it.
     """
+    if given:
+        preparation.reading.require_fitting(given.manifest.inputs, given.folder)
     if held := _held_by(run):
         preparation = _as_before(preparation, held, run)
     if given and preparation.shards in (None, len(given.manifest.shards)):
@@ -81,7 +83,9 @@ def _as_before(preparation: Preparation, held: Manifest, run: Run) -> Preparatio
         return preparation
     is_stretched = held.holds == "pixels" and task_for(held.inputs).takes_images and not preparation.target.size
     target = Target(held.inputs.shape[1:]) if is_stretched else preparation.target
-    return replace(preparation, shards=preparation.shards or len(held.shards), target=target, skip_bad=True)
+    reading = replace(preparation.reading.for_model(held.inputs), known=())
+    shards, target = preparation.shards or len(held.shards), target._replace(bits=reading.bits)
+    return replace(preparation, shards=shards, reading=reading, target=target, skip_bad=True)
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -99,6 +103,8 @@ def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
     )
     for pair in found.get("shared", ()):
         log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
+    if count := found.get("shared_groups"):
+        log.warning("The source's own splits share %d groups, which flatters the accuracy.", count)
     for names in found.get("similar_classes", ()):
         log.warning("Separate classes with nearly the same name: %s.", ", ".join(names))
     if found.get("conflicts"):
@@ -123,7 +129,7 @@ def with_network(request: Request, manifest: Manifest, is_source: bool, choice: 
         return request
     if could_be_pretrained and manifest.inputs.is_large:
         return _pretrained(request, choice)
-    best = GivenRecipe.named(task.best_recipe)
+    best = GivenRecipe.named(task.best_recipe).for_task(task)
     log.info(
         "Choosing the recipe %s, the built-in one for %s.", best.name, task.summary(len(manifest.inputs.classes), shape)
     )

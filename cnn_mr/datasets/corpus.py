@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cnn_mr.datasets.identities import identity_of_text
 from cnn_mr.datasets.manifest import SPLITS, Inputs
+from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text, note_if_guessed
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.texts import alphabet_of, numbered
 from cnn_mr.datasets.writer import Contents
@@ -16,16 +18,18 @@ DEFAULT_WINDOW, MAX_WINDOW = 200, 1000
 MAX_BYTES = 2**28
 
 
-def read(path: Path) -> str:
+def read(path: Path, given_encoding: str | None = None) -> str:
     with os_errors(f"read {path}"):
         if path.stat().st_size > MAX_BYTES:
             raise Error(f"{path} is past the limit of {MAX_BYTES:,} bytes for a text.")
+        encoding = encoding_of_file(path, given_encoding)
         try:
-            text = path.read_text("utf-8-sig")
+            text = path.read_text(encoding).removeprefix("\ufeff")
         except UnicodeError:
             text = "\0"
     if "\0" in text:
-        raise Error(f"{path} is not UTF-8 text.\nSave it as UTF-8.")
+        raise not_text(path, encoding)
+    note_if_guessed(path, encoding, given_encoding)
     return unicodedata.normalize("NFC", text)
 
 
@@ -58,7 +62,10 @@ def cut(
         classes=alphabet,
     )
     rows = dict(zip(windows, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-    return Contents(inputs, np.concatenate(list(windows.values()))), rows
+    labels = np.concatenate(list(windows.values()))
+    spelt = np.array(list(map(ord, alphabet)), "<u4")
+    known = np.array([identity_of_text(spelt[row].tobytes().decode("utf-32-le")) for row in labels], np.uint64)
+    return Contents(inputs, labels, identities=np.column_stack([known] * 3)), rows
 
 
 def _windows(labels: Labels, size: int) -> Labels:

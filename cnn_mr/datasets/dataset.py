@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cnn_mr.datasets import identities
+from cnn_mr.datasets.identities import GIVEN, IDENTITIES, KEY, Identities
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
@@ -110,6 +112,15 @@ class DataSet:
         """What to call each sample."""
         return self.names().get(split) or [f"{split}[{row}]" for row in range(self.manifest.samples(split))]
 
+    def identities(self, split: str) -> Identities | None:
+        """In the order of the shards. Format 1 has no file of them, so they are taken from local shards' pixels."""
+        if (file := self.folder / IDENTITIES).kind() == "file":
+            return identities.decoded(file.read(), split, self.manifest.fingerprint, file)
+        if not isinstance(self.folder, Local) or self.manifest.holds != "pixels" or not self.has_images:
+            return None
+        digests = b"".join(identities.digest_of(image) for block in self.images(split) for image in block)
+        return np.column_stack([identities.identities_of(digests)] * 3)
+
     def as_source(self, scratch: Callable[[], Path]) -> Source:
         """Photographs are unpacked into a folder that `scratch` makes."""
         inputs, names = self.manifest.inputs, self.names()
@@ -123,18 +134,21 @@ class DataSet:
         for split in self.manifest.class_counts:
             classes, labels = inputs.classes, self.labels(split)
             if labels.ndim == 2:
-                classes, labels = tuple(map(inputs.spelt, labels.tolist())), np.arange(len(labels), dtype=np.int32)
+                classes, labels = tuple(inputs.labels_spelt(labels)), np.arange(len(labels), dtype=np.int32)
             images, own = partial(self.images, split), names.get(split, ())
-            source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, inputs.kind)
+            source[split] = Samples(
+                str(self.folder), inputs.shape, classes, labels, images, own, True, inputs.kind, self.identities(split)
+            )
         return source
 
     def _unpacked(self, split: str, names: list[str], folder: Path) -> Iterator[Picture]:
         contents = (shard.rows(split, [row])[0] for shard in self.shards for row in range(shard.samples(split)))
-        for row, (label, name, content) in enumerate(zip(self.labels(split), names, contents, strict=True)):
+        inputs, known = self.manifest.inputs, self.identities(split)
+        labels = inputs.labels_spelt(self.labels(split))
+        for row, (label, name, content) in enumerate(zip(labels, names, contents, strict=True)):
             content.tofile(path := folder / str(row))
-            yield Picture(
-                self.manifest.inputs.classes[label], name, str(path), self.manifest.inputs.kind, prepared=True
-            )
+            key, identity = (0, 0) if known is None else known[row, [KEY, GIVEN]].tolist()
+            yield Picture(label, name, str(path), inputs.kind, True, key, identity)
 
     def images(self, split: str, inputs: Inputs | None = None) -> Iterator[Images]:
         """As a network with these `inputs` takes them."""

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cnn_mr.datasets import splits
+from cnn_mr.datasets import identities, splits
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
+from cnn_mr.datasets.identities import IDENTITIES
 from cnn_mr.datasets.manifest import Manifest, Splitting
 from cnn_mr.datasets.pixels import Target
-from cnn_mr.datasets.source import Samples, Source
+from cnn_mr.datasets.source import DEFAULT_KIND, Samples, Source, kind_of
 from cnn_mr.datasets.statistics import class_counts
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location
@@ -22,7 +23,7 @@ from cnn_mr.storage.locks import LOCK, Claim, exclusive
 from cnn_mr.storage.temporary import temporary_folder
 
 # Without a manifest, these are what a killed `prepare` leaves.
-_OURS = re.compile(r"(shard-\d+\.h5|names\.json)(\._COPYING_)?")
+_OURS = re.compile(r"(shard-\d+\.h5|names\.json|identities\.h5)(\._COPYING_)?")
 
 
 class Taken(Error):
@@ -44,6 +45,13 @@ class Destination:
     def shards_held(self) -> int | None:
         return len(self._held.shards) if self._held else None
 
+    def as_held(self, splitting: Splitting) -> Splitting:
+        """A data set that an earlier release has divided is divided in its way again."""
+        if not self._held or (self._held.splitting and self._held.splitting.by == splitting.by):
+            return splitting
+        validation = splits.DEFAULT_VALIDATION if splitting.validation == "auto" else splitting.validation
+        return splitting.changed(by="order", validation=validation)
+
     def require_same_options(self, shards: int | None, target: Target, seed: int) -> None:
         if not (held := self._held):
             return
@@ -52,6 +60,7 @@ class Destination:
         self._require((shards or splits.default_shards(samples, large)) == len(held.shards), "another number of shards")
         self._require(target.size in (None, held.holds == "pixels" and held.inputs.shape[1:]), "images of another size")
         self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
+        self._require(target.bits in (None, held.inputs.bits), "another --bits")
         self._require(not held.splitting or held.splitting.seed == seed, "another seed")
 
     def require_same_samples(self, source: Source, splitting: Splitting, skip_bad: bool) -> None:
@@ -59,6 +68,7 @@ class Destination:
             return
         self._require(held.splitting in (None, splitting), "other splits")
         self._require(("test" in held.class_counts) == ("test" in source or bool(splitting.holdout)), "other splits")
+        self._require(kind_of(source) == held.inputs.kind, "another task")
         given, stored = Counter[str](), Counter[str]()
         for samples in source.values():
             if isinstance(samples, Samples):
@@ -67,7 +77,7 @@ class Destination:
                     given[name] += count
             else:
                 given.update(picture.label for picture in samples)
-        if all(sum(counts) == held.samples(split) for split, counts in held.class_counts.items()):
+        if held.inputs.kind == DEFAULT_KIND:
             for counts in held.class_counts.values():
                 stored.update(dict(zip(held.inputs.classes, counts, strict=True)))
         else:  # A sample has several labels, so only the number of samples can be compared.
@@ -98,6 +108,8 @@ class Destination:
             with suppress(Error):
                 dataset = DataSet.open(self.folder, found)
                 if held.describes_the_same_as(manifest) and dataset.names() == _names_in(files):
+                    if held.splitting and held.splitting.by == "content":
+                        identities.decoded((self.folder / IDENTITIES).read(), "train", held.fingerprint, self.folder)
                     if isinstance(self.folder, Local):
                         dataset.verify()
                     elif held.format_version == manifest.format_version:  # That costs less than fetching them to check.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cnn_mr.datasets import stream, transforms
+from cnn_mr.datasets.appearance import upright
 from cnn_mr.datasets.augmentation import Augmentation, unaugmented
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import (
@@ -21,7 +22,6 @@ from cnn_mr.datasets.pixels import (
     opened,
     picture_of,
     planes_of,
-    upright,
     without_pillows_warnings,
 )
 from cnn_mr.datasets.shard import LARGE_SAMPLE_BYTES, Shard, Stored
@@ -106,7 +106,7 @@ class Loader:
             yield from (block for block, _ in pairwise(chain(blocks, [None])) if block)
 
     def _converted(self, stored: Stored, transform: Transform | None) -> Images:
-        holds, target = self.shard.entry.holds, Target.of(self.inputs)
+        holds, target = self.shard.entry.holds, Target.of(self.inputs)._replace(bits=None)
 
         def transformed(picture: Image.Image) -> Images:
             assert transform

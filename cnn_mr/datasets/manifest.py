@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
+from cnn_mr.datasets.labels import TAGS, VALUES, as_tags, as_values
 from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
-from cnn_mr.datasets.source import DEFAULT_KIND
+from cnn_mr.datasets.source import DEFAULT_KIND, Labels
 from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
@@ -34,6 +35,8 @@ class Inputs(Description):
 
     `kind` names the task. Where a label is a row of characters, those are the classes.
     Without `resizing`, pictures are stretched, and a data set of pixels must have the `shape` already.
+    `bits` is how many of their 16 the values of deep pictures use. In regression the classes are the targets' names,
+    and the network learns (value − mean) / deviation, for each pair of the `units`.
     """
 
     kind: str = DEFAULT_KIND
@@ -42,6 +45,8 @@ class Inputs(Description):
     deviation: tuple[float, ...]
     classes: tuple[str, ...]
     resizing: Resizing | None = None
+    bits: int | None = None
+    units: tuple[tuple[float, float], ...] = ()
 
     @property
     def is_large(self) -> bool:
@@ -50,6 +55,16 @@ class Inputs(Description):
 
     def spelt(self, labels: Iterable[int]) -> str:
         return "".join(self.classes[label] for label in labels if label != NO_LABEL)
+
+    def labels_spelt(self, labels: Labels) -> list[str]:
+        """Stored labels, as a source gives them."""
+        if labels.ndim == 1:
+            return [self.classes[label] for label in labels.tolist()]
+        if self.kind == VALUES:
+            return [as_values(dict(zip(self.classes, row, strict=True))) for row in labels.tolist()]
+        if self.kind == TAGS:
+            return [as_tags(self.classes[tag] for tag in row if tag != NO_LABEL) for row in labels.tolist()]
+        return list(map(self.spelt, labels.tolist()))
 
     @property
     def scale(self) -> NDArray[np.float64]:
@@ -69,11 +84,15 @@ class ShardEntry(Description):
 
 
 class Splitting(Description):
-    """How `prepare` was asked to divide the samples. None keeps the source's own split."""
+    """How `prepare` was asked to divide the samples. None keeps the source's own split.
+
+    A running text, and any data set of format 1, is divided `by` the samples' order.
+    """
 
     seed: int
     holdout: float | None
-    validation: float | None
+    validation: float | Literal["auto"] | None
+    by: Literal["order", "content"] = "order"
 
 
 class Manifest(Description):

@@ -1,6 +1,5 @@
 """Pictures of any size, which a data set keeps encoded. Any crop or size can then be taken from them."""
 
-import hashlib
 import io
 import os
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image
 
-from cnn_mr.datasets.pixels import FORMATS, opened, planes_of, upright, without_pillows_warnings
+from cnn_mr.datasets.appearance import is_deep, upright
+from cnn_mr.datasets.pixels import FORMATS, is_heic, open_picture, planes_of, without_pillows_warnings
 from cnn_mr.datasets.resizing import LEAST_SIDE
 from cnn_mr.datasets.source import Images
 from cnn_mr.graph.tensors import Shape
@@ -27,35 +27,34 @@ SURVEYED = 1001
 
 
 class Photograph(NamedTuple):
-    """`content` is a file's bytes. `digest` is of the pixels, and `shape` is that before any shrinking."""
+    """`content` is a file's bytes, and `planes` its pixels. `shape` is that before any shrinking."""
 
     content: Images
     shape: Shape
-    digest: bytes
+    planes: Images
 
 
-def as_stored(file: Path | bytes | str) -> Photograph | str:
-    """Or what is wrong with the file."""
-    return opened(file, _stored)
+def share_kept(image: Image.Image) -> float:
+    """Of each side."""
+    return min(1, SHORT_SIDE / min(image.size), LONG_SIDE / max(image.size))
 
 
-def _stored(image: Image.Image, content: bytes) -> Photograph:
-    height, width = _sides(image)
-    share = min(1, SHORT_SIDE / min(height, width), LONG_SIDE / max(height, width))
+def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograph:
+    (height, width), share = _sides(image), share_kept(image)
     is_kept = share == 1 and image.format in KEPT_FORMATS and len(content) <= KEPT_BYTES
+    is_kept = is_kept and not (bits and is_deep(image))
     image.draft(None, (max(1, int(image.width * share)), max(1, int(image.height * share))))
-    image, encoded = upright(image), io.BytesIO()
+    image, encoded = upright(image, content, bits), io.BytesIO()
     if share < 1:
         image = image.resize((max(1, round(width * share)), max(1, round(height * share))), Image.Resampling.BICUBIC)
-    planes = np.ascontiguousarray(planes_of(image, None))
+    planes = planes_of(image, None)
     if not is_kept:
         image.info.clear()
         image.save(
             encoded, **{"format": "JPEG", "quality": QUALITY, "subsampling": 0} if share < 1 else {"format": "PNG"}
         )
-    digest = hashlib.blake2b(str(planes.shape).encode() + planes.tobytes(), digest_size=16).digest()
     stored = np.frombuffer(content if is_kept else encoded.getvalue(), np.uint8)
-    return Photograph(stored, Shape(len(planes), height, width), digest)
+    return Photograph(stored, Shape(len(planes), height, width), planes)
 
 
 def _sides(image: Image.Image) -> tuple[int, int]:
@@ -74,10 +73,15 @@ def sides_of(files: Iterable[Path | bytes | str]) -> list[tuple[int, int]]:
     with without_pillows_warnings():
         for file in files:
             if isinstance(file, bytes) or (isinstance(file, Path) and os.path.isfile(file)):
-                source = io.BytesIO(file) if isinstance(file, bytes) else file
-                with suppress(Exception), Image.open(source, formats=FORMATS) as image:
+                with suppress(Exception), _header_of(file) as image:
                     found.append(_sides(image))
     return found
+
+
+def _header_of(file: Path | bytes) -> Image.Image:
+    if isinstance(file, Path) and not is_heic(file.name):
+        return Image.open(file, formats=FORMATS)
+    return open_picture(file.read_bytes() if isinstance(file, Path) else file)
 
 
 def are_large(sides: ArrayLike) -> bool:

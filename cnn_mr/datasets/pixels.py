@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cnn_mr.datasets.appearance import OutOfRange, opaque, upright
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Samples
@@ -35,20 +37,24 @@ TOO_LARGE = f"is past the limit of {MAX_FILE_BYTES:,} bytes"
 # Each may hold a few copies of a whole picture.
 MAX_THREADS = 8
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-# With HEIC and JPEG XL, which are named as unreadable rather than passed over.
+# With JPEG XL, which is named as unreadable rather than passed over.
 _SUFFIX = re.compile(r"\.(jpe?g?|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf]|jxl)$", re.IGNORECASE)
 
 
 class Target(NamedTuple):
-    """What to convert to. None keeps an image's own size, or gives it one channel if it is grey and three if not."""
+    """What to convert to. None keeps an image's own size, or gives it one channel if it is grey and three if not.
+
+    `bits` is how many of their 16 the values of deep pictures use.
+    """
 
     size: tuple[int, int] | None = None
     channels: int | None = None
     resizing: Resizing | None = None
+    bits: int | None = None
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Target":
-        return cls(inputs.shape[1:], inputs.shape.channels, inputs.resizing)
+        return cls(inputs.shape[1:], inputs.shape.channels, inputs.resizing, inputs.bits)
 
 
 # [channel][row][column], or what is wrong with the file, worded to follow its name.
@@ -57,12 +63,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class _OutOfRange(ValueError):
-    pass
-
-
 def is_picture(name: str) -> bool:
     return bool(_SUFFIX.search(name))
+
+
+def is_heic(name: str) -> bool:
+    return name.lower().endswith((".heic", ".heif"))
 
 
 def in_threads(read: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
@@ -91,13 +97,32 @@ def decode_all(files: Iterable[Path | bytes | str], target: Target, threads: int
 
 
 def decode(file: Path | bytes | str, target: Target) -> Decoded:
-    def pixels(image: Image.Image, content: bytes) -> Images:
-        # A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that.
-        if target.size and not target.resizing:
-            image.draft(None, (2 * max(target.size),) * 2)
-        return fitted(upright(image), target)
+    return opened(file, lambda image, content: fitted(large_enough(image, content, target), target))
 
-    return opened(file, pixels)
+
+def large_enough(image: Image.Image, content: bytes, target: Target) -> Image.Image:
+    """Upright. A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that."""
+    if target.size and not target.resizing:
+        image.draft(None, (2 * max(target.size),) * 2)
+    return upright(image, content, target.bits)
+
+
+def open_picture(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=(*FORMATS, *(_heic_formats() if _begins_as_heic(content) else ())))
+
+
+def _begins_as_heic(content: bytes) -> bool:
+    return content[4:8] == b"ftyp" and content[8:12] not in (b"avif", b"avis")
+
+
+@cache
+def _heic_formats() -> tuple[str, ...]:
+    if not find_spec("pillow_heif"):
+        return ()
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)
 
 
 def opened(file: Path | bytes | str, use: Callable[[Image.Image, bytes], Result]) -> Result | str:
@@ -106,13 +131,15 @@ def opened(file: Path | bytes | str, use: Callable[[Image.Image, bytes], Result]
     if isinstance(content, str):
         return content
     try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+        with open_picture(content) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             return use(image, content)
     except UnidentifiedImageError:
+        if _begins_as_heic(content) and not _heic_formats():
+            return "is HEIC, which needs cnn-mr's `heic` extra (pip install pillow-heif)"
         return f"is not a picture in a format that can be read ({', '.join(FORMATS)})" if content else "is empty"
-    except _OutOfRange as error:
+    except OutOfRange as error:
         return str(error)
     except Image.DecompressionBombError:
         return f"is past the limit of {MAX_PIXELS:,} pixels"
@@ -132,39 +159,6 @@ def content_of(path: Path) -> bytes | str:
         return f"cannot be read ({error.strerror})"
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """A file that has just been opened, as it is meant to be seen."""
-    _scale_colour_key(image)
-    ImageOps.exif_transpose(image, in_place=True)
-    return _opaque(image)
-
-
-def _scale_colour_key(image: Any) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
-    if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
-        match image.tile[0].args:
-            case "RGB;16B":
-                image.info["transparency"] = tuple(value >> 8 for value in key)
-            case "L;2" | "L;4" as stored if key < 2 ** int(stored[-1]):
-                image.info["transparency"] = key * 255 // (2 ** int(stored[-1]) - 1)
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """8-bit grey or RGB, with white behind what is transparent."""
-    if image.mode[0] in "IF":  # Pillow would clip these.
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= top:
-            raise _OutOfRange(f"has values out of range: in its format they should be from 0 to {top}")
-        grey = np.rint(values * np.float32(255 / top)).astype(np.uint8)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        return Image.fromarray(grey)
-    if image.has_transparency_data:
-        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-        image.paste(layer, mask=layer)
-    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
-
-
 def fitted(image: Image.Image, target: Target) -> Images:
     if target.size:
         image = (target.resizing or Resizing()).applied(image, *target.size)
@@ -180,7 +174,7 @@ def planes_of(image: Image.Image, channels: int | None) -> Images:
 
 def picture_of(planes: Images) -> Image.Image:
     """A second or fourth channel is alpha."""
-    return _opaque(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
+    return opaque(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
 
 
 def converted(samples: Samples, target: Target) -> Iterator[Images]:
@@ -199,7 +193,7 @@ def convert_all(images: Images, target: Target) -> Images:
     return np.stack([fitted(picture_of(image), target) for image in images])
 
 
-def scale_of(blocks: Iterable[NDArray[Any]], origin: str) -> float:
+def scale_of(blocks: Iterable[NDArray[Any]], origin: str, bits: int | None = None) -> float:
     """The factor that brings an array's values to bytes. It goes by the whole array, never by one image."""
     least, most, dtype = np.inf, -np.inf, np.dtype("u1")
     for block in blocks:
@@ -208,14 +202,19 @@ def scale_of(blocks: Iterable[NDArray[Any]], origin: str) -> float:
         if dtype.kind not in "buif":
             raise Error(f"{origin} holds values of type {dtype}, not pixels.")
         least, most = np.minimum(least, float(block.min())), np.maximum(most, float(block.max()))
+    if bits and dtype.kind in "iu" and dtype.itemsize > 1:
+        if least < 0 or most >= 2**bits:
+            raise Error(f"{origin} holds values from {least:g} to {most:g}, which --bits {bits} does not allow.")
+        return 255 / ((1 << bits) - 1)
     if least >= -OVERSHOOT and most <= 255:
         scale = 255.0 if most <= 1 + OVERSHOOT else 1.0
     elif (dtype.kind, dtype.itemsize) == ("u", 2):
-        scale = 1 / 257
+        warn_if_few_bits(origin, math.ceil(most / 257))
+        return 1 / 257
     else:
         raise Error(
             f"{origin} holds values from {least:g} to {most:g}.\n"
-            "Pixels should be from 0 to 255, from 0 to 1, or uint16. cnn-mr does the normalising itself."
+            "Pixels should be from 0 to 255, from 0 to 1, uint16 or of --bits. cnn-mr does the normalising itself."
         )
     warn_if_dark(origin, round(most * scale))
     return scale
@@ -226,6 +225,15 @@ def warn_if_dark(origin: str, brightest: int) -> None:
         log.warning("The brightest pixel of %s is %d of 255. Is it meant to be so dark?", origin, brightest)
 
 
+def warn_if_few_bits(origin: str, brightest: int) -> None:
+    """`brightest` is out of 255, and was stored in 16 bits."""
+    if bits := next((bits for bits in (10, 12, 14) if 0 < brightest <= 2 ** (bits - 8)), None):
+        log.warning(
+            "The brightest pixel of %s is %d of 255, as if only %d of its 16 bits were used. If so, pass --bits %d.",
+            *(origin, brightest, bits, bits),
+        )
+
+
 def as_array(images: Any) -> NDArray[Any]:
     """NumPy alone would take a Pillow image's palette indices for its pixels."""
     if isinstance(images, list | tuple):
@@ -233,9 +241,9 @@ def as_array(images: Any) -> NDArray[Any]:
     return np.asarray(images)
 
 
-def as_seen(image: Image.Image) -> Image.Image:
+def as_seen(image: Image.Image, bits: int | None = None) -> Image.Image:
     """One that is the caller's, and stays as it is."""
-    return _opaque(ImageOps.exif_transpose(image))
+    return opaque(ImageOps.exif_transpose(image), bits)
 
 
 def parse_size(size: int | str | tuple[int, int] | None) -> tuple[int, int] | None:

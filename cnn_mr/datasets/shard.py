@@ -1,7 +1,7 @@
 """One shard's HDF5 file: `SPLIT/images` as [sample][channel][row][column] bytes, and `SPLIT/labels`.
 
 Features lie there as float32. Photographs are files end to end in `SPLIT/bytes`, with their bounds in `SPLIT/ends`.
-A text's labels are a row of characters. A running text has no images.
+Labels may be a row of characters, tags or values for each sample. A running text has no images.
 """
 
 import hashlib
@@ -37,8 +37,9 @@ def write_shard(
     digest = hashlib.sha256()
     with hdf5.new_file(path, padded_to=RECORD_BYTES) as (file, check):
         for split, (labels, blocks) in splits.items():
-            digest.update(f"{split} {len(labels)}".encode() + labels.astype("<i4").tobytes())
-            file.create_dataset(f"{split}/labels", data=labels, dtype="<i4", fletcher32=True)
+            stored = labels.astype("<f8" if labels.dtype.kind == "f" else "<i4")
+            digest.update(f"{split} {len(labels)}".encode() + stored.tobytes())
+            file.create_dataset(f"{split}/labels", data=stored, fletcher32=True)
             if blocks is None:
                 continue
             if holds == "photographs":

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ MAX_CLASSES = 10_000
 DEFAULT_KIND = "classes"
 
 Images = NDArray[np.uint8]
-Labels = NDArray[np.int32]
+# Classes' numbers as int32. A sample may have a row of them, or of float64 values.
+Labels = NDArray[Any]
 Rows = NDArray[np.intp]
 
 _SPLIT_WORDS = {
@@ -35,7 +36,7 @@ class Samples:
     """Images of one shape. `images()` yields [sample][channel][row][column] blocks in order.
 
     `labels` index `classes`, which is empty if the source has no labels. `names` are the files they once were.
-    `kind` names the task that the labels are for.
+    `kind` names the task that the labels are for. Those of a data set keep their `identities`.
     """
 
     origin: str
@@ -46,12 +47,14 @@ class Samples:
     names: Sequence[str] = ()
     prepared: bool = False
     kind: str = DEFAULT_KIND
+    identities: NDArray[np.uint64] | None = None
 
 
 class Picture(NamedTuple):
     """An image file that has yet to be decoded. `name` is its place in the source, and `label` may be empty.
 
     The driver holds one for each picture, so its `file` is a string, which takes a third of a `Path`'s memory.
+    `group` is the identity of its patient or site, and `identity` its own, if a data set has kept it. Else they are 0.
     """
 
     label: str
@@ -59,6 +62,8 @@ class Picture(NamedTuple):
     file: str
     kind: str = DEFAULT_KIND
     prepared: bool = False
+    group: int = 0
+    identity: int = 0
 
     @property
     def path(self) -> Path:
@@ -72,6 +77,10 @@ Source = dict[str, Samples | list[Picture]]
 def first_of(samples: Samples | list[Picture]) -> Samples | Picture:
     """What tells a split's `kind`, and whether it comes from a data set that was `prepared`."""
     return samples if isinstance(samples, Samples) else samples[0]
+
+
+def has_labels(samples: Samples | list[Picture]) -> bool:
+    return bool(samples.classes if isinstance(samples, Samples) else samples[0].label)
 
 
 def kind_of(source: Source) -> str:
@@ -101,6 +110,10 @@ def choose_split(splits: Collection[str], wanted: str | None, origin: object) ->
     if wanted not in splits:
         raise Error(f"{origin} has no {wanted} split.\nChoose --split from: {', '.join(splits)}.")
     return wanted
+
+
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,99})", name))], name
 
 
 def class_name(text: str) -> str:

@@ -4,12 +4,16 @@ import math
 
 import numpy as np
 
+from cnn_mr.datasets import splits_by_order
+from cnn_mr.datasets.identities import KEY, Identities
 from cnn_mr.datasets.manifest import SPLITS, Splitting
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.spool import Spool
 from cnn_mr.randomness import Draws, Purpose
 
-DEFAULT_VALIDATION = 0.05
+# The shares that validate, of up to SMALL samples and of LARGE or more.
+SMALL, LARGE = 750, 7500
+SMALL_VALIDATION, DEFAULT_VALIDATION = 0.2, 0.05
 MAX_SHARDS = 10_000
 
 
@@ -23,40 +27,43 @@ def default_shards(samples: int, large: bool) -> int:
     return max(min(32, math.ceil(samples / 750)), math.ceil(samples / 10_000))
 
 
+def default_validation(samples: int) -> float:
+    """A few dozen images say little. The share falls slowly, so that few of them move to training as a source grows."""
+    way = math.log(min(max(samples, SMALL), LARGE) / SMALL, LARGE / SMALL)
+    return round(SMALL_VALIDATION + (DEFAULT_VALIDATION - SMALL_VALIDATION) * way, 3)
+
+
 def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows]:
     """The source's own splits, with a test split cut from the training samples and validation cut anew, if asked."""
-    seed, holdout, validation = splitting.seed, splitting.holdout, splitting.validation
     rows = dict(spool.rows)
-    if validation is not None and "validation" in rows:
+    if splitting.validation is not None and "validation" in rows:
         rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])
-    for split, fraction, purpose in (
-        ("test", holdout, Purpose.TEST_SPLIT),
-        ("validation", validation, Purpose.VALIDATION_SPLIT),
+    for split, given, purpose in (
+        ("test", splitting.holdout, Purpose.TEST_SPLIT),
+        ("validation", splitting.validation, Purpose.VALIDATION_SPLIT),
     ):
-        if fraction:
-            rows["train"], rows[split] = hold_out(rows["train"], strata, spool.groups, fraction, Draws(seed, purpose))
+        own, draws = rows["train"], Draws(splitting.seed, purpose)
+        if fraction := default_validation(len(own)) if given == "auto" else given:
+            rows["train"], rows[split] = (
+                hold_out(own, strata, spool.identities[:, KEY], fraction, draws)
+                if splitting.by == "content"
+                else splits_by_order.hold_out(own, strata, spool.originals, fraction, draws)
+            )
     return {split: rows[split] for split in SPLITS if len(rows.get(split, ()))}
 
 
-def hold_out(rows: Rows, labels: Labels, groups: Rows, fraction: float, draws: Draws) -> tuple[Rows, Rows]:
-    """Split `rows` into (kept, held), holding `fraction` of each class but never all of one. Copies stay together."""
-    rows = rows[draws.permutation(len(rows))]
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    _, leaders, group, sizes = np.unique(groups[rows], return_index=True, return_inverse=True, return_counts=True)
-    held, seen, taken, current = np.zeros(len(leaders), bool), 0, 0, None
-    order = np.argsort(leaders)
-    # Taking evenly spaced samples carries each class's rounding over to the next, so small classes count too.
-    for number, label, size in zip(
-        order.tolist(), labels[rows[leaders[order]]].tolist(), sizes[order].tolist(), strict=True
-    ):
-        if label != current:  # But what a large set of copies took is not made up for by another class.
-            current, taken = label, math.floor(seen * fraction + 0.5)
-        seen += size
-        if 2 * (math.floor(seen * fraction + 0.5) - taken) >= size:
-            held[number], taken = True, taken + size
-    firsts = np.unique(labels[rows], return_index=True)[1]
-    held[group[firsts[np.logical_and.reduceat(held[group], firsts)]]] = False
-    return rows[~held[group]], rows[held[group]]
+def hold_out(rows: Rows, strata: Labels, keys: Identities, fraction: float, draws: Draws) -> tuple[Rows, Rows]:
+    """Split `rows` into (kept, held). Each key draws its own lot, so no other sample changes where it goes.
+
+    Only two rules look further: a stratum's highest lot is kept, and if no lot is low enough, the lowest is held.
+    """
+    lots = draws.by_key(keys[rows])
+    np.maximum.at(highest := np.zeros(strata.max() + 1), strata[rows], lots)
+    may_go = ~np.isin(lots, highest)
+    held = may_go & (lots < fraction)
+    if may_go.any() and not held.any():
+        held = lots == lots[may_go].min()
+    return rows[~held], rows[held]
 
 
 def deal(rows: Rows, shards: int, seed: int, split: int) -> list[Rows]:

@@ -1,22 +1,24 @@
 """What is known of a source's decoded samples. Sources come in order but shards are shuffled, so they wait in files."""
 
 import logging
-import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.identities import DIGEST, GIVEN, KEY, Identities, digest_of, identities_of, keys_of
 from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs
 from cnn_mr.datasets.photographs import are_large, usual_shape
-from cnn_mr.datasets.pixels import Target, converted, warn_if_dark
+from cnn_mr.datasets.pixels import Target, converted, warn_if_dark, warn_if_few_bits
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
-from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Labels, Rows, Samples, Source
-from cnn_mr.datasets.spooling import DIGEST, Scattered, Spooled, digest_of, is_too_large
+from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Labels, Rows, Samples, Source, first_of, natural_order
+from cnn_mr.datasets.spooling import Scattered, Spooled, is_too_large
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Location
@@ -62,7 +64,7 @@ class MixedSizes(Error):
 
 
 class Spool:
-    """A row is a sample's number, not counting those skipped. `groups` gives each the first row with the same pixels.
+    """A row is a sample's number, not counting those skipped. `originals` gives each the first with its pixels.
 
     Each different label counts as a class here, even if it is a text.
     """
@@ -72,12 +74,11 @@ class Spool:
         self._first: tuple[str, Shape] | None = None
         self._numbers: dict[str, int] = {}
         self._stretches: list[tuple[int, Spooled]] = []
-        self._brightest, self._left_out = 0, list[int]()
+        self._brightest, self._deepest, self._left_out = 0, 0, list[int]()
         self.skipped: list[tuple[Path, str]] = []
 
-        # Samples are numbered as the decoder does it: the pictures, and then the arrays. Sorting the pictures makes a
-        # folder, its archive and its list give one data set.
-        pictures = {split: sorted(own) for split in SPLITS if isinstance(own := source.get(split), list)}
+        # Samples are numbered as the decoder does it: the pictures as they lie, and then the arrays.
+        pictures = {split: own for split in SPLITS if isinstance(own := source.get(split), list)}
         arrays = {split: own for split in SPLITS if isinstance(own := source.get(split), Samples)}
         self._pictures, self._arrays = [picture for own in pictures.values() for picture in own], list(arrays.values())
         self._array_starts = np.cumsum([len(self._pictures), *(len(own.labels) for own in self._arrays)]).tolist()
@@ -87,7 +88,9 @@ class Spool:
         array_labels = [self._numbered(own.classes, own.labels, own.origin) for own in self._arrays]
         digests = np.frombuffer(self._spool_arrays(decoder.folder), DIGEST)
         originals = decoder.spool([picture.file for picture in self._pictures], how, digests, self._take)
-        if self.holds == "pixels":
+        if self._deepest and not how.target.bits:
+            warn_if_few_bits("the pictures", self._deepest)
+        elif self.holds == "pixels":
             warn_if_dark("the pictures", self._brightest)
 
         counts = {split: len(own) for split, own in pictures.items()} | {
@@ -95,17 +98,21 @@ class Spool:
         }
         ends = dict(zip(counts, np.cumsum(list(counts.values())).tolist(), strict=True))
         kept = {s: np.setdiff1d(np.arange(ends[s] - counts[s], ends[s]), self._left_out) for s in SPLITS if s in counts}
+        for split in pictures:  # So that a folder, its archive and its list give one data set.
+            kept[split] = np.array(sorted(kept[split].tolist(), key=self._pictures.__getitem__), np.intp)
         if not len(kept["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
         self._samples: Rows = np.concatenate(list(kept.values()))
         rows = np.split(np.arange(len(self._samples)), np.cumsum([len(own) for own in kept.values()])[:-1])
         self.rows: dict[str, Rows] = dict(zip(kept, rows, strict=True))
         _, firsts, which = np.unique(originals[self._samples], return_index=True, return_inverse=True)
-        self.groups: Rows = firsts[which]
+        self.originals: Rows = firsts[which]
 
         labels = np.concatenate([self._picture_labels(), *array_labels])[self._samples]
-        self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=_natural_order))
+        self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=natural_order))
         self.labels: Labels = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)[labels]
+        self.has_groups = any(picture.group and not picture.prepared for picture in self._pictures)
+        self.is_prepared = first_of(source["train"]).prepared
         self.is_named = bool(self._pictures) or any(own.names for own in self._arrays)
 
     @cached_property
@@ -117,6 +124,27 @@ class Spool:
         files = self._column(lambda file, own: np.full(len(own.sizes), file, np.int32))
         starts = self._column(lambda _, own: np.cumsum(own.sizes, dtype=np.int64) - own.sizes)
         return files, starts, self._column(lambda _, own: own.sizes)
+
+    @cached_property
+    def groups(self) -> Identities:
+        """Zero for a row that the source puts in none."""
+        return self._of_the_source("group", KEY)
+
+    @cached_property
+    def identities(self) -> Identities:
+        (given, stored), kept = self._column(lambda _, own: own.identities).T, self._of_the_source("identity", GIVEN)
+        given, groups = np.where(kept != 0, kept, given), self.groups
+        # A data set has keys in the place of groups.
+        keys = np.where(kept != 0, groups, keys_of(given, self.originals, groups))
+        return np.column_stack([given, stored, keys])
+
+    def _of_the_source(self, field: str, column: int) -> Identities:
+        pictures = np.fromiter(map(attrgetter(field), self._pictures), np.uint64, len(self._pictures))
+        arrays = (
+            np.zeros(len(own.labels), np.uint64) if own.identities is None else own.identities[:, column]
+            for own in self._arrays
+        )
+        return np.asarray(np.concatenate([pictures, *arrays])[self._samples])
 
     def _column(self, of: Callable[[int, Spooled], NDArray[Any]]) -> NDArray[Any]:
         """For each row."""
@@ -132,7 +160,9 @@ class Spool:
 
     def inputs(self, kind: str) -> Inputs:
         """The mean and deviation of pixels are left open, until the shards are written."""
-        inputs = Inputs(kind=kind, shape=self.shape, mean=(), deviation=(), classes=self.classes)
+        inputs = Inputs(
+            kind=kind, shape=self.shape, mean=(), deviation=(), classes=self.classes, bits=self._how.target.bits
+        )
         if self.holds == "pixels":
             return inputs
         # Small pictures, such as characters, have no margin to spare, and are stretched.
@@ -158,14 +188,18 @@ class Spool:
             for label in samples.classes:
                 if problem := self._rules.misfit(label, width):
                     raise Error(f"the image of `{label}` in {samples.origin} {problem}.\nPass a wider --size.")
+            given, stored, count = bytearray(), bytearray(), len(samples.labels)
+            is_changed = target.size not in (None, samples.shape[1:]) or target.channels not in (None, samples.shape[0])
             with Pile(folder, "spool") as pile:
-                for block in map(np.ascontiguousarray, converted(samples, target)):
+                blocks = converted(_digested(samples, given) if is_changed else samples, target)
+                for block in map(np.ascontiguousarray, blocks):
                     self._check(shape := Shape(*block.shape[1:]), samples.origin)
                     pile.add(block)
-                    digests += b"".join(map(digest_of, block))
-            count = len(samples.labels)
+                    stored += b"".join(map(digest_of, block))
+            digests += stored
+            identities = np.column_stack([identities_of(given or stored), identities_of(stored)])
             sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
-            self._stretches.append((start, Spooled(pile.place, sizes, shapes)))
+            self._stretches.append((start, Spooled(pile.place, sizes, shapes, identities)))
         return digests
 
     def _take(self, start: int, spooled: Spooled) -> None:
@@ -182,7 +216,7 @@ class Spool:
                 self.skipped.append((picture.path, cause))
                 self._left_out.append(start + row)
         self._stretches.append((start, spooled))
-        self._brightest = max(self._brightest, spooled.brightest)
+        self._brightest, self._deepest = max(self._brightest, spooled.brightest), max(self._deepest, spooled.deepest)
 
     def _picture_labels(self) -> Labels:
         left_out, used = set(self._left_out), dict[str, int]()
@@ -225,6 +259,17 @@ class Spool:
             )
 
 
+def _digested(samples: Samples, digests: bytearray) -> Samples:
+    """Reading their images adds to the `digests`."""
+
+    def images() -> Iterator[Images]:
+        for block in samples.images():
+            digests.extend(b"".join(map(digest_of, block)))
+            yield block
+
+    return replace(samples, images=images)
+
+
 def _check_size(origin: object, shape: Shape, asked: bool) -> None:
     if is_too_large(shape) and not asked:
         raise Error(
@@ -233,7 +278,3 @@ def _check_size(origin: object, shape: Shape, asked: bool) -> None:
         )
     if shape.height * shape.width > LARGE_PIXELS and not asked:
         log.warning("Images of %d×%d are slow to train on. Consider --size 128.", shape.height, shape.width)
-
-
-def _natural_order(name: str) -> tuple[list[int | str], str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,99})", name))], name

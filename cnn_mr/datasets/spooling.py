@@ -1,6 +1,5 @@
 """What tasks do for a spool: decode samples into a file, find the copies among them, and read them back."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -9,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from cnn_mr.datasets.appearance import is_deep, upright
+from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, digest_of_bytes, identities_of
 from cnn_mr.datasets.manifest import Holding
-from cnn_mr.datasets.photographs import as_stored
-from cnn_mr.datasets.pixels import Target, decode, in_threads
+from cnn_mr.datasets.photographs import as_stored, share_kept
+from cnn_mr.datasets.pixels import Target, fitted, in_threads, large_enough, open_picture, opened, planes_of
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.graph.tensors import Shape
@@ -20,24 +22,31 @@ from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, Pile, read_extents
 from cnn_mr.storage.temporary import temporary_folder
 
-DIGEST = np.dtype("V16")
 PHOTOGRAPHS_AT_ONCE = 32
 
 
 class Spooled(NamedTuple):
-    """Consecutive samples, end to end in `place`. A broken one has no bytes, and its number is among the `faults`."""
+    """Consecutive samples, end to end in `place`. A broken one has no bytes, and its number is among the `faults`.
+
+    `identities` are those as given and as stored. `deepest` is the `brightest` pixel that was given in 16 bits.
+    """
 
     place: Location
     sizes: NDArray[np.int32]
     shapes: NDArray[np.int32]
+    identities: Identities
     faults: Sequence[tuple[int, str]] = ()
     brightest: int = 0
+    deepest: int = 0
 
 
-def digest_of(image: Images) -> bytes:
-    """Grey is the same in one channel as in three."""
-    is_grey = len(image) == 3 and (image == image[0]).all()
-    return hashlib.blake2b((image[0] if is_grey else image).data, digest_size=DIGEST.itemsize).digest()
+class _Sample(NamedTuple):
+    content: Images = np.zeros(0, np.uint8)
+    shape: Shape = Shape(0, 0, 0)
+    given: bytes = bytes(DIGEST.itemsize)
+    stored: bytes = bytes(DIGEST.itemsize)
+    brightest: int = 0
+    is_deep: bool = False
 
 
 def is_too_large(shape: Shape) -> bool:
@@ -49,29 +58,39 @@ def spool_pictures(
 ) -> tuple[Spooled, NDArray[Any]]:
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
-    digests, brightest = bytearray(), 0
+    given, stored, brightest, deepest = bytearray(), bytearray(), 0, 0
     with Pile(folder, "spool") as pile:
-        for own in in_threads(partial(_decoded, target=target, holds=holds), files, threads):
+        for own in in_threads(partial(opened, use=partial(_sample, target=target, holds=holds)), files, threads):
             if isinstance(own, str):
                 faults.append((len(sizes), own))
-            content, shape, digest = (np.zeros(0, np.uint8), Shape(0, 0, 0), bytes(16)) if isinstance(own, str) else own
-            sizes.append(pile.add(content).size)
-            shapes.append(shape)
-            digests += digest
-            brightest = max(brightest, int(content.max(initial=0)))
-            if (faults and not skip_bad) or (holds == "pixels" and is_too_large(shape)):
+            sample = _Sample() if isinstance(own, str) else own
+            sizes.append(pile.add(sample.content).size)
+            shapes.append(sample.shape)
+            given += sample.given
+            stored += sample.stored
+            brightest, deepest = max(brightest, sample.brightest), max(deepest, sample.brightest * sample.is_deep)
+            if (faults and not skip_bad) or (holds == "pixels" and is_too_large(sample.shape)):
                 break
-    spooled = Spooled(pile.place, np.array(sizes, np.int32), np.array(shapes, np.int32), faults, brightest)
-    return spooled, np.frombuffer(digests, DIGEST)
+    columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
+    identities = np.column_stack([identities_of(given), identities_of(stored)])
+    return Spooled(pile.place, *columns, identities, faults, brightest, deepest), np.frombuffer(stored, DIGEST)
 
 
-def _decoded(file: Path | bytes | str, target: Target, holds: Holding) -> tuple[Images, Shape, bytes] | str:
+def _sample(image: Image.Image, content: bytes, target: Target, holds: Holding) -> _Sample:
+    """As given, a picture is known by its pixels. One that is seldom decoded whole is known by its file."""
+    is_small, deep, longer = share_kept(image) == 1, is_deep(image), max(image.size)
     if holds == "photographs":
-        return as_stored(file)
-    if isinstance(image := decode(file, target), str):
-        return image
-    image = np.ascontiguousarray(image)
-    return image, Shape(*image.shape), digest_of(image)
+        kept, shape, planes = as_stored(image, content, target.bits)
+    else:
+        image = large_enough(image, content, target)
+        kept = planes = np.ascontiguousarray(fitted(image, target))
+        shape = Shape(*planes.shape)
+    given = stored = digest_of(planes)
+    if not is_small:
+        given = digest_of_bytes(content)
+    elif holds == "pixels" and (target.size or target.channels):
+        given = digest_of(planes_of(image if max(image.size) == longer else upright(open_picture(content)), None))
+    return _Sample(kept, shape, given, stored, int(planes.max()), deep)
 
 
 def copies_among(digests: NDArray[Any], numbers: Rows) -> tuple[Rows, Rows]:

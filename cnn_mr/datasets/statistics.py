@@ -41,6 +41,9 @@ class ChannelSums(NamedTuple):
 
 
 def class_counts(labels: Labels, classes: int) -> tuple[int, ...]:
+    """Of values, every sample has each."""
+    if labels.dtype.kind == "f":
+        return (len(labels),) * classes
     return tuple(np.bincount(labels[labels != NO_LABEL], minlength=classes).tolist())
 
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_mr.datasets import splits
+from cnn_mr.datasets import identities, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
+from cnn_mr.datasets.identities import IDENTITIES, Identities
 from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs, Manifest, ShardEntry, Splitting, shard_name
 from cnn_mr.datasets.shard import write_shard
 from cnn_mr.datasets.source import Images, Labels, Rows
@@ -32,6 +33,7 @@ class Contents(NamedTuple):
     name: Callable[[int], str] | None = None
     steps: int = 1
     holds: Holding = "pixels"
+    identities: Identities | None = None
 
 
 class Order(NamedTuple):
@@ -54,7 +56,8 @@ Writer = Callable[[Iterable[Order], int], Iterable[Written]]
 
 
 def contents_of(spool: Spool, inputs: Inputs) -> Contents:
-    return Contents(inputs, spool.labels, spool.images, spool.name if spool.is_named else None, holds=spool.holds)
+    name = spool.name if spool.is_named else None
+    return Contents(inputs, spool.labels, spool.images, name, holds=spool.holds, identities=spool.identities)
 
 
 def carry_out(order: Order, folder: Location) -> Written:
@@ -99,7 +102,7 @@ def write_shards(
     contents: Contents, dealt: dict[str, list[Rows]], writer: Writer
 ) -> tuple[Manifest, dict[str, Content]]:
     """For each split, `dealt` has each shard's rows. Also returns the files that are to get the shards' names."""
-    inputs, labels, images, _, steps, holds = contents
+    inputs, labels, images, _, steps, holds, known = contents
 
     def order(parts: Sequence[Rows]) -> Order:
         own = ((split, part) for split, part in zip(dealt, parts, strict=True) if len(part))
@@ -113,4 +116,8 @@ def write_shards(
     counts = {split: class_counts(labels[np.concatenate(parts)], len(inputs.classes)) for split, parts in dealt.items()}
     entries = tuple(ShardEntry(**shard.entry) for shard in written)
     files: dict[str, Content] = {shard_name(number): shard.place for number, shard in enumerate(written)}
-    return Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps), files
+    manifest = Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps)
+    if known is not None:
+        by_split = {split: known[np.concatenate(parts)] for split, parts in dealt.items()}
+        files[IDENTITIES] = identities.encoded(by_split, manifest.fingerprint)
+    return manifest, files

@@ -76,6 +76,18 @@ class CtcLoss(LossCall):
 
 
 @dataclass(frozen=True)
+class BinaryCrossEntropyLoss(LossCall):
+    """−Σ t log logistic(x) + (1 − t) log logistic(−x). `labels` has a float32 t for each output of each sample."""
+
+
+@dataclass(frozen=True)
+class HuberLoss(LossCall):
+    """Σ ½ d² where d = x − t is within ±delta, and else delta × (|d| − ½ delta). `labels` has a t for each output."""
+
+    delta: float
+
+
+@dataclass(frozen=True)
 class CustomLossCall(LossCall):
     on_host = True
 
@@ -83,8 +95,10 @@ class CustomLossCall(LossCall):
 
 
 class Loss(Description):
-    # What it compares an output with: a class for each column, or one text for them all.
+    # What it compares an output with: a class for each column, one text for them all, or tags or values.
     target: ClassVar[str] = "class"
+    # Whether the outputs are logits, whose probabilities a temperature can calibrate.
+    takes_logits: ClassVar[bool] = True
 
     type: str
 
@@ -98,6 +112,9 @@ class Loss(Description):
     def scratch(self, output: Shape) -> list[Shape]:
         """The shapes of the call's own tensors."""
         return []
+
+    def labels(self, samples: int, output: Shape) -> Vector:
+        return Vector("labels", samples * output.width, "int32")
 
     def terms(self, output: Shape) -> int:
         """How many entries of `losses` a sample has."""
@@ -143,6 +160,8 @@ class CrossEntropy(Loss):
 
 class SquaredError(Loss):
     """Half the squared distance between the outputs and the one-hot label."""
+
+    takes_logits = False
 
     type: Literal["squared_error"] = "squared_error"
 
@@ -243,6 +262,42 @@ class Ctc(Loss):
         return 1
 
 
+class _Elementwise(Loss):
+    """Each output has a target of its own."""
+
+    def labels(self, samples: int, output: Shape) -> Vector:
+        return Vector("targets", samples * output.size)
+
+
+class BinaryCrossEntropy(_Elementwise):
+    """Each output is the logit of one tag."""
+
+    target = "tags"
+
+    type: Literal["binary_cross_entropy"] = "binary_cross_entropy"
+
+    def lower(self, operands: LossCall) -> LossCall:
+        return BinaryCrossEntropyLoss(**vars(operands))
+
+    def probabilities(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.asarray(np.exp(-np.logaddexp(np.float32(0), -scores)))
+
+    def export(self, onnx: Exporter) -> str:
+        return onnx.add("Sigmoid", *onnx.inputs)
+
+
+class Huber(_Elementwise):
+    """Half the squared error, which past `delta` standard deviations grows only linearly (Huber 1964)."""
+
+    target, takes_logits = "values", False
+
+    type: Literal["huber"] = "huber"
+    delta: Annotated[Positive, Field(le=1e9)] = 2.0
+
+    def lower(self, operands: LossCall) -> LossCall:
+        return HuberLoss(**vars(operands), delta=self.delta)
+
+
 class CustomLoss(UserClass, Loss):
     type: Literal["custom"] = "custom"
 
@@ -251,5 +306,7 @@ class CustomLoss(UserClass, Loss):
 
 
 AnyLoss = Annotated[
-    CrossEntropy | SquaredError | Focal | SigmoidFocal | Ctc | CustomLoss, Field(discriminator="type"), NameAlone
+    CrossEntropy | SquaredError | Focal | SigmoidFocal | Ctc | BinaryCrossEntropy | Huber | CustomLoss,
+    Field(discriminator="type"),
+    NameAlone,
 ]

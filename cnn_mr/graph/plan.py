@@ -71,7 +71,7 @@ class Plan:
         self.cursor = Vector("cursor", 2, "int32")
         self.pixels = Vector("pixels", samples * graph.input_bytes, "uint8")
         self.order = Vector("order", samples, "int32")
-        self.labels = Vector("labels", samples * graph.output.width, "int32")
+        self.labels = loss.labels(samples, graph.output)
         self.augmentations = Vector("augmentations", samples * len(Augment), "int32")
         self.scale = Vector("scale", graph.input.channels)
         self.offset = Vector("offset", graph.input.channels)

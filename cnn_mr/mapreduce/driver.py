@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.checkpoint import Record
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
@@ -20,7 +21,7 @@ from cnn_mr.mapreduce.parcel import Parcel, arrays_of
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.statistics import Estimates, measured, with_statistics
 from cnn_mr.mapreduce.work import Needs, Work
-from cnn_mr.models.inference import Score, loss_and_accuracy
+from cnn_mr.models.inference import Score, loss_and_accuracy, temperature_for
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.training import head
 from cnn_mr.training.contribution import in_shard_order
@@ -55,6 +56,7 @@ def drive(
         model = _finished(runner, samples, model)
         estimates.mend_known()
         estimates.mend_inherited(runner, samples, model)
+        _calibrate_best(run, model)
     except Diverged as diverged:
         if diverged.from_the_start:
             run.go_back()
@@ -125,7 +127,7 @@ def _finished(runner: Runner, dataset: DataSet, model: TrainingModel) -> Trainin
         model = with_statistics(model, measured(runner, dataset, model))
         if not np.isfinite(model.values.statistics).all():
             raise Diverged(from_the_start=True)
-    return _validated(model, score(runner, dataset, model, "validation"))
+    return _validated(model, score(runner, dataset, model, "validation"), model.task.headline)
 
 
 def _with_fitted_head(
@@ -171,7 +173,7 @@ def score(
     return list(in_shard_order((Score(*value) for _, value in output), range(shards)))
 
 
-def _validated(model: TrainingModel, scores: Iterable[Score]) -> TrainingModel:
+def _validated(model: TrainingModel, scores: Iterable[Score], headline: Sequence[str] = ()) -> TrainingModel:
     scores = [score for score in scores if score.samples]
     if not scores:
         return model
@@ -179,4 +181,17 @@ def _validated(model: TrainingModel, scores: Iterable[Score]) -> TrainingModel:
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
     *earlier, last = model.metadata.history
-    return model.amended(history=(*earlier, last.changed(validation_loss=loss, validation_accuracy=accuracy)))
+    temperature, samples = temperature_for(model, scores), sum(score.samples for score in scores)
+    figures = model.task.figures([score.counts for score in scores]) if headline else {}
+    last = last.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
+    last = last.changed(temperature=temperature, validation_figures={key: figures[key] for key in headline})
+    return model.amended(history=(*earlier, last), temperature=temperature or model.metadata.temperature)
+
+
+def _calibrate_best(run: Run, latest: TrainingModel) -> None:
+    """A checkpoint is stored before it is validated, with the temperature of the one before."""
+    best = latest.checkpoint.best_iteration()
+    for record in latest.metadata.history[:-1]:
+        if record.iteration == best and record.temperature and best in run.iterations:
+            with suppress(file.Damaged):
+                run.replace(file.load(run.path(best)).amended(temperature=record.temperature))

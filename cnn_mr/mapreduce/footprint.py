@@ -45,6 +45,7 @@ class Footprint(NamedTuple):
         own_replicas = mappers * weights * method.carries_rows
         mean = weights * method.carries_rows
         checkpoint = everything - weights + mean + replicas + remainders
+        checkpoint += 0 if model.checkpoint.seen is None else model.checkpoint.seen.nbytes
         driver = replicas + remainders + own_replicas + mean + checkpoint * run_is_remote
         tasks = mappers * weights + 2 * (replicas + remainders + own_replicas) + updates
         return cls(

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cnn_mr.datasets.pixels import content_of
-from cnn_mr.datasets.readers.workspace import Files
+from cnn_mr.datasets.cells import Cell
+from cnn_mr.datasets.pixels import content_of, is_heic
+from cnn_mr.datasets.readers.workspace import Files, Workspace
 from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
 from cnn_mr.mapreduce.jobs.listing import ListingJob
 from cnn_mr.mapreduce.runners import Runner
@@ -24,7 +26,7 @@ def files_a_task(files: int, most: int = MOST_FILES) -> int:
 
 
 def are_reached(runner: Runner, pictures: Sequence[Whereabouts]) -> bool:
-    places = (own.file if isinstance(own, Extent) else own for own in pictures)
+    places = (own.file if isinstance(own, Extent | Cell) else own for own in pictures)
     return all(runner.reaches(place, is_a_file=True) for place in places if isinstance(place, Local | UserStorage))
 
 
@@ -35,6 +37,16 @@ def delivered(runner: Runner, pictures: list[Whereabouts], folder: Location) -> 
     with Pile(folder, "pictures") as pile:
         contents = (content_of(own) if isinstance(own, Path) else own for own in contents_at(pictures))
         return [own if isinstance(own, str) else pile.add(own) for own in contents]
+
+
+def libraries_for(runner: Runner, paths: Sequence[str], workspace: Workspace) -> tuple[str, ...]:
+    """The extras that tasks need to read these pictures. They are large, so nodes get them only then."""
+    cells = {table: path for path in paths if (table := workspace.file_with(path)) != path}.values()
+    needs = {
+        "pillow_heif": any(map(is_heic, paths)) and find_spec("pillow_heif"),
+        "pyarrow": any(are_reached(runner, [workspace.whereabouts(cell)]) for cell in cells),
+    }
+    return tuple(name for name, is_needed in needs.items() if is_needed)
 
 
 class Scout:
@@ -51,9 +63,11 @@ class Scout:
             return None
         return self.asked({"archive": archive}, self._runner.depot.lasting_folder("archive"))  # type: ignore[no-any-return]
 
-    def asked(self, request: dict[str, Any], folder: Location | None = None) -> Any:
+    def asked(self, request: dict[str, Any], folder: Location | None = None, libraries: tuple[str, ...] = ()) -> Any:
         needs = Needs(mapper_mb=INTERPRETER_MB + DECODER_MB, record_mb=32)
-        [(_, answer)] = self._runner.run(Work(ListingJob, 1, [request], needs=needs, folder=folder))
+        [(_, answer)] = self._runner.run(
+            Work(ListingJob, 1, [request], needs=needs, folder=folder, libraries=libraries)
+        )
         return answer
 
     def _can_see(self, place: Location) -> bool:

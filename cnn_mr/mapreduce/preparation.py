@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.photographs import sides_of, to_survey
+from cnn_mr.datasets.photographs import SURVEYED, sides_of, to_survey
 from cnn_mr.datasets.pixels import MAX_THREADS
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Rows
@@ -18,7 +18,7 @@ from cnn_mr.datasets.writer import Order, Written, carry_out
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.decoding import DecodingJob
 from cnn_mr.mapreduce.jobs.writing import WritingJob
-from cnn_mr.mapreduce.pictures import Scout, are_reached, delivered, files_a_task
+from cnn_mr.mapreduce.pictures import Scout, are_reached, delivered, files_a_task, libraries_for
 from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
@@ -39,10 +39,17 @@ class Preparer:
         self.folder: Location = runner.depot.lasting_folder("prepare")
 
     def surveyed_sides(self, paths: Sequence[str]) -> list[tuple[int, int]]:
-        pictures = list(map(self._workspace.whereabouts, to_survey(paths)))
+        # Evenly spaced cells would take all of a Parquet file to reach.
+        paths = paths[:SURVEYED] if self._workspace.file_with(paths[0]) != paths[0] else to_survey(sorted(paths))
+        pictures, libraries = (
+            list(map(self._workspace.whereabouts, paths)),
+            libraries_for(self._runner, paths, self._workspace),
+        )
         if self._runner.is_on_this_machine or not are_reached(self._runner, pictures):
             return sides_of(contents_at(pictures))
-        return [(height, width) for height, width in Scout(self._runner).asked({"pictures": pictures})]
+        return [
+            (height, width) for height, width in Scout(self._runner).asked({"pictures": pictures}, libraries=libraries)
+        ]
 
     def spool(
         self, paths: Sequence[str], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
@@ -71,10 +78,14 @@ class Preparer:
                 for done in range(starts[number], starts[number] + len(spooled.sizes)) if self._progress else ():
                     self._progress(done + 1, len(paths))  # type: ignore[misc]
 
-        size, channels, resizing = how.target
-        given = how._asdict() | {"target": [size, channels, resizing and resizing.fields()], "reducers": reducers}
+        size, channels, resizing, bits = how.target
+        target = [size, channels, resizing and resizing.fields(), bits]
+        given = how._asdict() | {"target": target, "reducers": reducers}
         needs = Needs(reducers, INTERPRETER_MB + DECODER_MB, 2 * INTERPRETER_MB, useful_threads=MAX_THREADS)
-        work = Work(DecodingJob, len(starts) + bool(len(digests)), stretches(), given, needs, folder=folder)
+        libraries = libraries_for(self._runner, paths, self._workspace)
+        work = Work(
+            DecodingJob, len(starts) + bool(len(digests)), stretches(), given, needs, folder=folder, libraries=libraries
+        )
         return [tuple(value) for _, value in run_reporting(self._runner, work, in_order(taken))]
 
     def write(self, orders: Iterable[Order], count: int) -> list[Written]:

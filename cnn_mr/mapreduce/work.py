@@ -63,6 +63,7 @@ class Work:
 
     All tasks are `given` the same values, and may write in `folder`. Every mapper reads the `cached` arrays whole.
     The runner calls `meanwhile` now and then while it waits. A job that `probes` is there to find the nodes that fail.
+    `libraries` are the extras that its tasks import.
     """
 
     job: type[Job]
@@ -75,6 +76,7 @@ class Work:
     cached: Sequence[AnyArray] = ()
     meanwhile: Callable[[], None] | None = None
     probes: bool = False
+    libraries: tuple[str, ...] = ()
 
     @property
     def reduces(self) -> bool:

@@ -16,7 +16,8 @@ from cnn_mr.graph.wiring import Node
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.host_calls import bind
-from cnn_mr.tasks.task import Answer, Counts, Scores
+from cnn_mr.tasks.calibration import best_temperature
+from cnn_mr.tasks.task import Answer, Counts, Readout, Scores
 
 
 class Score(NamedTuple):
@@ -34,7 +35,7 @@ def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = No
     executor, total = model.scorer(shard.samples(split)), Tally()
     blocks = model.loader(shard).in_order(split, executor.block_size)
     if classes is not None:
-        blocks = (block._replace(labels=classes[block.labels]) for block in blocks)
+        blocks = (block._replace(labels=model.task.renumbered(block.labels, classes)) for block in blocks)
 
     def scored() -> Iterator[tuple[Labels, Scores]]:
         nonlocal total
@@ -43,19 +44,32 @@ def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = No
             yield labels, scores
 
     with np.errstate(all="ignore"):  # The driver reports overflow.
-        counts = model.task.count(scored(), beam)
+        counts = model.task.count(scored(), model.readout(beam=beam))
     return Score(shard.number, *total, counts)
+
+
+def for_validation(score: Score) -> Score:
+    """With only the counts that every iteration needs."""
+    return score._replace(counts={key: score.counts[key] for key in ("correct", "costs") if key in score.counts})
+
+
+def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:
+    """None if its answers are not calibrated."""
+    if not (model.metadata.temperature and model.recipe.loss.takes_logits and "costs" in scores[0].counts):
+        return None
+    return best_temperature((own.counts["costs"] for own in scores), sum(own.samples for own in scores))
 
 
 def batched(model: AnyModel, blocks: Iterable[stream.Block]) -> Iterator[stream.Block]:
     return (model.task.batched(block, model.graph.output.width) for block in blocks)
 
 
-def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float]:
+def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float | None]:
+    """Quantities have no accuracy."""
     total, correct = Tally(), 0.0
     for shard in scores:  # `sum` has added floats in another way since Python 3.12.
-        total, correct = total.plus(Tally(shard.samples, shard.loss)), correct + shard.counts["correct"]
-    return total.loss / total.samples, correct / total.samples
+        total, correct = total.plus(Tally(shard.samples, shard.loss)), correct + shard.counts.get("correct", 0)
+    return total.loss / total.samples, correct / total.samples if "correct" in scores[0].counts else None
 
 
 def outputs(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[Scores]:
@@ -67,17 +81,24 @@ def outputs(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iter
 def probabilities(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[NDArray[np.float32]]:
     for scores in outputs(model, images, scorer):
         with np.errstate(all="ignore"):
-            shares = model.recipe.loss.probabilities(scores)
+            shares = model.readout().probabilities(scores)
         yield shares
 
 
-def answers(
-    model: AnyModel, images: Iterable[Images], scorer: Executor, top: int = 1, beam: int = 1
-) -> Iterator[Answer]:
+def answers(model: AnyModel, images: Iterable[Images], scorer: Executor, readout: Readout) -> Iterator[Answer]:
     for scores in outputs(model, images, scorer):
-        if not np.isfinite(scores).all():
-            raise Error("the network's outputs are NaN or infinite.\nUse an earlier checkpoint.")
-        yield from model.task.answers(scores, model.recipe.loss, top, beam)
+        yield from model.task.answers(finite(scores), readout)
+
+
+def finite(scores: Scores) -> Scores:
+    if not np.isfinite(scores).all():
+        raise Error("the network's outputs are NaN or infinite.\nUse an earlier checkpoint.")
+    return scores
+
+
+def outputs_after(rest: AnyModel, features: Scores, scorer: Executor) -> Scores:
+    """Of the second half of a model, from those of the first."""
+    return np.concatenate(list(outputs(rest, [np.ascontiguousarray(features).view(np.uint8)], scorer)))
 
 
 def node_outputs(model: AnyModel, images: Images) -> Iterator[tuple[Node, NDArray[np.float32]]]:

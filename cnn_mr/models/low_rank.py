@@ -54,7 +54,9 @@ def factored(old: Model[RecipeType], share: float) -> tuple[Model[RecipeType], l
                 weights[f"{now.sources[0]}/weight"].flat[:] = before.ravel()
         for name, array in arrays.items():
             weights[f"{now.name}/{name}"].flat[:] = array.ravel()
-    checkpoint = Checkpoint(old.metadata.changed(recipe=recipe.fields()), weights, code=old.checkpoint.code)
+    checkpoint = Checkpoint(
+        old.metadata.changed(recipe=recipe.fields()), weights, code=old.checkpoint.code, seen=old.checkpoint.seen
+    )
     return model_from(checkpoint, recipe), rebuilt
 
 

@@ -18,7 +18,7 @@ from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.runtime.user_code import Sources, needed
 from cnn_mr.tasks import task_for
-from cnn_mr.tasks.task import Task
+from cnn_mr.tasks.task import Readout, Task
 
 # Training adds its own keys to the recipe.
 RecipeType = TypeVar("RecipeType", bound=NetworkRecipe, covariant=True)
@@ -81,17 +81,21 @@ class Model(Generic[RecipeType]):
 
     def trunk(self) -> Self:
         """Its outputs are features."""
-        return self._half(0)
+        assert self.frozen_cut
+        return self.half(self.frozen_cut, 0)
 
     def for_shard(self, shard: Shard) -> Self:
         """A shard of features needs only the nodes after the trunk, which have all the weights that train."""
-        return self._half(1) if shard.entry.holds == "features" else self
+        return self.half(self.frozen_cut, 1) if self.frozen_cut and shard.entry.holds == "features" else self
 
-    def _half(self, which: int) -> Self:
-        assert self.frozen_cut
-        graph, recipe = self.graph.halves(self.frozen_cut)[which], self.recipe.changed(pipeline=Pipeline())
+    def half(self, cut: int, which: int) -> Self:
+        """The nodes before one of the graph's cuts, or the others."""
+        graph, recipe = self.graph.halves(cut)[which], self.recipe.changed(pipeline=Pipeline())
         values = graph.flat(self.checkpoint.weights)
         return replace(self, recipe=recipe, graph=graph, values=values, threads=self.threads * self.stages)
+
+    def readout(self, top: int = 1, beam: int = 1) -> Readout:
+        return Readout(self.recipe.loss, self.metadata.temperature or 1.0, min(top, self.task.max_answers), beam)
 
     def loader(self, shard: Shard) -> Loader:
         return Loader(shard, self.metadata.inputs, self.threads)

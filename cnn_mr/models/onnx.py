@@ -1,4 +1,4 @@
-"""A model as an ONNX graph, from raw pixel values to probabilities. Each op writes its own part."""
+"""A model as an ONNX graph, from raw pixel values to probabilities or quantities. Each op writes its own part."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.models.importing.imported import READOUT
 from cnn_mr.models.model import AnyModel
 
 # Old enough for every runtime in use.
 OPSET, IR_VERSION = 13, 7
-OUTPUT = "probabilities"
+OUTPUT, QUANTITIES = "probabilities", "values"
 
 
 @dataclass
@@ -46,7 +48,8 @@ def as_onnx(model: AnyModel) -> bytes:
     inputs, checkpoint, (classes, _, steps) = model.metadata.inputs, model.checkpoint, model.graph.output
     each = [classes, steps] if steps > 1 else [classes]
     given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["N", *inputs.shape])
-    result = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", *each])
+    output = QUANTITIES if inputs.units else OUTPUT
+    result = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["N", *each])
     graph = helper.make_graph([], "cnn-mr", [given], [result])
 
     first = _Exporter(graph, INPUT, [], inputs.shape)
@@ -61,13 +64,22 @@ def as_onnx(model: AnyModel) -> bytes:
         outputs[node.name] = node.op.export(exporter)
     last = _Exporter(graph, OUTPUT, [], model.graph.output)
     last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]
-    model.recipe.loss.export(last)
-    graph.node[-1].output[0] = OUTPUT
+    [scores], temperature = last.inputs, model.readout().temperature
+    if inputs.units:
+        mean, deviation = np.array(inputs.units, np.float32).T
+        last.add("Add", last.add("Mul", scores, deviation), mean)
+    else:
+        last.inputs = [scores if temperature == 1 else last.add("Div", scores, np.array(temperature, np.float32))]
+        model.recipe.loss.export(last)
+    graph.node[-1].output[0] = output
 
     exported = helper.make_model(
         graph, producer_name="cnn-mr", ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
     )
     properties = {"classes": json.dumps(inputs.classes), "weights_sha256": checkpoint.weights_sha256}
+    properties |= {"kind": inputs.kind, "temperature": json.dumps(temperature)}
+    if inputs.units or inputs.kind == TAGS or temperature != 1:
+        properties[READOUT] = json.dumps({"scores": scores, "loss": model.recipe.loss.type, "units": inputs.units})
     if model.task.takes_images:
         properties["preprocessing"] = json.dumps(_preprocessing(inputs))
     helper.set_model_props(exported, properties)
@@ -77,4 +89,5 @@ def as_onnx(model: AnyModel) -> bytes:
 def _preprocessing(inputs: Inputs) -> dict[str, Any]:
     """What the caller must do to a picture. The normalisation is in the graph."""
     channels, height, width = inputs.shape
-    return {"channels": channels, "height": height, "width": width, **(inputs.resizing or Resizing()).fields()}
+    sides, bits = {"channels": channels, "height": height, "width": width}, {"bits": inputs.bits} if inputs.bits else {}
+    return sides | (inputs.resizing or Resizing()).fields() | bits

@@ -1,44 +1,122 @@
-"""Predictions as users get them: a dict for each, or a CSV table."""
+"""Predictions as users get them: a dict for each, or a table in CSV or Parquet."""
 
 import csv
 import io
 import re
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import IO, Any, NamedTuple
 
+import numpy as np
+
+from cnn_mr.datasets.cells import pyarrow_for
+from cnn_mr.datasets.source import Images
+from cnn_mr.models import embeddings, inference
+from cnn_mr.models.model import AnyModel
 from cnn_mr.tasks.task import Answer
 from cnn_mr.text import printable
 
 _FORMULA = re.compile(r"(?![-+]?[0-9]+(\.[0-9]+)?\Z)\s*[=+@-]")
+# A Parquet file's row group has about this many cells.
+GROUP_CELLS = 2**20
 
+# An answer, with its `input`.
 Prediction = dict[str, Any]
 
 
-def prediction(name: str, answer: Answer, ranked: bool) -> Prediction:
-    top = [{"label": label, "probability": share} for label, share in zip(*answer, strict=True)]
-    return {"input": name, **top[0], **({"top": top} if ranked else {})}
+class Wanted(NamedTuple):
+    """How many answers to give for an image, the beam's width if they are texts, and what else to add."""
+
+    top: int = 1
+    beam: int = 1
+    embeddings: bool = False
+    labelled: bool = False
+
+    def answers(self, model: AnyModel, images: Iterable[Images], samples: int) -> Iterator[Answer]:
+        readout = model.readout(self.top, self.beam)
+        if self.embeddings:
+            return embeddings.embedded_answers(model, images, samples, readout)
+        return inference.answers(model, images, model.scorer(samples), readout)
 
 
-class Table:
+def with_truth(answer: Answer, label: str, model: AnyModel) -> Answer:
+    return answer | model.task.truth(label) if label else answer
+
+
+class Columns:
+    """A table's. Those of the embedding come last."""
+
+    def __init__(self, model: AnyModel, wanted: Wanted) -> None:
+        self.kinds = {"input": str, **model.task.columns(wanted.top, wanted.labelled)}
+        self.embedding = embeddings.embedding_size(model.graph) if wanted.embeddings else 0
+        self._task = model.task
+
+    def row(self, result: Prediction) -> list[Any]:
+        return list(map(self._task.cells(result).get, self.kinds))
+
+
+class Table(AbstractContextManager["Table"]):
     """In UTF-8. A cell that a spreadsheet would run as a formula gets an apostrophe before it, as if typed so."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._is_empty = file, True
-
-    def begin(self, answers: int) -> None:
-        """The header. The first row writes it if this has not."""
-        others = (f"{name}_{rank}" for rank in range(2, answers + 1) for name in ("label", "probability"))
-        self._write(["input", "label", "probability", *others])
-        self._is_empty = False
+    def __init__(self, file: IO[bytes], columns: Columns) -> None:
+        self._file, self._columns = file, columns
+        self._write([*map(_as_text, columns.kinds), *(f"embedding_{number}" for number in range(columns.embedding))])
 
     def add(self, result: Prediction) -> None:
-        answers = result.get("top", [result])
-        if self._is_empty:
-            self.begin(len(answers))
-        self._write(
-            [result["input"], *(cell for own in answers for cell in (own["label"], f"{own['probability']:.6f}"))]
-        )
+        cells = map(_spelt, self._columns.row(result), self._columns.kinds.values())
+        self._write([*cells, *(f"{value:.9g}" for value in result.get("embedding", ()))])
+
+    def __exit__(self, *_: object) -> None:
+        self._file.flush()
 
     def _write(self, row: list[str]) -> None:
-        cells = [f"'{cell}" if _FORMULA.match(cell) else cell for cell in map(printable, row)]
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerow(cells)
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerow(row)
         self._file.write(text.getvalue().encode())
+
+
+def _spelt(value: Any, kind: type) -> str:
+    """A `float` is a probability, and a `np.float64` a quantity of any size."""
+    if value is None:
+        return ""
+    if kind in (float, np.float64):
+        return format(value, ".6f" if kind is float else ".10g")
+    return _as_text(value if kind is str else "|".join(value))
+
+
+def _as_text(text: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell := printable(text)) else cell
+
+
+class ParquetTable(AbstractContextManager["ParquetTable"]):
+    """Tags and embeddings are lists in one column."""
+
+    def __init__(self, file: IO[bytes], columns: Columns) -> None:
+        self._arrow = arrow = pyarrow_for("writing Parquet")
+        types = {str: arrow.string(), float: arrow.float64(), np.float64: arrow.float64()}
+        fields = [
+            (_encodable(name), types.get(kind, arrow.list_(arrow.string()))) for name, kind in columns.kinds.items()
+        ]
+        self._schema = arrow.schema(fields + [("embedding", arrow.list_(arrow.float32()))] * bool(columns.embedding))
+        self._writer, self._columns = arrow.parquet.ParquetWriter(file, self._schema), columns
+        self._rows: list[list[Any]] = []
+
+    def add(self, result: Prediction) -> None:
+        cells = [_encodable(cell) if isinstance(cell, str) else cell for cell in self._columns.row(result)]
+        self._rows.append(cells + [result.get("embedding")] * bool(self._columns.embedding))
+        if len(self._rows) * (len(cells) + self._columns.embedding) >= GROUP_CELLS:
+            self._flush()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._writer:
+            if not failure:
+                self._flush()
+
+    def _flush(self) -> None:
+        if rows := self._rows:
+            self._writer.write_table(self._arrow.table(list(map(list, zip(*rows, strict=True))), schema=self._schema))
+            self._rows = []
+
+
+def _encodable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

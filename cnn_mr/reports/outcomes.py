@@ -1,54 +1,90 @@
 """What a network makes of a split: its task's figures, and the samples that it gets most wrong."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
-from cnn_mr.models.inference import outputs
+from cnn_mr.models.heat_maps import explained_cut, heat_maps
+from cnn_mr.models.inference import batched
 from cnn_mr.models.model import AnyModel
-from cnn_mr.tasks.task import Verdict
+from cnn_mr.tasks.task import Scores, Verdict
 
 MISTAKES = 48
 
 
 class Example(NamedTuple):
+    """`heat` shows what has led to the network's answer."""
+
     name: str
     image: Images
-    true: str
-    predicted: str
-    probability: float
+    verdict: Verdict
+    heat: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`mistakes` start with the worst. `sample` is one that the network gets right, if there is any."""
+    """`mistakes` start with the worst. `sample` is the one that the network gets best.
+
+    `quantities` are the true and the predicted ones, as [sample][target], if the task has any.
+    """
 
     split: str
-    samples: int
-    accuracy: float
+    verdicts: list[Verdict]
+    accuracy: float | None
     figures: dict[str, Any]
     mistakes: list[Example]
     sample: Example
+    quantities: list[NDArray[np.float64]]
+
+    @property
+    def samples(self) -> int:
+        return len(self.verdicts)
 
 
-def outcomes_on(model: AnyModel, dataset: DataSet, split: str, numbers: Labels) -> Outcomes:
-    """`numbers` gives the network's number for each of the data set's classes."""
-    task, names, counts, verdicts = model.task, dataset.inputs_of(split), [], list[Verdict]()
-    with dataset.on_this_machine() as local:
-        labels = numbers[local.labels(split)]
-        for scores in outputs(model, local.images(split, task.inputs), model.scorer(len(labels))):
-            own = labels[len(verdicts) :][: len(scores)]
+def scored(model: AnyModel, shard: Shard, split: str, numbers: Labels, most: int) -> Iterator[tuple[Labels, Scores]]:
+    """The targets and outputs of its first `most` samples. `numbers` are the network's for the shard's classes."""
+    model = model.for_shard(shard)
+    executor = model.scorer(min(most, shard.samples(split)))
+    size = executor.block_size
+    blocks = enumerate(islice(model.loader(shard).in_order(split, size), -(-most // size)))
+    own = (block.head(most - number * size) for number, block in blocks)
+    own = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in own)
+    return (result[:2] for result in executor.score(model.values, batched(model, own), labelled=False))
+
+
+def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str, numbers: Labels) -> Outcomes:
+    """The data set is on this machine, and `names` are those of the split's samples."""
+    task, readout, counts, verdicts, pairs = model.task, model.readout(), [], list[Verdict](), []
+    for shard in dataset.holding(split):
+        for targets, scores in scored(model, shard, split, numbers, shard.samples(split)):
             with np.errstate(all="ignore"):
-                counts.append(task.count([(own, scores)], beam=1))
-                verdicts += task.verdicts(own, scores, model.recipe.loss)
+                counts.append(task.count([(targets, scores)], readout))
+                verdicts += task.verdicts(targets, scores, readout)
+            if (predicted := task.in_units(scores)) is not None:
+                pairs.append((task.in_units(targets), predicted))
 
-        def example(row: int) -> Example:
-            return Example(names[row], local.image(split, row, task.inputs), *verdicts[row][:3])
+    def example(row: int) -> Example:
+        return Example(names[row], dataset.image(split, row, task.inputs), verdicts[row])
 
-        right = np.array([verdict.true == verdict.predicted for verdict in verdicts])
-        worst = sorted(np.flatnonzero(~right).tolist(), key=lambda row: -verdicts[row].severity)[:MISTAKES]
-        examples = list(map(example, worst)), example(int(right.argmax()))
-        return Outcomes(split, len(labels), float(right.mean()), task.figures(counts), *examples)
+    by_severity = sorted(range(len(verdicts)), key=lambda row: -verdicts[row].severity)
+    wrong = (row for row in by_severity if verdicts[row].true != verdicts[row].predicted)
+    mistakes = _with_heat(model, list(map(example, islice(wrong, MISTAKES))))
+    accuracy = sum(own["correct"] for own in counts) / len(verdicts) if "correct" in counts[0] else None
+    quantities = [np.concatenate(own) for own in zip(*pairs, strict=True)]
+    return Outcomes(split, verdicts, accuracy, task.figures(counts), mistakes, example(by_severity[-1]), quantities)
+
+
+def _with_heat(model: AnyModel, examples: list[Example]) -> list[Example]:
+    if not (examples and explained_cut(model.graph) and np.isfinite([own.verdict.severity for own in examples]).all()):
+        return examples
+    images, readout = [own.image for own in examples], model.readout()
+    found = heat_maps(model, images, len(images), lambda scores: model.task.foci(scores, readout))
+    heats = (np.max([own.heat for own in maps], axis=0) for _, maps in found)
+    return [example._replace(heat=heat) for example, heat in zip(examples, heats, strict=True)]

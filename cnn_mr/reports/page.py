@@ -11,21 +11,27 @@ from cnn_mr.models.inference import node_outputs
 from cnn_mr.reports import pictures, plots
 from cnn_mr.reports.layers import describe_layers
 from cnn_mr.reports.outcomes import Outcomes
+from cnn_mr.reports.suspects import Suspects
 from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.tasks.intervals import in_words
 from cnn_mr.training.recipe import TrainingModel
 
 # Past this, the matrix is cut down to the classes that are confused most.
 MATRIX_CLASSES = 80
 MAX_LAYERS_SHOWN = 12
+MAX_TARGETS_SHOWN = 8
 
 
-def page(title: str, model: TrainingModel, outcomes: Outcomes | None) -> str:
+def page(
+    title: str, model: TrainingModel, outcomes: Outcomes | None, suspects: Suspects | None, warning: str | None
+) -> str:
     checkpoint, history = model.checkpoint, model.metadata.history
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.filters["style"] = lambda value, style: "-" if value is None else format(value, style)
     templates.filters["picture"] = pictures.picture
+    templates.filters["interval"] = in_words
     weights = {name.partition("/")[0]: array for name, array in checkpoint.weights.items() if name.endswith("/weight")}
     slowest = Counter(int(np.argmax(record.mapper_seconds)) for record in history if len(record.mapper_seconds) > 1)
     matrix = outcomes.figures.get("confusion") if outcomes else None
@@ -35,7 +41,7 @@ def page(title: str, model: TrainingModel, outcomes: Outcomes | None) -> str:
         model=model,
         sha256=checkpoint.weights_sha256,
         best=checkpoint.best_iteration(),
-        validation=next((record for record in reversed(history) if record.validation_accuracy is not None), None),
+        validation=next((record for record in reversed(history) if record.validation_loss is not None), None),
         curves=history and plots.learning_curves(history),
         times=history and plots.times(history),
         slowest=slowest,
@@ -45,9 +51,18 @@ def page(title: str, model: TrainingModel, outcomes: Outcomes | None) -> str:
         histograms=plots.histograms(weights),
         recipe=yaml.safe_dump(checkpoint.metadata.recipe, sort_keys=False, default_flow_style=None),
         outcomes=outcomes,
+        suspects=suspects,
+        seen_warning=warning,
+        **_charts(outcomes),
         feature_maps=outcomes and _feature_maps(model, outcomes),
         **({} if matrix is None else _of_classes(matrix, checkpoint.metadata.inputs.classes)),
     )
+
+
+def _charts(outcomes: Outcomes | None) -> dict[str, Any]:
+    bins, quantities = (outcomes.figures.get("calibration"), outcomes.quantities) if outcomes else (None, [])
+    targets = zip(*(own.T[:MAX_TARGETS_SHOWN] for own in quantities), strict=True)
+    return {"calibration": bins and plots.calibration(bins), "scatters": [plots.scatter(*own) for own in targets]}
 
 
 def _first_filters(model: TrainingModel) -> tuple[str, list[str]]:

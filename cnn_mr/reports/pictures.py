@@ -1,4 +1,4 @@
-"""Arrays as PNG pictures that a page can hold inline."""
+"""Arrays and heat maps as pictures, which a page can hold inline."""
 
 import base64
 import io
@@ -6,24 +6,40 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
+from cnn_mr.datasets.resizing import LEAST_SIDE
 from cnn_mr.datasets.source import Images
 
 MAX_WIDTH, MAX_HEIGHT = 256, 128
 MAX_TILES = 64
+HEAT_SIDE = 224
 
 
 def data_address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def picture(image: Images) -> str:
+def picture(image: Images, heat: NDArray[Any] | None = None) -> str:
     """Of [channel][row][column] bytes. With two or four channels, the last is left out."""
-    shown, buffer = Image.fromarray(image[0] if len(image) < 3 else image[:3].transpose(1, 2, 0)), io.BytesIO()
+    shown, buffer = _as_picture(image) if heat is None else with_heat(image, heat), io.BytesIO()
+    kind = "jpeg" if min(shown.size) >= LEAST_SIDE else "png"
     shown.thumbnail((MAX_WIDTH, MAX_HEIGHT))
-    shown.save(buffer, "PNG")
-    return data_address("png", buffer.getvalue())
+    shown.save(buffer, kind, quality=85)
+    return data_address(kind, buffer.getvalue())
+
+
+def with_heat(image: Images, heat: NDArray[Any]) -> Image.Image:
+    """The picture in grey, tinted from blue to red. A small one is enlarged by a whole factor."""
+    factor = -(-HEAT_SIDE // max(image.shape[1:]))
+    size = image.shape[2] * factor, image.shape[1] * factor
+    grey = _as_picture(image).convert("L").resize(size, Image.Resampling.NEAREST).convert("RGB")
+    levels = Image.fromarray(_bytes(heat)).resize(size, Image.Resampling.BILINEAR)
+    return Image.blend(grey, ImageOps.colorize(levels, "#1030a0", "#ff1000", "#ffe000", midpoint=150), 0.5)
+
+
+def _as_picture(image: Images) -> Image.Image:
+    return Image.fromarray(image[0] if len(image) < 3 else image[:3].transpose(1, 2, 0))
 
 
 def filters(weights: NDArray[Any]) -> list[str]:

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.checkpoint import Record, Span
 from cnn_mr.reports.pictures import data_address
+from cnn_mr.tasks.intervals import interval
 
 WIDTH = 11
 HISTOGRAMS_A_ROW, MAX_HISTOGRAMS = 5, 60
+MAX_POINTS = 2000
 
 
 def _figure(height: float, rows: int, columns: int, by_iteration: bool = True) -> tuple[Figure, list[Any]]:
@@ -38,19 +40,47 @@ def _svg(figure: Figure) -> str:
 
 
 def learning_curves(history: Sequence[Record]) -> str:
-    validated = [record for record in history if record.validation_accuracy is not None]
-    figure, axes = _figure(3.1, 1, 2 if validated else 1)
+    validated = [record for record in history if record.validation_loss is not None]
+    figure, axes = _figure(3.1, 1, 2 if validated and validated[0].validation_accuracy is not None else 1)
     style = ".-" if len(history) < 60 else "-"
     losses = [record.loss for record in history]
     axes[0].plot([record.iteration for record in history], losses, style, label="training")
     if validated:
         iterations = [record.iteration for record in validated]
         axes[0].plot(iterations, [record.validation_loss for record in validated], style, label="validation")
+    if len(axes) > 1:
         axes[1].plot(iterations, [record.validation_accuracy for record in validated], style, color="C1")
-        axes[1].set_title("Validation accuracy")
+        if all(bounds := [interval(record.validation_accuracy, record.validation_samples) for record in validated]):
+            axes[1].fill_between(iterations, *np.array(bounds).T, color="C1", alpha=0.15, linewidth=0)
+        axes[1].set_title("Validation accuracy, and its 95% interval")
         axes[1].yaxis.set_major_formatter(PercentFormatter(1))
     axes[0].set(title="Loss", ylim=0)
     axes[0].legend(frameon=False)
+    return _svg(figure)
+
+
+def calibration(bins: Sequence[Mapping[str, Any]]) -> str:
+    figure, (curve, counts) = _figure(3.4, 1, 2, by_iteration=False)
+    said, right, samples = (np.array([own[key] for own in bins]) for key in ("probability", "accuracy", "samples"))
+    bounds = np.array([interval(own["accuracy"], own["samples"]) for own in bins])
+    curve.plot([0, 1], [0, 1], color="0.75")
+    curve.errorbar(said, right, np.abs(bounds.T - right), fmt="o", markersize=4, elinewidth=0.8)
+    curve.set(title="How often a probability came true", xlim=(0, 1.02), ylim=(0, 1.02))
+    counts.bar(said, samples, width=0.03)
+    counts.set(title="How often it was given", xlim=(0, 1.02), yscale="log", ylim=0.7)
+    for axis in (curve.xaxis, curve.yaxis, counts.xaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure)
+
+
+def scatter(true: NDArray[Any], predicted: NDArray[Any]) -> str:
+    """Of one target."""
+    figure, (points, errors) = _figure(3.4, 1, 2, by_iteration=False)
+    points.axline((true[0], true[0]), slope=1, color="0.75")
+    points.plot(true[:MAX_POINTS], predicted[:MAX_POINTS], ".", markersize=4, alpha=0.6)
+    points.set(xlabel="true", ylabel="predicted")
+    errors.stairs(*np.histogram(np.nan_to_num(predicted - true, posinf=0, neginf=0), 41), fill=True)
+    errors.set(xlabel="predicted − true", ylabel="samples")
     return _svg(figure)
 
 

@@ -1,13 +1,22 @@
 """What a network is trained to do. A new task is registered here, under the `kind` that its data sets store."""
 
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.errors import Error
 from cnn_mr.tasks.classification import Classification
 from cnn_mr.tasks.ctc import Transcription
 from cnn_mr.tasks.language import LanguageModelling
+from cnn_mr.tasks.multi_label import MultiLabel
+from cnn_mr.tasks.regression import Regression
 from cnn_mr.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {"classes": Classification, "texts": Transcription, "language": LanguageModelling}
+TASKS: dict[str, type[Task]] = {
+    "classes": Classification,
+    "texts": Transcription,
+    "language": LanguageModelling,
+    TAGS: MultiLabel,
+    VALUES: Regression,
+}
 
 
 def task_class(kind: str) -> type[Task]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cnn_mr.backends.numpy.kernels.losses import log_softmax
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import NO_LABEL
-from cnn_mr.datasets.stream import Block
+from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.tasks.task import Counts, Scores, Task
@@ -29,11 +29,11 @@ class CharacterTask(Task):
                 "End the network with {type: step_dense, units: classes}, as the recipe crnn does."
             )
 
-    def batched(self, block: Block, steps: int) -> Block:
+    def targets(self, labels: Labels, steps: int) -> Labels:
         """Each sample gets one label for each step."""
-        labels = np.full((len(block.labels), steps), NO_LABEL, np.int32)
-        labels[:, : block.labels.shape[1]] = block.labels[:, :steps]
-        return block._replace(labels=labels)
+        targets = np.full((len(labels), steps), NO_LABEL, np.int32)
+        targets[:, : labels.shape[1]] = labels[:, :steps]
+        return targets
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         characters, cost = sum(shard["characters"] for shard in counts), math.fsum(shard["cost"] for shard in counts)

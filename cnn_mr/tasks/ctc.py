@@ -3,18 +3,20 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
+import numpy as np
+
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import NO_LABEL, Manifest
-from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.texts import alphabet_of, as_rows
 from cnn_mr.datasets.writer import Contents
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.losses import Ctc, Loss
+from cnn_mr.graph.losses import Ctc
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import decoding
 from cnn_mr.tasks.characters import CharacterTask, log_probabilities
-from cnn_mr.tasks.task import Answer, Counts, Metric, Scores, Verdict
+from cnn_mr.tasks.task import Answer, Counts, Focus, Metric, Readout, Scores, Verdict, ranked
 
 # As in the recipe crnn.
 COLUMNS_A_STEP = 4
@@ -46,7 +48,7 @@ class Transcription(CharacterTask):
         return f"is too narrow for its text of {characters}, which needs a width of {needed:,}, not {width:,}"
 
     @classmethod
-    def stored(cls, contents: Contents) -> Contents:
+    def stored(cls, contents: Contents, training: Rows) -> Contents:
         texts = contents.inputs.classes
         alphabet = alphabet_of(texts, "the source")
         return contents._replace(
@@ -78,13 +80,13 @@ class Transcription(CharacterTask):
                 "Prepare it with a wider --size, or pool less along the rows."
             )
 
-    def count(self, blocks: Iterable[tuple[Labels, Scores]], beam: int) -> Counts:
+    def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """A text is correct only as a whole. Its cost is the number of edits that would put it right."""
         correct = characters = cost = 0
         for labels, scores in blocks:
             for row, logs in zip(labels, log_probabilities(scores), strict=True):
                 text = tuple(row[row != NO_LABEL].tolist())
-                edits = decoding.edit_distance(text, decoding.decode(logs, beam)[0])
+                edits = decoding.edit_distance(text, decoding.decode(logs, readout.beam)[0])
                 correct, characters, cost = correct + (not edits), characters + len(text), cost + edits
         return {"correct": correct, "characters": characters, "cost": cost}
 
@@ -92,13 +94,23 @@ class Transcription(CharacterTask):
     def max_answers(self) -> int:
         return self.max_beam
 
-    def answers(self, scores: Scores, loss: Loss, top: int, beam: int) -> list[Answer]:
+    def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         found = []
         for logs in log_probabilities(scores):
-            texts = decoding.decode(logs, max(beam, top))[:top]
-            found.append((list(map(self.inputs.spelt, texts)), [decoding.probability(logs, text) for text in texts]))
+            texts = decoding.decode(logs, max(readout.beam, readout.top))[: readout.top]
+            shares = [decoding.probability(logs, text) for text in texts]
+            found.append(ranked(list(map(self.inputs.spelt, texts)), shares, readout))
         return found
 
-    def verdicts(self, labels: Labels, scores: Scores, loss: Loss) -> list[Verdict]:
-        pairs = zip(map(self.inputs.spelt, labels.tolist()), self.answers(scores, loss, 1, 1), strict=True)
-        return [Verdict(true, read, share, decoding.edit_distance(true, read)) for true, ([read], [share]) in pairs]
+    def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
+        pairs = zip(map(self.inputs.spelt, targets.tolist()), self.answers(scores, readout), strict=True)
+        return [
+            Verdict(true, read["label"], read["probability"], decoding.edit_distance(true, read["label"]))
+            for true, read in pairs
+        ]
+
+    def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
+        """The characters of the likeliest path."""
+        path, blank = scores.argmax(axis=0), self.outputs - 1
+        weights = (np.arange(self.outputs)[:, None] == path) & (path != blank)
+        return [Focus(self.answers(scores[None], readout)[0]["label"], weights)]

@@ -13,7 +13,7 @@ from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks.characters import CharacterTask, log_probabilities
-from cnn_mr.tasks.task import Counts, Metric, Scores, Task
+from cnn_mr.tasks.task import Counts, Metric, Readout, Scores, Task
 
 
 class LanguageModelling(CharacterTask):
@@ -49,7 +49,7 @@ class LanguageModelling(CharacterTask):
 
     def batched(self, block: Block, steps: int) -> Block:
         """Each step is shown the character before its own, as a 1 in that channel. The first is shown none."""
-        labels = super().batched(block, steps).labels
+        labels = self.targets(block.labels, steps)
 
         def images() -> Images:
             shown = np.zeros((len(labels), len(self.inputs.classes), 1, steps), np.uint8)
@@ -58,7 +58,7 @@ class LanguageModelling(CharacterTask):
 
         return block._replace(key=None, images=images, order=np.arange(len(labels)), labels=labels)
 
-    def count(self, blocks: Iterable[tuple[Labels, Scores]], beam: int) -> Counts:
+    def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """A window is correct by the share of its characters that were predicted. Their cost is in bits."""
         correct, characters, cost = 0.0, 0, 0.0
         for labels, scores in blocks:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs, Manifest
-from cnn_mr.datasets.source import Labels
+from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.spool import Spool
 from cnn_mr.datasets.stream import Block
 from cnn_mr.datasets.writer import Contents
@@ -21,10 +21,22 @@ from cnn_mr.graph.tensors import Shape
 
 # A network's outputs for some samples, as [sample][class] or [sample][class][step].
 Scores = NDArray[np.float32]
-# The likeliest classes or texts, and their probabilities.
-Answer = tuple[list[str], list[float]]
-# What a mapper has counted on its shard: numbers and arrays, of which one is `correct`.
+# What `predict --json` says of one image.
+Answer = dict[str, Any]
+# What a mapper has counted on its shard: numbers and arrays. Most tasks have `correct`, and some calibration's `costs`.
 Counts = dict[str, Any]
+
+
+class Readout(NamedTuple):
+    """How outputs are read: the `top` answers are wanted, and a text is searched for with a `beam` that wide."""
+
+    loss: Loss
+    temperature: float = 1.0
+    top: int = 1
+    beam: int = 1
+
+    def probabilities(self, scores: Scores) -> NDArray[np.float32]:
+        return self.loss.probabilities(scores / np.float32(self.temperature))
 
 
 class Metric(NamedTuple):
@@ -37,12 +49,19 @@ class Metric(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """On one sample. A report shows the mistakes of the highest `severity` first."""
+    """On one sample. A report shows the mistakes of the highest `severity` first, and doubts their labels."""
 
     true: str
     predicted: str
-    probability: float
+    probability: float | None
     severity: float
+
+
+class Focus(NamedTuple):
+    """What a heat map is to explain: the sum of one sample's outputs times the `weights`."""
+
+    label: str
+    weights: NDArray[Any]
 
 
 class Task(ABC):
@@ -54,9 +73,15 @@ class Task(ABC):
     metrics: ClassVar[tuple[Metric, ...]] = ()
     # What one of `inputs.classes` is.
     label_noun: ClassVar[str] = "class"
+    # Follows the word "accuracy", where that needs explaining.
+    accuracy_of: ClassVar[str] = ""
     takes_images: ClassVar[bool] = True
     # Whether its images may be kept as photographs, and be given to a pretrained network by default.
     takes_photographs: ClassVar[bool] = False
+    # Whether an image that is flipped or cropped can be taken to keep its label.
+    augments_by_default: ClassVar[bool] = True
+    # The keys of `evaluate`'s result that a run reports for its validation split, besides any accuracy.
+    headline: ClassVar[tuple[str, ...]] = ()
     # The most different labels that a source may have, and the widest beam that decoding may use.
     max_labels: ClassVar[float] = math.inf
     max_beam: ClassVar[int] = 1
@@ -77,7 +102,7 @@ class Task(ABC):
         return np.zeros_like(spool.labels)
 
     @classmethod
-    def stored(cls, contents: Contents) -> Contents:
+    def stored(cls, contents: Contents, training: Rows) -> Contents:
         """In the given contents, each different label is a class, and a sample has that class's number."""
         return contents
 
@@ -123,14 +148,22 @@ class Task(ABC):
                 raise Error(f"{dataset} has the {self._called(name)}, which {checkpoint} does not know.")
         return np.array([*(numbers.get(name, 0) for name in manifest.inputs.classes), NO_LABEL], np.int32)
 
+    def renumbered(self, labels: Labels, numbers: Labels) -> Labels:
+        """A data set's labels as the network's own, by what `numbers_for` gave."""
+        return np.asarray(numbers[labels])
+
+    def targets(self, labels: Labels, steps: int) -> Labels:
+        """Stored labels, as the loss of a network with that many output columns takes them."""
+        return labels
+
     def batched(self, block: Block, steps: int) -> Block:
-        """A block of stored samples, as a network with that many output columns takes it."""
-        return block
+        return block._replace(labels=self.targets(block.labels, steps))
 
     # What outputs mean.
 
     @abstractmethod
-    def count(self, blocks: Iterable[tuple[Labels, Scores]], beam: int) -> Counts: ...
+    def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
+        """Each block has `targets` and the outputs for them."""
 
     @abstractmethod
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
@@ -140,12 +173,43 @@ class Task(ABC):
     def max_answers(self) -> int:
         return len(self.inputs.classes)
 
-    def answers(self, scores: Scores, loss: Loss, top: int, beam: int) -> list[Answer]:
-        """Only a task that takes images needs this, and `verdicts`."""
+    def in_units(self, outputs: Scores) -> NDArray[np.float64] | None:
+        """Outputs or targets as the quantities that they stand for, if they do."""
+        return None
+
+    # Only a task that takes images needs the rest.
+
+    def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         raise NotImplementedError
 
-    def verdicts(self, labels: Labels, scores: Scores, loss: Loss) -> list[Verdict]:
+    def gist(self, answer: Answer) -> Any:
+        """What `load`'s `predict` gives."""
+        return answer["label"]
+
+    def truth(self, label: str) -> Answer:
+        """What an answer gains from the label that a source gives."""
+        return {"true_label": label}
+
+    def columns(self, top: int, labelled: bool) -> dict[str, type]:
+        """Those of a table of answers."""
+        ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+        own = {name + rank: kind for rank in ranks for name, kind in (("label", str), ("probability", float))}
+        return own | ({"true_label": str} if labelled else {})
+
+    def cells(self, answer: Answer) -> dict[str, Any]:
+        """By their `columns`. There may be more or fewer."""
+        others = enumerate(answer.get("top", ())[1:], 2)
+        return answer | {f"{name}_{rank}": value for rank, own in others for name, value in own.items()}
+
+    def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         raise NotImplementedError
+
+    def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
+        """What one sample's outputs say, part by part."""
+        raise NotImplementedError
+
+    def focus_on(self, number: int) -> Focus:
+        return Focus(self.inputs.classes[number], np.arange(self.outputs) == number)
 
     def _called(self, label: str) -> str:
         return f"{self.label_noun} `{label}`"
@@ -156,3 +220,8 @@ class Task(ABC):
                 f"{dataset} has images of {given}, but {checkpoint} takes {shape}.\n"
                 f"Prepare it with --size {shape.height}x{shape.width} --channels {shape.channels}."
             )
+
+
+def ranked(labels: Sequence[str], probabilities: Sequence[float], readout: Readout) -> Answer:
+    top = [{"label": label, "probability": share} for label, share in zip(labels, probabilities, strict=True)]
+    return {**top[0], **({"top": top} if readout.top > 1 else {})}

@@ -40,7 +40,6 @@ def for_fine_tuning(manifest: Manifest, head_alone: bool, with_optimizer: bool) 
         local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": pace.warm_up}
     are_photographs = manifest.holds == "photographs" and manifest.inputs.is_large
     return {
-        "loss": {"type": "cross_entropy", "label_smoothing": 0.1},
         "statistics": "frozen",
         "batch": 16,
         "augmentation": {"resized_crop": 0.5, "flip": True} if are_photographs else {},

@@ -36,7 +36,13 @@ def model_of_imported(imported: Imported, origin: Origin) -> TrainingModel:
             raise Error(f"{origin.name} is damaged: {name} should be {view.size:,} finite numbers.")
         view[...] = given.reshape(view.shape)
     metadata = Metadata(
-        recipe=recipe.fields(), inputs=task.inputs, fingerprint="", shards=1, backend="auto", origin=origin
+        recipe=recipe.fields(),
+        inputs=task.inputs,
+        fingerprint="",
+        shards=1,
+        backend="auto",
+        origin=origin,
+        temperature=imported.temperature,
     )
     return Model(Checkpoint(metadata, weights), recipe, task, graph, values)
 
@@ -51,11 +57,15 @@ class Pretrained:
         recipe, graph, classes = self.model.recipe, self.model.graph, manifest.inputs.classes
         stored = recipe.fields()
         fields = {name: stored[name] for name in ("layers", "loss", "preprocessing")}
+        task, is_same_task = task_for(manifest.inputs), manifest.inputs.kind == self.model.metadata.inputs.kind
         if self.model.metadata.origin:
             fields |= defaults.for_fine_tuning(manifest, freeze == ALL, with_optimizer)
         else:
             fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
             fields |= {name: section.transferable() for name, section in recipe.sections().items()}
+        if self.model.metadata.origin or not is_same_task:
+            fields["loss"] = task.default_loss.fields()
+            fields |= {} if task.augments_by_default else {"augmentation": {}}
         if freeze == ALL:  # So that the features can be computed once.
             fields["augmentation"] = {}
         for node in (node for node in graph.nodes if node.name in graph.head and node.op.mixes_channels):
@@ -74,7 +84,9 @@ class Pretrained:
         Stored pixels keep their size. They were stretched to it, so the pictures that come later must be too.
         """
         own, given = self.model.metadata.inputs, dataset.manifest.inputs
-        inputs = own.changed(classes=given.classes)
+        inputs = own.changed(classes=given.classes, bits=given.bits)
+        if self.model.task.takes_photographs and task_for(given).takes_photographs and self.needs_new_head(given):
+            inputs = inputs.changed(kind=given.kind, units=given.units)
         if given.resizing:
             inputs = inputs.changed(resizing=own.resizing or Resizing())
         elif self.model.task.takes_images:
@@ -86,7 +98,8 @@ class Pretrained:
         return inputs
 
     def needs_new_head(self, inputs: Inputs) -> bool:
-        return inputs.classes != self.model.metadata.inputs.classes
+        own = self.model.metadata.inputs
+        return (inputs.kind, inputs.classes) != (own.kind, own.classes)
 
     def carried_into(self, fresh: TrainingModel, recipe: str) -> TrainingModel:
         """Layers are matched by the ids that both recipes have, and otherwise in their order."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cnn_mr.errors import Error
 from cnn_mr.runtime.user_code import Sources, needed, read_modules
+from cnn_mr.tasks.task import Task
 from cnn_mr.training.overrides import merged, overridden
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe import Recipe
@@ -26,6 +27,11 @@ class GivenRecipe(NamedTuple):
     @classmethod
     def named(cls, name: str) -> "GivenRecipe":
         return cls(name, read_fields(name), None if name in BUILT_IN else Path(name))
+
+    def for_task(self, task: Task) -> "GivenRecipe":
+        """A built-in one leaves out augmentation that could make the labels untrue."""
+        is_unsuited = self.name in BUILT_IN and not task.augments_by_default
+        return self._replace(fields={**self.fields, "augmentation": {}}) if is_unsuited else self
 
     def completed_by(self, base: Callable[[], Mapping[str, Any]]) -> Recipe:
         """One without layers changes the keys that it names in `base`. Its `augmentation` stands for all of that."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.seen import seen_after
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.statistics import warn_if_edited
@@ -46,6 +47,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     warn_if_edited(dataset)
     if graph.weights.size < graph.size and not init:
         log.warning("Without --init, the frozen layers keep their random first weights.")
+    new_head = bool(init and init.needs_new_head(task.inputs))
     metadata = Metadata(
         recipe=recipe.fields(),
         inputs=task.inputs,
@@ -55,14 +57,17 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         init=init.model.checkpoint.weights_sha256 if init else None,
         code=digests(code),
         origin=init.model.metadata.origin if init else None,
-        new_head=bool(init and init.needs_new_head(task.inputs)),
+        new_head=new_head,
+        temperature=(init.model.metadata.temperature if init and not new_head and recipe.loss.takes_logits else None)
+        or 1.0,
         overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
     values = graph.initial_values(recipe.seed)
     weights = graph.named(values)
     for own, array in users_weights.items():
         weights[own][...] = array
-    fresh = Model(Checkpoint(metadata, weights, code=code), recipe, task, graph, values)
+    seen = seen_after(dataset, init.model.checkpoint if init else None)
+    fresh = Model(Checkpoint(metadata, weights, code=code, seen=seen), recipe, task, graph, values)
     return init.carried_into(fresh, name) if init else fresh
 
 
@@ -70,7 +75,7 @@ def _given(request: Request, task: Task, manifest: Manifest) -> tuple[str, Recip
     """What to call the recipe, and the recipe before the options."""
     init = request.init
     given = request.recipe or (GivenRecipe(init.origin, {}) if init else GivenRecipe.named(task.default_recipe))
-    return given.name, given.completed_by(
+    return given.name, given.for_task(task).completed_by(
         lambda: init.fields(manifest, request.freeze, not request.names_optimizer) if init else {}
     )
 
@@ -147,7 +152,7 @@ def _same_but_for_stopping(
     """What the command does not mention stays as the run has it."""
     base = old = model.recipe
     if request.recipe:
-        given = request.recipe.completed_by(old.fields).for_task(model.task)
+        given = request.recipe.for_task(model.task).completed_by(old.fields).for_task(model.task)
         if any(
             getattr(given.stop, name) not in ("auto", getattr(old.stop, name)) for name in given.stop.model_fields_set
         ):

@@ -76,6 +76,8 @@ class Problem:
             labels = np.where(
                 np.arange(steps) <= np.arange(samples)[:, None] % ((steps + 1) // 2), labels % (classes - 1), -1
             )
+        if self.loss.target in ("tags", "values"):
+            labels = random.integers(0, 2, (samples, classes)).astype(np.float32)
         self.block = Block(
             None,
             lambda: images,

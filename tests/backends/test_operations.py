@@ -6,7 +6,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from cnn_mr import Error
-from cnn_mr.graph.losses import CrossEntropy, Focal, SigmoidFocal, SquaredError
+from cnn_mr.graph.losses import BinaryCrossEntropy, CrossEntropy, Focal, Huber, SigmoidFocal, SquaredError
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
@@ -70,6 +70,8 @@ LOSSES = [
     Focal(alpha="balanced"),
     Focal(gamma=0.5),
     SigmoidFocal(alpha=(1, 0.2, 3), steepness=8, midpoint=0.4),
+    BinaryCrossEntropy(),
+    Huber(delta=0.7),
 ]
 
 

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import TASKS, task_class
+from cnn_mr.tasks.intervals import in_words
 from cnn_mr.tasks.task import Metric
 from cnn_mr.text import printable
 
@@ -43,6 +44,13 @@ def metrics_in(figures: Result) -> list[Metric]:
     return list(
         {metric.key: metric for task in TASKS.values() for metric in task.metrics if metric.key in figures}.values()
     )
+
+
+def accuracy_in_words(accuracy: float, samples: int | None, between: str = "") -> str:
+    """An earlier release's runs do not say of how many samples."""
+    if not samples:
+        return f"{accuracy:.2%}"
+    return f"{accuracy:.2%} on {counted(samples, 'sample')}{between}, 95% interval {in_words(accuracy, samples)}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

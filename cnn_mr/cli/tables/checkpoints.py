@@ -3,6 +3,7 @@
 import json
 
 from cnn_mr.cli.tables import Parts, Result, figure, inputs, metrics_in, shape, table
+from cnn_mr.tasks.intervals import in_words
 
 HISTORY_ROWS = 20
 SETTING_LENGTH = 70
@@ -15,6 +16,8 @@ def inspection(result: Result) -> Parts:
     yield f"{result['parameters']:,} weights for {inputs(result)}"
     if origin := result["origin"]:
         yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")
+    if result["temperature"] not in (None, 1):
+        yield f"calibrated with a temperature of {result['temperature']}"
     yield f"weights_sha256: {result['weights_sha256']}"
     yield table(
         ["layer", "output", "weights", "mean", "std", "min", "max", "change"], map(_layer_row, result["layers"])
@@ -22,7 +25,7 @@ def inspection(result: Result) -> Parts:
     history = result["history"]
     step = -(-len(history) // HISTORY_ROWS) or 1
     yield table(
-        ["iteration", "loss", "validation loss", "validation accuracy", "seconds"],
+        ["iteration", "loss", "validation loss", "validation accuracy", "95% interval", "of", "seconds"],
         map(_history_row, history[(len(history) - 1) % step :: step]),
     )
     if result["best_iteration"] is not None:
@@ -44,6 +47,8 @@ def _history_row(record: Result) -> list[str]:
         f"{record['loss']:.4f}",
         figure(record["validation_loss"], ".4f"),
         figure(record["validation_accuracy"], ".2%"),
+        in_words(record["validation_accuracy"], record["validation_samples"]) or "-",
+        figure(record["validation_samples"], ","),
         f"{record['seconds']:.2f}",
     ]
 
@@ -87,7 +92,10 @@ def compression(result: Result) -> Parts:
     stages = [stage for stage in ("before", "after", "fine_tuned") if result[stage]]
     yield table(
         ["", *(stage.replace("_", "-") for stage in stages)],
-        ([title, *(format(result[stage][key], style) for stage in stages)] for key, (title, style) in figures.items()),
+        ([title, *(figure(result[stage][key], style) for stage in stages)] for key, (title, style) in figures.items()),
     )
+    if result["before"]["accuracy"] is not None:
+        intervals = (in_words(result[stage]["accuracy"], result[stage]["samples"]) for stage in stages)
+        yield f"The accuracies are of {result['before']['samples']:,} samples. 95% intervals: {', '.join(intervals)}."
     yield f"The rebuilt layers are {result['speed_up']:.1f}× as fast on the {result['backend']} back end."
     yield f"checkpoint: {result['checkpoint']}"

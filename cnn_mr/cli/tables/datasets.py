@@ -1,6 +1,7 @@
 """What `prepare` and `inspect` say of a data set."""
 
 from cnn_mr.cli.tables import Parts, Result, counted, inputs, table
+from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.tasks import task_class
 
 LISTED_CONFLICTS, LISTED_COPIES = 10, 4
@@ -10,13 +11,14 @@ def _has_characters(result: Result) -> bool:
     return task_class(result["kind"]).label_noun == "character"
 
 
+def _labels(result: Result) -> str:
+    noun = task_class(result["kind"]).label_noun
+    return counted(len(result["classes"]), noun, "classes" if noun == "class" else "")
+
+
 def dataset(result: Result) -> Parts:
     splits, shards = result["splits"], result["shards"]
-    held = (
-        f"{len(result['classes']):,} classes of photographs, in their own sizes"
-        if result["photographs"]
-        else inputs(result)
-    )
+    held = f"{_labels(result)} of photographs, in their own sizes" if result["photographs"] else inputs(result)
     yield f"{held}, in {counted(shards, 'shard')}"
     if _has_characters(result):
         totals = (
@@ -25,8 +27,16 @@ def dataset(result: Result) -> Parts:
         )
         yield table(["split", "samples", "characters"], totals)
         return
+    if targets := result.get("targets"):
+        figures = ([name, f"{own['mean']:.6g}", f"{own['deviation']:.6g}"] for name, own in targets.items())
+        yield table(["target", "mean in training", "deviation"], figures)
+        yield table(["split", "samples"], ([name, f"{split['samples']:,}"] for name, split in splits.items()))
+        return
     rows = [[name, *(f"{split['class_counts'][name]:,}" for split in splits.values())] for name in result["classes"]]
-    yield table(["class", *splits], [*rows, ["(all)", *(f"{split['samples']:,}" for split in splits.values())]])
+    yield table(
+        [task_class(result["kind"]).label_noun, *splits],
+        [*rows, ["(all)", *(f"{split['samples']:,}" for split in splits.values())]],
+    )
 
 
 def prepared(result: Result) -> Parts:
@@ -42,7 +52,10 @@ def prepared(result: Result) -> Parts:
 
 
 def _balance(result: Result, found: Result) -> Parts:
-    yield f"Found {counted(found['images'], 'image')} in {len(result['classes']):,} classes."
+    having = "in" if result["kind"] == DEFAULT_KIND else "with"
+    yield f"Found {counted(found['images'], 'image')} {having} {_labels(result)}."
+    if "targets" in result:
+        return
     splits = result["splits"].values()
     sizes = {name: sum(split["class_counts"][name] for split in splits) for name in result["classes"]}
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
@@ -63,6 +76,7 @@ def _copies(found: Result) -> Parts:
     if found["conflicts"] > LISTED_CONFLICTS:
         yield "  … (--json lists more)"
     shared = [f"{counted(pair['images'], pair['split'] + ' image')} also in {pair['with']}" for pair in found["shared"]]
+    shared += [counted(found["shared_groups"], "group")] * bool(found["shared_groups"])
     yield f"Shared between splits: {'; '.join(shared) or 'none'}."
     if found["skipped"]:
         yield f"Skipped {counted(len(found['skipped']), 'broken file')}:"

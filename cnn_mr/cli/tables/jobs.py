@@ -2,8 +2,9 @@
 
 import json
 
-from cnn_mr.cli.tables import Parts, Result
+from cnn_mr.cli.tables import Parts, Result, accuracy_in_words, counted, metrics_in
 from cnn_mr.mapreduce.footprint import in_words
+from cnn_mr.tasks import task_class
 
 _FOOTPRINT = [
     "An iteration would take about:",
@@ -14,8 +15,11 @@ _FOOTPRINT = [
 
 
 def training(result: Result) -> Parts:
-    if result["validation_accuracy"] is not None:
-        yield f"validation accuracy: {result['validation_accuracy']:.2%}"
+    figures, samples = result["validation_figures"] or {}, result["validation_samples"]
+    for metric in metrics_in(figures):
+        yield f"validation {metric.sentence.format_map(figures)} on {counted(samples, 'sample')}"
+    if (accuracy := result["validation_accuracy"]) is not None:
+        yield f"validation accuracy{task_class(result['kind']).accuracy_of}: {accuracy_in_words(accuracy, samples)}"
     yield f"checkpoint: {result['checkpoint']}"
     if result["best_checkpoint"] not in (None, result["checkpoint"]):
         yield f"best by validation: {result['best_checkpoint']}"

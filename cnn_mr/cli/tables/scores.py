@@ -1,9 +1,11 @@
-"""What `evaluate`, `predict` and `demo` print."""
+"""What `evaluate`, `predict`, `explain` and `demo` print."""
 
 from rich.cells import cell_len
+from rich.table import Table
 
-from cnn_mr.cli.tables import Parts, Result, counted, figure, metrics_in, table
+from cnn_mr.cli.tables import Parts, Result, accuracy_in_words, counted, figure, metrics_in, table
 from cnn_mr.commands.evaluate import WHOLE
+from cnn_mr.tasks import task_class
 from cnn_mr.tasks.confusion import Confusion
 
 MATRIX_WIDTH = 80
@@ -11,10 +13,20 @@ MISTAKES = 15
 
 
 def evaluation(result: Result) -> Parts:
-    yield from (metric.sentence.format_map(result) for metric in metrics_in(result))
     if "confusion" in result:
         yield from _classes(result)
+    elif "per_class" in result:
+        columns = dict.fromkeys(["precision", "recall", "f1", "average_precision"], ".2%")
+        yield _each("tag", result["per_class"], {"samples": ",", **columns})
+    elif len(result.get("per_target", ())) > 1:
+        yield _each("target", result["per_target"], {"mae": ".4g", "rmse": ".4g", "r2": ".4f"})
+    yield from (metric.sentence.format_map(result) for metric in metrics_in(result))
     yield _accuracy(result)
+
+
+def _each(noun: str, figures: Result, styles: dict[str, str]) -> Table:
+    rows = ([name, *(figure(own[key], style) for key, style in styles.items())] for name, own in figures.items())
+    return table([noun, *(key.replace("_", " ") for key in styles)], rows)
 
 
 def _classes(result: Result) -> Parts:
@@ -46,7 +58,12 @@ def _confusion(classes: list[str], confusion: Confusion) -> Parts:
 
 
 def _accuracy(result: Result) -> str:
-    figures = "accuracy: {accuracy:.2%} on {samples:,} samples (loss {loss:.4f})".format_map(result)
+    accuracy, samples, loss = result["accuracy"], result["samples"], f"{result['loss']:.4f}"
+    if accuracy is None:
+        figures = f"loss: {loss} on {counted(samples, 'sample')}"
+    else:
+        title = f"accuracy{task_class(result['kind']).accuracy_of}"
+        figures = f"{title}: {accuracy_in_words(accuracy, samples, f' (loss {loss})')}"
     return figures if result["split"] == WHOLE else f"{result['split']} {figures}"
 
 
@@ -56,8 +73,24 @@ def demo(result: Result) -> Parts:
 
 
 def prediction(result: Result) -> str:
-    ranked = (f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
-    return f"{result['input']}: {', '.join(ranked)}"
+    if "values" in result:
+        said, true = (_values(result.get(key, {})) for key in ("values", "true_values"))
+    elif "labels" in result:
+        said = ", ".join(f"{tag} {result['probabilities'][tag]:.1%}" for tag in result["labels"]) or "no tag"
+        true = (", ".join(result["true_labels"]) or "no tag") if "true_labels" in result else ""
+    else:
+        said = ", ".join(f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
+        true = result.get("true_label", "")
+    embedding = " ".join(f"{value:.4g}" for value in result.get("embedding", ()))
+    return f"{result['input']}: {said}" + f" (true: {true})" * bool(true) + f" [{embedding}]" * bool(embedding)
+
+
+def _values(values: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.6g}" for name, value in values.items())
+
+
+def explanations(results: list[Result]) -> Parts:
+    yield from (f"{prediction(own)} → {', '.join(heat['out'] for heat in own['heat_maps'])}" for own in results)
 
 
 def parts(result: Result) -> Parts:

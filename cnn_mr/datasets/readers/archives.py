@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from cnn_mr.datasets.readers.encodings import encoding_of, note_if_guessed
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error, os_errors
 
@@ -16,23 +17,25 @@ MAX_BYTES = 2**38
 MAX_MEMBERS = 5_000_000
 # Pictures hardly shrink at all. Arrays of mostly zeros may, so small archives are exempt.
 MAX_RATIO, RATIO_FROM_BYTES = 200, 2**30
+_SAYS_UTF_8 = 0x800
 
 
-def unpack(path: Path, workspace: Workspace) -> Path:
-    if stand_ins := workspace.unpacked_by_nodes(path):
+def unpack(path: Path, workspace: Workspace, encoding: str | None = None) -> Path:
+    """`encoding` is that of a zip's names, if they are not UTF-8."""
+    if not encoding and (stand_ins := workspace.unpacked_by_nodes(path)):
         return stand_ins
     workspace.fill([path])
     folder = workspace.folder(path)
     with os_errors(f"unpack {path} into {folder.parent}"):
         try:
-            members = _zip if path.suffix.lower() in (".zip", ".npz") else _tar
-            for place, content in members(path, _Guard(path, folder)):
+            guard, is_zip = _Guard(path, folder), path.suffix.lower() in (".zip", ".npz")
+            for place, content in _zip(path, guard, encoding) if is_zip else _tar(path, guard):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 with content, place.open("wb") as file:
                     shutil.copyfileobj(content, file)
         except UnicodeDecodeError as error:
             raise Error(
-                f"{path} has file names that are not UTF-8.\nUnpack it yourself, and give the folder."
+                f"{path} has file names that cannot be decoded.\nUnpack it yourself, and give the folder."
             ) from error
         except (RuntimeError, NotImplementedError) as error:
             cause = "it needs a password" if "password" in str(error) else error
@@ -70,9 +73,13 @@ class _Guard:
         return self.place(name)
 
 
-def _zip(path: Path, guard: _Guard) -> Iterator[tuple[Path, IO[bytes]]]:
-    # A Mac writes UTF-8 names without saying so.
-    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+def _zip(path: Path, guard: _Guard, given: str | None) -> Iterator[tuple[Path, IO[bytes]]]:
+    # Neither says so, but a Mac writes UTF-8 names, and Windows those of its country's code page.
+    with zipfile.ZipFile(path) as archive:
+        names = [own.orig_filename.encode("cp437") for own in archive.infolist() if not own.flag_bits & _SAYS_UTF_8]
+    encoding = encoding_of(b"/".join(names), given or "cp437")
+    note_if_guessed(path, encoding, given)
+    with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
         admitted = [(member, guard.admit(member.filename, member.file_size)) for member in archive.infolist()]
         for member, place in admitted:
             if member.filename.endswith(("/", "\\")):

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
 from cnn_mr.datasets.readers import archives
+from cnn_mr.datasets.readers.labels.arrays import labels_of
+from cnn_mr.datasets.readers.options import PLAIN, Reading
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import MAX_SAMPLES, Images, Labels, Samples, Source, class_name, split_named, words
+from cnn_mr.datasets.source import MAX_SAMPLES, Images, Samples, Source, split_named, words
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
@@ -54,21 +56,21 @@ class _OnDisk:
         return np.array(self._mapped()[index])
 
 
-def read_numpy(path: Path, workspace: Workspace) -> Source:
+def read_numpy(path: Path, workspace: Workspace, reading: Reading) -> Source:
     if path.suffix.lower() == ".npy":
-        return {"train": as_samples(_OnDisk(path), None, str(path))}
+        return {"train": as_samples(_OnDisk(path), None, str(path), reading=reading)}
     files = {file.stem: file for file in sorted(archives.unpack(path, workspace).glob("*.npy"))}
-    return _by_split(path, {key: _OnDisk(files[key]) if _role(key) else None for key in files})
+    return _by_split(path, {key: _OnDisk(files[key]) if _role(key) else None for key in files}, reading)
 
 
-def read_hdf5(path: Path, workspace: Workspace) -> Source:
+def read_hdf5(path: Path, workspace: Workspace, reading: Reading) -> Source:
     found: dict[str, Any] = {}
     with _readable(str(path)):
         file = workspace.enter_context(h5py.File(path, "r", locking=False))
         file.visititems(lambda key, item: found.update({key: item} if isinstance(item, h5py.Dataset) else {}))
     if isinstance(kind := file.attrs.get("format"), bytes) and kind.startswith(b"cnn-mr "):
         raise Error(f"{path} is a {kind.decode(errors='replace')}, not a source of images.")
-    return _by_split(path, found)
+    return _by_split(path, found, reading)
 
 
 @contextmanager
@@ -88,7 +90,7 @@ def _role(key: str) -> str | None:
     return next((role for role, known in _ROLES.items() if own & known), None)
 
 
-def _by_split(path: Path, arrays: Mapping[str, Any]) -> Source:
+def _by_split(path: Path, arrays: Mapping[str, Any], reading: Reading) -> Source:
     keys: dict[tuple[str, str], str] = {}
     for key in arrays:
         if (role := _role(key)) and (other := keys.setdefault((role, split_named(key) or "train"), key)) != key:
@@ -103,13 +105,13 @@ def _by_split(path: Path, arrays: Mapping[str, Any]) -> Source:
     named = {kind: arrays[key] for kind, key in keys.items()}
     names = next((array for (role, _), array in named.items() if role == "classes"), None)
     return {
-        split: as_samples(images, named.get(("labels", split)), f"{path}:{keys[role, split]}", names)
+        split: as_samples(images, named.get(("labels", split)), f"{path}:{keys[role, split]}", names, reading)
         for (role, split), images in named.items()
         if role == "images"
     }
 
 
-def as_samples(images: Any, labels: Any, origin: str, names: Any = None) -> Samples:
+def as_samples(images: Any, labels: Any, origin: str, names: Any = None, reading: Reading = PLAIN) -> Samples:
     """`images` needs only a shape and slices. `names` says what numeric labels stand for."""
     shape, channels_last = _layout(images.shape or (), origin)
     count, step = images.shape[0], block_samples(shape.size)
@@ -124,20 +126,23 @@ def as_samples(images: Any, labels: Any, origin: str, names: Any = None) -> Samp
             yield from (np.asarray(images[start : start + step]) for start in range(0, count, step))
 
     def blocks() -> Iterator[Images]:
-        scale = scale_of(raw(), origin)
+        scale = scale_of(raw(), origin, reading.bits)
         for block in raw():
             pixels = block
             if block.dtype != np.uint8:
                 pixels = np.rint(block * np.float32(scale)).clip(0, 255).astype(np.uint8)
             yield pixels.transpose(0, 3, 1, 2) if channels_last else pixels.reshape(-1, *shape)
 
+    unlabelled = Samples(origin, shape, (), np.zeros(count, np.int32), blocks)
     if labels is None:
-        return Samples(origin, shape, (), np.zeros(count, np.int32), blocks)
+        return unlabelled
     if len(labels.shape or ()) not in (1, 2) or labels.shape[0] != count:
         raise Error(f"{origin} has {count:,} images, but its labels have the shape {labels.shape}.")
-    with _readable(origin):
-        classes, numbers = _labels(np.asarray(labels[()]), origin, None if names is None else np.ravel(names[()]))
-    return Samples(origin, shape, classes, numbers, blocks)
+    with _readable(origin), suppress(*[] if reading.needs_labels else [Error]):
+        names = None if names is None else np.ravel(names[()])
+        kind, classes, numbers = labels_of(np.asarray(labels[()]), origin, names, reading)
+        return Samples(origin, shape, classes, numbers, blocks, kind=kind)
+    return unlabelled
 
 
 def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:
@@ -157,31 +162,3 @@ def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:
         f"{origin} has the shape {tuple(sides)}, which does not tell what its images' shape is.\n"
         "Reshape it to (images, height, width) or (images, height, width, channels)."
     )
-
-
-def _labels(values: NDArray[Any], origin: str, names: NDArray[Any] | None) -> tuple[tuple[str, ...], Labels]:
-    if values.ndim == 2 and values.shape[1] > 1:
-        if values.dtype.kind not in "buif" or ((values != 0).sum(axis=1) != 1).any() or (values.sum(axis=1) != 1).any():
-            raise Error(f"{origin} has several labels for an image, and they are not one-hot.")
-        values = values.argmax(axis=1)
-    if values.dtype.kind == "f":
-        if (odd := values[~np.isfinite(values) | (values != np.rint(values))]).size:
-            raise Error(f"{origin} has the label {odd[0]:g}. A label should be a whole number or a name.")
-        values = values.astype(np.int64)
-    if values.dtype.kind == "O":
-        values = np.array([_text(value) for value in values.ravel()])
-    distinct, numbers = np.unique(values.ravel(), return_inverse=True)
-    if names is not None and distinct.dtype.kind in "iu":
-        if distinct[0] < 0 or distinct[-1] >= len(names):
-            raise Error(f"{origin} has labels from {distinct[0]} to {distinct[-1]}, but {len(names)} class names.")
-        distinct = names[distinct]
-    classes = tuple(class_name(_text(value)) for value in distinct)
-    if "" in classes:
-        raise Error(f"{origin} has an empty label.")
-    return classes, numbers.astype(np.int32)
-
-
-def _text(value: object) -> str:
-    if value is None or value != value:  # As pandas marks a missing value.
-        return ""
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

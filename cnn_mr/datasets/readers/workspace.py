@@ -6,13 +6,16 @@ they do in any folder, and only the tasks fetch the pictures.
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from cnn_mr.datasets.cells import Cell
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.whereabouts import Whereabouts
 from cnn_mr.errors import Error, os_errors
@@ -28,6 +31,10 @@ _PIECE_BYTES = 2**24
 
 def is_archive(path: Path) -> bool:
     return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", path.name, re.IGNORECASE))
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 class Nodes(Protocol):
@@ -51,6 +58,8 @@ class Workspace(ExitStack):
         # For each folder of stand-ins, where the file of a relative name starts.
         self._origins: dict[str, Callable[[str], tuple[Location, int]]] = {}
         self._filled: set[Path] = set()
+        # For each Parquet file, its extent, its column of pictures, and the first row of each row group.
+        self._tables: dict[str, tuple[Extent, str, list[int]]] = {}
 
     def folder(self, stands_for: object) -> Path:
         folder = self.enter_context(temporary_folder())
@@ -75,7 +84,7 @@ class Workspace(ExitStack):
             return self._stand_ins(place, place.files() if files is None else files, lambda name: (place / name, 0))
         folder = self._stand_ins(place.parent, [(place.name, place.size())], lambda _: (place, 0))
         self._parents[folder] = place.parent
-        if not (is_picture(place.name) or is_archive(folder / place.name)):
+        if not (is_picture(place.name) or is_archive(folder / place.name) or is_parquet(folder / place.name)):
             self.fill([folder / place.name])
         return folder / place.name
 
@@ -100,7 +109,28 @@ class Workspace(ExitStack):
 
         return self._stand_ins(archive, members, origin_of)
 
+    def extent_of(self, path: Path) -> Extent:
+        with os_errors(f"read {path}"):
+            return (
+                own
+                if isinstance(own := self.whereabouts(path), Extent)
+                else Extent(Local(path), 0, path.stat().st_size)
+            )
+
+    def cells_in(self, path: Path, column: str, row_groups: Sequence[int]) -> list[str]:
+        """What stands for a file's name, for the picture in each row of a Parquet file."""
+        self._tables[str(path)] = self.extent_of(path), column, [0, *accumulate(row_groups)]
+        return [f"{path}[{row}]" for row in range(sum(row_groups))]
+
+    def file_with(self, path: str) -> str:
+        """Itself, unless it stands for a cell."""
+        return table if self._tables and (table := path.rpartition("[")[0]) in self._tables else path
+
     def whereabouts(self, path: Path | str) -> Whereabouts:
+        if isinstance(path, str) and (table := self.file_with(path)) != path:
+            (extent, column, starts), row = self._tables[table], int(path[len(table) + 1 : -1])
+            group = bisect_right(starts, row) - 1
+            return Cell(*extent, column, group, row - starts[group])
         text = os.path.normpath(path) if self._origins else ""
         for folder, origin in self._origins.items():
             if text.startswith(folder) and os.path.isfile(path) and not (self._filled and Path(path) in self._filled):

@@ -18,8 +18,8 @@ class DecodingJob(Job):
         """A stretch has the number of its `first` sample, and either `pictures` or ready `digests`."""
         given, spooled, digests = self.given, None, stretch.get("digests")
         if digests is None:
-            size, channels, resizing = given["target"]
-            target = Target(size and tuple(size), channels, resizing and Resizing(**resizing))
+            size, channels, resizing, bits = given["target"]
+            target = Target(size and tuple(size), channels, resizing and Resizing(**resizing), bits)
             files = contents_at(stretch["pictures"])
             spooled, digests = spool_pictures(
                 files, target, given["holds"], given["skip_bad"], self.threads, self.folder

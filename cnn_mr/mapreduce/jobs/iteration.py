@@ -75,8 +75,7 @@ class IterationJob(ShardJob):
             model = model.with_values(model.values._replace(statistics=Merged().plus(measured).statistics))
         if not (model.metadata.history and shard.samples("validation")):
             return None, measured
-        score = inference.score(model, shard, "validation")
-        return score._replace(counts={"correct": score.counts["correct"]}), measured
+        return inference.for_validation(inference.score(model, shard, "validation")), measured
 
     def _summary(self, delivered: Iterator[Report]) -> tuple[list[Report], Any, Any]:
         """The reports without their moments, the new statistics, and those that were measured for the old weights."""

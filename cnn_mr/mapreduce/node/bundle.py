@@ -21,6 +21,7 @@ BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {
+    "beautifulsoup4",
     "huggingface_hub",
     "Jinja2",
     "matplotlib",
@@ -35,8 +36,8 @@ _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 _AWS_SERVICES = {"s3", "sts", "sso", "sso-oidc", "signin"}
 
 
-def task_requirements(with_s3: bool) -> list[Requirement]:
-    listed = map(Requirement, metadata.requires("cnn-mr") or ())
+def task_requirements(with_s3: bool, extras: Sequence[str] = ()) -> list[Requirement]:
+    listed = map(Requirement, [*(metadata.requires("cnn-mr") or ()), *extras])
     return [
         requirement
         for requirement in listed
@@ -45,9 +46,9 @@ def task_requirements(with_s3: bool) -> list[Requirement]:
     ]
 
 
-def _distributions(with_s3: bool) -> dict[str, metadata.Distribution]:
+def _distributions(with_s3: bool, extras: Sequence[str]) -> dict[str, metadata.Distribution]:
     found: dict[str, metadata.Distribution] = {}
-    waiting = task_requirements(with_s3)
+    waiting = task_requirements(with_s3, extras)
     while waiting:
         requirement = waiting.pop()
         if requirement.name not in found and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
@@ -82,17 +83,25 @@ def _launch_script(pythons: Sequence[Sequence[str]]) -> str:
     )
 
 
-def pack(path: Path, python: Sequence[str] | None, packed_environment: bool, with_s3: bool = False) -> None:
+def pack(
+    path: Path,
+    python: Sequence[str] | None,
+    packed_environment: bool,
+    with_s3: bool = False,
+    extras: Sequence[str] = (),
+) -> None:
     """`python` is the nodes' interpreter. Without one, they try the driver's version first."""
     pythons = [[f"python3.{minor}"] for minor in dict.fromkeys([sys.version_info.minor, 13, 12, 11])] + [["python3"]]
     pythons = [list(python)] if python else [[f"{ENVIRONMENT}/bin/python"]] if packed_environment else pythons
     # Nodes run Linux. Another system's binaries would only be a longer upload.
-    libraries = list(_distributions(with_s3).values()) if sys.platform == "linux" and not packed_environment else []
+    libraries = (
+        list(_distributions(with_s3, extras).values()) if sys.platform == "linux" and not packed_environment else []
+    )
     kernels = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.so")))).hexdigest()
     metadata = {
         "python": launch.kind_of_python(),
         "source": launch.source_digest(PACKAGE),
-        "requirements": list(map(str, task_requirements(with_s3))),
+        "requirements": list(map(str, task_requirements(with_s3, extras))),
         "libraries": [*sorted(f"{library.name} {library.version}" for library in libraries), kernels],
         "packed_environment": packed_environment,
     }

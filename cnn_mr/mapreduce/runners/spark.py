@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ LOOK_SECONDS = 0.5
 # The setting for the port on which the driver serves its files, if it has to.
 PORT = "spark.cnn_mr.port"
 
+# A bundle's name, and the extra libraries in it.
+Archive = tuple[str, tuple[str, ...]]
+
 
 class SparkRunner(Runner):
     alias = "spark"
@@ -49,6 +53,7 @@ class SparkRunner(Runner):
             raise Error("the spark runner needs PySpark.\nInstall cnn-mr with its `spark` extra.") from error
         self._pyspark = pyspark
         self._shards: dict[str, Any] = {}
+        self._archives: dict[tuple[str, ...], str] = {}
         given = self.options.get("spark_tmp_dir")
         self._named_storage = settings.configuration.storage.locate(given).absolute() if given else None
 
@@ -106,15 +111,20 @@ class SparkRunner(Runner):
         )
         return context
 
-    @cached_property
-    def _archive(self) -> str | None:
-        """The name of the bundle on the executors, unless they run the driver's own interpreter."""
+    def _archive(self, libraries: tuple[str, ...] = ()) -> Archive | None:
+        """The bundle on the executors, unless they run the driver's own interpreter."""
         context = self._context
         if context.master.startswith("local") and context.pythonExec == sys.executable:
             return None
+        if libraries not in self._archives:
+            self._archives[libraries] = self._added(libraries)
+        return self._archives[libraries], libraries
+
+    def _added(self, libraries: tuple[str, ...]) -> str:
+        context = self._context
         # Spark serves the file for as long as the context lives, and cannot take a name twice.
         path = Path(context._temp_dir) / f"{bundle.BUNDLE}-{uuid.uuid4().hex[:8]}.tar.gz"
-        bundle.pack(path, None, context.pythonExec == f"./{bundle.ENVIRONMENT}/bin/python", self._uses_s3)
+        bundle.pack(path, None, context.pythonExec == f"./{bundle.ENVIRONMENT}/bin/python", self._uses_s3, libraries)
         context.addArchive(f"{path.as_uri()}#{path.name.partition('.')[0]}")
         return path.name.partition(".")[0]
 
@@ -170,7 +180,11 @@ class SparkRunner(Runner):
     # Jobs.
 
     def run(self, work: Work) -> Output:
-        context, archive, job = self._context, self._archive, f"{work.job.__module__}:{work.job.__name__}"
+        context, archive, job = (
+            self._context,
+            self._archive(work.libraries),
+            f"{work.job.__module__}:{work.job.__name__}",
+        )
         try:
             is_on_every_shard = isinstance(work.inputs, DataSet) and work.mappers == len(work.inputs.manifest.shards)
             records = self._cached(work) if is_on_every_shard else context.parallelize(self._lines(work), work.mappers)
@@ -195,7 +209,7 @@ class SparkRunner(Runner):
             self._shards[key] = self._context.parallelize(self._lines(work), work.mappers)
             if not isinstance(self.stage(work.inputs).folder, Local):
                 task = f"{work.job.__module__}:{work.job.__name__}", self._given(Work(work.job, 0)), False
-                shards = self._shards[key].mapPartitions(_on_executor(self._archive, spark_task.read_shard, task))
+                shards = self._shards[key].mapPartitions(_on_executor(self._archive(), spark_task.read_shard, task))
                 self._shards[key] = shards.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK)
                 self._resources.callback(self._release, shards)
         return self._shards[key]
@@ -247,17 +261,17 @@ def _as_hadoop_partitions() -> Callable[[bytes], int]:
 
 
 def _on_executor(
-    archive: str | None, function: Callable[..., Any], task: tuple[str, bytes, bool]
+    archive: Archive | None, function: Callable[..., Any], task: tuple[str, bytes, bool]
 ) -> Callable[[Iterable[Any]], Any]:
     module, name = spark_task.__name__, function.__name__
 
     def run(records: Iterable[Any]) -> Any:
         from pyspark import SparkFiles, TaskContext
 
-        if archive and "cnn_mr" not in sys.modules:
+        if archive and not ("cnn_mr" in sys.modules and all(map(find_spec, archive[1]))):
             import runpy
 
-            runpy.run_path(f"{SparkFiles.get(archive)}/launch.py")["activate"]()
+            runpy.run_path(f"{SparkFiles.get(archive[0])}/launch.py")["activate"]()
         own = pkgutil.resolve_name(module)
         return getattr(own, name)(records, own.Task(*task, TaskContext.get().cpus()))
 

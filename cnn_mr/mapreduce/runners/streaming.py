@@ -3,9 +3,10 @@
 import logging
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from mrjob.conf import combine_jobconfs
@@ -79,7 +80,7 @@ class StreamingRunner(ThroughMrjob):
         folder = self._scratch / f"job-{self._jobs}"
         with self._prepared(work, str(inputs), "--output-dir", str(folder / "output")) as options:
             options["defaults"] = self._jobconf(work, bool(shards))
-            archives = [f"{self._scratch / file}#{link}" for link, file in self._archives.items()]
+            archives = [f"{self._scratch / file}#{link}" for link, file in self._archives_for(work).items()]
             options["upload_archives"] = [*options["upload_archives"], *archives]
             cached = [f"{file}#{CACHED}{file.name}" for file in work.cached_files[:MOST_CACHED]]
             options["upload_files"] = [*options["upload_files"], *cached]
@@ -111,12 +112,24 @@ class StreamingRunner(ThroughMrjob):
         suffix = packed and (".tar.gz" if packed.suffix == ".gz" else packed.suffix)
         return {bundle.BUNDLE: ARCHIVE} | ({bundle.ENVIRONMENT: f"environment{suffix}"} if packed else {})
 
+    def _archives_for(self, work: Work) -> dict[str, str]:
+        """A job that needs more libraries gets a bundle of its own."""
+        if not work.libraries or self.settings.environment:
+            return self._archives
+        if (self._scratch / (name := "-".join([*work.libraries, ARCHIVE]))).kind() == "missing":
+            self._scratch.put({name: partial(self._pack, extras=work.libraries)})
+        return self._archives | {bundle.BUNDLE: name}
+
+    def _pack(self, path: Path, extras: Sequence[str] = ()) -> None:
+        packed = self.settings.environment
+        python = None if packed else self.options.get("task_python_bin") or self.options.get("python_bin")
+        bundle.pack(path, python, bool(packed), self._uses_s3, extras)
+
     @cached_property
     def _scratch(self) -> Location:
         """This driver's temporary folder, with the code in it."""
         scratch, packed = self._own_folder(self._home / "tmp"), self.settings.environment
-        python = None if packed else self.options.get("task_python_bin") or self.options.get("python_bin")
-        scratch.put({ARCHIVE: lambda path: bundle.pack(path, python, bool(packed), self._uses_s3)})
+        scratch.put({ARCHIVE: self._pack})
         scratch.put({self._archives[bundle.ENVIRONMENT]: packed} if packed else {})
         return scratch
 

@@ -6,6 +6,8 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.graph.ops.op import Array
 
 THROUGH_ONNX = "Export it from PyTorch with torch.onnx.export, and give the .onnx file."
+# In the metadata of our own ONNX files, where what follows the last layer is more than a softmax.
+READOUT = "readout"
 
 
 class Imported(NamedTuple):
@@ -19,6 +21,7 @@ class Imported(NamedTuple):
     arrays: dict[str, Array]
     inputs: Inputs
     loss: str = "cross_entropy"
+    temperature: float | None = None
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

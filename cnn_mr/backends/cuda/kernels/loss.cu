@@ -79,3 +79,38 @@ KERNEL focal_loss(const int* cursor, const int* labels, const float* x, float* d
   FOR_EACH_THREAD(k, K) dx[step.at(k)] = slope * (k == label ? -q : expf(x[step.at(k)] - largest) / sum);
   if (threadIdx.x == 0) losses[step.row] = alpha[label] * focus * surprise;
 }
+
+// In the next two, T is 1, and each output has a target of its own.   targets: [sample of the block][K]
+
+KERNEL binary_cross_entropy_loss(const int* cursor, const float* targets, const float* x, float* dx, float* losses, int mean,
+                                 int batch, int skip, int K, int T) {
+  __shared__ float tree[MAX_THREADS];
+  const Step step(cursor, batch, skip, K, T);
+  if (step.clear_if_absent(dx)) return;
+
+  float loss = 0;
+  FOR_EACH_THREAD(k, K) {
+    float output = x[step.at(k)], target = targets[step.row * K + k], small = expf(output < 0 ? output : -output);
+    loss += fmaxf(output, 0) - target * output + log1pf(small);
+    dx[step.at(k)] = ((output < 0 ? small : 1) / (1 + small) - target) / step.divisor(mean);
+  }
+  loss = reduce_block(loss, tree, Add());
+  if (threadIdx.x == 0) losses[step.row] = loss;
+}
+
+KERNEL huber_loss(const int* cursor, const float* targets, const float* x, float* dx, float* losses, int mean, float delta,
+                  int batch, int skip, int K, int T) {
+  __shared__ float tree[MAX_THREADS];
+  const Step step(cursor, batch, skip, K, T);
+  if (step.clear_if_absent(dx)) return;
+
+  float loss = 0;
+  FOR_EACH_THREAD(k, K) {
+    float difference = x[step.at(k)] - targets[step.row * K + k];
+    float slope = difference > delta ? delta : difference < -delta ? -delta : difference;
+    loss += slope * (difference - 0.5f * slope);
+    dx[step.at(k)] = slope / step.divisor(mean);
+  }
+  loss = reduce_block(loss, tree, Add());
+  if (threadIdx.x == 0) losses[step.row] = loss;
+}

@@ -66,6 +66,25 @@ def focal_loss(
     _store_gradients(dx, (weight * (1 + fall * p * surprise))[:, None] * (others - q[:, None] * targets), mean)
 
 
+def _with_targets(cursor: Array, labels: Array, x: Array) -> tuple[slice, Array, Array]:
+    """As `_rows`, where each output has a target of its own."""
+    samples, count = current_samples(cursor, len(x))
+    return samples, x[:count, :, 0, 0], labels.reshape(-1, x.shape[1])[samples]
+
+
+def binary_cross_entropy_loss(cursor: Array, labels: Array, x: Array, dx: Array, losses: Array, mean: bool) -> None:
+    rows, outputs, targets = _with_targets(cursor, labels, x)
+    losses[rows] = (np.logaddexp(0, outputs) - targets * outputs).sum(axis=1)
+    _store_gradients(dx, np.exp(-np.logaddexp(0, -outputs)) - targets, mean)
+
+
+def huber_loss(cursor: Array, labels: Array, x: Array, dx: Array, losses: Array, mean: bool, delta: float) -> None:
+    rows, outputs, targets = _with_targets(cursor, labels, x)
+    slopes = np.clip(outputs - targets, -delta, delta)
+    losses[rows] = (slopes * (outputs - targets - slopes / 2)).sum(axis=1)
+    _store_gradients(dx, slopes, mean)
+
+
 def ctc_loss(cursor: Array, labels: Array, x: Array, dx: Array, losses: Array, mean: bool, paths: Array) -> None:
     samples, count = current_samples(cursor, len(x))
     dx[...] = 0

@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.readers.arrays import as_samples
-from cnn_mr.datasets.readers.tables.table import LABEL_NAMES, ROW_NUMBER_NAMES, SPLIT_NAMES, Row, Table, columns_named
+from cnn_mr.datasets.readers.labels.sheet import (
+    LABEL_NAMES,
+    ROW_NUMBER_NAMES,
+    SPLIT_NAMES,
+    columns_named,
+    no_such_column,
+    number_of,
+)
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error, os_errors
@@ -43,16 +52,17 @@ class _Parsed:
         return np.array(np.memmap(self._path, np.float32, "r", shape=self.shape)[rows])
 
 
-def read(table: Table, workspace: Workspace, labelled: bool) -> Samples:
+def read(table: Table, workspace: Workspace, reading: Reading) -> Samples:
     header, sample = _header(table)
-    for column in columns_named(header, SPLIT_NAMES) if labelled else ():
+    if reading.flags("group_column", "label_pattern") or len(reading.label_column) > 1:
+        raise Error(f"{table.path} is a table of pixels, which has one column of labels, and no groups or names.")
+    for column in columns_named(header, SPLIT_NAMES) if reading.needs_labels else ():
         raise Error(
             f"{table.path} has a column `{header[column]}`, but a table of pixels is one split.\n"
             "Remove the column, and give the test rows in a second file with --test."
         )
     width = len(header) or Counter(len(row.cells) for row in sample).most_common(1)[0][0]
-    label, pixels = _columns(table, header, [row for row in sample if len(row.cells) == width], width)
-    label = label if labelled else None
+    label, pixels = _columns(table, header, [row for row in sample if len(row.cells) == width], width, reading)
     path, labels, pick = workspace.folder(table.path) / "pixels", [], itemgetter(*pixels)
     with os_errors(f"write to {path.parent.parent}"), path.open("wb") as file:
         for row in _body(table, header, sample[0].line):
@@ -61,13 +71,18 @@ def read(table: Table, workspace: Workspace, labelled: bool) -> Samples:
                     row.line, f"there are {len(row.cells):,} values, but the table has {width:,} columns."
                 )
             file.write(_values(table, row, pick(row.cells)).data)
-            labels.append("" if label is None else _label(table, row, label))
+            labels.append("" if label is None else _label(table, row, label, reading))
     words = {cell for cell in set(labels) if not _NUMBER.fullmatch(cell)}
+    if not reading.needs_labels and words and all(not word or _NO_VALUE.fullmatch(word) for word in words):
+        label = None
     if label is not None and words and all(map(_NO_VALUE.fullmatch, words)):
         row = next(row for row in _body(table, header, sample[0].line) if row.cells[label] in words)
         raise table.error(row.line, f"the label is missing: `{row.cells[label]}` stands among numbers.")
     return as_samples(
-        _Parsed(path, len(labels), len(pixels)), None if label is None else np.array(labels), str(table.path)
+        _Parsed(path, len(labels), len(pixels)),
+        None if label is None else np.array(labels),
+        str(table.path),
+        reading=reading,
     )
 
 
@@ -98,11 +113,15 @@ def _body(table: Table, header: list[str], start: int) -> Iterator[Row]:
     return (row for row in table.rows() if row.line >= start and row.cells != header)
 
 
-def _columns(table: Table, header: list[str], sample: list[Row], width: int) -> tuple[int | None, list[int]]:
+def _columns(
+    table: Table, header: list[str], sample: list[Row], width: int, reading: Reading
+) -> tuple[int | None, list[int]]:
     """The label's column, if there is one, and the pixels' in reading order."""
     named = columns_named(header, ["label"]) or columns_named(header, LABEL_NAMES)
-    if len(named) > 1:
-        raise Error(f"{table.path} has several columns that could be the label.\nName one, alone, `label`.")
+    for given in reading.label_column:
+        if (number := number_of(given, header or [""] * width)) is None:
+            raise no_such_column(table.path, given, "--label-column", header or [""] * width)
+        named = [number]
     # Pixels' names differ only in their numbers.
     patterns = [re.sub(r"[0-9]+", "#", cell.lower()) for cell in header] or ["#"] * width
     usual = Counter(patterns).most_common(1)[0][0]
@@ -113,7 +132,9 @@ def _columns(table: Table, header: list[str], sample: list[Row], width: int) -> 
     if not others and _is_square(len(pixels) - 1):
         others = [pixels.pop(_unnamed_label(table, sample, pixels))]
     if len(others) > 1:
-        raise Error(f"{table.path} has several columns that could be the label.\nName one `label`.")
+        raise Error(
+            f"{table.path} has several columns that could be the label.\nName the right one with --label-column."
+        )
     if not _is_square(len(pixels)):
         raise Error(
             f"{table.path} has {len(pixels):,} columns of numbers, which is not a square grey image and its label.\n"
@@ -146,9 +167,9 @@ def _whole(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell)) and float(cell.replace(",", ".")).is_integer()
 
 
-def _label(table: Table, row: Row, column: int) -> str:
+def _label(table: Table, row: Row, column: int, reading: Reading) -> str:
     cell = row.cells[column]
-    if not cell:
+    if not cell and reading.needs_labels:
         raise table.error(row.line, "the label is missing.")
     if cell.isdecimal() or not _NUMBER.fullmatch(cell):
         return cell

@@ -1,23 +1,22 @@
-"""A table's rows, whatever separates its cells, and the meaning of its column names."""
+"""A table's rows, whatever separates its cells."""
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from cnn_mr.datasets.source import words
+from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text
+from cnn_mr.datasets.readers.tables import spaced
 from cnn_mr.errors import Error, os_errors
 
 # A title and a header are looked for in this many rows.
 HEAD_ROWS = 100
 MAX_LINE = 2**24
-
-LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "target", "y", "digit")
-TEXT_NAMES = ("text", "transcription")
-SPLIT_NAMES = ("split", "set", "subset", "dataset", "partition", "usage")
-ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid")
 
 
 class Row(NamedTuple):
@@ -29,15 +28,24 @@ class Row(NamedTuple):
 
 
 class Table:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        # Decimal commas can make a comma look as good as the real separator, so it comes last.
-        self.delimiter = max("\t;|,", key=self._evenness)
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path, self.encoding = path, encoding_of_file(path, encoding)
+        # Decimal commas can make a comma look as good as the real separator, so it comes late.
+        self.delimiter = max("\t;|, ", key=self._fitness)
         self.head = list(islice(self.rows(), HEAD_ROWS))
 
     def rows(self) -> Iterator[Row]:
         """Without empty rows, spaces around cells, or empty cells at a row's end."""
-        reader = csv.reader(self._lines(), delimiter=self.delimiter, skipinitialspace=True)
+        rows = self._rows(self.delimiter)
+        if self.delimiter != " ":
+            return rows
+        return (Row(line, spaced.cells_of(tokens, self._spaced_width)) for line, tokens in rows)
+
+    def error(self, line: int, problem: str) -> Error:
+        return Error(f"{self.path}, line {line}: {problem}")
+
+    def _rows(self, delimiter: str) -> Iterator[Row]:
+        reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=True)
         line = 1
         try:
             for cells in reader:
@@ -50,31 +58,36 @@ class Table:
         except csv.Error as error:
             raise self.error(line, f"this is not valid CSV ({error}). Is a quote left open?") from error
 
-    def error(self, line: int, problem: str) -> Error:
-        return Error(f"{self.path}, line {line}: {problem}")
+    @cached_property
+    def _spaced_width(self) -> int:
+        return spaced.width_of([row.cells for row in islice(self._rows(" "), HEAD_ROWS)])
 
-    def _evenness(self, delimiter: str) -> int:
-        """How many of the first rows this cuts into one and the same number of cells."""
+    def _fitness(self, delimiter: str) -> tuple[bool, bool, int]:
+        """Whether it frees files' names and is no mere space, and how many rows it cuts into one number of cells."""
         lines = islice(filter(str.strip, self._lines()), HEAD_ROWS)
         try:
-            widths = Counter(len(cells) for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+            rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
-            return 0
-        return max((count for width, count in widths.items() if width > 1), default=0)
+            return False, False, 0
+        if delimiter == " " and 2 * sum(map(spaced.is_one_name, rows)) >= len(rows):
+            return False, False, -1
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        freed = sum(len(cells) > 1 and any(_is_a_name(cell.strip()) for cell in cells) for cells in rows)
+        evenness = max(widths.values(), default=0)
+        return 2 * freed > len(rows), delimiter != " " and 2 * evenness > len(rows), evenness
 
-    def _lines(self) -> Iterable[str]:
-        with os_errors(f"read {self.path}"), self.path.open(encoding="utf-8-sig", newline="") as file:
+    def _lines(self) -> Iterator[str]:
+        with os_errors(f"read {self.path}"), self.path.open(encoding=self.encoding, newline="") as file:
             try:
                 while line := file.readline(MAX_LINE):
                     if len(line) == MAX_LINE:
                         raise Error(f"{self.path} has a line past the limit of {MAX_LINE:,} characters.")
                     if "\0" in line:
                         raise UnicodeError
-                    yield line
+                    yield line.removeprefix("\ufeff")
             except UnicodeError as error:
-                raise Error(f"{self.path} is not UTF-8 text.\nSave it as `CSV UTF-8`.") from error
+                raise not_text(self.path, self.encoding) from error
 
 
-def columns_named(header: Sequence[str], names: Collection[str]) -> list[int]:
-    """Case, spaces and punctuation aside."""
-    return [number for number, cell in enumerate(header) if "".join(words(cell)) in names and not cell.isdigit()]
+def _is_a_name(cell: str) -> bool:
+    return is_picture(cell) and not re.search("[\t;|]", cell)

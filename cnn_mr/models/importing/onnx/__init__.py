@@ -7,12 +7,15 @@ and `operators` turn the rest into `layers`, which `recipe` then names and lists
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
+from cnn_mr.datasets.labels import VALUES
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import IMAGENET_DEVIATION, IMAGENET_MEAN, Resizing
+from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing.imported import Imported, numbered_classes
@@ -34,7 +37,27 @@ def read_onnx(path: Path, shown: object) -> Imported:
     mean, deviation = _normalisation(file, images, shown)
     classes, resizing = _classes(file, last.sizes["C"]), _resizing(file, shown)
     inputs = Inputs(shape=Shape(*file.shape[1:]), mean=mean, deviation=deviation, classes=classes, resizing=resizing)
-    return Imported(layers, arrays, inputs, loss)
+    return (
+        _as_ours(file, Imported(layers, arrays, inputs, loss), shown)
+        if file.is_ours
+        else Imported(layers, arrays, inputs, loss)
+    )
+
+
+def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
+    """With the task, the temperature and the bits that its metadata gives."""
+    try:
+        fields = imported.inputs.fields() | {"bits": json.loads(file.metadata.get("preprocessing", "{}")).get("bits")}
+        if not (ending := file.ending):
+            return imported._replace(inputs=Inputs(**fields))
+        inputs = Inputs(**fields | {"kind": file.metadata["kind"], "units": ending.units})
+        if len(inputs.units) != len(inputs.classes) * (inputs.kind == VALUES):
+            raise ValueError
+        temperature = TypeAdapter(Annotated[FiniteFloat, Field(gt=0)]).validate_json(file.metadata["temperature"])
+    except (ValueError, KeyError) as error:
+        raise damaged(shown, "its metadata cannot be read") from error
+    loss = imported.loss if inputs.kind == DEFAULT_KIND else ending.loss
+    return imported._replace(inputs=inputs, loss=loss, temperature=temperature)
 
 
 def _normalisation(file: File, images: list[Layer], shown: object) -> tuple[tuple[float, ...], tuple[float, ...]]:

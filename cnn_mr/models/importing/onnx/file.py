@@ -8,15 +8,25 @@ from typing import Any, NamedTuple
 import onnx
 import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
+from pydantic import BaseModel, FiniteFloat, PositiveFloat
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.models.importing.imported import READOUT
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 OLDEST_OPSET = 7
 # For the sides that a file leaves open. A batch of two shows which axis is the batch's, which one of one would not.
 USUAL_SHAPE = 2, 3, 224, 224
 STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class Ending(BaseModel, extra="forbid"):
+    """`scores` names the last layer's output. What follows is left out, and made again from the rest."""
+
+    scores: str
+    loss: str
+    units: tuple[tuple[FiniteFloat, PositiveFloat], ...]
 
 
 @dataclass
@@ -55,6 +65,7 @@ class File(NamedTuple):
     output: str
     metadata: dict[str, str]
     is_ours: bool
+    ending: Ending | None
 
 
 def damaged(shown: object, cause: str) -> Error:
@@ -79,7 +90,10 @@ def _parsed(model: onnx.ModelProto, folder: Path, shown: object) -> File:
     if opset < OLDEST_OPSET:
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
     graph = (onnx.inliner.inline_local_functions(model) if model.functions else model).graph
-    is_ours, needed, nodes = model.producer_name == "cnn-mr", {graph.output[0].name}, []
+    is_ours, metadata = model.producer_name == "cnn-mr", {own.key: own.value for own in model.metadata_props}
+    ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None
+    output = ending.scores if ending else graph.output[0].name
+    needed, nodes = {output}, []
     for proto in reversed(graph.node):
         if not needed.isdisjoint(proto.output):
             needed.update(filter(None, proto.input))
@@ -91,9 +105,9 @@ def _parsed(model: onnx.ModelProto, folder: Path, shown: object) -> File:
     inputs = [own for own in graph.input if own.name not in constants and own.name in needed]
     if len(inputs) != 1:
         raise Error(f"{shown} takes {len(inputs)} inputs.\nExport a classifier of pictures, with its parameters.")
-    sides, metadata = _sides(inputs[0], is_ours, shown), {own.key: own.value for own in model.metadata_props}
+    sides = _sides(inputs[0], is_ours, shown)
     shape = tuple(side or usual for side, usual in zip(sides, USUAL_SHAPE, strict=True))
-    return File(nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), graph.output[0].name, metadata, is_ours)
+    return File(nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), output, metadata, is_ours, ending)
 
 
 def _array(tensor: onnx.TensorProto, folder: Path, shown: object) -> Array:

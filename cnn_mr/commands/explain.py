@@ -1,0 +1,103 @@
+"""`explain`: where in each picture a network has found its answer."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count, tee
+from pathlib import PurePath
+from typing import Any
+
+from cnn_mr.commands import Code, StrPath, open_to_use, require_images
+from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.load import model_here
+from cnn_mr.datasets.pixels import Target, decode_all
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.unlabelled import inputs_in
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.source import Images, Picture, class_name
+from cnn_mr.datasets.whereabouts import contents_at
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.models.heat_maps import explained_cut, heat_maps
+from cnn_mr.models.model import AnyModel
+from cnn_mr.reports.pictures import with_heat
+from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.storage import Location
+
+ENDING = "-heat.png"
+
+
+@checked
+def explain(
+    checkpoint: StrPath,
+    images: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    label: str | None = None,
+    code: Code = (),
+    backend: str = "auto",
+    conf_path: StrPath | None = None,
+) -> list[dict[str, Any]]:
+    """Write a Grad-CAM heat map of each picture into the folder `out`: for its answer, or for the class `label`.
+
+    Each result is what `predict` gives, with `heat_maps`. Each of those has the `label` that it explains, its file as
+    `out`, and its `heat`, from 0 to 1, for each position of the feature maps of the `layer`.
+    """
+    locate = Configuration(conf_path).storage.locate
+    model = open_to_use(locate(checkpoint)).with_code(read_modules(code), checkpoint, with_loss=False).for_inference()
+    require_images(model.task, checkpoint)
+    if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
+        raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
+    if label is not None and (class_name(label) not in model.metadata.inputs.classes or model.graph.output.width > 1):
+        raise Error(f"{checkpoint} has no class `{label}` to explain.\n`cnn-mr inspect --json` lists its classes.")
+    if (folder := locate(out)).kind() == "file":
+        raise Error(f"{folder} exists, and is not a folder.\nChoose another --out.")
+    model, results = model_here(model, backend), []
+    task, readout, layer = model.task, model.readout(), model.graph.nodes[cut - 1].name
+    chosen = None if label is None else [task.focus_on(task.inputs.classes.index(class_name(label)))]
+
+    with Workspace() as workspace:
+        pictures = _pictures(
+            list(map(locate, [images] if isinstance(images, str | os.PathLike) else images)), model, workspace
+        )
+        shown, given = tee(_decoded(pictures, model, workspace))
+        found = heat_maps(model, given, len(pictures), lambda scores: chosen or task.foci(scores, readout))
+        taken = {PurePath(picture.file).name.lower() for picture in pictures}
+        for picture, image, (scores, maps) in zip(pictures, shown, found, strict=True):
+            own = []
+            for name, heat in maps:
+                file = _free_name(PurePath(picture.name).stem + f"-{name}" * (len(maps) > 1 or bool(label)), taken)
+                with_heat(image, heat).save(content := io.BytesIO(), "PNG")
+                folder.put({file: content.getvalue()})
+                own.append({"label": name, "out": str(folder / file), "layer": layer, "heat": heat.tolist()})
+            [answer] = task.answers(scores[None], readout)
+            results.append({"input": workspace.shown(picture.name), **answer, "heat_maps": own})
+    return results
+
+
+def _pictures(places: Sequence[Location], model: AnyModel, workspace: Workspace) -> list[Picture]:
+    pictures, reading = [], Reading(needs_labels=False).for_model(model.metadata.inputs)
+    for place in places:
+        for given in inputs_in(place, None, workspace, reading):
+            if not isinstance(given, Picture):
+                raise Error(f"{place} holds no picture files.\nGive pictures, or folders, archives or lists of them.")
+            pictures.append(given)
+    return pictures
+
+
+def _decoded(pictures: Sequence[Picture], model: AnyModel, workspace: Workspace) -> Iterator[Images]:
+    files = contents_at(workspace.whereabouts(picture.file) for picture in pictures)
+    for picture, image in zip(
+        pictures, decode_all(files, Target.of(model.metadata.inputs), model.threads), strict=True
+    ):
+        if isinstance(image, str):
+            raise Error(f"{picture.file} {image}.")
+        yield image
+
+
+def _free_name(stem: str, taken: set[str]) -> str:
+    stem = re.sub(r"[^\w.-]+", "_", stem).lstrip(".")[:60]
+    names = (f"{stem}{f'-{number}' * (number > 1)}{ENDING}" for number in count(1))
+    taken.add((name := next(name for name in names if name.lower() not in taken)).lower())
+    return name

@@ -1,0 +1,102 @@
+"""Finds each picture's label, group and split in a `Sheet`: `choice` picks the columns, and `meaning` reads them."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from cnn_mr.datasets.identities import identity_of_text
+from cnn_mr.datasets.readers.labels import choice
+from cnn_mr.datasets.readers.labels.meaning import labels_in
+from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Source, class_name, split_named
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
+
+
+class Annotations(NamedTuple):
+    """For each row. All labels are empty if there are none, and so is a split that the sheet does not give."""
+
+    kind: str
+    labels: Sequence[str]
+    groups: Sequence[int]
+    splits: Sequence[str]
+
+    def source(self, names: Sequence[str], files: Iterable[str]) -> Source:
+        found: dict[str, list[Picture]] = {}
+        for name, file, label, group, split in zip(names, files, *self[1:], strict=True):
+            found.setdefault(split or "train", []).append(Picture(label, name, file, self.kind, group=group))
+        return dict(found)
+
+
+def annotations_in(sheet: Sheet, files: Column | None, names: Sequence[str], reading: Reading) -> Annotations:
+    """`names` are the pictures', from the column `files`."""
+    matched = _matched(sheet, names, reading.label_pattern) if reading.label_pattern else []
+    sheet = replace(sheet, columns=[*sheet.columns, *matched])
+    named = list(dict.fromkeys(sheet.called(given, "--label-column") for given in reading.label_column))
+    group = sheet.called(reading.group_column, "--group-column") if reading.group_column else None
+    others = [column for column in sheet.columns if column not in (files, group, *named)]
+    split = choice.split_column(others)
+    splits = choice.splits_in(sheet, split) if split else [""] * len(names)
+    others = [column for column in others if column is not split and (column in matched or not matched)]
+
+    def labels() -> tuple[str, Sequence[str]]:
+        columns = named or choice.label_columns(sheet, others, reading) or _folders(names, reading)
+        kind, found = labels_in(sheet, columns, reading) if columns else (DEFAULT_KIND, [""] * len(names))
+        if columns and reading.needs_labels and "" in found:
+            row = found.index("")
+            raise sheet.error(row, f"`{names[row]}` has no {'label' if kind == DEFAULT_KIND else 'text'}.")
+        return kind, found
+
+    groups = _groups(group) if group else [0] * len(names)
+    with suppress(*[] if reading.needs_labels or named else [Error]):
+        return Annotations(*labels(), groups, splits)
+    return Annotations(DEFAULT_KIND, [""] * len(names), groups, splits)
+
+
+def relabelled(labels: Sequence[str], names: Sequence[str], origin: object, reading: Reading) -> tuple[str, list[str]]:
+    """The kind and the labels that the task makes of classes' names. `names` say where each is from."""
+    sheet = Sheet(origin, [Column(None, 1, lambda: labels)], lambda row, problem: Error(f"{names[row]}: {problem}"))
+    return labels_in(sheet, sheet.columns, reading)
+
+
+def match_in(name: str, pattern: str) -> re.Match[str] | None:
+    """Only a pattern with a slash sees the folders."""
+    return re.search(pattern, name if "/" in pattern else name.rpartition("/")[2])
+
+
+def _matched(sheet: Sheet, names: Sequence[str], pattern: str) -> list[Column]:
+    """A column for each of the pattern's brackets."""
+    rows = []
+    for row, name in enumerate(names):
+        if not (match := match_in(class_name(name), pattern)):
+            raise sheet.error(row, f"--label-pattern does not match `{name}`.")
+        rows.append(match.groups(""))
+    titles = {number: title for title, number in re.compile(pattern).groupindex.items()}
+    columns = enumerate(zip(*rows, strict=True), 1)
+    return [Column(titles.get(number), number, partial(list, cells)) for number, cells in columns]
+
+
+def _folders(names: Sequence[str], reading: Reading) -> list[Column]:
+    """A list with no other column may still say which class folder each picture is in."""
+    folders = [PurePosixPath(name).parent.name for name in names]
+    found = set(folders)
+    if len(found) < 2 or "" in found or all(map(split_named, found)):
+        return []
+    if not reading.needs_labels:
+        return [] if found.isdisjoint(reading.known) else [Column(None, 1, lambda: folders)]
+    log.warning("No column has labels, so the classes are the pictures' folders, such as `%s`.", folders[0])
+    return [Column(None, 1, lambda: folders)]
+
+
+def _groups(column: Column) -> list[int]:
+    identities = {cell: identity_of_text(class_name(cell)) for cell in set(column.cells)} | {"": 0}
+    if empty := column.cells.count(""):
+        log.warning("%s is empty for %s pictures, so each of those counts as a group.", column, f"{empty:,}")
+    return [identities[cell] for cell in column.cells]

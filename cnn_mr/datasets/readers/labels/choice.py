@@ -1,0 +1,105 @@
+"""Finds which of a sheet's columns hold the labels and the splits."""
+
+import logging
+from collections.abc import Sequence
+
+from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.readers.labels.numbers import is_number
+from cnn_mr.datasets.readers.labels.sheet import (
+    LABEL_NAMES,
+    ROW_NUMBER_NAMES,
+    SPLIT_NAMES,
+    TEXT_NAMES,
+    Column,
+    Sheet,
+    listed,
+)
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.source import split_named
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
+
+SURVEYED = 1000
+
+
+def split_column(others: Sequence[Column]) -> Column | None:
+    """`dataset` or `usage` may mean something else, so those must name a split somewhere."""
+    for column in others:
+        if column.is_named(("split", "partition")):
+            return column
+        if column.is_named(SPLIT_NAMES) and any(map(split_named, set(column.cells))):
+            return column
+    return None
+
+
+def splits_in(sheet: Sheet, column: Column) -> list[str]:
+    names = {cell: split_named(cell) or "" for cell in set(column.cells)}
+    for row, cell in ((row, cell) for row, cell in enumerate(column.cells) if not names[cell]):
+        advice = f"If {column} is not the split, rename that column."
+        raise sheet.error(row, f"the split should be train, val or test, not `{cell}`. {advice}")
+    return [names[cell] for cell in column.cells]
+
+
+def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> list[Column]:
+    """Among the columns that have no other part to play. There may be none."""
+    chosen = _by_name(others, reading)
+    if not chosen:
+        others = [column for column in others if not _numbers_rows(column) and any(column.cells)]
+        chosen = _by_content(others, reading)
+    if chosen is None:
+        tasks = " Several can be --task regression or multi-label." * (not reading.task)
+        raise Error(
+            f"{sheet.origin} has several columns that could be the label: {listed(others)}.\n"
+            f"Name the right one with --label-column.{tasks}"
+        )
+    if chosen and len(others) > 1 and reading.needs_labels:
+        log.info("The labels are in the column%s %s.", "s" * (len(chosen) > 1), listed(chosen))
+    return chosen
+
+
+def _by_name(others: Sequence[Column], reading: Reading) -> list[Column]:
+    by_title = {column.name: column for column in others}
+    if reading.kind in (TAGS, VALUES) and reading.known and by_title.keys() >= set(reading.known):
+        return [by_title[name] for name in reading.known]
+    preferences = [["label"], () if reading.kind else TEXT_NAMES, LABEL_NAMES]
+    if reading.kind == VALUES:  # `y` may come with `x`, and `class` with the real target.
+        preferences = [["target"], ["label", "labels"]]
+    elif reading.kind == TAGS:
+        preferences = [["tag", "tags"], ["label", "labels"], LABEL_NAMES]
+    named = next(filter(None, ([column for column in others if column.is_named(own)] for own in preferences)), [])
+    if reading.kind == VALUES:
+        return named if all(map(_is_numeric, named)) or len(others) == 1 else []
+    if len(named) == 1 and named[0].ticks and all(column.ticks for column in others):
+        return [] if reading.kind == TAGS else named
+    return named if len(named) == 1 or reading.kind == TAGS or all(column.ticks for column in named) else []
+
+
+def _by_content(others: Sequence[Column], reading: Reading) -> list[Column] | None:
+    if len(others) < 2:
+        return list(others)
+    ticked = [column for column in others if column.ticks]
+    if reading.kind == VALUES:
+        numeric = list(filter(_is_numeric, others))
+        return numeric if len(numeric) in (1, len(others)) else None
+    if reading.kind == TAGS and len(ticked) > 1:
+        return [column for column in others if column.ticks or _is_nearly_ticked(column)]
+    return list(others) if len(ticked) == len(others) or (reading.kind == TAGS and others[0].title is None) else None
+
+
+def _is_numeric(column: Column) -> bool:
+    """For the most part, so that a slip in it is reported as one."""
+    cells = column.cells[:SURVEYED]
+    return 2 * sum(map(is_number, cells)) > len(cells)
+
+
+def _is_nearly_ticked(column: Column) -> bool:
+    cells = column.cells[:SURVEYED]
+    return 2 * sum(cell in ("0", "1", "-1", "0.0", "1.0", "-1.0") for cell in cells) > sum(map(bool, cells))
+
+
+def _numbers_rows(column: Column) -> bool:
+    if column.title is not None:
+        return column.is_named(ROW_NUMBER_NAMES)
+    cells = column.cells[:SURVEYED]
+    return len(cells) > 20 and any(list(cells) == list(map(str, range(first, first + len(cells)))) for first in (0, 1))

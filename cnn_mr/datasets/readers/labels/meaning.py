@@ -1,0 +1,118 @@
+"""Turns the label columns' cells into one label for each sample: a class, a text, tags or values."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cnn_mr.datasets.labels import BETWEEN, TAGS, VALUES, as_tags, as_values
+from cnn_mr.datasets.readers.labels import numbers, tags
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column, Sheet, listed
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.source import DEFAULT_KIND, class_name, words
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
+
+# Fewer different whole numbers than this pass for classes.
+MANY_NUMBERS = 20
+_CLASS_WORDS = {*LABEL_NAMES, "id", "idx", "index", "code"} - {"target"}
+
+
+def labels_in(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> tuple[str, list[str]]:
+    """Their kind, and each row's label. Only a class or a text can be missing, and is then empty."""
+    if reading.kind == TAGS:
+        return TAGS, _tags(sheet, columns, reading)
+    if reading.kind == VALUES:
+        return VALUES, _values(sheet, columns, reading)
+    if len(columns) > 1:
+        return DEFAULT_KIND, _one_hot(sheet, columns)
+    [column] = columns
+    if any(cell.startswith(BETWEEN) for cell in column.cells):
+        raise Error(f"{sheet.origin} has lists of labels in {column}.\nPass --task multi-label.")
+    names = {cell: class_name(cell) for cell in set(column.cells)}
+    if not reading.kind and column.is_named(TEXT_NAMES):
+        return "texts", [names[cell] for cell in column.cells]
+    if not (reading.kind or reading.known):
+        _warn_if_no_classes(column, sorted(filter(None, set(names.values()))))
+    return DEFAULT_KIND, [names[cell] for cell in column.cells]
+
+
+def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
+    """With no header, they are numbered from 0, as classes are."""
+    names = [str(number) if column.title is None else column.name for number, column in enumerate(columns)]
+    for name in (name for number, name in enumerate(names) if name in names[:number]):
+        raise Error(f"{sheet.origin} has two label columns called `{name}`.\nRename one.")
+    return names
+
+
+def _ticked(sheet: Sheet, columns: Sequence[Column]) -> list[list[str]]:
+    names, rows = _names_of(sheet, columns), zip(*(column.ticks or () for column in columns), strict=True)
+    return [[name for name, is_set in zip(names, row, strict=True) if is_set] for row in rows]
+
+
+def _one_hot(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
+    if not all(column.ticks for column in columns):
+        raise Error(
+            f"{sheet.origin} has several labels for an image ({listed(columns)}), and they are not one-hot.\n"
+            "Pass --task regression for numbers, or --task multi-label for tags."
+        )
+    ticked = _ticked(sheet, columns)
+    for row, names in ((row, names) for row, names in enumerate(ticked) if len(names) != 1):
+        raise sheet.error(
+            row, f"{len(names)} columns are set, so they are not one-hot.\nIf they are tags, pass --task multi-label."
+        )
+    return [name for [name] in ticked]
+
+
+def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
+    if all(column.ticks for column in columns) and (len(columns) > 1 or not _is_for_labels(columns[0])):
+        return list(map(as_tags, _ticked(sheet, columns)))
+    for column in columns if any(column.ticks and any(column.ticks) and column.title for column in columns[1:]) else ():
+        if not column.ticks:
+            row = next(
+                row for row, cell in enumerate(column.cells) if not Column("", 0, [cell].copy).ticks or "-" in cell
+            )
+            raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
+    if len(columns) > 1:  # As in label_1, label_2: a tag in each.
+        rows = zip(*(column.cells for column in columns), strict=True)
+        return [as_tags(filter(None, map(class_name, row))) for row in rows]
+    labels = {cell: as_tags(own) for cell, own in tags.separated(set(columns[0].cells), reading.known).items()}
+    return [labels[cell] for cell in columns[0].cells]
+
+
+def _is_for_labels(column: Column) -> bool:
+    return column.title is None or column.is_named((*LABEL_NAMES, "tag", "tags"))
+
+
+def _values(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
+    names = _names_of(sheet, columns)
+    if len(columns) == len(reading.known) and (len(columns) == 1 or columns[0].title is None):
+        names = list(reading.known)
+    elif len(columns) == 1 and columns[0].title is None:
+        names = ["value"]
+    try:
+        found = numbers.numbers_of((cell for column in columns for cell in column.cells), sheet.decimal_commas)
+    except numbers.Unclear as error:
+        row = min(column.cells.index(error.cell) for column in columns if error.cell in column.cells)
+        raise sheet.error(row, str(error)) from error
+    rows = zip(*(column.cells for column in columns), strict=True)
+    return [as_values({name: found[cell] for name, cell in zip(names, row, strict=True)}) for row in rows]
+
+
+def _warn_if_no_classes(column: Column, labels: Sequence[str]) -> None:
+    taken = f"The labels, such as `%s`, look like %s, but are taken for {len(labels):,} classes. If so, pass --task %s."
+    if labels and all(map(numbers.is_number, labels)):
+        with suppress(numbers.Unclear):
+            if _are_quantities(column, list(numbers.numbers_of(labels, decimal_commas=True).values())):
+                log.warning(taken, labels[len(labels) // 2], "quantities", "regression")
+    elif tags.look_like_tags(labels):
+        log.warning(taken, max(labels, key=len)[:60], "sets of tags", "multi-label")
+
+
+def _are_quantities(column: Column, values: Sequence[float]) -> bool:
+    """Classes are numbered without gaps, each has several samples, and their column says what it is."""
+    if not all(value.is_integer() for value in values):
+        return True
+    has_gaps, are_rare = max(values) - min(values) > 1.5 * len(values), len(column.cells) < 3 * len(values)
+    is_otherwise_named = bool(column.title) and _CLASS_WORDS.isdisjoint(words(column.name))
+    return len(values) >= MANY_NUMBERS and (has_gaps or are_rare or is_otherwise_named)

@@ -1,0 +1,85 @@
+"""What a table, a Parquet file or a pattern in file names says of each picture, as columns of text."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from cnn_mr.datasets.source import class_name, words
+from cnn_mr.errors import Error
+
+LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "target", "y", "digit")
+TEXT_NAMES = ("text", "transcription")
+SPLIT_NAMES = ("split", "set", "subset", "dataset", "partition", "usage")
+ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid", "indexlevel")
+
+_YES, _NO = {"1", "1.0", "1,0", "1.00", "true", "yes"}, {"0", "0.0", "0,0", "0.00", "false", "no", ""}
+
+
+@dataclass(eq=False)
+class Column:
+    """Its cells are read when they are first needed. In a table with no header it has no `title`."""
+
+    title: str | None
+    number: int
+    read: Callable[[], Sequence[str]]
+
+    @cached_property
+    def cells(self) -> Sequence[str]:
+        return self.read()
+
+    def __str__(self) -> str:
+        return f"`{self.title}`" if self.title else f"column {self.number}"
+
+    @property
+    def name(self) -> str:
+        return class_name(self.title or "") or f"column {self.number}"
+
+    def is_named(self, names: Collection[str]) -> bool:
+        return self.title is not None and bool(columns_named([self.title], names))
+
+    @cached_property
+    def ticks(self) -> list[bool] | None:
+        """If it holds only yes and no. −1 is no, unless there is 0 too, when it may mean anything."""
+        meanings = {cell: cell.lower() for cell in set(self.cells)}
+        if not any(set(meanings.values()) <= _YES | no for no in (_NO, {"-1", "-1.0"})):
+            return None
+        return [meanings[cell] in _YES for cell in self.cells]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`error` makes that of a row, from the problem. With `decimal_commas`, 1,234 is a little over one."""
+
+    origin: object
+    columns: Sequence[Column]
+    error: Callable[[int, str], Error]
+    decimal_commas: bool = False
+
+    def called(self, given: str, flag: str) -> Column:
+        titles = [column.title or "" for column in self.columns]
+        if (number := number_of(given, titles)) is None:
+            raise no_such_column(self.origin, given, flag, titles)
+        return self.columns[number]
+
+
+def number_of(given: str, header: Sequence[str]) -> int | None:
+    """That of the column with this name, in any case if none is exact, or with this number from 1."""
+    for spelt in (class_name, lambda text: class_name(text).casefold()):
+        if spelt(given) in (titles := list(map(spelt, header))):
+            return titles.index(spelt(given))
+    return int(given) - 1 if given.isdecimal() and len(given) < 10 and 1 <= int(given) <= len(header) else None
+
+
+def no_such_column(origin: object, given: str, flag: str, header: Sequence[str]) -> Error:
+    titles = listed([f"`{title}`" for title in header if title], 12)
+    advice = f"It has {titles}." if titles else f"It has no header, so give a number from 1 to {len(header)}."
+    return Error(f"{origin} has no column `{given}` for {flag}.\n{advice}")
+
+
+def columns_named(header: Sequence[str], names: Collection[str]) -> list[int]:
+    """Case, spaces and punctuation aside."""
+    return [number for number, cell in enumerate(header) if "".join(words(cell)) in names and not cell.isdigit()]
+
+
+def listed(items: Sequence[object], most: int = 6) -> str:
+    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)

@@ -1,0 +1,42 @@
+"""Cells that hold several tags."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from cnn_mr.datasets.labels import BETWEEN
+from cnn_mr.datasets.source import class_name
+
+# As pandas writes a list.
+_BRACKETED = re.compile(r"\[(.*)\]")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
+
+
+def separated(cells: Collection[str], known: Collection[str] = ()) -> dict[str, list[str]]:
+    """Each different cell's tags. Spaces separate them only if nothing else does, and none of the `known` has one."""
+    separator, marks = _separator(cells), set(known)
+    if separator == r"\s+" and any(" " in tag for tag in known):
+        separator = BETWEEN
+    return {cell: [cell] if cell in marks else _tags(cell, separator) for cell in set(cells)}
+
+
+def _separator(cells: Collection[str]) -> str:
+    return next((marks for marks in (BETWEEN, "[,|]", ";") if any(re.search(marks, cell) for cell in cells)), r"\s+")
+
+
+def _tags(cell: str, separator: str) -> list[str]:
+    if inner := _BRACKETED.fullmatch(cell):
+        tags = list(map("".join, _QUOTED.findall(cell))) or re.split(separator, inner[1])
+    else:
+        tags = re.split(separator, cell)
+    return list(filter(None, map(class_name, tags)))
+
+
+def look_like_tags(labels: Collection[str]) -> bool:
+    """Of different labels. Names of several words share few of them, and tags come in many combinations."""
+    sets = [set(tags) for tags in separated(labels).values()]
+    counts, several = Counter(tag for tags in sets for tag in tags), [tags for tags in sets if len(tags) > 1]
+    alone = {tag for tags in sets if len(tags) == 1 for tag in tags}
+    if _separator(labels) != r"\s+" and several and 2 * sum(count > 1 for count in counts.values()) >= len(counts):
+        return True
+    return bool(several) and (len(sets) > len(counts) or 2 * sum(tags <= alone for tags in several) >= len(several))

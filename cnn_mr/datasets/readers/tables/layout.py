@@ -1,0 +1,108 @@
+"""Finds a list's column of pictures, its header and its first sample."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers.labels.numbers import is_number
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, columns_named, no_such_column, number_of
+from cnn_mr.datasets.readers.tables.finder import Finder
+from cnn_mr.datasets.readers.tables.table import Row, Table
+from cnn_mr.datasets.source import words
+from cnn_mr.errors import Error
+
+_FILE_WORDS = {"file", "filename", "fname", "path", "filepath", "image", "img", "imageid", "picture", "photo"}
+# Ids are looked for in this many columns.
+ID_COLUMNS = 12
+
+
+class Layout(NamedTuple):
+    """`header` is empty if there is none. `start` is the line of the first sample. Above those is a title."""
+
+    files: int
+    header: list[str]
+    start: int
+
+
+def name_in(row: Row, column: int) -> str:
+    return row.at(column).replace("\\", "/")
+
+
+def layout_of(table: Table, finder: Finder, given: str | None) -> Layout | None:
+    """None if no column names pictures. `given` is the user's choice of one."""
+    if given is not None:
+        return _as_given(table, finder, given)
+    votes = Counter(number for row in table.head for number, cell in enumerate(row.cells) if is_picture(cell))
+    if not votes:
+        return _of_ids(table, finder)
+    (files, most), *others = votes.most_common()
+    if others and 2 * others[0][1] > most:
+        raise _in_two_columns(table, files, others[0][0])
+    return _around(table, files, is_picture)
+
+
+def _as_given(table: Table, finder: Finder, given: str) -> Layout | None:
+    for number, row in enumerate(table.head[:-1]) if not given.isdecimal() else ():
+        if (files := number_of(given, row.cells)) is not None:
+            return Layout(files, row.cells, table.head[number + 1].line)
+    widest = max((row.cells for row in table.head), key=len, default=[])
+    if (files := number_of(given, [""] * len(widest))) is None:
+        raise no_such_column(table.path, given, "--file-column", widest)
+    return _around(table, files, lambda name: is_picture(name) or finder.knows(name))
+
+
+def _of_ids(table: Table, finder: Finder) -> Layout | None:
+    """A column of ids has many different values, most of which are the names of pictures."""
+    found = []
+    for column in range(ID_COLUMNS):
+        ids = {name_in(row, column) for row in table.head if len(row.cells) > column}
+        if 3 * len(ids) > len(table.head) and 2 * (known := sum(map(finder.knows, ids))) >= len(ids):
+            layout = _around(table, column, finder.knows)
+            assert layout
+            title = set(words(layout.header[column])) if column < len(layout.header) else set()
+            is_numbered = not ids.isdisjoint("01") and all(map(is_number, filter(finder.knows, ids)))
+            found.append(((bool(title & _FILE_WORDS), not is_numbered, "id" in title, known > 0.9 * len(ids)), layout))
+    best = [layout for rank, layout in found if rank == max(rank for rank, _ in found)]
+    if len(best) > 1:
+        raise _in_two_columns(table, best[0].files, best[1].files)
+    return best[0] if best else None
+
+
+def _in_two_columns(table: Table, first: int, second: int) -> Error:
+    return Error(
+        f"{table.path} has picture files in columns {first + 1} and {second + 1}.\n"
+        "Name the right one with --file-column."
+    )
+
+
+def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout | None:
+    first = next((number for number, row in enumerate(table.head) if is_file(name_in(row, files))), None)
+    if first is None:
+        return None
+    # A row that has a sample's label, or a file's ending, is a sample, even if its file is misspelt.
+    values = {(number, cell) for row in table.head[first:] for number, cell in enumerate(row.cells)}
+    while first and _is_sample(table.head[first - 1], files, values):
+        first -= 1
+    above, width = table.head[first - 1].cells if first else [], len(table.head[first].cells)
+    if table.delimiter == " " and above:
+        # R and CelebA leave the first column unnamed. Other lines above a list are comments.
+        above = ["", *above] if len(above) == width - 1 > 1 else above
+        above = above if len(above) == width and not above[0].startswith("#") else []
+    return Layout(files, above if len(above) > 1 or width == 1 else [], table.head[first].line)
+
+
+def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
+    # The first is pandas' default header.
+    if row.cells[:2] == ["0", "1"] or columns_named(row.cells, (*LABEL_NAMES, *TEXT_NAMES)):
+        return False
+    if len(row.cells) > 1 and re.search(r"\w\.[a-zA-Z]{3,4}$", row.at(files)):
+        return True
+    if not re.search("[0-9]", row.at(files)) and not {*_FILE_WORDS, "id", "name"}.isdisjoint(words(row.at(files))):
+        return False
+    others = [(number, cell) for number, cell in enumerate(row.cells) if cell and number != files]
+    are_numbers = (
+        bool(others) and all(is_number(cell) for _, cell in others) and bool(re.search("[0-9]", row.at(files)))
+    )
+    return are_numbers or not values.isdisjoint(others)

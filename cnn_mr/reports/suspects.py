@@ -1,0 +1,81 @@
+"""The samples whose labels are most likely wrong: those that a network believes least, even after training on them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.source import Labels
+from cnn_mr.models.model import AnyModel
+from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes, scored
+from cnn_mr.tasks.task import Verdict
+
+SPLITS = ("train", "validation")
+SHARE = 0.1
+# By default, as many samples are checked as take a laptop a few minutes.
+MULTIPLICATIONS, MOST_CHECKED = 2e13, 100_000
+
+
+class Suspect(NamedTuple):
+    split: str
+    row: int
+    verdict: Verdict
+
+
+class Suspects(NamedTuple):
+    """The `listed` are the worst of those that were `checked`, of a `total`. The first few are also `shown`."""
+
+    listed: list[dict[str, Any]]
+    shown: list[Example]
+    checked: int
+    total: int
+
+
+def usual_check(model: AnyModel, has_features: bool) -> int:
+    each = 1 if has_features else model.plan().multiplications / model.recipe.batch
+    return min(MOST_CHECKED, math.ceil(MULTIPLICATIONS / max(1, each)))
+
+
+def suspects_in(
+    model: AnyModel,
+    dataset: DataSet,
+    features: DataSet | None,
+    names: Mapping[str, list[str]],
+    numbers: Labels,
+    outcomes: Outcomes,
+    most: int,
+) -> Suspects:
+    """Among the split of the `outcomes`, and about `most` training and validation samples, evenly from the shards."""
+    splits = [split for split in SPLITS if split != outcomes.split and dataset.manifest.samples(split)]
+    total = sum(map(dataset.manifest.samples, splits))
+    found = [Suspect(outcomes.split, row, verdict) for row, verdict in enumerate(outcomes.verdicts)]
+    for split in splits if most else ():
+        found += _judged(model, features or dataset, split, numbers, most / total)
+    worst = sorted(found, key=lambda own: -own.verdict.severity)[: math.ceil(SHARE * len(found))]
+    listed = [
+        {
+            "input": names[split][row],
+            "split": split,
+            "true_label": own.true,
+            "label": own.predicted,
+            "probability": own.probability,
+        }
+        for split, row, own in worst
+    ]
+    disputed = [own for own in worst if own.verdict.true != own.verdict.predicted][:MISTAKES]
+    shown = [
+        Example(names[split][row], dataset.image(split, row, model.task.inputs), own) for split, row, own in disputed
+    ]
+    return Suspects(listed, shown, len(found), total + outcomes.samples)
+
+
+def _judged(model: AnyModel, dataset: DataSet, split: str, numbers: Labels, share: float) -> Iterator[Suspect]:
+    start, readout = 0, model.readout()
+    for shard in dataset.holding(split):
+        blocks = scored(model, shard, split, numbers, math.ceil(min(1, share) * shard.samples(split)))
+        with np.errstate(all="ignore"):
+            verdicts = [verdict for block in blocks for verdict in model.task.verdicts(*block, readout)]
+        yield from (Suspect(split, row, verdict) for row, verdict in enumerate(verdicts, start))
+        start += shard.samples(split)

@@ -1,0 +1,136 @@
+"""Each image has any number of tags."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.datasets.labels import tags_in
+from cnn_mr.datasets.manifest import NO_LABEL
+from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
+from cnn_mr.datasets.spool import Spool
+from cnn_mr.datasets.writer import Contents
+from cnn_mr.errors import Error
+from cnn_mr.graph.losses import BinaryCrossEntropy
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.tasks import calibration, ranking
+from cnn_mr.tasks.task import Answer, Counts, Focus, Metric, Readout, Scores, Verdict
+from cnn_mr.tasks.whole_images import WholeImageTask
+
+MOST_FOCI = 8
+
+
+class MultiLabel(WholeImageTask):
+    """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over a half."""
+
+    subject, label_noun = "tags of images", "tag"
+    accuracy_of = " (all tags right)"
+    default_loss = BinaryCrossEntropy()
+    headline = ("macro_f1", "mean_average_precision")
+    metrics = (
+        Metric("macro_f1", "macro F1", ".4f", "macro F1: {macro_f1:.4f}"),
+        Metric(headline[1], "mean average precision", ".4f", "mean average precision: {mean_average_precision:.4f}"),
+        calibration.METRIC,
+    )
+
+    @classmethod
+    def strata(cls, spool: Spool, origin: str) -> Labels:
+        """By each image's rarest tag, so that every tag keeps an image for training."""
+        if len(spool.classes) < 2:
+            raise Error(f"{origin} has the same tags for every image, so there is nothing to learn.")
+        tags, rows = _as_rows(spool.classes)
+        counts = np.bincount(rows[spool.labels].ravel() + 1, minlength=len(tags) + 1)
+        counts[0] = len(spool.labels) + 1
+        return np.asarray(rows[np.arange(len(rows)), counts[rows + 1].argmin(axis=1)][spool.labels] + 1)
+
+    @classmethod
+    def stored(cls, contents: Contents, training: Rows) -> Contents:
+        tags, rows = _as_rows(contents.inputs.classes)
+        return contents._replace(inputs=contents.inputs.changed(classes=tags), labels=rows[contents.labels])
+
+    @classmethod
+    def summary(cls, classes: int, shape: Shape) -> str:
+        return f"{classes:,} tag{'s' * (classes != 1)} of {shape} images"
+
+    def targets(self, labels: Labels, steps: int) -> Labels:
+        targets = np.zeros((len(labels), self.outputs + 1), np.float32)  # NO_LABEL sets the last column.
+        np.put_along_axis(targets, labels, 1, axis=1)
+        return np.ascontiguousarray(targets[:, :-1])
+
+    def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
+        """An image is correct only with all its tags and no other."""
+        correct, ranks, bins, costs = 0, ranking.NO_RANKS, calibration.NO_BINS, calibration.NO_COSTS
+        for targets, scores in blocks:
+            correct += int(((scores > 0) == (targets > 0)).all(axis=1).sum())
+            ranks = ranking.merged([ranks, ranking.ranks_of(scores, targets)])
+            bins = bins + calibration.binned(readout.probabilities(scores), targets)
+            logits = scores.astype(np.float64)
+            costs = costs + calibration.costs(logits, logits * targets, logits / 2, lambda z: np.logaddexp(0, z))
+        return {"correct": correct, "ranks": ranks, "bins": bins, "costs": costs}
+
+    def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
+        """The means are over the tags that some image has."""
+        each = ranking.per_tag(ranking.merged([shard["ranks"] for shard in counts]), self.outputs)
+        present = [own for own in each if own["samples"]] or each
+        means = {key: fmean(own[key] or 0 for own in present) for key in each[0] if key != "samples"}
+        return {
+            "per_class": dict(zip(self.inputs.classes, each, strict=True)),
+            "mean_average_precision": means.pop("average_precision"),
+            "macro": means,
+            "macro_f1": means["f1"],
+            **calibration.figures(shard["bins"] for shard in counts),
+        }
+
+    @property
+    def max_answers(self) -> int:
+        return 1
+
+    def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
+        names, rows = self.inputs.classes, zip(scores > 0, readout.probabilities(scores).tolist(), strict=True)
+        return [
+            {"labels": self._named(given), "probabilities": dict(zip(names, own, strict=True))} for given, own in rows
+        ]
+
+    def gist(self, answer: Answer) -> Any:
+        return answer["labels"]
+
+    def truth(self, label: str) -> Answer:
+        return {"true_labels": sorted(tags_in(label), key=natural_order)}
+
+    def columns(self, top: int, labelled: bool) -> dict[str, type]:
+        shares = {f"probability_{name}": float for name in self.inputs.classes}
+        return {"labels": list[str], **shares} | ({"true_labels": list[str]} if labelled else {})
+
+    def cells(self, answer: Answer) -> dict[str, Any]:
+        return answer | {f"probability_{name}": share for name, share in answer["probabilities"].items()}
+
+    def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
+        """The surer the network is that one tag is wrong, the worse."""
+        rows = zip(targets > 0, scores > 0, np.where(targets > 0, -scores, scores).max(axis=1).tolist(), strict=True)
+        return [Verdict(self._spelt(true), self._spelt(given), None, doubt) for true, given, doubt in rows]
+
+    def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
+        """The tags that it gives, or else the likeliest."""
+        likeliest = np.argsort(-scores, kind="stable")[: max(1, min(MOST_FOCI, int((scores > 0).sum())))]
+        return list(map(self.focus_on, likeliest.tolist()))
+
+    def _named(self, given: NDArray[np.bool_]) -> list[str]:
+        return [self.inputs.classes[number] for number in np.flatnonzero(given)]
+
+    def _spelt(self, given: NDArray[np.bool_]) -> str:
+        return ", ".join(self._named(given)) or "(no tag)"
+
+
+def _as_rows(labels: Sequence[str]) -> tuple[tuple[str, ...], Labels]:
+    """All the tags, and each label as a row of their numbers."""
+    sets = list(map(tags_in, labels))
+    tags = tuple(sorted(set().union(*sets), key=natural_order))
+    if len(tags) > MAX_CLASSES:
+        raise Error(f"the source has {len(tags):,} different tags, past the limit of {MAX_CLASSES:,}.")
+    numbers = {tag: number for number, tag in enumerate(tags)}
+    rows = np.full((len(sets), max(1, *map(len, sets))), NO_LABEL, np.int32)
+    for row, own in zip(rows, sets, strict=True):
+        row[: len(own)] = sorted(map(numbers.__getitem__, own))
+    return tags, rows
