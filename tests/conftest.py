@@ -18,7 +18,17 @@ from cnn_mr.backends.native.library import usable_instruction_sets
 from cnn_mr.mapreduce.runners.inline import InlineRunner
 from tests.backends import cuda_shim
 from tests.oracle.timm_models import write_model
-from tests.samples import HOSTILE, SMALL_RECIPE, fashion, need, write_idx_folder, write_photographs, write_pictures
+from tests.samples import (
+    FOR_BARS,
+    HOSTILE,
+    SMALL_RECIPE,
+    fashion,
+    need,
+    write_bars,
+    write_idx_folder,
+    write_photographs,
+    write_pictures,
+)
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -180,3 +190,21 @@ def hostile_run(recipe, tmp_path_factory):
     cnn_mr.prepare((images, np.array(HOSTILE)[labels % len(HOSTILE)]), folder / "data", holdout=0.3, shards=2)
     cnn_mr.train(folder / "data", folder / "run", recipe=recipe)
     return folder / "run"
+
+
+@pytest.fixture(scope="session")
+def bars(tmp_path_factory):
+    return write_bars(tmp_path_factory.mktemp("bars"))
+
+
+@pytest.fixture(scope="session")
+def tagged_run(bars, tmp_path_factory):
+    cnn_mr.train(bars, out := tmp_path_factory.mktemp("tagged"), task="multi-label", recipe=FOR_BARS, shards=2)
+    return out
+
+
+@pytest.fixture(scope="session")
+def measured_run(bars, tmp_path_factory):
+    out = tmp_path_factory.mktemp("measured")
+    cnn_mr.train(bars, out, task="regression", label_column=["<b>", "offset"], recipe=FOR_BARS, shards=2)
+    return out

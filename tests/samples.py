@@ -1,5 +1,6 @@
 """Small inputs, and ways to run the product as a user does."""
 
+import csv
 import gzip
 import os
 import struct
@@ -43,6 +44,12 @@ DEEP = {
     ],
     "augmentation": {"crop": 1, "flip": True, "cutout": 3},
     "loss": {"type": "focal", "alpha": "balanced"},
+}
+
+FOR_BARS = {
+    "layers": [{"type": "conv", "channels": 4}, "relu", {"type": "dense", "units": "classes"}],
+    "local_sgd": {"warm_start": 150, "epochs": 4},
+    "stop": {"iterations": 3},
 }
 
 BRANCHING = [
@@ -168,3 +175,28 @@ def link_installed(folder, *names):
     for distribution in map(metadata.distribution, names):
         for top in {path.parts[0] for path in distribution.files} - {"..", "__pycache__"}:
             (folder / top).symlink_to(distribution.locate_file(top))
+
+
+def write_bars(folder, count=240):
+    """Pictures with a bar in any of three places. The table has those as tags, and two quantities of the picture."""
+    random, rows = np.random.default_rng(0), [["id", "tags", "<b>", "offset", "split"]]
+    (folder / "images").mkdir(parents=True)
+    for number in range(count):
+        has, level = random.random(3) < 0.5, int(random.integers(0, 100))
+        image = random.integers(0, 20, (12, 12), np.uint8) + np.uint8(level)
+        for place in np.flatnonzero(has):
+            image[4 * place + 1 :][:2, 2:10] = 255
+        Image.fromarray(image).save(folder / f"images/{number:04d}.png")
+        tags = "|".join(np.array(["top bar", "<b>", "=low"])[has])
+        rows.append(
+            [
+                f"{number:04d}",
+                tags,
+                f"{level / 1000:.4f}".replace(".", ","),
+                10**6 + 50 * has.sum(),
+                "test" if number < 40 else "train",
+            ]
+        )
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(rows)
+    return folder / "labels.csv"

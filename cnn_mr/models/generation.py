@@ -18,7 +18,7 @@ def continuation(model: AnyModel, prompt: Sequence[int], length: int, temperatur
     for _ in range(length):
         context, labels = text[-(window - 1) :], np.zeros((1, window), np.int32)
         labels[0, : len(context)] = context
-        block = stream.Block(None, labels.copy, np.arange(1), labels, unaugmented(1))
+        block = stream.Block(None, lambda: np.zeros(0, np.uint8), np.arange(1), labels, unaugmented(1))
         [(_, scores, _)] = executor.score(model.values, batched(model, [block]), labelled=False)
         # Adding Gumbel noise and taking the largest draws from the softmax.
         noise = -np.log(-np.log((1 - draws.uniform(1, model.task.outputs)) / 2 * (1 - 2**-53)))

@@ -15,9 +15,7 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
             "Choose another optimizer, such as adam."
         )
     if recipe.loss.target != task.default_loss.target:
-        raise Error(
-            f"the loss {recipe.loss.type} is not for {task.subject}.\nLeave out `loss`, to get {task.default_loss.type}."
-        )
+        raise Error(f"the loss {recipe.loss.type} is not for {task.subject}.\nLeave out `loss`.")
     together = recipe.pipeline.normalised_batch(recipe.batch, method.goal)
     for node in graph.nodes:
         if graph.measures(node) and together * node.input.area == 1:

@@ -41,7 +41,7 @@ def test_tables_show_layers_history_and_classes(dataset, finished_run):
     shown = cli("inspect", finished_run).stdout
     assert re.search(r"conv1 +4×12×12 +4×1×3×3", shown)
     assert "warm start" in shown
-    assert re.search(r"\(all\) +549 +61 +200", cli("inspect", dataset).stdout)
+    assert re.search(r"\(all\) +550 +60 +200", cli("inspect", dataset).stdout)
     assert f"{cnn_mr.evaluate(finished_run, dataset)['accuracy']:.2%}" in cli("evaluate", finished_run, dataset).stdout
 
 

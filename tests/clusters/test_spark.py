@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import cnn_mr
-from tests.samples import DEEP, ROOT, cli, need, recipe_with
+from tests.samples import DEEP, ROOT, cli, everything, need, recipe_with
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -87,7 +87,7 @@ def test_a_pipeline_may_have_more_stages_than_this_machine_has_cores(dataset, re
     assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr
 
 
-def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_run, tmp_path):
+def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_run, pictures, tmp_path):
     program = f"""
         import cnn_mr
         from pyspark.sql import SparkSession
@@ -98,6 +98,8 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
         options = dict(recipe={str(recipe)!r}, progress=lambda _: seen.append(cached()))
         run = cnn_mr.train({str(dataset)!r}, "run", runner="spark", **options)
         scored = cnn_mr.evaluate("run", {str(dataset)!r}, runner="spark")
+        frame = spark.read.format("binaryFile").load({str(pictures / "[12]")!r})
+        cnn_mr.prepare(frame, "from-spark", runner="spark")
         print(run["weights_sha256"], scored["loss"], seen[-1], cached(), spark.sparkContext.range(5).sum())
     """
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
@@ -112,6 +114,8 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
         10,
     ]
     assert said.split() == list(map(str, expected))
+    cnn_mr.prepare(pictures, tmp_path / "all")
+    assert everything(tmp_path / "from-spark") == [own for own in everything(tmp_path / "all") if own[1] in "12"]
 
 
 def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):

@@ -9,6 +9,9 @@ import zipfile
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cnn_mr
@@ -125,6 +128,28 @@ def test_nodes_read_a_source_where_it_lies_if_they_can(
         1 + may_read,
         not may_read,
     )
+
+
+def test_the_driver_reads_only_the_labels_of_parquet_files(s3, pictures, tmp_path, monkeypatch):
+    paths, read, run = sorted(pictures.glob("*/*")), [], OnNodes.run
+    table = {"image": [path.read_bytes() for path in paths], "label": [path.parent.name for path in paths]}
+    table["image"] = [content + np.random.default_rng(n).bytes(20_000) for n, content in enumerate(table["image"])]
+    pq.write_table(pa.table(table), tmp_path / "a.parquet", row_group_size=50)
+    s3.put({"in/a.parquet": tmp_path / "a.parquet"})
+    read_spans, libraries = S3.read_spans, {}
+
+    def on_a_node(runner, work):
+        libraries[work.job.__name__], before = work.libraries, len(read)
+        output = run(runner, work)
+        del read[before:]
+        return output
+
+    monkeypatch.setattr(inline, "InlineRunner", OnNodes)
+    monkeypatch.setattr(OnNodes, "run", on_a_node)
+    monkeypatch.setattr(S3, "read_spans", lambda *given: (read.append(len(own)) or own for own in read_spans(*given)))
+    assert cnn_mr.prepare(f"{s3}/in", tmp_path / "out")["splits"]["train"]["samples"] > 140
+    assert 0 < sum(read) < (tmp_path / "a.parquet").stat().st_size / 10
+    assert (libraries["DecodingJob"], libraries["WritingJob"]) == (("pyarrow",), ())
 
 
 def test_no_key_lands_outside_the_download(s3, tmp_path):

@@ -15,7 +15,7 @@ def test_every_argument_of_the_wrong_type_is_named_before_anything_happens(name,
     monkeypatch.chdir(tmp_path)
     parameters = inspect.signature(getattr(cnn_mr, name)).parameters
     required = {key: "missing" for key, parameter in parameters.items() if parameter.default is parameter.empty}
-    for key in parameters.keys() - ({"recipe", "set"} if isinstance(wrong, dict) else set()):
+    for key in parameters.keys() - ({"recipe", "set", "label_column"} if isinstance(wrong, dict) else set()):
         with pytest.raises(cnn_mr.Error, match=f"^`{key}` must be "):
             getattr(cnn_mr, name)(**required | {key: wrong})
     assert not list(tmp_path.iterdir())

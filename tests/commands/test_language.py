@@ -1,6 +1,7 @@
 """A character language model, from a plain text."""
 
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -25,19 +26,42 @@ def data(tmp_path_factory):
     return folder / "data"
 
 
-def test_it_learns_all_that_can_be_predicted_and_no_more(data, tmp_path):
-    recipe = recipe_with(tmp_path, layers=[{"type": "gru", "units": 16}, HEAD], augmentation={}, local_sgd=LOCAL_SGD)
-    cnn_mr.train(data, tmp_path / "run", recipe=recipe)
-    scores = cnn_mr.evaluate(tmp_path / "run", data)
+@pytest.fixture(scope="module")
+def run(data):
+    recipe = recipe_with(data.parent, layers=[{"type": "gru", "units": 16}, HEAD], augmentation={}, local_sgd=LOCAL_SGD)
+    cnn_mr.train(data, data.parent / "run", recipe=recipe)
+    return data.parent / "run"
+
+
+def test_it_generates_the_language_past_its_window_and_tosses_a_fair_coin(run):
+    result = cnn_mr.generate(run, prompt='a"é\né', length=395, temperature=0.7)
+    words = Counter(result["text"].split("\n")[:-1])
+    assert (result["text"], words.keys()) == ('a"é\né' + result["generated"], {'a"é', 'é"a'})
+    assert 30 < words['a"é'] < 70
+    texts = [cnn_mr.generate(run, length=60, seed=seed)["text"] for seed in (1, 1, 2)]
+    assert texts[0] == texts[1] != texts[2]
+    assert cli("generate", run, "--prompt", "é", "--length", 2, "--temperature", 0).stdout == 'é"a\n'
+
+
+def test_generate_names_what_it_cannot_take(run, finished_run):
+    with pytest.raises(cnn_mr.Error, match="the character 'z'"):
+        cnn_mr.generate(run, prompt="az")
+    with pytest.raises(cnn_mr.Error, match="generates no text"):
+        cnn_mr.generate(finished_run)
+
+
+def test_it_learns_all_that_can_be_predicted_and_no_more(data, run, tmp_path):
+    scores = cnn_mr.evaluate(run, data)
     assert 0.24 < scores["bits_per_character"] < 0.28
     assert (scores["characters"], scores["loss"]) == (3200, pytest.approx(scores["bits_per_character"] * math.log(2)))
-    cnn_mr.report(tmp_path / "run", tmp_path / "page.html")
+    cnn_mr.report(run, tmp_path / "page.html")
     assert "windows of 20 characters from an alphabet of 4" in (tmp_path / "page.html").read_text("utf-8")
-    assert "takes no images" in cli("predict", tmp_path / "run", data).stderr
+    assert "takes no images" in cli("predict", run, data).stderr
 
 
-def test_a_text_as_windows_saves_it_gives_the_same_data_set(data, tmp_path):
-    (tmp_path / "A.TXT").write_bytes(text_of(8000).replace("\n", "\r\n").replace("é", "e\u0301").encode("utf-8-sig"))
+@pytest.mark.parametrize(("encoding", "accent"), [("utf-8-sig", "e\u0301"), ("utf-16", "é"), ("cp1252", "é")])
+def test_a_text_as_windows_saves_it_gives_the_same_data_set(data, tmp_path, encoding, accent):
+    (tmp_path / "A.TXT").write_bytes(text_of(8000).replace("\n", "\r\n").replace("é", accent).encode(encoding))
     again = cnn_mr.prepare(tmp_path / "A.TXT", tmp_path / "data", window=20, holdout=0.1, shards=2)
     assert again["fingerprint"] == cnn_mr.inspect(data)["fingerprint"]
 
@@ -54,12 +78,12 @@ def test_splits_come_from_the_end_and_no_character_is_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("to be".encode("utf-16"), "not UTF-8"),
+        (b"to\0be", "is not text"),
         (b"", "has 0 characters"),
         (b"ab" * 200, "20 characters for the validation split"),
-        (b"cat/1.jpg cat\ndog/2.jpg dog\n" * 200, "neither rows of pixels nor a column of picture files"),
+        (b"cat/1.jpg cat\ndog/2.jpg dog\n" * 200, "1.jpg does not exist"),
     ],
-    ids=["utf-16", "empty", "short", "list"],
+    ids=["binary", "empty", "short", "list"],
 )
 def test_what_is_no_running_text_is_refused(tmp_path, content, message):
     (tmp_path / "text.txt").write_bytes(content)

@@ -24,7 +24,7 @@ def notes(caplog):
 
 def test_every_iteration_is_validated_and_the_last_matches_evaluate(dataset, finished_run):
     history = cnn_mr.inspect(finished_run)["history"]
-    assert [(record["iteration"], record["samples"]) for record in history[1:]] == [(i, 549) for i in (1, 2, 3, 4)]
+    assert [(record["iteration"], record["samples"]) for record in history[1:]] == [(i, 550) for i in (1, 2, 3, 4)]
     for iteration in (3, 4):
         scored = cnn_mr.evaluate(Run(Local(finished_run)).path(iteration).path, dataset, split="validation")
         assert scored["accuracy"] == history[iteration]["validation_accuracy"] > 0.5

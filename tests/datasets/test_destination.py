@@ -3,9 +3,13 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import cnn_mr
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.storage import Local
 from tests.samples import ROOT, contents
 
 FORMAT_1 = ROOT / "tests/formats/1/dataset"
@@ -76,18 +80,24 @@ def test_other_pixels_under_the_same_names_are_refused_too(pictures, made, out, 
     assert contents(out) == contents(made)
 
 
-def as_format_1(manifest):
-    del manifest["sha256"], manifest["splitting"]
-    manifest["format_version"] = 1
-
-
-@pytest.mark.parametrize("age", [lambda _: None, as_format_1], ids=["today's", "format 1"])
-@pytest.mark.parametrize("options", [{}, {"shards": 1, "size": 14, "validation": 0.05, "skip_bad": True}])
-def test_the_same_data_set_is_left_as_it_is(pictures, out, age, options):
-    edit(out, age)
+def left_as_it_is(source, out, **options):
     before = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.iterdir()}
-    assert cnn_mr.prepare(pictures, out, **options)["fingerprint"] == cnn_mr.inspect(out)["fingerprint"]
-    assert {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.iterdir()} == before
+    assert cnn_mr.prepare(source, out, **options)["fingerprint"] == cnn_mr.inspect(out)["fingerprint"]
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.iterdir()} == before
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": 1, "size": 14, "skip_bad": True}])
+def test_the_same_data_set_is_left_as_it_is(pictures, out, options):
+    assert left_as_it_is(pictures, out, **options)
+
+
+def test_so_is_one_that_format_1_has_split_in_its_own_way(tmp_path):
+    old, images = shutil.copytree(ROOT / "tests/formats/1/pictures", tmp_path / "old"), tmp_path / "in"
+    for split, names in (dataset := DataSet.open(Local(old))).names().items():
+        for name, image in zip(names, np.concatenate(list(dataset.images(split))), strict=True):
+            (images / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[0]).save(images / name)
+    assert left_as_it_is(images, old, shards=2, holdout=0.25, validation=0.2)
 
 
 def test_skipped_pictures_do_not_make_it_another_data_set(pictures, made, out, tmp_path):
@@ -102,11 +112,13 @@ def test_skipped_pictures_do_not_make_it_another_data_set(pictures, made, out, t
         lambda out: edit(out, change_the_mean),
         lambda out: (out / "shard-00000.h5").write_text("gone"),
         lambda out: (out / "names.json").unlink(),
+        lambda out: (out / "identities.h5").write_text("gone"),
     ],
 )
 def test_preparing_again_mends_it(pictures, made, out, finished_run, spoil):
     spoil(out)
     cnn_mr.prepare(pictures, out)
+    assert contents(out) == contents(made)
     assert cnn_mr.predict(finished_run, out) == cnn_mr.predict(finished_run, made)
 
 

@@ -46,12 +46,12 @@ def test_file_names_are_not_classes_and_unused_arrays_are_named(tmp_path, caplog
     [
         (range(60), {}, "row numbers"),
         (["cat", "dog", float("nan")] * 20, {}, "empty label"),
-        (Y, {"holdout": 0.001}, "too few different images"),
+        (range(4), {"holdout": 0.5}, "too few different images"),
     ],
 )
 def test_useless_labels_and_splits_are_refused(tmp_path, labels, options, message):
     with pytest.raises(cnn_mr.Error, match=message):
-        cnn_mr.prepare((X, list(labels)), tmp_path, **options)
+        cnn_mr.prepare((X[: len(labels)], list(labels)), tmp_path, **options)
 
 
 def test_names_that_are_nearly_the_same_are_reported(tmp_path):

@@ -4,22 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import cnn_mr
-from cnn_mr.datasets.splits import hold_out
-from cnn_mr.randomness import Draws, Purpose
 from tests.samples import cli, everything, fashion, write_pictures
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), min_size=1, max_size=80), st.floats(0.01, 0.99))
-def test_held_out_copies_stay_together_and_every_class_stays_in_training(samples, fraction):
-    groups, labels = np.array(samples).T
-    kept, held = hold_out(np.arange(len(samples)), labels, groups, fraction, Draws(0, Purpose.TEST_SPLIT))
-    assert sorted([*kept, *held]) == list(range(len(samples)))
-    assert not set(groups[kept]) & set(groups[held])
-    assert set(labels[kept]) == set(labels)
 
 
 def test_copies_conflicts_and_leaks_are_counted(tmp_path):

@@ -82,7 +82,7 @@ def test_an_oversized_picture_is_shrunk_once_upright_and_keeps_its_aspect_ratio(
     picture.paste("red", (0, 0, 1500, 2000))
     exif[0x112] = 6
     picture.save(file, "JPEG", exif=exif)
-    kept = Image.open(io.BytesIO(storing.as_stored(file.getvalue()).content))
+    kept = Image.open(io.BytesIO(storing.as_stored(Image.open(file), file.getvalue(), None).content))
     assert (kept.size, dict(kept.getexif())) == ((512, 768), {})
     assert [np.argmax(kept.getpixel((256, row))) for row in (100, 700)] == [0, 2]
 
@@ -90,7 +90,7 @@ def test_an_oversized_picture_is_shrunk_once_upright_and_keeps_its_aspect_ratio(
 def test_other_formats_are_stored_without_loss():
     picture, file = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 8, 3), np.uint8)), io.BytesIO()
     picture.save(file, "BMP")
-    kept = Image.open(io.BytesIO(storing.as_stored(file.getvalue()).content))
+    kept = Image.open(io.BytesIO(storing.as_stored(Image.open(file), file.getvalue(), None).content))
     assert (kept.format, kept.tobytes()) == ("PNG", picture.tobytes())
 
 

@@ -29,14 +29,19 @@ def updates_after(run, number, dataset):
     return model, np.array([next(own.contributions).payload[0] for own in mapped])
 
 
+def sizes_of(dataset):
+    return np.array([[shard.samples("train")] for shard in DataSet.open(Local(dataset)).shards])
+
+
 def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(dataset, tmp_path):
     recipe = recipe_with(tmp_path, local_sgd={"warm_start": 20, "epochs": 1, "outer": {"momentum": 0}})
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, method="ring")
     before, updates = updates_after(tmp_path / "run", 3, dataset)
-    trained = before.checkpoint.carried["replica"] - updates
     with h5py.File(status["checkpoint"]) as file:
         replicas = file["carried/replica"][()]
-    np.testing.assert_allclose(replicas, (trained + np.roll(trained, 1, axis=0)) / 2, atol=1e-6)
+    own = np.asarray(before.checkpoint.carried["replica"]), updates * sizes_of(dataset), sizes_of(dataset)
+    starts, sums, sizes = (rows + np.roll(rows, 1, axis=0) for rows in own)
+    np.testing.assert_allclose(replicas, starts / 2 - sums / sizes, atol=1e-6)
     assert np.ptp(replicas, axis=0).max() > 1e-4
     np.testing.assert_allclose(open_model(Local(tmp_path / "run")).values.weights, replicas.mean(axis=0), atol=1e-6)
 
@@ -58,7 +63,9 @@ def test_what_is_not_sent_is_carried_on(dataset, tmp_path):
     status = cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, truncate=0.05)
     (before, gradients), after = updates_after(tmp_path / "run", 3, dataset), open_model(Local(tmp_path / "run"))
     sent = np.asarray(before.checkpoint.carried["remainder"]) + gradients - after.checkpoint.carried["remainder"]
-    np.testing.assert_allclose(before.values.weights - after.values.weights, sent.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(
+        before.values.weights - after.values.weights, np.average(sent, 0, sizes_of(dataset)[:, 0]), atol=1e-6
+    )
     assert np.count_nonzero(sent, axis=1).tolist() == [75] * 3
     assert status["history"][-1]["shuffle_bytes"] == pytest.approx(3 * 75 * 3, abs=10)
 

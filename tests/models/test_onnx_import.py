@@ -304,6 +304,7 @@ def exported(problem, resizing=None):
         metadata=SimpleNamespace(inputs=problem.inputs.changed(resizing=resizing, classes=("猫", "b", "a"))),
         checkpoint=SimpleNamespace(arrays_of=arrays_of, weights_sha256=""),
         recipe=SimpleNamespace(loss=problem.loss),
+        readout=lambda: SimpleNamespace(temperature=1),
         task=SimpleNamespace(takes_images=True),
     )
     return onnx.load_model_from_string(as_onnx(model))

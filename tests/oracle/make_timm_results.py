@@ -30,11 +30,17 @@ for architecture, build in MODELS.items():
     model = build().double().eval()
     shapes = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
     model.load_state_dict({name: torch.from_numpy(array) for name, array in tensors_of(shapes).items()})
-    scores = model(timm.data.create_transform(**SETTINGS)(picture())[None].double())
+    maps = model.forward_features(timm.data.create_transform(**SETTINGS)(picture())[None].double())
+    scores, weighted = model.forward_head(maps), []
+    for own in scores[0]:
+        [gradient] = torch.autograd.grad(own, maps, retain_graph=True)
+        weighted.append((maps * gradient.mean((2, 3), keepdim=True)).sum(1)[0].relu())
     torch.nn.functional.cross_entropy(scores, torch.tensor([LABEL])).backward()
     results[architecture] = {
         "shapes": shapes,
         "probabilities": scores.softmax(1)[0].tolist(),
+        "embedding": model.forward_head(maps, pre_logits=True)[0].tolist(),
+        "grad_cam": [(own / (own.max() or 1)).tolist() for own in weighted],
         "gradients": {name: projection(own.grad.numpy()) for name, own in model.named_parameters()},
     }
 RESULTS.write_bytes(gzip.compress(json.dumps(results).encode(), mtime=0))

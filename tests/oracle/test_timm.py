@@ -28,6 +28,17 @@ def test_each_family_gives_timms_probabilities_and_gradients(architecture, tmp_p
         assert projection(own) == pytest.approx([length, share], abs=2e-3 * length), name
 
 
+@pytest.mark.parametrize("architecture", ["resnet18", "mobilenetv3_large_100", "efficientnet_b0", "convnext_tiny"])
+def test_each_family_gives_timms_embedding_and_grad_cam(architecture, tmp_path):
+    expected, folder = results()[architecture], write_model(tmp_path, architecture)
+    picture().save(path := tmp_path / "picture.png")
+    np.testing.assert_allclose(cnn_mr.load(folder).embeddings([path])[0], expected["embedding"], rtol=1e-3, atol=1e-4)
+    label = np.std(expected["grad_cam"], axis=(1, 2)).argmax()
+    [[found]] = (own["heat_maps"] for own in cnn_mr.explain(folder, path, tmp_path / "maps", label=str(label)))
+    assert np.ptp(found["heat"]) > 0.1
+    np.testing.assert_allclose(found["heat"], expected["grad_cam"][label], atol=2e-3)
+
+
 @pytest.mark.slow
 def test_a_model_from_the_hub_gives_timms_answers_for_photographs(flowers):
     paths = [sorted((flowers / "test" / name).iterdir())[0] for name in ("daisy", "roses", "tulips")]

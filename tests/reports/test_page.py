@@ -40,10 +40,20 @@ def test_the_page_shows_what_evaluate_finds(opened, finished_run, dataset):
     assert page.inner_text("#accuracy") == f"{evaluated['accuracy']:.2%}"
     cells = [int(cell.strip() or 0) for cell in page.locator("#confusion tbody td").all_text_contents()]
     assert cells == [count for row in evaluated["confusion"] for count in row]
-    counts = {part: page.locator(f"{part} img").count() for part in ("#mistakes", "#filters", "#maps")}
-    assert counts == {"#mistakes": 48, "#filters": 4, "#maps": 1 + 4}
-    assert page.locator(".chart").count() == 3
+    counts = {part: page.locator(f"{part} img").count() for part in ("#mistakes", "#doubted", "#filters", "#maps")}
+    assert counts == {"#mistakes": 2 * 48, "#doubted": 48, "#filters": 4, "#maps": 1 + 4}
+    assert (page.locator(".chart").count(), page.locator("#suspects tbody tr").count()) == (4, 81)
+    assert page.inner_text("#interval") == "of 200; 95% interval {:.1%} to {:.1%}".format(
+        *evaluated["accuracy_interval"]
+    )
     assert "of 4 iterations" in page.inner_text("#slowest")
+
+
+@pytest.mark.parametrize(("run", "table", "rows"), [("tagged_run", "#tags", 3), ("measured_run", "#targets", 2)])
+def test_tags_and_quantities_have_their_own_figures(opened, request, run, table, rows):
+    page = opened(request.getfixturevalue(run))
+    assert (page.locator(f"{table} tbody tr").count(), page.locator("#confusion, script").count()) == (rows, 0)
+    assert "<b>" in page.inner_text(table)
 
 
 def test_class_names_stay_text(opened, hostile_run):

@@ -66,13 +66,10 @@ def read_folder(folder: Path, workspace: Workspace, reading: Reading) -> Source:
     loose = folders.pictures_in(files)
     if reading.label_pattern and (pictured or loose):
         return names.read_names(folder, reading)
-    are_parts = all(split_named(own.name) or not _NO_CLASSES.isdisjoint(words(own.name)) for own in pictured)
-    wants_table = reading.column_flags or reading.kind in (TAGS, VALUES)
-    if (wants_table or (are_parts and not any(split_named(own.name) for own in pictured))) and (
-        lists := _lists_among(files, workspace, reading)
-    ):
+    wants_table = reading.column_flags or reading.kind in (TAGS, VALUES) or all(map(_is_no_class, pictured))
+    if pictured and wants_table and (lists := _lists_among(files, workspace, reading)):
         return _read_collections(folder, lists, workspace, reading)
-    if not (reading.column_flags and len(pictured) == 1) and (source := folders.read_class_folders(folder)):
+    if source := folders.read_class_folders(folder):
         return _for_the_task(source, folder, reading)
     if not (pictured or loose) and (tabled := list(filter(is_parquet, folders.files_under(folder)))):
         return parquet.read_parquet(folder, tabled, workspace, reading)
@@ -101,6 +98,12 @@ def read_folder(folder: Path, workspace: Workspace, reading: Reading) -> Source:
 def refuse_columns(origin: object, reading: Reading) -> None:
     for flag in reading.column_flags + reading.flags("label_pattern"):
         raise Error(f"{origin} has no {'names' if 'pattern' in flag else 'table'} for {flag} to apply to.")
+
+
+def _is_no_class(folder: Path) -> bool:
+    if split_named(folder.name):
+        return not folders.holds_classes(folder)
+    return not _NO_CLASSES.isdisjoint(words(folder.name))
 
 
 def _is_a_wrapper(folder: Path) -> bool:

@@ -59,11 +59,11 @@ def read_class_folders(root: Path) -> Source:
     """Empty unless `root` has split folders, or two class folders with pictures."""
     pictured = [folder for folder in entries(root)[1] if holds_pictures(folder)]
     # `train` may also be a class beside `bus` and `car`, but then it holds pictures and not folders of them.
-    splits = {folder: split for folder in pictured if (split := split_named(folder.name)) and _holds_classes(folder)}
+    splits = {folder: split for folder in pictured if (split := split_named(folder.name)) and holds_classes(folder)}
     if not splits and (len(pictured) < 2 or all(split_named(folder.name) for folder in pictured)):
         return {}
     if len(splits) == len(pictured) == 1 and any(
-        split_named(subfolder.name) and _holds_classes(subfolder) for subfolder in entries(pictured[0])[1]
+        split_named(subfolder.name) and holds_classes(subfolder) for subfolder in entries(pictured[0])[1]
     ):
         return {}  # A wrapper with a name such as `train-and-test`.
     for other in (folder for folder in pictured if splits and folder not in splits and not split_named(folder.name)):
@@ -104,7 +104,7 @@ def read_class_folders(root: Path) -> Source:
     return {split: pictures for split, pictures in found.items() if pictures}
 
 
-def _holds_classes(folder: Path) -> bool:
+def holds_classes(folder: Path) -> bool:
     files, subfolders = entries(folder)
     holding = sum(map(holds_pictures, subfolders))
     return holding > 1 or (holding == 1 and not pictures_in(files))

@@ -40,8 +40,9 @@ def test_names_as_macs_and_windows_write_them(tmp_path):
     (tmp_path / "a.zip").write_bytes(content.replace(b"XXX", "猫".encode()))
     assert cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "out")["classes"] == ["cat", "猫"]
     (tmp_path / "a.zip").write_bytes(content.replace(b"XXX", "狗a".encode("gbk")))
-    with pytest.raises(cnn_mr.Error, match="not UTF-8"):
-        cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "other")
+    assert cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "china", encoding="gbk")["classes"] == ["cat", "狗a"]
+    (tmp_path / "a.zip").write_bytes(content.replace(b"XXX", "été".encode("cp437")))
+    assert cnn_mr.prepare(tmp_path / "a.zip", tmp_path / "france")["classes"] == ["cat", "été"]
 
 
 def test_links_within_a_tar_are_copies(tmp_path):

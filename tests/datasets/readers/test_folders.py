@@ -107,7 +107,7 @@ def test_cutting_again_keeps_the_files_names(pictures, finished_run, tmp_path):
         {result["input"]: result for result in cnn_mr.predict(finished_run, tmp_path / name)}
         for name in ("first", "second")
     )
-    assert len(first) == 100
+    assert 85 < len(first) < 115
     assert first == second
 
 

@@ -24,6 +24,7 @@ SAVED_AS = {
     "no header": lambda rows: text(rows[1:]),
     "BOM and CRLF": lambda rows: "\ufeff" + text(rows, lineterminator="\r\n"),
     "BOM and no header": lambda rows: "\ufeff" + text(rows[1:]),
+    "UTF-16": lambda rows: text(rows, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "old Mac": lambda rows: text(rows, lineterminator="\r"),
     "semicolons": lambda rows: "sep=;\n" + text(rows, delimiter=";"),
     "tabs": lambda rows: text(rows, delimiter="\t"),
@@ -104,7 +105,7 @@ def with_row(rows, row):
     [
         ("", "is empty"),
         ("a,b\n1,2\n", "neither rows of pixels"),
-        (text(PIXELS).encode("utf-16"), "not UTF-8"),
+        (text(PIXELS).encode("utf-16-le"), "is not text.*\n.*--encoding"),
         (text(PIXELS)[:-20], "line 41: there are 1"),
         (with_row(PIXELS, [*PIXELS[1], 0]), "line 4: there are 198 values"),
         (with_row(PIXELS, ["", *PIXELS[1][1:]]), "line 4: the label is missing"),
@@ -137,7 +138,6 @@ def test_a_bad_table_of_pixels_is_explained(tmp_path, content, message):
         (lambda rows: text(rows[:1]) + 'a.png,"open\n' + text(rows[1:]), "line 2: .*quote"),
         (lambda rows: text([["file", "colour", "size"], *([*row, "big"] for row in rows[1:])]), "`colour`, `size`"),
         (lambda rows: text([row[:1] for row in rows]), "no labels"),
-        (lambda rows: text(rows).encode("gbk"), "not UTF-8"),
     ],
 )
 def test_a_bad_list_is_explained(tmp_path, listed, spoil, message):

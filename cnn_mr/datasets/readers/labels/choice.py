@@ -43,7 +43,7 @@ def splits_in(sheet: Sheet, column: Column) -> list[str]:
 
 def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> list[Column]:
     """Among the columns that have no other part to play. There may be none."""
-    chosen = _by_name(others, reading)
+    chosen: list[Column] | None = _by_name(others, reading)
     if not chosen:
         others = [column for column in others if not _numbers_rows(column) and any(column.cells)]
         chosen = _by_content(others, reading)

@@ -67,11 +67,9 @@ def _one_hot(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
 def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
     if all(column.ticks for column in columns) and (len(columns) > 1 or not _is_for_labels(columns[0])):
         return list(map(as_tags, _ticked(sheet, columns)))
-    for column in columns if any(column.ticks and any(column.ticks) and column.title for column in columns[1:]) else ():
-        if not column.ticks:
-            row = next(
-                row for row, cell in enumerate(column.cells) if not Column("", 0, [cell].copy).ticks or "-" in cell
-            )
+    if any(column.title and any(column.ticks or ()) for column in columns):
+        for column in (column for column in columns if not column.ticks):
+            row = column.first_unticked()
             raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
     if len(columns) > 1:  # As in label_1, label_2: a tag in each.
         rows = zip(*(column.cells for column in columns), strict=True)

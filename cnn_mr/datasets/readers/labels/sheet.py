@@ -45,6 +45,9 @@ class Column:
             return None
         return [meanings[cell] in _YES for cell in self.cells]
 
+    def first_unticked(self) -> int:
+        return next(row for row, cell in enumerate(self.cells) if cell.lower() not in _YES | _NO)
+
 
 @dataclass(frozen=True)
 class Sheet:

@@ -57,20 +57,15 @@ class Finder:
         """
         direct = [self._beside(name) for name in names]
         usual, passed_over = split_named(self._table.stem) or "train", set[tuple[str, str]]()
-        chosen: dict[int, str] = {}
-        alone: dict[int, str] = {}
+        chosen: dict[int, tuple[str, tuple[str, ...]]] = {}
         for row in (row for row, path in enumerate(direct) if not path):
-            if len(matches := self._matches(names[row])) > 1:
-                chosen[row] = self._preferred(matches, splits[row] or usual, labels[row], passed_over)
-            elif matches:
-                alone[row] = matches[0]
-        for row, match in alone.items():
-            if passed_over.isdisjoint((why, _folder(match)) for why in ("", splits[row] or usual, labels[row] or "?")):
-                chosen[row] = match
-        return [
-            path or str(self._root / chosen[row] if row in chosen else self._around / names[row])
-            for row, path in enumerate(direct)
-        ]
+            if matches := self._matches(names[row]):
+                hints = splits[row] or usual, labels[row] or "/"
+                chosen[row] = self._preferred(matches, *hints, passed_over) if matches[1:] else matches[0], ("", *hints)
+        for row, (match, reasons) in chosen.items():
+            if passed_over.isdisjoint((why, _folder(match)) for why in reasons):
+                direct[row] = str(self._root / match)
+        return [path or str(self._around / name) for path, name in zip(direct, names, strict=True)]
 
     def _beside(self, name: str) -> str | None:
         spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])

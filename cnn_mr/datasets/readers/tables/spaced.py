@@ -11,17 +11,13 @@ SPLIT_WORDS = ("train", "val", "valid", "validation", "test")
 
 def is_one_name(tokens: Sequence[str]) -> bool:
     """Whether the line is all a path, or has a path last after another separator."""
-    return bool(tokens) and is_picture(tokens[-1]) and not (len(tokens) == 2 and _stands_alone(tokens[0]))
-
-
-def _stands_alone(token: str) -> bool:
-    return token.isdecimal()
+    return bool(tokens) and is_picture(tokens[-1]) and not tokens[0].isdecimal()
 
 
 def _with_whole_path(tokens: Sequence[str]) -> list[str]:
     """A number before the path is a cell of its own."""
     end = next((number for number, token in enumerate(tokens, 1) if is_picture(token)), 1)
-    start = int(end > 1 and _stands_alone(tokens[0]))
+    start = int(end > 1 and tokens[0].isdecimal())
     return [*tokens[:start], " ".join(tokens[start:end]), *tokens[end:]]
 
 
@@ -39,7 +35,7 @@ def width_of(head: Sequence[Sequence[str]]) -> int:
     width = Counter(map(len, rows)).most_common(1)[0][0]
     body = rows[min(3, len(rows) - 1) :]
     if width < 3 or any(len(row) != width for row in body):
-        return 3 if all(len(row) > 2 and _stands_alone(row[0]) and is_picture(row[1]) for row in body) else 2
+        return 3 if all(len(row) > 2 and row[0].isdecimal() and is_picture(row[1]) for row in body) else 2
     columns = list(zip(*body, strict=True))
     has_header = any(is_picture(cell) for cell in body[0]) and any(
         len(row) == width and not any(map(is_picture, row)) for row in rows[:3]

@@ -48,7 +48,8 @@ def translate(file: File, shown: object) -> Layer:
         except Exception as error:  # A damaged node can fail in any way, here or in onnx's evaluator.
             cause = str(error) if isinstance(error, Refusal) else MISFIT
             values |= dict.fromkeys(filter(None, node.proto.output), _refused(file, shown, node, cause))
-    return _scores(values.get(file.output), shown)
+    output = values.get(file.output)
+    return output.layer if file.ending and isinstance(output, Tensor) else _scores(output, shown)
 
 
 def _refused(file: File, shown: object, node: Node, cause: str) -> Error:

@@ -1,0 +1,274 @@
+"""Labels in the layouts of public data sets."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cnn_mr
+from cnn_mr.datasets import readers
+from cnn_mr.datasets.labels import readable
+from cnn_mr.datasets.readers.labels.numbers import Unclear, numbers_of
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.workspace import Workspace
+from tests.samples import cli
+
+COUNT = 24
+KINDS = ("cat", "sea lion", "bleu foncé")
+TAGS, VALUES = {"task": "multi-label"}, {"task": "regression"}
+
+
+def kind(n):
+    return KINDS[n % 3]
+
+
+def hot(n, yes="1", no="0", between=","):
+    return between.join(yes if n % 3 == place else no for place in range(3))
+
+
+def laid_out(folder, picture, header, row, name="labels.csv", encoding="utf-8"):
+    """Picture n is a file that holds its number."""
+    for n in range(COUNT):
+        (path := folder / picture(n)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(n))
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("\n".join([*filter(None, [header]), *map(row, range(COUNT))]), encoding)
+    return folder / name
+
+
+def labels_in(source, split="train", **options):
+    with Workspace() as workspace:
+        pictures = readers.read(source, workspace, Reading(**options))[split]
+        found = {int(picture.path.read_text()): readable(picture.label) for picture in pictures}
+    return [found[n] for n in sorted(found)]
+
+
+def plain(n):
+    return f"images/p{n}.jpg"
+
+
+CLASSES = {
+    "ids": (plain, "id,breed", lambda n: f"p{n},{kind(n)}"),
+    "zeros kept": (lambda n: f"train/{n:05d}.png", "id,label", lambda n: f"{n:05d},{kind(n)}"),
+    "zeros lost": (lambda n: f"train/{n:05d}.png", "id,label", lambda n: f"{n},{kind(n)}"),
+    "ids with dots": (lambda n: f"a/1.2.{n}.png", "uid,label", lambda n: f"1.2.{n},{kind(n)}"),
+    "ids after row numbers": (lambda n: f"a/{23 - n}.png", ",id,label", lambda n: f"{n},{23 - n},{kind(n)}"),
+    "several folders": (
+        lambda n: f"images_{n % 4}/images/{n}.png",
+        "Image Index,Finding",
+        lambda n: f"{n}.png,{kind(n)}",
+    ),
+    "one name in each class": (lambda n: f"{kind(n)}/{n // 3}.jpg", "file,label", lambda n: f"{n // 3}.jpg,{kind(n)}"),
+    "another machine's paths": (plain, "path,label", lambda n: f"C:\\data\\images\\p{n}.jpg,{kind(n)}"),
+    "one-hot": (plain, "image," + ",".join(KINDS), lambda n: f"p{n},{hot(n, '1.0', '0.0')}"),
+    "one-hot in words": (plain, "image," + ",".join(KINDS), lambda n: f"p{n}.jpg,{hot(n, 'TRUE', 'FALSE')}"),
+    "a `dataset` that is no split": (plain, "image,label,dataset", lambda n: f"p{n},{kind(n)},vienna"),
+    "spaces": (plain, "", lambda n: f"images/p{n}.jpg {kind(n)}", "train.txt"),
+    "spaces in paths": (
+        lambda n: f"my pictures/p {n}.jpg",
+        "",
+        lambda n: f"my pictures/p {n}.jpg  {kind(n)}",
+        "train.txt",
+    ),
+    "spaces after ids": (lambda n: f"images/{n:07d}.jpg", "", lambda n: f"{n:07d} {kind(n)}", "variant_train.txt"),
+    "numbered paths": (lambda n: f"images/{kind(n)}/{n}.jpg", "", lambda n: f"{n + 1} {kind(n)}/{n}.jpg", "images.txt"),
+    "Windows-1252": (plain, "file;label", lambda n: f"p{n}.jpg;{kind(n)}", "list.csv", "cp1252"),
+    "UTF-16": (plain, "file\tlabel", lambda n: f"p{n}.jpg\t{kind(n)}", "list.txt", "utf-16"),
+}
+
+
+@pytest.mark.parametrize("layout", CLASSES)
+def test_classes_are_found(tmp_path, layout, caplog):
+    assert labels_in(laid_out(tmp_path, *CLASSES[layout])) == list(map(kind, range(COUNT)))
+    assert "--task" not in caplog.text
+
+
+@pytest.mark.parametrize("layout", ["ids", "several folders", "spaces", "UTF-16"])
+def test_the_folder_around_a_list_will_do(tmp_path, layout):
+    assert labels_in(laid_out(tmp_path, *CLASSES[layout]).parent) == list(map(kind, range(COUNT)))
+
+
+def test_a_list_may_lie_in_a_folder_beside_the_pictures(tmp_path):
+    rows = "#Image CLASS-ID SPECIES\n#ID: 1:37 Class ids", lambda n: f"Pet_{n} {n % 3 + 1} {n % 2}"
+    table = laid_out(tmp_path, lambda n: f"images/Pet_{n}.jpg", *rows, "annotations/list.txt")
+    assert labels_in(table, label_column=["2"]) == [str(n % 3 + 1) for n in range(COUNT)]
+
+
+def test_a_competitions_folder_gives_its_training_list_and_no_stand_ins(tmp_path, caplog):
+    for folder in ("test", "masks"):
+        laid_out(tmp_path, lambda n, own=folder: f"{own}/{23 - n}.png", "id", str, "test.csv")
+    laid_out(tmp_path, lambda n: f"train/{n}.png", "id,label", lambda n: f"{n},{kind(n)}", "train.csv")
+    (tmp_path / "sample_submission.csv").write_text("id,label\n1,cat")
+    assert labels_in(tmp_path) == list(map(kind, range(COUNT)))
+    assert "test.csv, which has no labels" in caplog.text
+    (tmp_path / "train/5.png").unlink()
+    with pytest.raises(FileNotFoundError):
+        labels_in(tmp_path)
+
+
+def test_many_one_hot_columns_are_no_pixels(tmp_path):
+    def row(n):
+        return ",".join([f"p{n}", *("01"[n == place] for place in range(25))])
+
+    table = laid_out(tmp_path, plain, ",".join(["image", *(f"c{n}" for n in range(25))]), row)
+    assert labels_in(table) == [f"c{n}" for n in range(COUNT)]
+
+
+def test_columns_are_named_by_option(tmp_path):
+    table = laid_out(tmp_path, plain, "mask,Scan,label,Finding", lambda n: f"p0.jpg,p{n}.jpg,x,{kind(n)}")
+    assert labels_in(table, file_column="scan", label_column=["finding"]) == list(map(kind, range(COUNT)))
+
+
+def test_other_encodings_are_named_and_a_guess_is_never_silent(tmp_path, caplog):
+    table = laid_out(tmp_path, plain, "file,label", lambda n: f"p{n}.jpg,{'猫狗'[n % 2]}", encoding="gbk")
+    assert (labels_in(table, encoding="gbk")[:2], caplog.text) == (["猫", "狗"], "")
+    labels_in(table)
+    assert "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("picture", "options", "expected"),
+    [
+        (lambda n: f"train/{kind(n)}.{n}.jpg", {"label_pattern": r"^(.+)\.\d+\."}, kind),
+        (lambda n: f"{kind(n)}/x/{n}.jpg", {"label_pattern": r"^([^/]+)/"}, kind),
+        (lambda n: f"{n}_{kind(n)}.jpg", {"label_pattern": r"(?P<who>\d+)_(.+)\.", "group_column": "who"}, kind),
+        (lambda n: f"faces/{n}_1_2017.jpg", {"label_pattern": r"^(?P<age>\d+)_", **VALUES}, lambda n: f"age {n}.0"),
+        (lambda n: f"{n // 2}.5/{n}.jpg", VALUES, lambda n: f"value {n // 2}.5"),
+    ],
+)
+def test_labels_are_found_in_names(tmp_path, picture, options, expected):
+    laid_out(tmp_path, picture, "", str).unlink()
+    assert labels_in(tmp_path, **options) == list(map(expected, range(COUNT)))
+
+
+def tags(n):
+    return [tag for place, tag in enumerate(("a", "b c", "d")) if n >> place & 1]
+
+
+@pytest.mark.parametrize(
+    ("header", "cell"),
+    [
+        ("tags", lambda n: "|".join(tags(n))),
+        ("labels", lambda n: f'"{", ".join(tags(n))}"'),
+        ("genre", lambda n: f'"{tags(n)}"'),
+        ("a,b c,d", lambda n: ",".join(str(n >> place & 1) for place in range(3))),
+        ("a,b c,d,note", lambda n: ",".join(("-1", "1")[n >> place & 1] for place in range(3)) + ",hello"),
+    ],
+)
+def test_tags_are_found(tmp_path, header, cell):
+    table = laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cell(n)}")
+    assert labels_in(table, **TAGS) == [", ".join(tags(n)) for n in range(COUNT)]
+
+
+def test_spaces_separate_tags_only_where_nothing_else_does(tmp_path):
+    table = laid_out(tmp_path, plain, "image,tags", lambda n: f"p{n},{kind(n)}")
+    assert labels_in(table, **TAGS)[1] == "lion, sea"
+    assert labels_in(table, known=KINDS, **TAGS)[1] == "sea lion"
+
+
+def test_attributes_as_celeba_has_them(tmp_path):
+    table = laid_out(
+        tmp_path, plain, "24\nBald Young Smiling", lambda n: f"p{n}.jpg {hot(n, ' 1', '-1', ' ')}", "a.txt"
+    )
+    assert labels_in(table, **TAGS)[:3] == ["Bald", "Young", "Smiling"]
+
+
+def test_x_and_y_are_two_targets(tmp_path):
+    table = laid_out(tmp_path, plain, "file;x;y", lambda n: f"p{n}.jpg;{n},25;-{n}e3")
+    assert labels_in(table, **VALUES)[2] == "x 2.25, y -2000.0"
+
+
+@pytest.mark.parametrize(
+    ("cells", "semicolons", "expected"),
+    [
+        (["1,234", "0,5", "1.234,5"], False, [1.234, 0.5, 1234.5]),
+        (["1,234", "0.5", "1,234,567"], False, [1234, 0.5, 1234567]),
+        (["1.234", "2"], False, [1.234, 2]),
+        (["1.234", "2.345"], True, [1.234, 2.345]),
+        (["1,234", "2"], True, [1.234, 2]),
+        (["1 234,5", "\N{MINUS SIGN}1e-3", "2.5"], False, [1234.5, -0.001, 2.5]),
+        (["1,234", "2"], False, "could be 1.234 or 1234"),
+        (["1.200", "850"], True, "could be"),
+        (["1", "nan"], False, "not a number"),
+        (["1", "1e999"], False, "not a number"),
+    ],
+)
+def test_a_number_is_read_as_its_column_shows_or_not_at_all(cells, semicolons, expected):
+    if isinstance(expected, str):
+        with pytest.raises(Unclear, match=expected):
+            numbers_of(cells, semicolons)
+    else:
+        assert list(numbers_of(cells, semicolons).values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "option"),
+    [
+        ("label", lambda n: " ".join(("red", "green", "blue")[: n % 3 + 1] + ("wet",) * (n % 2)), "multi-label"),
+        ("label", lambda n: ("a|b", "b|c", "a|c")[n % 3], "multi-label"),
+        ("label", lambda n: f"{n % 4 * 0.37:.2f}", "regression"),
+        ("age", lambda n: str(20 + n), "regression"),
+        ("label", lambda n: ("golden retriever", "labrador retriever", "retriever", "pug")[n % 4], None),
+        ("label", lambda n: ('"tench, Tinca tinca"', '"goldfish, Carassius"', "hen")[n % 3], None),
+        ("label", lambda n: f"{n % 10}.0", None),
+    ],
+)
+def test_labels_that_look_like_another_task_get_a_warning(tmp_path, caplog, header, cell, option):
+    labels_in(table := laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cell(n)}"))
+    labels_in(table, task="classification")
+    assert [message.rpartition("--task ")[2] for message in caplog.messages] == [f"{option}."] * bool(option)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options", "message"),
+    [
+        ("image,a,b", lambda n: f"p{n},{n % 2},1", {}, "line 3: 2 columns are set.*\n.*--task multi-label"),
+        ("image,a,b", lambda n: f"p{n},{n}.5,{n}", {}, "--label-column.*--task regression"),
+        ("image,a,b,c", lambda n: f"p{n},1,0,{n % 3 - 1}", TAGS, "line 2: `c` should be 0 or 1, not `-1`"),
+        ("image,tags", lambda n: f"p{n},a,b", TAGS, "line 2: .*need quotes"),
+        ("image,target", lambda n: f"p{n},{n},5", VALUES, "line 2: .*need quotes"),
+        ("image,age", lambda n: f"p{n},{n if n != 4 else 'n/a'}", VALUES, "line 6: `n/a` is not a number"),
+        ("image,age", lambda n: f"p{n},{n}", {"label_column": ["sex"]}, "no column `sex`.*\nIt has `image`, `age`"),
+        ("image,label", lambda n: f"q{n},{n}", {}, "Ids without an extension"),
+        ("image", lambda n: f"p{n}", {"label_pattern": "(1)"}, "line 2: --label-pattern does not match `p0`"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, header, row, options, message):
+    with pytest.raises(cnn_mr.Error, match=message):
+        labels_in(laid_out(tmp_path, plain, header, row), **options)
+
+
+def test_an_id_that_fits_two_pictures_is_refused(tmp_path):
+    table = laid_out(tmp_path, *CLASSES["ids"])
+    (tmp_path / "images/p3.png").write_text("another")
+    with pytest.raises(cnn_mr.Error, match=r"either .*p3\.jpg or .*p3\.png"):
+        labels_in(table)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--group-column", "site"], "no table for --group-column"),
+        (["--label-pattern", "("], "not a regular expression"),
+        (["--label-pattern", "x"], "needs brackets"),
+        (["--encoding", "klingon"], "is unknown"),
+        (["--task", "tags"], "--task must be"),
+        (["--bits", "40"], "--bits must be"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_never_ignored(pictures, tmp_path, flags, message):
+    done = cli("prepare", pictures, "--out", tmp_path / "out", *flags)
+    assert (done.returncode, message in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "classes"),
+    [
+        (np.eye(3)[np.arange(COUNT) % 3] + np.eye(3)[0] > 0, "multi-label", ["0", "1", "2"]),
+        ([tags(n) for n in range(COUNT)], "multi-label", ["a", "b c", "d"]),
+        (np.arange(COUNT) / 7, "regression", ["value"]),
+        (np.arange(2 * COUNT).reshape(-1, 2), "regression", ["0", "1"]),
+    ],
+)
+def test_arrays_have_tags_and_quantities_too(tmp_path, labels, task, classes):
+    images = [Image.new("L", (6, 6), n) for n in range(COUNT)]
+    assert cnn_mr.prepare((images, labels), tmp_path, task=task)["classes"] == classes
