@@ -58,8 +58,8 @@ bench-pretrained: $(VENV)/installed ## Measure five networks at 224 pixels again
 bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
 	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"
 
-experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences, traffic and fine-tuning (or ONLY="losses …")
-	$(BIN)/python -m benchmarks.experiments --data "$(CNN_MR_DATA)" $(ONLY)
+experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences, traffic, fine-tuning, tasks and trust (or ONLY="losses …")
+	TORCH_PYTHON="$(TORCH_PYTHON)" $(BIN)/python -m benchmarks.experiments --data "$(CNN_MR_DATA)" $(ONLY)
 
 bench-accuracy: $(VENV)/installed ## Measure accuracy against the number of shards
 	$(BIN)/python -m benchmarks.accuracy --data "$(CNN_MR_DATA)"

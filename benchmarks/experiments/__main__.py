@@ -6,10 +6,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.experiments import batch_sizes, fine_tuning, losses, methods, recipes, sequences, traffic
+from benchmarks.experiments import batch_sizes, fine_tuning, losses, methods, recipes, sequences, tasks, traffic, trust
 
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
-EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning}
+EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
 RESULTS = Path("build/experiments")
 
 

@@ -58,7 +58,7 @@ def _lengthened(train: Callable[[int], Figures]) -> dict[str, Figures]:
 
 def measure(cluster: Cluster, pictures: Path, python: str) -> dict[str, Any]:
     cnn_mr.load(MOBILE)  # The hosts can reach only the cache.
-    cnn_mr.prepare(pictures, data := pictures.with_name("two-shards"), shards=2)
+    cnn_mr.prepare(pictures, data := pictures.with_name("two-shards"), shards=2, validation=0.05)
     figures = {}
     for bits in (1e9, 100e6):
         for host in cluster.network.hosts:

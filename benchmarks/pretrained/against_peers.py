@@ -110,7 +110,7 @@ class Bench:
         for path in (paths[number * len(paths) // count] for number in range(count)):
             (place / "source" / path.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, place / "source" / path.parent.name)
-        cnn_mr.prepare(place / "source", place / "data", shards=shards, holdout=0)
+        cnn_mr.prepare(place / "source", place / "data", shards=shards, holdout=0, validation=0.05)
         return Contender(
             [sys.executable, HERE / "ours.py", "train", name, BATCH, place / "data", json.dumps(options)], cores
         )

@@ -27,6 +27,8 @@ class Regression(WholeImageTask):
     default_loss = Huber()
     # An angle, a position or a size would change.
     augments_by_default = False
+    # Features may say all about a quantity or nearly nothing, and then a slight penalty does worse than the mean.
+    head_penalties = (0.1, 0.01, 1.0, 10.0)
     headline = ("mae", "rmse", "r2")
     metrics = (
         Metric("mae", "mean absolute error", ".4g", "mean absolute error: {mae:.4g}"),

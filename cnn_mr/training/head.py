@@ -7,6 +7,7 @@ import numpy as np
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
@@ -23,8 +24,8 @@ SMALL_FEATURES, MOST_STORED = 2**12, 2**27
 # One task holds this many values to fit the head.
 MOST_FITTED = 2**25
 EVALUATIONS = 100
-# The weights' penalty, relative to the features' variance.
-PENALTY = 0.1
+# Where there are several penalties to choose from, one sample in this many judges them.
+FOLDS = 5
 
 
 def reuses_features(model: TrainingModel, samples: int) -> bool:
@@ -64,20 +65,42 @@ def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> It
 
 def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:
     """The weights that minimise the mean loss plus a penalty on their squares, by L-BFGS. The kernels do the sums."""
-    model, samples, optimizer = model.for_shard(features), features.samples("train"), Lbfgs()
+    model, samples = model.for_shard(features), features.samples("train")
     stored = model.loader(features).in_order("train", model.executor(samples).block_size)
     blocks = [block._replace(images=block.images().view) for block in batched(model, stored)]
-    penalty = PENALTY * _variance([block.images().view(np.float32) for block in blocks]) / samples
+    variance, penalties = _variance([block.images().view(np.float32) for block in blocks]), model.task.head_penalties
+    penalty = penalties[0]
+    if len(penalties) > 1 and len(blocks[0].labels) >= FOLDS:
+        fitting, judging = (
+            [own for block in blocks if len((own := _fold(block, held)).labels)] for held in (False, True)
+        )
+        trials = (_minimised(model, samples, fitting, own * variance, EVALUATIONS // 2) for own in penalties)
+        penalty = penalties[int(np.argmin([_evaluated(model, samples, own, judging)[1].loss for own in trials]))]
+    weights = _minimised(model, samples, blocks, penalty * variance, EVALUATIONS)
+    return weights, _evaluated(model, samples, weights, blocks)[1]
+
+
+def _fold(block: Block, held: bool) -> Block:
+    rows = (np.arange(len(block.labels)) % FOLDS == FOLDS - 1) == held
+    return block._replace(order=block.order[rows], labels=block.labels[rows], augmentations=block.augmentations[rows])
+
+
+def _evaluated(model: TrainingModel, samples: int, weights: Array, blocks: list[Block]) -> tuple[Array, Tally]:
+    return model.executor(samples).differentiate(model.values._replace(weights=weights), blocks)
+
+
+def _minimised(model: TrainingModel, samples: int, blocks: list[Block], strength: float, evaluations: int) -> Array:
+    penalty, optimizer = strength / samples, Lbfgs()
     # Scores start near zero, but not at it, where a ReLU after the head would pass no gradient.
     at = Point(model.values.weights * np.float32(0.01), {})
-    for number in range(1, EVALUATIONS + 1):
+    for number in range(1, evaluations + 1):
         weights = optimizer.probe(at)
-        gradient, tally = model.executor(samples).differentiate(model.values._replace(weights=weights), blocks)
+        gradient, tally = _evaluated(model, samples, weights, blocks)
         squares = float(np.cumsum(np.square(weights, dtype=np.float64))[-1])
-        loss = tally.loss / samples + penalty / 2 * squares
+        loss = tally.loss / tally.samples + penalty / 2 * squares
         step = optimizer.step(at, gradient + penalty * weights.astype(np.float64), loss, number)
         at = Point(step.weights, step.state)
-    return at.weights, model.executor(samples).differentiate(model.values._replace(weights=at.weights), blocks)[1]
+    return at.weights
 
 
 def _variance(blocks: list[Array]) -> float:
