@@ -12,14 +12,13 @@ import cnn_mr
 from benchmarks import composed
 from benchmarks.experiments.fine_tuning import MOBILE
 from benchmarks.experiments.trials import Table
-from cnn_mr.training.defaults import PRETRAINED
 
 PEER = Path(__file__).with_name("timm_tasks.py")
 TASKS = {"mosaics": ("multi-label", "macro_f1"), "angles": ("regression", "r2")}
 # cnn-mr's options, and the peer's.
 NETWORKS: dict[str, tuple[dict[str, Any], tuple[str, str, str]]] = {
     "MobileNetV3": ({"init": MOBILE, "size": 160}, (MOBILE, "160", "all")),
-    "No flag: ConvNeXt-Tiny's head": ({}, (PRETRAINED, "224", "head")),
+    "MobileNetV3's head": ({"init": MOBILE, "size": 160, "freeze": "all"}, (MOBILE, "160", "head")),
 }
 
 

@@ -44,6 +44,7 @@ def outputs(chosen: Any) -> Any:
 
 
 def fine_tuned() -> Any:
+    torch.nn.init.zeros_(model.get_classifier().weight)  # timm's own first weights are far too large for a few outputs.
     training = (~is_test).nonzero()[:, 0]
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(training.split(BATCH)))

@@ -33,7 +33,9 @@ def with_swaps(flowers: Path) -> tuple[Path, set[str], int]:
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
     flowers, axes = composed.unpacked(data, folder), figure.subplots()
-    table = [["Run", "Temperature", "Calibration error without it", "With it", "Swaps among the top tenth"]]
+    table = [
+        ["Run", "Test accuracy", "Temperature", "Calibration error without it", "With it", "Swaps among the top tenth"]
+    ]
     cnn_mr.prepare(data / "mnist", folder / "mnist")
     runs = [("MNIST, `lenet5`", folder / "mnist", {}), *((title, flowers, own) for title, own in FLOWERS.items())]
     for number, (title, source, options) in enumerate(runs):
@@ -44,7 +46,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
             *([own[key] for own in after["calibration"]] for key in ("probability", "accuracy")), ".", label=title
         )
         errors = (f"{own['expected_calibration_error']:.3f}" for own in (before, after))
-        table.append([title, str(status["temperature"]), *errors, ""])
+        table.append([title, f"{after['accuracy']:.2%}", str(status["temperature"]), *errors, ""])
     listed, swapped, total = with_swaps(flowers)
     for row, options in zip(table[2:], FLOWERS.values(), strict=True):
         cnn_mr.train(listed, out := folder / row[0], **options)

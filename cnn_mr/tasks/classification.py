@@ -20,6 +20,7 @@ class Classification(WholeImageTask):
     subject = "classes of images"
     default_loss = CrossEntropy(label_smoothing=0.1)
     max_labels = MAX_CLASSES
+    fine_tuning_haste = 1.0
     metrics = (calibration.METRIC,)
 
     @classmethod

@@ -80,6 +80,8 @@ class Task(ABC):
     takes_photographs: ClassVar[bool] = False
     # Whether an image that is flipped or cropped can be taken to keep its label.
     augments_by_default: ClassVar[bool] = True
+    # Networks are pretrained on classes, and must change more to do anything else. This multiplies the learning rate.
+    fine_tuning_haste: ClassVar[float] = 2.5
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.
     head_penalties: ClassVar[tuple[float, ...]] = (0.1,)
     # The keys of `evaluate`'s result that a run reports for its validation split, besides any accuracy.

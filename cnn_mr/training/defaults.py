@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cnn_mr.datasets.manifest import Manifest
 
 PRETRAINED = "timm/convnext_tiny.fb_in22k_ft_in1k"
+FASTEST = 1e-3
 
 
 class _Pace(NamedTuple):
@@ -30,13 +31,14 @@ _PACES = [
 ]
 
 
-def for_fine_tuning(manifest: Manifest, head_alone: bool, with_optimizer: bool) -> dict[str, Any]:
-    """The keys of the recipe for a network that was pretrained elsewhere."""
+def for_fine_tuning(manifest: Manifest, haste: float, head_alone: bool, with_optimizer: bool) -> dict[str, Any]:
+    """The keys of the recipe for a network that was pretrained elsewhere. `haste` multiplies its learning rate."""
     pace = next(pace for pace in _PACES if len(manifest.shards) <= pace.shards)
     outer = {"momentum": pace.outer_momentum}
     local_sgd: dict[str, Any] = {"epochs": 1, "warm_start": 0, "decay": pace.decay, "outer": outer}
     if with_optimizer:
-        inner = {"type": "adamw", "learning_rate": pace.learning_rate, "beta1": pace.beta1, "weight_decay": 0.05}
+        learning_rate = round(min(pace.learning_rate * haste, FASTEST), 9)
+        inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": pace.beta1, "weight_decay": 0.05}
         local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": pace.warm_up}
     are_photographs = manifest.holds == "photographs" and manifest.inputs.is_large
     return {

@@ -173,7 +173,7 @@ def test_attributes_as_celeba_has_them(tmp_path):
 
 
 def test_x_and_y_are_two_targets(tmp_path):
-    table = laid_out(tmp_path, plain, "file;x;y", lambda n: f"p{n}.jpg;{n},25;-{n}e3")
+    table = laid_out(tmp_path, plain, "file;x;y\n;mm;mm", lambda n: f"p{n}.jpg;{n},25;-{n}e3")
     assert labels_in(table, **VALUES)[2] == "x 2.25, y -2000.0"
 
 

@@ -9,6 +9,7 @@ from cnn_mr.datasets.readers.labels.sheet import (
     LABEL_NAMES,
     ROW_NUMBER_NAMES,
     SPLIT_NAMES,
+    SURVEYED,
     TEXT_NAMES,
     Column,
     Sheet,
@@ -19,8 +20,6 @@ from cnn_mr.datasets.source import split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
-
-SURVEYED = 1000
 
 
 def split_column(others: Sequence[Column]) -> Column | None:
@@ -78,12 +77,12 @@ def _by_name(others: Sequence[Column], reading: Reading) -> list[Column]:
 def _by_content(others: Sequence[Column], reading: Reading) -> list[Column] | None:
     if len(others) < 2:
         return list(others)
-    ticked = [column for column in others if column.ticks]
+    ticked = [column for column in others if column.is_mostly_ticks]
     if reading.kind == VALUES:
         numeric = list(filter(_is_numeric, others))
         return numeric if len(numeric) in (1, len(others)) else None
-    if reading.kind == TAGS and len(ticked) > 1:
-        return [column for column in others if column.ticks or _is_nearly_ticked(column)]
+    if reading.kind and len(ticked) > 1:
+        return ticked
     return list(others) if len(ticked) == len(others) or (reading.kind == TAGS and others[0].title is None) else None
 
 
@@ -91,11 +90,6 @@ def _is_numeric(column: Column) -> bool:
     """For the most part, so that a slip in it is reported as one."""
     cells = column.cells[:SURVEYED]
     return 2 * sum(map(is_number, cells)) > len(cells)
-
-
-def _is_nearly_ticked(column: Column) -> bool:
-    cells = column.cells[:SURVEYED]
-    return 2 * sum(cell in ("0", "1", "-1", "0.0", "1.0", "-1.0") for cell in cells) > sum(map(bool, cells))
 
 
 def _numbers_rows(column: Column) -> bool:

@@ -46,12 +46,15 @@ def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
 
 
 def _ticked(sheet: Sheet, columns: Sequence[Column]) -> list[list[str]]:
+    for column in (column for column in columns if not column.ticks):
+        row = column.first_unticked()
+        raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
     names, rows = _names_of(sheet, columns), zip(*(column.ticks or () for column in columns), strict=True)
     return [[name for name, is_set in zip(names, row, strict=True) if is_set] for row in rows]
 
 
 def _one_hot(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
-    if not all(column.ticks for column in columns):
+    if not all(column.is_mostly_ticks for column in columns):
         raise Error(
             f"{sheet.origin} has several labels for an image ({listed(columns)}), and they are not one-hot.\n"
             "Pass --task regression for numbers, or --task multi-label for tags."
@@ -65,12 +68,13 @@ def _one_hot(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
 
 
 def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
-    if all(column.ticks for column in columns) and (len(columns) > 1 or not _is_for_labels(columns[0])):
+    are_ticked = all(column.is_mostly_ticks for column in columns)
+    if len(columns) == 1:
+        are_ticked = are_ticked and not _is_for_labels(columns[0])
+    elif not are_ticked:
+        are_ticked = any(column.title and any(column.ticks or ()) for column in columns)
+    if are_ticked:
         return list(map(as_tags, _ticked(sheet, columns)))
-    if any(column.title and any(column.ticks or ()) for column in columns):
-        for column in (column for column in columns if not column.ticks):
-            row = column.first_unticked()
-            raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
     if len(columns) > 1:  # As in label_1, label_2: a tag in each.
         rows = zip(*(column.cells for column in columns), strict=True)
         return [as_tags(filter(None, map(class_name, row))) for row in rows]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from cnn_mr.datasets.readers.labels.numbers import readings
 from cnn_mr.datasets.source import class_name, words
 from cnn_mr.errors import Error
 
@@ -12,7 +13,15 @@ TEXT_NAMES = ("text", "transcription")
 SPLIT_NAMES = ("split", "set", "subset", "dataset", "partition", "usage")
 ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid", "indexlevel")
 
-_YES, _NO = {"1", "1.0", "1,0", "1.00", "true", "yes"}, {"0", "0.0", "0,0", "0.00", "false", "no", ""}
+# What a column holds is judged by this many of its cells.
+SURVEYED = 1000
+_MOST_SPELLINGS = 20
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": 0.0}
+
+
+def _as_number(cell: str) -> float | None:
+    point, comma = (_WORDS[cell.lower()], None) if cell.lower() in _WORDS else readings(cell)
+    return comma if point is None else point
 
 
 @dataclass(eq=False)
@@ -40,13 +49,21 @@ class Column:
     @cached_property
     def ticks(self) -> list[bool] | None:
         """If it holds only yes and no. −1 is no, unless there is 0 too, when it may mean anything."""
-        meanings = {cell: cell.lower() for cell in set(self.cells)}
-        if not any(set(meanings.values()) <= _YES | no for no in (_NO, {"-1", "-1.0"})):
+        if len(distinct := set(self.cells)) > _MOST_SPELLINGS:
             return None
-        return [meanings[cell] in _YES for cell in self.cells]
+        meanings = {cell: _as_number(cell) for cell in distinct}
+        if not any(set(meanings.values()) <= {1, no} for no in (0, -1)):
+            return None
+        return [meanings[cell] == 1 for cell in self.cells]
+
+    @property
+    def is_mostly_ticks(self) -> bool:
+        """So that a slip in it is reported as one."""
+        cells = self.cells[:SURVEYED]
+        return 10 * sum(_as_number(cell) in (-1, 0, 1) for cell in cells if cell) >= 9 * sum(map(bool, cells))
 
     def first_unticked(self) -> int:
-        return next(row for row, cell in enumerate(self.cells) if cell.lower() not in _YES | _NO)
+        return next(row for row, cell in enumerate(self.cells) if _as_number(cell) not in (0, 1))
 
 
 @dataclass(frozen=True)

@@ -86,11 +86,17 @@ def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout 
     while first and _is_sample(table.head[first - 1], files, values):
         first -= 1
     above, width = table.head[first - 1].cells if first else [], len(table.head[first].cells)
+    if first > 1 and not table.head[first - 1].at(files) and _names_files(table.head[first - 2].at(files)):
+        above = table.head[first - 2].cells  # A row of units lies between.
     if table.delimiter == " " and above:
         # R and CelebA leave the first column unnamed. Other lines above a list are comments.
         above = ["", *above] if len(above) == width - 1 > 1 else above
         above = above if len(above) == width and not above[0].startswith("#") else []
     return Layout(files, above if len(above) > 1 or width == 1 else [], table.head[first].line)
+
+
+def _names_files(title: str) -> bool:
+    return not re.search("[0-9]", title) and not {*_FILE_WORDS, "id", "name"}.isdisjoint(words(title))
 
 
 def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
@@ -99,7 +105,7 @@ def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
         return False
     if len(row.cells) > 1 and re.search(r"\w\.[a-zA-Z]{3,4}$", row.at(files)):
         return True
-    if not re.search("[0-9]", row.at(files)) and not {*_FILE_WORDS, "id", "name"}.isdisjoint(words(row.at(files))):
+    if _names_files(row.at(files)):
         return False
     others = [(number, cell) for number, cell in enumerate(row.cells) if cell and number != files]
     are_numbers = (
