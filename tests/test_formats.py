@@ -33,6 +33,10 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     assert cnn_mr.evaluate(run, dataset)["loss"] == pytest.approx(expected["test_loss"], rel=1e-4)
     if first_input := expected.get("first_input", "test[0]"):
         assert cnn_mr.predict(run, dataset)[0]["input"] == first_input
+    if "first_answer" in expected:
+        [first, *_] = cnn_mr.predict(run, dataset)
+        assert (first.get("values") or first["probabilities"]) == pytest.approx(expected["first_answer"], rel=1e-4)
+        assert cnn_mr.evaluate(run, dataset)["seen"] == expected["seen"]
 
     init = stored / expected["init"] if "init" in expected else None
     again = cnn_mr.train(dataset, tmp_path / "again", recipe=run / "recipe.yaml", init=init)
