@@ -38,9 +38,9 @@ def images(numbers: Any, transform: Any) -> Any:
     return batch.to(memory_format=torch.channels_last)
 
 
-@torch.no_grad()
 def outputs(chosen: Any) -> Any:
-    return torch.cat([model.eval()(images(part, plain)) for part in chosen.nonzero()[:, 0].split(BATCH)])
+    with torch.no_grad():
+        return torch.cat([model.eval()(images(part, plain)) for part in chosen.nonzero()[:, 0].split(BATCH)])
 
 
 def fine_tuned() -> Any:
