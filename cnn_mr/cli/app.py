@@ -381,7 +381,7 @@ def report(
         result = cnn_mr.report(
             run, out, dataset=dataset, split=split, check=check, code=code or (), backend=backend, conf_path=conf_path
         )
-    show(result, as_json, checkpoints.written)
+    show(result, as_json, checkpoints.reported)
 
 
 @app.command()

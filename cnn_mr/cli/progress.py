@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
+from cnn_mr.tasks import task_class
 from cnn_mr.tasks.intervals import in_words
 
 Status = dict[str, Any]
@@ -65,7 +66,7 @@ def _line(status: Status) -> str:
     ]
     # Each job validates the checkpoint that it started from.
     if len(history) > 1 and history[-2]["validation_loss"] is not None:
-        parts.append(_validation(history[-2]))
+        parts.append(_validation(history[-2], task_class(status["kind"]).accuracy_of))
     parts.append(f"{last['samples'] / last['seconds']:,.0f} samples/s")
     if last["iteration"]:
         pace = statistics.median(record["seconds"] for record in history[-5:] if record["iteration"])
@@ -73,11 +74,11 @@ def _line(status: Status) -> str:
     return "  ".join([*parts, last["backend"]])
 
 
-def _validation(record: dict[str, Any]) -> str:
+def _validation(record: dict[str, Any], accuracy_of: str) -> str:
     if (accuracy := record["validation_accuracy"]) is None:
         return f"validation loss {record['validation_loss']:#.4g} (at {record['iteration']})"
     samples = record["validation_samples"]
-    return f"validation {accuracy:.2%} (at {record['iteration']})" + (
+    return f"validation{accuracy_of} {accuracy:.2%} (at {record['iteration']})" + (
         f" of {samples:,} [{in_words(accuracy, samples)}]" if samples else ""
     )
 

@@ -116,7 +116,7 @@ def sparse_evaluation(
     loss, accuracy = loss_and_accuracy(scores)
     return {
         "accuracy": accuracy,
-        "accuracy_interval": interval(accuracy, data.manifest.samples(split)),
+        "accuracy_interval": interval(accuracy, model.task.trials(data.manifest.samples(split))),
         "loss": loss,
         "samples": data.manifest.samples(split),
         "seen": seen,

@@ -72,6 +72,8 @@ class Classifier:
 
     def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
         """And their number."""
+        if isinstance(images, str | os.PathLike) and os.path.isdir(images):
+            raise Error(f"{images} is a folder.\nPass a list of its pictures, or use cnn_mr.predict.")
         if isinstance(images, str | os.PathLike | Image.Image):
             raise Error("that is one picture.\nPass a batch, such as [image].")
         if isinstance(images, Iterator) or getattr(getattr(images, "dtype", None), "kind", None) in ("U", "O"):

@@ -26,10 +26,11 @@ class Block(NamedTuple):
     labels: Labels
     augmentations: NDArray[np.int32]
 
+    def only(self, rows: slice | NDArray[np.bool_]) -> "Block":
+        return self._replace(order=self.order[rows], labels=self.labels[rows], augmentations=self.augmentations[rows])
+
     def head(self, count: int) -> "Block":
-        return self._replace(
-            order=self.order[:count], labels=self.labels[:count], augmentations=self.augmentations[:count]
-        )
+        return self.only(slice(count))
 
 
 def block_samples(sample_bytes: int) -> int:

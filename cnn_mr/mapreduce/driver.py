@@ -181,7 +181,7 @@ def _validated(model: TrainingModel, scores: Iterable[Score], headline: Sequence
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
     *earlier, last = model.metadata.history
-    temperature, samples = temperature_for(model, scores), sum(score.samples for score in scores)
+    temperature, samples = temperature_for(model, scores), model.task.trials(sum(score.samples for score in scores))
     figures = model.task.figures([score.counts for score in scores]) if headline else {}
     last = last.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
     last = last.changed(temperature=temperature, validation_figures={key: figures[key] for key in headline})

@@ -1,7 +1,8 @@
-"""The samples whose labels are most likely wrong: those that a network believes least, even after training on them."""
+"""The samples whose labels are most likely wrong: those that a network believes least."""
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from cnn_mr.datasets.source import Labels
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes, scored
 from cnn_mr.tasks.task import Verdict
+from cnn_mr.training.head import left_out, may_know_by_heart
+from cnn_mr.training.recipe import TrainingModel
 
 SPLITS = ("train", "validation")
 SHARE = 0.1
@@ -39,7 +42,7 @@ def usual_check(model: AnyModel, has_features: bool) -> int:
 
 
 def suspects_in(
-    model: AnyModel,
+    model: TrainingModel,
     dataset: DataSet,
     features: DataSet | None,
     names: Mapping[str, list[str]],
@@ -71,9 +74,13 @@ def suspects_in(
     return Suspects(listed, shown, len(found), total + outcomes.samples)
 
 
-def _judged(model: AnyModel, dataset: DataSet, split: str, numbers: Labels, share: float) -> Iterator[Suspect]:
-    start, readout = 0, model.readout()
-    for shard in dataset.holding(split):
+def _judged(model: TrainingModel, dataset: DataSet, split: str, numbers: Labels, share: float) -> Iterator[Suspect]:
+    start, readout, shards = 0, model.readout(), dataset.holding(split)
+    if split == "train" and share >= 1 and may_know_by_heart(model, shards):
+        for rows, targets, scores in left_out(model, shards):
+            yield from map(partial(Suspect, split), rows, model.task.verdicts(targets, scores, readout))
+        return
+    for shard in shards:
         blocks = scored(model, shard, split, numbers, math.ceil(min(1, share) * shard.samples(split)))
         with np.errstate(all="ignore"):
             verdicts = [verdict for block in blocks for verdict in model.task.verdicts(*block, readout)]

@@ -20,6 +20,7 @@ class LanguageModelling(CharacterTask):
     """A sample is a window of the text, and is stored as labels alone."""
 
     subject, takes_images = "running text", False
+    trial_noun = "character"
     default_recipe, default_loss = "language", CrossEntropy()
     metrics = (
         Metric(
@@ -33,6 +34,9 @@ class LanguageModelling(CharacterTask):
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
         return f"windows of {shape.width:,} characters from an alphabet of {classes:,}"
+
+    def trials(self, samples: int) -> int:
+        return samples * self.inputs.shape.width
 
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         super().check_recipe(graph, augmentation)

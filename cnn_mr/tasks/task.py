@@ -75,6 +75,8 @@ class Task(ABC):
     label_noun: ClassVar[str] = "class"
     # Follows the word "accuracy", where that needs explaining.
     accuracy_of: ClassVar[str] = ""
+    # What the accuracy is a share of. `evaluate` gives their number under this word's plural.
+    trial_noun: ClassVar[str] = "sample"
     takes_images: ClassVar[bool] = True
     # Whether its images may be kept as photographs, and be given to a pretrained network by default.
     takes_photographs: ClassVar[bool] = False
@@ -125,6 +127,10 @@ class Task(ABC):
     def best_recipe(self) -> str:
         """The built-in one for images of its size."""
         return self.default_recipe
+
+    def trials(self, samples: int) -> int:
+        """The number of answers that are right or wrong."""
+        return samples
 
     @abstractmethod
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:

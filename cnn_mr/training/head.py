@@ -1,12 +1,13 @@
 """Fits a new head to the features of a frozen trunk. It is a result in itself, and a good point to fine-tune from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.source import Labels
 from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.graph.ops.op import Array
@@ -15,6 +16,7 @@ from cnn_mr.models.inference import batched
 from cnn_mr.models.model import model_from
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.runtime.pipeline.settings import Pipeline
+from cnn_mr.tasks.task import Scores
 from cnn_mr.training.optimizers.lbfgs import Lbfgs
 from cnn_mr.training.optimizers.optimizer import Point
 from cnn_mr.training.recipe import TrainingModel
@@ -24,8 +26,10 @@ SMALL_FEATURES, MOST_STORED = 2**12, 2**27
 # One task holds this many values to fit the head.
 MOST_FITTED = 2**25
 EVALUATIONS = 100
-# Where there are several penalties to choose from, one sample in this many judges them.
+# One sample in this many is left out at a time, to judge penalties or to have its label judged.
 FOLDS = 5
+# A head has too few weights to learn many more labels than this by heart.
+MOST_BY_HEART = 5_000
 
 
 def reuses_features(model: TrainingModel, samples: int) -> bool:
@@ -66,23 +70,54 @@ def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> It
 def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:
     """The weights that minimise the mean loss plus a penalty on their squares, by L-BFGS. The kernels do the sums."""
     model, samples = model.for_shard(features), features.samples("train")
-    stored = model.loader(features).in_order("train", model.executor(samples).block_size)
-    blocks = [block._replace(images=block.images().view) for block in batched(model, stored)]
-    variance, penalties = _variance([block.images().view(np.float32) for block in blocks]), model.task.head_penalties
-    penalty = penalties[0]
-    if len(penalties) > 1 and len(blocks[0].labels) >= FOLDS:
-        fitting, judging = (
-            [own for block in blocks if len((own := _fold(block, held)).labels)] for held in (False, True)
-        )
-        trials = (_minimised(model, samples, fitting, own * variance, EVALUATIONS // 2) for own in penalties)
-        penalty = penalties[int(np.argmin([_evaluated(model, samples, own, judging)[1].loss for own in trials]))]
-    weights = _minimised(model, samples, blocks, penalty * variance, EVALUATIONS)
+    blocks = _in_memory(model, [features], samples)
+    weights = _minimised(model, samples, blocks, _strength(model, samples, blocks), EVALUATIONS)
     return weights, _evaluated(model, samples, weights, blocks)[1]
 
 
-def _fold(block: Block, held: bool) -> Block:
-    rows = (np.arange(len(block.labels)) % FOLDS == FOLDS - 1) == held
-    return block._replace(order=block.order[rows], labels=block.labels[rows], augmentations=block.augmentations[rows])
+def may_know_by_heart(model: TrainingModel, shards: Sequence[Shard]) -> bool:
+    """Whether it is a head alone that was trained, on these few features, so that `left_out` judges them better."""
+    samples = sum(shard.samples("train") for shard in shards)
+    return model.recipe.freeze == ALL and shards[0].entry.holds == "features" and FOLDS <= samples <= MOST_BY_HEART
+
+
+def left_out(model: TrainingModel, features: Sequence[Shard]) -> Iterator[tuple[range, Labels, Scores]]:
+    """The training samples' rows, targets and outputs, each from a head that is fitted to the other folds alone."""
+    model, samples = model.for_shard(features[0]), sum(shard.samples("train") for shard in features)
+    blocks = _in_memory(model, features, samples)
+    strength = _strength(model, samples, blocks)
+    for fold in range(FOLDS):
+        fitting, judging = _parted(blocks, fold)
+        values = model.values._replace(weights=_minimised(model, samples, fitting, strength, EVALUATIONS // 2))
+        labels, scores, _ = zip(*model.executor(samples).score(values, judging, labelled=False), strict=True)
+        yield range(fold, samples, FOLDS), np.concatenate(labels), np.concatenate(scores)
+
+
+def _in_memory(model: TrainingModel, features: Sequence[Shard], samples: int) -> list[Block]:
+    size = model.executor(samples).block_size
+    stored = (block for shard in features for block in model.loader(shard).in_order("train", size))
+    return [block._replace(images=block.images().view) for block in batched(model, stored)]
+
+
+def _strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
+    """That of the penalty."""
+    variance = _variance([block.images().view(np.float32) for block in blocks])
+    strengths = [penalty * variance for penalty in model.task.head_penalties]
+    if len(strengths) == 1 or samples < FOLDS:
+        return strengths[0]
+    fitting, judging = _parted(blocks, FOLDS - 1)
+    trials = (_minimised(model, samples, fitting, own, EVALUATIONS // 2) for own in strengths)
+    return strengths[int(np.argmin([_evaluated(model, samples, own, judging)[1].loss for own in trials]))]
+
+
+def _parted(blocks: list[Block], fold: int) -> tuple[list[Block], list[Block]]:
+    """The samples outside the fold, and those in it."""
+    parts, start = (list[Block](), list[Block]()), 0
+    for block in blocks:
+        held = np.arange(start, start := start + len(block.labels)) % FOLDS == fold
+        for part, rows in zip(parts, (~held, held), strict=True):
+            part += [block.only(rows)] * bool(rows.any())
+    return parts
 
 
 def _evaluated(model: TrainingModel, samples: int, weights: Array, blocks: list[Block]) -> tuple[Array, Tally]:

@@ -88,3 +88,17 @@ def test_swapped_labels_are_the_first_suspects(tmp_path):
     assert len(suspects) == -(-len(names) // 10)
     assert len({own["input"] for own in suspects} & set(names[::20])) >= 0.9 * len(names[::20])
     assert len(cnn_mr.report(tmp_path / "run", tmp_path / "a.html", check=100)["suspects"]) < len(suspects) / 2
+
+
+def test_labels_that_a_head_has_learnt_by_heart_are_suspected_too(photographs, pretrained, tmp_path):
+    files = sorted(photographs.glob("*/*"))
+    wrong = {str(files[0]): "red", str(files[20]): "blue", str(files[40]): "green"}
+    rows = "".join(f"{file},{wrong.get(str(file), file.parent.name)}\n" for file in files)
+    (tmp_path / "labels.csv").write_text(f"file,label\n{rows}")
+    cnn_mr.prepare(tmp_path / "labels.csv", tmp_path / "data", validation=0.05, shards=2, seed=1)
+    cnn_mr.train(tmp_path / "data", tmp_path / "run", init=pretrained, freeze="all", size=32)
+    suspects = cnn_mr.report(tmp_path / "run", tmp_path / "a.html")["suspects"]
+    scores = cnn_mr.evaluate(tmp_path / "run", tmp_path / "data", split="train")
+    assert round((1 - scores["accuracy"]) * scores["samples"]) < len(wrong)
+    assert {own["input"]: own["true_label"] for own in suspects[:3]} == wrong
+    assert {(own["split"], own["label"] == own["true_label"]) for own in suspects[:3]} == {("train", False)}

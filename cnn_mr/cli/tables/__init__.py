@@ -46,11 +46,11 @@ def metrics_in(figures: Result) -> list[Metric]:
     )
 
 
-def accuracy_in_words(accuracy: float, samples: int | None, between: str = "") -> str:
+def accuracy_in_words(accuracy: float, samples: int | None, noun: str, between: str = "") -> str:
     """An earlier release's runs do not say of how many samples."""
     if not samples:
         return f"{accuracy:.2%}"
-    return f"{accuracy:.2%} on {counted(samples, 'sample')}{between}, 95% interval {in_words(accuracy, samples)}"
+    return f"{accuracy:.2%} on {counted(samples, noun)}{between}, 95% interval {in_words(accuracy, samples)}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

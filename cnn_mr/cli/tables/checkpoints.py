@@ -78,6 +78,12 @@ def written(result: Result) -> Parts:
     yield f"Wrote {result['out']} from iteration {result['iteration']}."
 
 
+def reported(result: Result) -> Parts:
+    yield from written(result)
+    if result["suspects"]:
+        yield "It has the labels that are most likely wrong, which --json lists too."
+
+
 def compression(result: Result) -> Parts:
     layers = result["layers"]
     rows = ([layer["name"], str(layer["rank"]), *(f"{count:,}" for count in layer["weights"])] for layer in layers)
@@ -95,7 +101,7 @@ def compression(result: Result) -> Parts:
         ([title, *(figure(result[stage][key], style) for stage in stages)] for key, (title, style) in figures.items()),
     )
     if result["before"]["accuracy"] is not None:
-        intervals = (in_words(result[stage]["accuracy"], result[stage]["samples"]) for stage in stages)
+        intervals = ("{:.1%} to {:.1%}".format(*result[stage]["accuracy_interval"]) for stage in stages)
         yield f"The accuracies are of {result['before']['samples']:,} samples. 95% intervals: {', '.join(intervals)}."
     yield f"The rebuilt layers are {result['speed_up']:.1f}× as fast on the {result['backend']} back end."
     yield f"checkpoint: {result['checkpoint']}"

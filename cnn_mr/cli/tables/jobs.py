@@ -19,7 +19,8 @@ def training(result: Result) -> Parts:
     for metric in metrics_in(figures):
         yield f"validation {metric.sentence.format_map(figures)} on {counted(samples, 'sample')}"
     if (accuracy := result["validation_accuracy"]) is not None:
-        yield f"validation accuracy{task_class(result['kind']).accuracy_of}: {accuracy_in_words(accuracy, samples)}"
+        task = task_class(result["kind"])
+        yield f"validation accuracy{task.accuracy_of}: {accuracy_in_words(accuracy, samples, task.trial_noun)}"
     yield f"checkpoint: {result['checkpoint']}"
     if result["best_checkpoint"] not in (None, result["checkpoint"]):
         yield f"best by validation: {result['best_checkpoint']}"

@@ -58,12 +58,14 @@ def _confusion(classes: list[str], confusion: Confusion) -> Parts:
 
 
 def _accuracy(result: Result) -> str:
-    accuracy, samples, loss = result["accuracy"], result["samples"], f"{result['loss']:.4f}"
+    task, accuracy, loss = task_class(result["kind"]), result["accuracy"], f"{result['loss']:.4f}"
+    samples = result[f"{task.trial_noun}s"]
     if accuracy is None:
         figures = f"loss: {loss} on {counted(samples, 'sample')}"
     else:
-        title = f"accuracy{task_class(result['kind']).accuracy_of}"
-        figures = f"{title}: {accuracy_in_words(accuracy, samples, f' (loss {loss})')}"
+        figures = (
+            f"accuracy{task.accuracy_of}: {accuracy_in_words(accuracy, samples, task.trial_noun, f' (loss {loss})')}"
+        )
     return figures if result["split"] == WHOLE else f"{result['split']} {figures}"
 
 

@@ -16,7 +16,7 @@ from cnn_mr.datasets.readers.labels.sheet import (
     listed,
 )
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.source import split_named
+from cnn_mr.datasets.source import class_name, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -75,6 +75,12 @@ def _by_name(others: Sequence[Column], reading: Reading) -> list[Column]:
 
 
 def _by_content(others: Sequence[Column], reading: Reading) -> list[Column] | None:
+    # A model's classes show their column, unless they are numbers, as any other column's cells may be.
+    if reading.kind not in (TAGS, VALUES) and not all(map(is_number, reading.known)):
+        known = set(reading.known)
+        fitting = [column for column in others if not known.isdisjoint(map(class_name, column.cells[:SURVEYED]))]
+        if len(fitting) == 1:
+            return fitting
     if len(others) < 2:
         return list(others)
     ticked = [column for column in others if column.is_mostly_ticks]
