@@ -159,7 +159,7 @@ class Preparation:
         if "train" not in samples:
             raise Error(f"{self.source} has no training samples, only a {next(iter(samples))} split.")
         if self.test is not None:
-            other = sources.read(second, "test", workspace, self.reading)
+            other = sources.read(second, "test", workspace, self.reading.beside(samples["train"], "test"))
             if "test" in samples:
                 log.warning("Leaving out the source's own test split, since --test is given.")
             samples["test"] = other.get("test") or other.get("train") or other["validation"]

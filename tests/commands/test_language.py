@@ -54,6 +54,8 @@ def test_it_learns_all_that_can_be_predicted_and_no_more(data, run, tmp_path):
     scores = cnn_mr.evaluate(run, data)
     assert 0.24 < scores["bits_per_character"] < 0.28
     assert (scores["characters"], scores["loss"]) == (3200, pytest.approx(scores["bits_per_character"] * math.log(2)))
+    low, high = scores["accuracy_interval"]
+    assert high - low < 0.03
     cnn_mr.report(run, tmp_path / "page.html")
     assert "windows of 20 characters from an alphabet of 4" in (tmp_path / "page.html").read_text("utf-8")
     assert "takes no images" in cli("predict", run, data).stderr

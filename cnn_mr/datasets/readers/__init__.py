@@ -23,6 +23,7 @@ _KINDS = (
 )
 # Folders with these words in their names only share out the pictures.
 _NO_CLASSES = {"image", "images", "img", "imgs", "photos", "pictures", "part", "batch", "fold", "chunk", "masks"}
+_NO_CLASSES |= {"data", "set", "folder", "disk", "site", "cam", "camera", "session"}
 
 
 def read(path: Path, workspace: Workspace, reading: Reading) -> Source:
@@ -66,12 +67,13 @@ def read_folder(folder: Path, workspace: Workspace, reading: Reading) -> Source:
     loose = folders.pictures_in(files)
     if reading.label_pattern and (pictured or loose):
         return names.read_names(folder, reading)
-    wants_table = reading.column_flags or reading.kind in (TAGS, VALUES) or all(map(_is_no_class, pictured))
-    if pictured and wants_table and (lists := _lists_among(files, workspace, reading)):
+    wants_table = reading.column_flags or reading.kind in (TAGS, VALUES) or _are_no_classes(pictured)
+    if pictured and wants_table and (lists := _lists_among(files, workspace, reading) or _lists_of_splits(pictured)):
         return _read_collections(folder, lists, workspace, reading)
     if source := folders.read_class_folders(folder):
         return _for_the_task(source, folder, reading)
-    if not (pictured or loose) and (tabled := list(filter(is_parquet, folders.files_under(folder)))):
+    may_be_parquet = not (pictured or (loose and _lists_among(files, workspace, reading)))
+    if may_be_parquet and (tabled := list(filter(is_parquet, folders.files_under(folder)))):
         return parquet.read_parquet(folder, tabled, workspace, reading)
     collections = [file for file in files if is_collection(file) or is_archive(file)]
     if collections := collections or _lists_among(files if pictured or loose else (), workspace, reading):
@@ -100,10 +102,18 @@ def refuse_columns(origin: object, reading: Reading) -> None:
         raise Error(f"{origin} has no {'names' if 'pattern' in flag else 'table'} for {flag} to apply to.")
 
 
-def _is_no_class(folder: Path) -> bool:
-    if split_named(folder.name):
-        return not folders.holds_classes(folder)
-    return not _NO_CLASSES.isdisjoint(words(folder.name))
+def _are_no_classes(pictured: Sequence[Path]) -> bool:
+    """Such as `images` and `masks`, or `scans_part_1` and `scans_part_b`, but not `old photos` and `new photos`."""
+    if any(split_named(folder.name) and folders.holds_classes(folder) for folder in pictured):
+        return False
+    names = [{word for word in words(own.name) if word[1:]} for own in pictured if not split_named(own.name)]
+    return all(own & _NO_CLASSES for own in names) and len({frozenset(own - _NO_CLASSES) for own in names}) < 2
+
+
+def _lists_of_splits(pictured: Sequence[Path]) -> list[Path]:
+    """As in `train/metadata.csv`."""
+    lists = (folder / "metadata.csv" for folder in pictured if split_named(folder.name))
+    return [path for path in lists if path.is_file()]
 
 
 def _is_a_wrapper(folder: Path) -> bool:
@@ -119,7 +129,8 @@ def _lists_among(files: Sequence[Path], workspace: Workspace, reading: Reading) 
 def _read_collections(folder: Path, files: Sequence[Path], workspace: Workspace, reading: Reading) -> Source:
     """One file, or a list for each split. A competition's test list has no labels, and its sample answers are none."""
     files = [file for file in files if "submission" not in file.name.lower()] or files
-    by_split = {split_named(file.stem): file for file in files if file.suffix.lower() in (*tables.SUFFIXES, ".txt")}
+    lists = (file for file in files if file.suffix.lower() in (*tables.SUFFIXES, ".txt"))
+    by_split = {split_named(str(file.relative_to(folder))): file for file in lists}
     if len(files) == 1:
         return read_file(files[0], workspace, reading)
     if len(by_split) < len(files) or None in by_split or "train" not in by_split:
@@ -130,9 +141,9 @@ def _read_collections(folder: Path, files: Sequence[Path], workspace: Workspace,
     source = read_file(by_split.pop("train"), workspace, reading)
     for split, file in by_split.items():
         try:
-            [samples] = read_file(file, workspace, reading).values()
+            [samples] = read_file(file, workspace, reading.beside(next(iter(source.values())), str(split))).values()
         except (Error, ValueError) as error:
-            log.warning("Leaving out %s: %s", file.name, workspace.shown(error).splitlines()[0])
+            log.warning("Leaving out the %s split: %s", split, workspace.shown(error).splitlines()[0])
             continue
         if has_labels(samples):
             source[str(split)] = samples

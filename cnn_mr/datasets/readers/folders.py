@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.source import Picture, Source, class_name, split_named
+from cnn_mr.datasets.source import Picture, Source, class_name, split_named, words
 from cnn_mr.errors import Error, os_errors
 
 log = logging.getLogger(__name__)
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 # What file managers leave behind, besides names that start with a dot.
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 _DOCUMENTS = {".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml"}
+# Folders whose pictures go with others of the same names.
+_DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
 LISTED = 3
 
 
@@ -53,6 +55,10 @@ def pictures_in(files: Iterable[Path]) -> list[Path]:
 
 def holds_pictures(folder: Path) -> bool:
     return any(is_picture(path.name) for path in files_under(folder))
+
+
+def is_derived(folder: str) -> bool:
+    return not _DERIVED.isdisjoint(words(folder))
 
 
 def read_class_folders(root: Path) -> Source:

@@ -17,7 +17,9 @@ def read_names(root: Path, reading: Reading) -> Source:
     """A test folder in which no name matches has no labels, as in competitions, and is left out."""
     assert reading.label_pattern
     files = list(folders.files_under(root))
-    names = [path.relative_to(root).as_posix() for path in folders.pictures_in(files)]
+    pictures = folders.pictures_in(files)
+    pictures = pictures if "/" in reading.label_pattern else _without_masks(pictures, root)
+    names = [path.relative_to(root).as_posix() for path in pictures]
     splits = {name: split_named(name.rpartition("/")[0]) or "train" for name in names}
     matching = {splits[name] for name in names if match_in(class_name(name), reading.label_pattern)}
     if matching and "test" in splits.values() and "test" not in matching:
@@ -25,6 +27,15 @@ def read_names(root: Path, reading: Reading) -> Source:
         names = [name for name in names if splits[name] != "test"]
     folders.note_other_files(root, files)
     sheet = Sheet(root, [], lambda _, problem: Error(f"{root}: {problem}"))
-    found = annotations_in(sheet, None, names, reading)
-    found = found._replace(splits=[own or splits[name] for own, name in zip(found.splits, names, strict=True)])
+    found = annotations_in(sheet, None, names, reading).split_by_folders(names)
     return found.source(names, (str(root / name) for name in names))
+
+
+def _without_masks(pictures: list[Path], root: Path) -> list[Path]:
+    """Each has the name of another picture."""
+    derived = {path for path in pictures if folders.is_derived(str(path.parent.relative_to(root)))}
+    stems = {path.stem for path in pictures if path not in derived}
+    if not all(path.stem in stems for path in derived):
+        return pictures
+    folders.note_left_out(root, sorted(derived), "picture", "that only go with others")
+    return [path for path in pictures if path not in derived]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.labels import TAGS, VALUES, tags_in
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.datasets.source import DEFAULT_KIND
+from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Samples
 from cnn_mr.errors import Error
 
 KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
@@ -17,7 +17,8 @@ KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALU
 class Reading:
     """A column is given by its name, or its number from 1.
 
-    `known` are the classes of the model that the source is for. Without `needs_labels`, a source may have none.
+    `known` are the classes of the model that the source is for. Without `needs_labels`, a source may have none. A list
+    that names pictures in several splits' folders means those of `split`.
     """
 
     file_column: str | None = None
@@ -29,6 +30,7 @@ class Reading:
     bits: int | None = None
     known: Sequence[str] = ()
     needs_labels: bool = True
+    split: str = "train"
 
     def __post_init__(self) -> None:
         if self.task not in (None, *KINDS):
@@ -53,6 +55,12 @@ class Reading:
         """What the user leaves open is as it was for the model's own data."""
         task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES) else None)
         return replace(self, task=task, bits=self.bits or inputs.bits, known=inputs.classes)
+
+    def beside(self, training: Samples | list[Picture], split: str) -> Self:
+        """For the source of another split, whose cells may not show what separates tags."""
+        if self.kind != TAGS or isinstance(training, Samples):
+            return replace(self, split=split)
+        return replace(self, split=split, known=sorted({tag for own in training for tag in tags_in(own.label)}))
 
     def flags(self, *names: str) -> list[str]:
         """Those of these options, or of all, that are given."""

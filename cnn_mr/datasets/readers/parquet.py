@@ -5,7 +5,9 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -50,6 +52,9 @@ def read_parquet(root: Path, paths: Sequence[Path], workspace: Workspace, readin
     for file in files:
         if file.schema.names != files[0].schema.names:
             raise Error(f"{file.path} has other columns than {files[0].path}.\nGive files of one table.")
+    for file in (file for file in files if not file.split):
+        for named in (named for named in files if named.split):
+            raise Error(f"{file.path} is not named as a split, but {named.path.name} is.\nRename it, or move it away.")
     images, name_column = _image_column(files[0], reading.file_column)
     read = cache(lambda number, column: _cells(files[number], column, workspace))
     kept = _with_labels(files, read) if reading.needs_labels else range(len(files))
@@ -64,12 +69,13 @@ def read_parquet(root: Path, paths: Sequence[Path], workspace: Workspace, readin
         name or _JOB_ID.sub("", place.rpartition("/")[2])
         for name, place in zip(cells(name_column) if name_column else [""] * len(places), places, strict=True)
     ]
-    columns = _columns(files[0], cells, {images, name_column}, reading)
+    names = list(map(unquote, names)) if name_column == f"{images}.origin" else names  # Spark's are URLs.
+    columns, reading = _columns(files[0], cells, {images, name_column, *_OF_FILES * (images == "content")}, reading)
     sheet = Sheet(root, columns, lambda row, problem: Error(f"{places[row]}: {problem}"))
     found = annotations_in(sheet, None, names, reading)
     by_name = (files[number].split for number in kept for _ in range(files[number].rows))
     found = found._replace(splits=[own or other for own, other in zip(found.splits, by_name, strict=True)])
-    return found.source(names, places)
+    return found.split_by_folders(names).source(names, places)
 
 
 def _described(path: Path, root: Path, workspace: Workspace) -> _File:
@@ -104,23 +110,26 @@ def _image_column(file: _File, given: str | None) -> tuple[str, str | None]:
     return found[0], next(iter(inner + [name for name in _NAME_COLUMNS if name in names]), None)
 
 
-def _columns(file: _File, cells: Any, taken: set[str | None], reading: Reading) -> list[Column]:
-    """For regression, a list of numbers is a column for each."""
-    columns = []
-    for number, name in enumerate([*file.schema.names, *file.partition], 1):
+def _columns(file: _File, cells: Any, taken: set[str | None], reading: Reading) -> tuple[list[Column], Reading]:
+    """For regression, a list of numbers is a column for each, and to name the list is to name them all."""
+    columns, parts, names = list[Column](), dict[str, list[str]](), [*file.schema.names, *file.partition]
+    beyond = count(len(names) + 1)
+    for number, name in enumerate(names, 1):
         kind = "" if name in file.partition else str(file.schema.field(name).type)
         is_named = name in (*reading.label_column, reading.group_column)
         is_nested = "struct" in kind or "binary" in kind or kind.count("<") > 1
-        if is_nested or (not is_named and name in (*taken, *_NAME_COLUMNS, *_OF_FILES)):
+        if is_nested or (not is_named and name in (*taken, *_NAME_COLUMNS)):
             continue
         if "list<" in kind and reading.kind == VALUES:
             rows = list(map(tags_in, cells(name)))
-            for place in range(max(map(len, rows))):
+            parts[name] = parts[str(number)] = [f"{name}_{place + 1}" for place in range(max(map(len, rows)))]
+            for place, title in enumerate(parts[name]):
                 own = [row[place] if place < len(row) else "" for row in rows]
-                columns.append(Column(f"{name}_{place + 1}", number, own.copy))
+                columns.append(Column(title, next(beyond), own.copy))
         else:
             columns.append(Column(name, number, partial(cells, name)))
-    return columns
+    named = reading.label_column or (["target"] if "target" in parts else [])
+    return columns, replace(reading, label_column=[title for own in named for title in parts.get(own, [own])])
 
 
 def _cells(file: _File, column: str, workspace: Workspace) -> list[str]:

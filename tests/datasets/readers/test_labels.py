@@ -35,9 +35,9 @@ def laid_out(folder, picture, header, row, name="labels.csv", encoding="utf-8"):
     return folder / name
 
 
-def labels_in(source, split="train", **options):
+def labels_in(source, wanted="train", **options):
     with Workspace() as workspace:
-        pictures = readers.read(source, workspace, Reading(**options))[split]
+        pictures = readers.read(source, workspace, Reading(**options))[wanted]
         found = {int(picture.path.read_text()): readable(picture.label) for picture in pictures}
     return [found[n] for n in sorted(found)]
 
@@ -57,6 +57,11 @@ CLASSES = {
         "Image Index,Finding",
         lambda n: f"{n}.png,{kind(n)}",
     ),
+    "ages that are also ids": (lambda n: f"a/{n}.png", "id,age,label", lambda n: f"{n},{n // 2 + 2},{kind(n)}"),
+    "widths that are also ids": (lambda n: f"a/{n}.png", "id,image_width,y", lambda n: f"{n},{n // 2},{kind(n)}"),
+    "ids as floats": (lambda n: f"a/{n}.png", "id,label", lambda n: f"{n}.0,{kind(n)}"),
+    "sites": (lambda n: f"site{'AB'[n % 2]}/p{n}.png", "id,label", lambda n: f"p{n},{kind(n)}"),
+    "paths from above": (lambda n: f"v1/{n}/a.png", "Path,y", lambda n: f"v1/{n}/a.png,{kind(n)}", "v1/train.csv"),
     "one name in each class": (lambda n: f"{kind(n)}/{n // 3}.jpg", "file,label", lambda n: f"{n // 3}.jpg,{kind(n)}"),
     "another machine's paths": (plain, "path,label", lambda n: f"C:\\data\\images\\p{n}.jpg,{kind(n)}"),
     "one-hot": (plain, "image," + ",".join(KINDS), lambda n: f"p{n},{hot(n, '1.0', '0.0')}"),
@@ -82,7 +87,7 @@ def test_classes_are_found(tmp_path, layout, caplog):
     assert "--task" not in caplog.text
 
 
-@pytest.mark.parametrize("layout", ["ids", "several folders", "spaces", "UTF-16"])
+@pytest.mark.parametrize("layout", ["ids", "several folders", "sites", "spaces", "UTF-16"])
 def test_the_folder_around_a_list_will_do(tmp_path, layout):
     assert labels_in(laid_out(tmp_path, *CLASSES[layout]).parent) == list(map(kind, range(COUNT)))
 
@@ -103,6 +108,61 @@ def test_a_competitions_folder_gives_its_training_list_and_no_stand_ins(tmp_path
     (tmp_path / "train/5.png").unlink()
     with pytest.raises(FileNotFoundError):
         labels_in(tmp_path)
+
+
+def test_class_folders_come_before_a_table_beside_them(tmp_path):
+    ages = ("old photos", "new photos")
+    laid_out(tmp_path, lambda n: f"{ages[n % 2]}/{n}.png", "file,author", lambda n: f"{n}.png,{kind(n)}")
+    assert labels_in(tmp_path) == [ages[n % 2] for n in range(COUNT)]
+
+
+def test_each_splits_folder_may_have_its_metadata(tmp_path):
+    for split, label in (("train", kind), ("test", str)):
+        rows = "file_name,label", lambda n, own=label: f"{n}.png,{own(n % 3)}"
+        laid_out(tmp_path / split, "{}.png".format, *rows, "metadata.csv")
+    assert [labels_in(tmp_path, split)[:3] for split in ("train", "test")] == [list(KINDS), ["0", "1", "2"]]
+
+
+def test_a_second_list_means_the_test_pictures_and_the_first_ones_tags(tmp_path):
+    training = laid_out(tmp_path, "train/{}.png".format, "id,tags", lambda n: f"{n},cat|{kind(n)}")
+    second = laid_out(tmp_path, lambda n: f"test/{23 - n}.png", "id,tags", lambda n: f"{n},{kind(23 - n)}", "b.csv")
+    with Workspace() as workspace:
+        reading = Reading(**TAGS).beside(readers.read(training, workspace, Reading(**TAGS))["train"], "test")
+    assert labels_in(second, **vars(reading)) == list(map(kind, range(COUNT)))
+
+
+def test_what_could_be_two_columns_or_two_pictures_is_refused(tmp_path):
+    table = laid_out(tmp_path, "images/a/{}.png".format, "id,scan,label", lambda n: f"{n},{23 - n},{kind(n)}")
+    with pytest.raises(cnn_mr.Error, match="--file-column"):
+        labels_in(table)
+    laid_out(tmp_path, lambda n: f"edges/{23 - n}.png", "", str, "other.csv")
+    with pytest.raises(cnn_mr.Error, match="could be either"):
+        labels_in(table, file_column="id")
+
+
+def test_a_first_row_whose_picture_is_missing_is_no_header(tmp_path):
+    with pytest.raises(FileNotFoundError, match="gone"):
+        labels_in(laid_out(tmp_path, plain, "id,species\ngone,dodo", lambda n: f"p{n},{kind(n)}"))
+
+
+@pytest.mark.parametrize("names", [("X", "Y", "Z"), ("photo", "text", "chart"), ("yes", "no", "index")])
+def test_one_hot_columns_may_have_any_names(tmp_path, names):
+    table = laid_out(tmp_path, plain, ",".join(["file", *names]), lambda n: f"p{n},{hot(n)}")
+    assert labels_in(table) == labels_in(table, **TAGS) == [names[n % 3] for n in range(COUNT)]
+
+
+def test_a_models_classes_show_their_column(tmp_path):
+    table = laid_out(tmp_path, plain, "id,site,finding", lambda n: f"p{n},arm,{kind(n)}")
+    assert labels_in(table, known=KINDS) == list(map(kind, range(COUNT)))
+
+
+def test_names_give_no_masks_and_a_class_is_no_split(tmp_path):
+    names = ("test tube", "train")
+    for folder in ("", "masks/"):
+        laid_out(tmp_path, lambda n, own=folder: f"{own}{names[n % 2]}/{names[n % 2]}_{n}.png", "", str).unlink()
+    with Workspace() as workspace:
+        source = readers.read(tmp_path, workspace, Reading(label_pattern="^(.+)_"))
+    assert {split: len(pictures) for split, pictures in source.items()} == {"train": COUNT}
 
 
 def test_many_one_hot_columns_are_no_pixels(tmp_path):
@@ -151,12 +211,20 @@ def tags(n):
         ("labels", lambda n: f'"{", ".join(tags(n))}"'),
         ("genre", lambda n: f'"{tags(n)}"'),
         ("a,b c,d", lambda n: ",".join(str(n >> place & 1) for place in range(3))),
+        ("a,b c,d", lambda n: ",".join("NY"[n >> place & 1] for place in range(3))),
         ("a,b c,d,note", lambda n: ",".join(("-1", "1")[n >> place & 1] for place in range(3)) + ",hello"),
     ],
 )
 def test_tags_are_found(tmp_path, header, cell):
     table = laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cell(n)}")
     assert labels_in(table, **TAGS) == [", ".join(tags(n)) for n in range(COUNT)]
+
+
+def test_tags_may_have_a_row_each_or_be_a_row_of_ones_in_one_cell(tmp_path):
+    table = laid_out(tmp_path, plain, "image,label", lambda n: f"p{n},a\np{n},{n % 2}")
+    assert labels_in(table, **TAGS)[:2] == ["0, a", "1, a"]
+    table = laid_out(tmp_path, plain, "image,label", lambda n: f'p{n},"[1, {n % 2}, 1]"')
+    assert labels_in(table, **TAGS)[:2] == ["0, 2", "0, 1, 2"]
 
 
 def test_spaces_separate_tags_only_where_nothing_else_does(tmp_path):

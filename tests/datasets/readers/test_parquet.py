@@ -67,6 +67,25 @@ def test_sparks_binary_files_have_their_classes_in_partitions_or_paths(files, tm
     assert everything(tmp_path / "out") == EXPECTED
 
 
+def test_sparks_paths_may_name_the_splits(files, tmp_path):
+    paths = [f"file:/test-rig/{'test' if row < 9 else 'train'}/{name}" for row, (name, _) in enumerate(files)]
+    path = write(tmp_path / "a.parquet", {"path": paths, "content": [content for _, content in files]})
+    cnn_mr.prepare(path, tmp_path / "out")
+    assert everything(tmp_path / "out", "test") == pairs(X[:9], [NAMES[label] for label in Y[:9]])
+
+
+def test_a_file_of_no_split_does_not_join_the_training_split(files, tmp_path):
+    for name in ("train", "eval"):
+        from_the_hub(tmp_path / f"in/{name}.parquet", files, Y)
+    with pytest.raises(cnn_mr.Error, match=r"eval\.parquet is not named as a split"):
+        cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
+
+
+def test_columns_count_from_the_first_of_the_file(files, tmp_path):
+    path = write(tmp_path / "a.parquet", {"png": [own for _, own in files], "a": [NAMES[y] for y in Y], "b": Y})
+    assert cnn_mr.prepare(path, tmp_path / "out", label_column=2)["classes"] == NAMES
+
+
 def test_sparks_decoded_images_are_blue_first(tmp_path):
     images = [{"origin": "", "height": 1, "width": 2, "nChannels": 3, "data": bytes([n, 2, 3] * 2)} for n in (0, 1)]
     cnn_mr.prepare(write(tmp_path / "a.parquet", {"image": images, "label": ["a", "b"]}), tmp_path / "out")
@@ -79,7 +98,7 @@ def test_lists_are_tags_or_targets(files, tmp_path):
     with pytest.raises(cnn_mr.Error, match="--task multi-label"):
         cnn_mr.prepare(path, tmp_path / "classes")
     path = write(tmp_path / "b.parquet", {"png": [own for _, own in files[:2]], "at": [[1.0, 10.0], [3.0, 30.0]]})
-    targets = cnn_mr.prepare(path, tmp_path / "values", task="regression", validation=0)["targets"]
+    targets = cnn_mr.prepare(path, tmp_path / "values", task="regression", label_column="at", validation=0)["targets"]
     assert targets == {"at_1": {"mean": 2, "deviation": 1}, "at_2": {"mean": 20, "deviation": 10}}
 
 

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import takewhile
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from cnn_mr.datasets.identities import identity_of_text
+from cnn_mr.datasets.labels import TAGS, as_tags, tags_in
 from cnn_mr.datasets.readers.labels import choice
 from cnn_mr.datasets.readers.labels.meaning import labels_in
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
@@ -32,7 +34,27 @@ class Annotations(NamedTuple):
         found: dict[str, list[Picture]] = {}
         for name, file, label, group, split in zip(names, files, *self[1:], strict=True):
             found.setdefault(split or "train", []).append(Picture(label, name, file, self.kind, group=group))
-        return dict(found)
+        return {split: _merged(own) if self.kind == TAGS else own for split, own in found.items()}
+
+    def split_by_folders(self, names: Sequence[str]) -> Self:
+        """Where rows have no split, and their pictures lie in a training folder and another. A class is no split."""
+        folders = [tuple(name.split("/")[:-1]) for name in names]
+        levels = zip(*set(folders), strict=False)
+        shared, named = len(list(takewhile(lambda level: len(set(level)) == 1, levels))), cache(split_named)
+        found = [
+            next(filter(None, (named(part) for part in parts[shared:] if class_name(part) != label)), "")
+            for parts, label in zip(folders, self.labels, strict=True)
+        ]
+        return self._replace(splits=found) if "train" in found and not any(self.splits) else self
+
+
+def _merged(pictures: Sequence[Picture]) -> list[Picture]:
+    """A table may have a row for each of a picture's tags."""
+    by_file: dict[str, Picture] = {}
+    for own in pictures:
+        if (first := by_file.setdefault(own.file, own)) is not own:
+            by_file[own.file] = first._replace(label=as_tags(tags_in(first.label + own.label)))
+    return list(by_file.values())
 
 
 def annotations_in(sheet: Sheet, files: Column | None, names: Sequence[str], reading: Reading) -> Annotations:
@@ -79,8 +101,8 @@ def _matched(sheet: Sheet, names: Sequence[str], pattern: str) -> list[Column]:
             raise sheet.error(row, f"--label-pattern does not match `{name}`.")
         rows.append(match.groups(""))
     titles = {number: title for title, number in re.compile(pattern).groupindex.items()}
-    columns = enumerate(zip(*rows, strict=True), 1)
-    return [Column(titles.get(number), number, partial(list, cells)) for number, cells in columns]
+    columns, before = enumerate(zip(*rows, strict=True), 1), max((own.number for own in sheet.columns), default=0)
+    return [Column(titles.get(number), before + number, partial(list, cells)) for number, cells in columns]
 
 
 def _folders(names: Sequence[str], reading: Reading) -> list[Column]:

@@ -13,6 +13,7 @@ from cnn_mr.datasets.readers.labels.sheet import (
     TEXT_NAMES,
     Column,
     Sheet,
+    counts_up,
     listed,
 )
 from cnn_mr.datasets.readers.options import Reading
@@ -43,9 +44,9 @@ def splits_in(sheet: Sheet, column: Column) -> list[str]:
 def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> list[Column]:
     """Among the columns that have no other part to play. There may be none."""
     chosen: list[Column] | None = _by_name(others, reading)
-    if not chosen:
-        others = [column for column in others if not _numbers_rows(column) and any(column.cells)]
-        chosen = _by_content(others, reading)
+    if not chosen or _may_be_a_class(chosen):
+        others = [column for column in others if not _numbers_rows(column, reading) and any(column.cells)]
+        chosen = _by_content(others, reading) if not chosen or _are_one_hot(others) else chosen
     if chosen is None:
         tasks = " Several can be --task regression or multi-label." * (not reading.task)
         raise Error(
@@ -92,14 +93,27 @@ def _by_content(others: Sequence[Column], reading: Reading) -> list[Column] | No
     return list(others) if len(ticked) == len(others) or (reading.kind == TAGS and others[0].title is None) else None
 
 
+def _may_be_a_class(named: Sequence[Column]) -> bool:
+    """As `Y` or `text` may be, among one-hot columns."""
+    return len(named) == 1 and not named[0].is_named(("label", "labels", "class", "target")) and bool(named[0].ticks)
+
+
+def _are_one_hot(columns: Sequence[Column]) -> bool:
+    ticks = [column.ticks or () for column in columns]
+    return len(ticks) > 1 and all(ticks) and all(sum(row) == 1 for row in zip(*ticks, strict=True))
+
+
 def _is_numeric(column: Column) -> bool:
     """For the most part, so that a slip in it is reported as one."""
     cells = column.cells[:SURVEYED]
     return 2 * sum(map(is_number, cells)) > len(cells)
 
 
-def _numbers_rows(column: Column) -> bool:
-    if column.title is not None:
-        return column.is_named(ROW_NUMBER_NAMES)
-    cells = column.cells[:SURVEYED]
-    return len(cells) > 20 and any(list(cells) == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
+def _numbers_rows(column: Column, reading: Reading) -> bool:
+    """`index` or `no` may also be a class or a tag, and `row` a target."""
+    if column.title is None:
+        return len(column.cells) > 20 and counts_up(column.cells[:SURVEYED])
+    if not column.is_named(ROW_NUMBER_NAMES):
+        return False
+    may_be_a_label = column.title and (any(column.ticks or ()) or (reading.kind == VALUES and column.is_named(["row"])))
+    return not may_be_a_label or counts_up(column.cells[:SURVEYED])

@@ -78,7 +78,8 @@ def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str
     if len(columns) > 1:  # As in label_1, label_2: a tag in each.
         rows = zip(*(column.cells for column in columns), strict=True)
         return [as_tags(filter(None, map(class_name, row))) for row in rows]
-    labels = {cell: as_tags(own) for cell, own in tags.separated(set(columns[0].cells), reading.known).items()}
+    found = tags.by_position(tags.separated(set(columns[0].cells), reading.known))
+    labels = {cell: as_tags(own) for cell, own in found.items()}
     return [labels[cell] for cell in columns[0].cells]
 
 
@@ -107,7 +108,7 @@ def _warn_if_no_classes(column: Column, labels: Sequence[str]) -> None:
         with suppress(numbers.Unclear):
             if _are_quantities(column, list(numbers.numbers_of(labels, decimal_commas=True).values())):
                 log.warning(taken, labels[len(labels) // 2], "quantities", "regression")
-    elif tags.look_like_tags(labels):
+    elif tags.look_like_tags(labels, column.is_named(["tags"])):
         log.warning(taken, max(labels, key=len)[:60], "sets of tags", "multi-label")
 
 

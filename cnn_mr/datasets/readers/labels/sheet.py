@@ -16,7 +16,7 @@ ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid",
 # What a column holds is judged by this many of its cells.
 SURVEYED = 1000
 _MOST_SPELLINGS = 20
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": 0.0}
+_WORDS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n", ""), 0.0)
 
 
 def _as_number(cell: str) -> float | None:
@@ -76,10 +76,12 @@ class Sheet:
     decimal_commas: bool = False
 
     def called(self, given: str, flag: str) -> Column:
-        titles = [column.title or "" for column in self.columns]
-        if (number := number_of(given, titles)) is None:
+        """Columns that could be no label may be missing, but they count."""
+        by_place = {column.number - 1: column for column in self.columns}
+        titles = [getattr(by_place.get(place), "title", None) or "" for place in range(max(by_place, default=-1) + 1)]
+        if (number := number_of(given, titles)) not in by_place:
             raise no_such_column(self.origin, given, flag, titles)
-        return self.columns[number]
+        return by_place[number]
 
 
 def number_of(given: str, header: Sequence[str]) -> int | None:
@@ -99,6 +101,10 @@ def no_such_column(origin: object, given: str, flag: str, header: Sequence[str])
 def columns_named(header: Sequence[str], names: Collection[str]) -> list[int]:
     """Case, spaces and punctuation aside."""
     return [number for number, cell in enumerate(header) if "".join(words(cell)) in names and not cell.isdigit()]
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    return any(list(cells) == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
 
 
 def listed(items: Sequence[object], most: int = 6) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from cnn_mr.datasets.labels import BETWEEN
 from cnn_mr.datasets.source import class_name
 
+_ONES = ("1", "1.0", "true")
 # As pandas writes a list.
 _BRACKETED = re.compile(r"\[(.*)\]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
@@ -18,6 +19,16 @@ def separated(cells: Collection[str], known: Collection[str] = ()) -> dict[str, 
     if separator == r"\s+" and any(" " in tag for tag in known):
         separator = BETWEEN
     return {cell: [cell] if cell in marks else _tags(cell, separator) for cell in set(cells)}
+
+
+def by_position(cells: dict[str, list[str]]) -> dict[str, list[str]]:
+    """If every cell is as long a row of 0 and 1, its tags are the places of the ones."""
+    lengths, marks = set(map(len, cells.values())), {mark.lower() for row in cells.values() for mark in row}
+    if len(lengths) > 1 or lengths <= {0, 1} or not marks <= {*_ONES, "0", "0.0", "false"}:
+        return cells
+    return {
+        cell: [str(place) for place, mark in enumerate(row) if mark.lower() in _ONES] for cell, row in cells.items()
+    }
 
 
 def _separator(cells: Collection[str]) -> str:
@@ -32,11 +43,17 @@ def _tags(cell: str, separator: str) -> list[str]:
     return list(filter(None, map(class_name, tags)))
 
 
-def look_like_tags(labels: Collection[str]) -> bool:
-    """Of different labels. Names of several words share few of them, and tags come in many combinations."""
+def look_like_tags(labels: Collection[str], are_called_so: bool) -> bool:
+    """Of different labels. Names of several words share few of them, and tags come in many combinations.
+
+    Names such as `fresh apple` and `rotten pear` do too, but they all have as many words.
+    """
     sets = [set(tags) for tags in separated(labels).values()]
     counts, several = Counter(tag for tags in sets for tag in tags), [tags for tags in sets if len(tags) > 1]
     alone = {tag for tags in sets if len(tags) == 1 for tag in tags}
     if _separator(labels) != r"\s+" and several and 2 * sum(count > 1 for count in counts.values()) >= len(counts):
         return True
-    return bool(several) and (len(sets) > len(counts) or 2 * sum(tags <= alone for tags in several) >= len(several))
+    if several and (are_called_so or all(map(str.isdecimal, counts))):
+        return True
+    are_combined = len(sets) > len(counts) or 2 * sum(tags <= alone for tags in several) >= len(several)
+    return bool(several) and len(set(map(len, sets))) > 1 and are_combined

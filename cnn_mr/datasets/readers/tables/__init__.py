@@ -31,7 +31,7 @@ def is_prose(path: Path, workspace: Workspace, reading: Reading) -> bool:
         return False
     # Only where lines begin as ids do is it worth a search for their pictures.
     has_ids = 2 * len({line[0] for line in lines if line and re.search("[0-9]", line[0])}) > len(lines)
-    return not (has_ids and layout_of(table, Finder(path, workspace), reading.file_column))
+    return not (has_ids and layout_of(table, Finder(path, workspace), reading))
 
 
 def read_table(path: Path, workspace: Workspace, reading: Reading) -> Source:
@@ -40,7 +40,7 @@ def read_table(path: Path, workspace: Workspace, reading: Reading) -> Source:
         raise Error(f"{path} is empty.")
     note_if_guessed(path, table.encoding, reading.encoding)
     if not pixel_rows.applies(table):
-        if layout := layout_of(table, finder, reading.file_column):
+        if layout := layout_of(table, finder, reading):
             return file_list.read(table, layout, finder, reading)
         raise Error(
             f"{path} has neither rows of pixels nor a column of picture files, such as cats/1.jpg.\n"
@@ -59,6 +59,6 @@ def _beside_many_numbers(table: Table, finder: Finder, reading: Reading) -> Layo
         return None
     if not reading.file_column and any("pixel" in cell.lower() for row in table.head[:5] for cell in row.cells):
         return None
-    layout = layout_of(table, finder, reading.file_column)
+    layout = layout_of(table, finder, reading)
     is_found = layout and any(finder.knows(name_in(row, layout.files)) for row in table.head)
     return layout if is_found or reading.file_column else None

@@ -36,7 +36,9 @@ def read(table: Table, layout: Layout, finder: Finder, reading: Reading) -> Sour
     for row, name, label in zip(body, names, found.labels, strict=True):
         if "\n" in name + label:
             raise table.error(row.line, "a cell runs over several lines. Is a quote left open?")
-    return found.source(names, finder.paths(names, found.splits, found.labels))
+    if not reading.known and "test" in set(found.split_by_folders(names).splits) - set(found.splits):
+        log.warning("%s lists test pictures among the others. To keep them apart, add a column `split`.", table.path)
+    return found.source(names, finder.paths(names, found.splits, found.labels, reading.split))
 
 
 def _cells(body: list[Row], column: int) -> list[str]:

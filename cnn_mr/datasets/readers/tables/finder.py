@@ -18,14 +18,14 @@ from cnn_mr.storage import Local
 
 # Folders that hold lists, beside those that hold the pictures.
 _OF_LISTS = {"meta", "metadata", "annotation", "annotations", "labels", "lists", "splits", "sets", "csv", "anno"}
-# Folders whose pictures go with others of the same names.
-_DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations"}
+# Lists whose names say that they are of a competition's test pictures.
+_OF_TESTS = {"solution", "solutions", "submission", "holdout"}
 
 
 class Finder:
     def __init__(self, table: Path, workspace: Workspace) -> None:
         self._table, self._workspace = table, workspace
-        self._split_of, self._is_derived = cache(split_named), cache(lambda own: not _DERIVED.isdisjoint(words(own)))
+        self._split_of, self._is_derived = cache(split_named), cache(folders.is_derived)
 
     @cached_property
     def _around(self) -> Path:
@@ -50,13 +50,15 @@ class Finder:
     def knows(self, name: str) -> bool:
         return bool(name and self._matches(name))
 
-    def paths(self, names: Sequence[str], splits: Sequence[str], labels: Sequence[str]) -> list[str]:
+    def paths(self, names: Sequence[str], splits: Sequence[str], labels: Sequence[str], split: str) -> list[str]:
         """Where several pictures fit, the row's split or class decides. One that is not found lies beside the list.
 
-        A folder that is passed over for some rows does not stand in for another's missing picture.
+        `split` is that of the list, unless its name says another. A folder that is passed over for some rows does not
+        stand in for another's missing picture.
         """
         direct = [self._beside(name) for name in names]
-        usual, passed_over = split_named(self._table.stem) or "train", set[tuple[str, str]]()
+        usual = split_named(self._table.stem) or (split if _OF_TESTS.isdisjoint(words(self._table.stem)) else "test")
+        passed_over = set[tuple[str, str]]()
         chosen: dict[int, tuple[str, tuple[str, ...]]] = {}
         for row in (row for row, path in enumerate(direct) if not path):
             if matches := self._matches(names[row]):
@@ -68,7 +70,9 @@ class Finder:
         return [path or str(self._around / name) for path, name in zip(direct, names, strict=True)]
 
     def _beside(self, name: str) -> str | None:
-        spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))])
+        """A path may also begin with the name of the list's own folder."""
+        within = name.removeprefix(f"{self._around.absolute().name}/")
+        spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")), within])
         return next(filter(os.path.isfile, (str(self._around / spelling) for spelling in spellings)), None)
 
     def _matches(self, name: str) -> list[str]:
@@ -97,7 +101,8 @@ class Finder:
         matches = narrowed(split, lambda folder: self._split_of(folder) == split)
         matches = narrowed(split, lambda folder: self._split_of(folder) is None)
         matches = narrowed(label, lambda folder: label in class_name(folder).split("/"))
-        matches = narrowed("", lambda folder: "/" not in folder)
+        around = os.path.commonpath(list(map(_folder, matches)))
+        matches = narrowed("", lambda folder: folder == around)
         first, *others = (self._root / match for match in matches)
         for other in others:
             if not (isinstance(self._workspace.whereabouts(first), Local) and filecmp.cmp(first, other, False)):
@@ -113,4 +118,6 @@ def _folder(match: str) -> str:
 
 
 def _key(stem: str) -> str:
-    return stem.lstrip("0") if stem.isdecimal() else class_name(stem).lower()
+    """pandas writes a number as 17.0."""
+    number = stem.removesuffix(".0")
+    return number.lstrip("0") if number.isdecimal() else class_name(stem).lower()

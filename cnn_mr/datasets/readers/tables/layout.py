@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.labels.numbers import is_number
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, columns_named, no_such_column, number_of
+from cnn_mr.datasets.readers.labels.sheet import (
+    LABEL_NAMES,
+    ROW_NUMBER_NAMES,
+    TEXT_NAMES,
+    columns_named,
+    counts_up,
+    no_such_column,
+    number_of,
+)
+from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.source import words
@@ -30,13 +39,13 @@ def name_in(row: Row, column: int) -> str:
     return row.at(column).replace("\\", "/")
 
 
-def layout_of(table: Table, finder: Finder, given: str | None) -> Layout | None:
-    """None if no column names pictures. `given` is the user's choice of one."""
-    if given is not None:
-        return _as_given(table, finder, given)
+def layout_of(table: Table, finder: Finder, reading: Reading) -> Layout | None:
+    """None if no column names pictures."""
+    if reading.file_column is not None:
+        return _as_given(table, finder, reading.file_column)
     votes = Counter(number for row in table.head for number, cell in enumerate(row.cells) if is_picture(cell))
     if not votes:
-        return _of_ids(table, finder)
+        return _of_ids(table, finder, reading)
     (files, most), *others = votes.most_common()
     if others and 2 * others[0][1] > most:
         raise _in_two_columns(table, files, others[0][0])
@@ -53,21 +62,43 @@ def _as_given(table: Table, finder: Finder, given: str) -> Layout | None:
     return _around(table, files, lambda name: is_picture(name) or finder.knows(name))
 
 
-def _of_ids(table: Table, finder: Finder) -> Layout | None:
+def _of_ids(table: Table, finder: Finder, reading: Reading) -> Layout | None:
     """A column of ids has many different values, most of which are the names of pictures."""
     found = []
     for column in range(ID_COLUMNS):
         ids = {name_in(row, column) for row in table.head if len(row.cells) > column}
-        if 3 * len(ids) > len(table.head) and 2 * (known := sum(map(finder.knows, ids))) >= len(ids):
+        if 3 * len(ids) > len(table.head) and 2 * sum(map(finder.knows, ids)) >= len(ids):
             layout = _around(table, column, finder.knows)
             assert layout
-            title = set(words(layout.header[column])) if column < len(layout.header) else set()
-            is_numbered = not ids.isdisjoint("01") and all(map(is_number, filter(finder.knows, ids)))
-            found.append(((bool(title & _FILE_WORDS), not is_numbered, "id" in title, known > 0.9 * len(ids)), layout))
+            labels = [number_of(given, layout.header or [""] * ID_COLUMNS) for given in reading.label_column]
+            if column not in labels or reading.label_pattern:
+                found.append((_as_ids(table, layout, finder), layout))
     best = [layout for rank, layout in found if rank == max(rank for rank, _ in found)]
     if len(best) > 1:
         raise _in_two_columns(table, best[0].files, best[1].files)
     return best[0] if best else None
+
+
+def _as_ids(table: Table, layout: Layout, finder: Finder) -> tuple[bool, ...]:
+    """What speaks for this column, the strongest first. Where pictures are numbered, ages and classes fit them too."""
+    rows = [row for row in table.head if row.line >= layout.start]
+    ids, width = [name_in(row, layout.files) for row in rows], len(rows[0].cells)
+    title = "".join(layout.header[layout.files : layout.files + 1])
+    may_number_rows = bool(columns_named([title], ROW_NUMBER_NAMES)) and "id" not in words(title)
+    return (
+        _is_only_for_files(title),
+        not columns_named([title], LABEL_NAMES),
+        len(set(ids)) > 0.95 * len(ids),
+        not (may_number_rows and (layout.header or width > 2) and counts_up(ids)),
+        sum(map(finder.knows, ids)) > 0.9 * len(ids),
+        width == 2 and "id" in words(title),  # The other must be the label.
+    )
+
+
+def _is_only_for_files(title: str) -> bool:
+    """As `image_id` is, and `image_width` is not."""
+    own = set(words(title))
+    return bool(own & _FILE_WORDS) and own <= {*_FILE_WORDS, "id", "name", "index", "number", "num", "no", "nr"}
 
 
 def _in_two_columns(table: Table, first: int, second: int) -> Error:
@@ -83,7 +114,7 @@ def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout 
         return None
     # A row that has a sample's label, or a file's ending, is a sample, even if its file is misspelt.
     values = {(number, cell) for row in table.head[first:] for number, cell in enumerate(row.cells)}
-    while first and _is_sample(table.head[first - 1], files, values):
+    while first and (_is_sample(table.head[first - 1], files, values) or _follows_a_header(table, first - 1, files)):
         first -= 1
     above, width = table.head[first - 1].cells if first else [], len(table.head[first].cells)
     if first > 1 and not table.head[first - 1].at(files) and _names_files(table.head[first - 2].at(files)):
@@ -93,6 +124,14 @@ def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout 
         above = ["", *above] if len(above) == width - 1 > 1 else above
         above = above if len(above) == width and not above[0].startswith("#") else []
     return Layout(files, above if len(above) > 1 or width == 1 else [], table.head[first].line)
+
+
+def _follows_a_header(table: Table, number: int, files: int) -> bool:
+    if not number or not (name := table.head[number].at(files)) or _names_files(name):
+        return False
+    above = table.head[number - 1]
+    is_title = above.at(files).lower() == "id" or _is_only_for_files(above.at(files))
+    return is_title and len(above.cells) == len(table.head[number].cells) > 1 and table.delimiter != " "
 
 
 def _names_files(title: str) -> bool:
