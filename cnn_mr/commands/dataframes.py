@@ -37,19 +37,17 @@ def as_parquet(frame: DataFrame, runner: Runner, workspace: Workspace) -> Locati
         if is_here:
             frame.write.mode("append").parquet(f"file://{folder}")
         else:
-            _collect(frame, folder / "part-00000.parquet")
+            collect(frame, folder)
     except Error:
         raise
     except Exception as error:  # Py4J's errors have no common type.
         causes = [line.strip(": ") for line in str(error).splitlines() if "Error" in line or "Exception" in line]
-        raise Error(f"Spark could not compute {NAME}: {(causes or [str(error)])[0][:300]}") from error
+        raise Error(f"Spark could not compute {NAME}: {(causes or [repr(error)])[0][:300]}") from error
     return Local(folder)
 
 
-def _collect(frame: DataFrame, path: Path) -> None:
-    from pyspark.sql.pandas.types import to_arrow_schema
-
-    arrow, schema, rows = pyarrow_for(NAME), to_arrow_schema(frame.schema), frame.toLocalIterator()
-    with arrow.parquet.ParquetWriter(path, schema) as writer:
-        while own := [row.asDict(recursive=True) for row in islice(rows, ROWS_AT_ONCE)]:
-            writer.write_table(arrow.Table.from_pylist(own, schema))
+def collect(frame: DataFrame, folder: Path) -> None:
+    arrow, rows = pyarrow_for(NAME), frame.toLocalIterator()
+    batches = iter(lambda: [row.asDict(recursive=True) for row in islice(rows, ROWS_AT_ONCE)], [])
+    for number, batch in enumerate(batches):
+        arrow.parquet.write_table(arrow.Table.from_pylist(batch), folder / f"part-{number:05d}.parquet")

@@ -89,7 +89,9 @@ def test_a_pipeline_may_have_more_stages_than_this_machine_has_cores(dataset, re
 
 def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_run, pictures, tmp_path):
     program = f"""
+        import pathlib
         import cnn_mr
+        from cnn_mr.commands.dataframes import collect
         from pyspark.sql import SparkSession
 
         spark = SparkSession.builder.master("local[2]").getOrCreate()
@@ -100,6 +102,9 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
         scored = cnn_mr.evaluate("run", {str(dataset)!r}, runner="spark")
         frame = spark.read.format("binaryFile").load({str(pictures / "[12]")!r})
         cnn_mr.prepare(frame, "from-spark", runner="spark")
+        pathlib.Path("rows").mkdir()
+        collect(frame, pathlib.Path("rows"))
+        cnn_mr.prepare("rows", "through-the-driver")
         print(run["weights_sha256"], scored["loss"], seen[-1], cached(), spark.sparkContext.range(5).sum())
     """
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
@@ -116,6 +121,7 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
     assert said.split() == list(map(str, expected))
     cnn_mr.prepare(pictures, tmp_path / "all")
     assert everything(tmp_path / "from-spark") == [own for own in everything(tmp_path / "all") if own[1] in "12"]
+    assert everything(tmp_path / "through-the-driver") == everything(tmp_path / "from-spark")
 
 
 def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):
