@@ -57,7 +57,8 @@ def test_a_small_source_validates_on_more_and_the_share_falls_slowly():
 
 def test_a_group_stays_in_one_split_also_when_the_data_set_is_cut_again(tmp_path):
     images, labels = fashion("train", 120)
-    rows = (f"{name},{n // 4},{labels[n]},{n % 7}" for n, name in enumerate(write_pictures(tmp_path, images, labels)))
+    names = write_pictures(tmp_path, images, labels)
+    rows = (f"{name},{n // 4}{'.0' * (n % 2)},{labels[n]},{n % 7}" for n, name in enumerate(names))
     (tmp_path / "meta.csv").write_text("\n".join(["image,patient,finding,age", *rows]))
     cnn_mr.prepare(tmp_path / "meta.csv", tmp_path / "a", label_column="finding", group_column="patient", validation=0)
     cnn_mr.prepare(tmp_path / "a", tmp_path / "b", holdout=0.3, validation=0.3)

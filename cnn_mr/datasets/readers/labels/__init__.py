@@ -118,7 +118,9 @@ def _folders(names: Sequence[str], reading: Reading) -> list[Column]:
 
 
 def _groups(column: Column) -> list[int]:
-    identities = {cell: identity_of_text(class_name(cell)) for cell in set(column.cells)} | {"": 0}
+    """A spreadsheet or pandas may write the patient 7 as 7.0."""
+    names = {cell: re.sub(r"^(\d+)\.0+$", r"\1", class_name(cell)) for cell in set(column.cells)}
+    identities = {cell: identity_of_text(name) for cell, name in names.items()} | {"": 0}
     if empty := column.cells.count(""):
         log.warning("%s is empty for %s pictures, so each of those counts as a group.", column, f"{empty:,}")
     return [identities[cell] for cell in column.cells]
