@@ -28,6 +28,8 @@ class MultiLabel(WholeImageTask):
     subject, label_noun = "tags of images", "tag"
     accuracy_of = " (all tags right)"
     default_loss = BinaryCrossEntropy()
+    # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
+    fine_tuning_head_penalty = 100.0
     headline = ("macro_f1", "mean_average_precision")
     metrics = (
         Metric("macro_f1", "macro F1", ".4f", "macro F1: {macro_f1:.4f}"),

@@ -86,6 +86,8 @@ class Task(ABC):
     fine_tuning_haste: ClassVar[float] = 2.5
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.
     head_penalties: ClassVar[tuple[float, ...]] = (0.1,)
+    # Multiplies them if more than the head will be trained.
+    fine_tuning_head_penalty: ClassVar[float] = 1.0
     # The keys of `evaluate`'s result that a run reports for its validation split, besides any accuracy.
     headline: ClassVar[tuple[str, ...]] = ()
     # The most different labels that a source may have, and the widest beam that decoding may use.

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.tasks.task import Task
 
 PRETRAINED = "timm/convnext_tiny.fb_in22k_ft_in1k"
 FASTEST = 1e-3
@@ -31,18 +32,19 @@ _PACES = [
 ]
 
 
-def for_fine_tuning(manifest: Manifest, haste: float, head_alone: bool, with_optimizer: bool) -> dict[str, Any]:
-    """The keys of the recipe for a network that was pretrained elsewhere. `haste` multiplies its learning rate."""
+def for_fine_tuning(manifest: Manifest, task: Task, head_alone: bool, with_optimizer: bool) -> dict[str, Any]:
+    """The keys of the recipe for a network that was pretrained elsewhere."""
     pace = next(pace for pace in _PACES if len(manifest.shards) <= pace.shards)
     outer = {"momentum": pace.outer_momentum}
     local_sgd: dict[str, Any] = {"epochs": 1, "warm_start": 0, "decay": pace.decay, "outer": outer}
     if with_optimizer:
-        learning_rate = round(min(pace.learning_rate * haste, FASTEST), 9)
+        learning_rate = round(min(pace.learning_rate * task.fine_tuning_haste, FASTEST), 9)
         inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": pace.beta1, "weight_decay": 0.05}
         local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": pace.warm_up}
     are_photographs = manifest.holds == "photographs" and manifest.inputs.is_large
     return {
         "statistics": "frozen",
+        "head_penalty": 1.0 if head_alone else task.fine_tuning_head_penalty,
         "batch": 16,
         "augmentation": {"resized_crop": 0.5, "flip": True} if are_photographs else {},
         "local_sgd": local_sgd,

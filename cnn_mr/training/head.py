@@ -102,7 +102,7 @@ def _in_memory(model: TrainingModel, features: Sequence[Shard], samples: int) ->
 def _strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
     """That of the penalty."""
     variance = _variance([block.images().view(np.float32) for block in blocks])
-    strengths = [penalty * variance for penalty in model.task.head_penalties]
+    strengths = [penalty * model.recipe.head_penalty * variance for penalty in model.task.head_penalties]
     if len(strengths) == 1 or samples < FOLDS:
         return strengths[0]
     fitting, judging = _parted(blocks, FOLDS - 1)

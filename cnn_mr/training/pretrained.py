@@ -59,7 +59,7 @@ class Pretrained:
         fields = {name: stored[name] for name in ("layers", "loss", "preprocessing")}
         task, is_same_task = task_for(manifest.inputs), manifest.inputs.kind == self.model.metadata.inputs.kind
         if self.model.metadata.origin:
-            fields |= defaults.for_fine_tuning(manifest, task.fine_tuning_haste, freeze == ALL, with_optimizer)
+            fields |= defaults.for_fine_tuning(manifest, task, freeze == ALL, with_optimizer)
         else:
             fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
             fields |= {name: section.transferable() for name, section in recipe.sections().items()}

@@ -1,11 +1,13 @@
 """Everything that decides a run's weights, besides the data and the back end."""
 
 import math
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Manifest
-from cnn_mr.descriptions import Whole
+from cnn_mr.descriptions import Positive, Whole
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.model import Model
 from cnn_mr.models.network_recipe import NetworkRecipe
@@ -19,6 +21,7 @@ from cnn_mr.training.stopping import Stop
 class Recipe(CodecKeys, MethodKeys, NetworkRecipe):
     seed: Whole = 0
     fit_head: bool = True
+    head_penalty: Annotated[Positive, Field(le=1e9)] = 1.0
     preprocessing: Preprocessing = Preprocessing()
     augmentation: Augmentation = Augmentation()
     stop: Stop = Stop()

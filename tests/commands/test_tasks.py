@@ -3,6 +3,7 @@
 import csv
 import json
 
+import h5py
 import numpy as np
 import onnxruntime
 import pyarrow.parquet as pq
@@ -22,6 +23,23 @@ def test_tags_are_learnt_and_given(tagged_run, bars):
     assert {len(own["labels"]) for own in results} == {0, 1, 2, 3}
     assert cnn_mr.load(tagged_run).predict([own["input"] for own in results]) == [own["labels"] for own in results]
     assert "test accuracy (all tags right): 100.00% on 40" in cli("evaluate", tagged_run, bars).stdout
+
+
+def test_a_head_for_tags_starts_smaller_if_the_other_layers_will_move(pretrained, bars, tmp_path):
+    lengths = []
+    for freeze in (None, "all"):
+        cnn_mr.train(
+            bars,
+            run := tmp_path / str(freeze),
+            task="multi-label",
+            init=pretrained,
+            size=32,
+            freeze=freeze,
+            iterations=1,
+        )
+        with h5py.File(run / "checkpoints/iteration-000000.h5") as file:
+            lengths.append(np.linalg.norm(file["weights/head.fc/weight"]))
+    assert 0 < 2 * lengths[0] < lengths[1]
 
 
 def test_quantities_are_learnt_and_come_in_the_users_units(measured_run, bars):
