@@ -50,9 +50,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The CUDA shim must compile the kernels of each shape that hypothesis draws."""
+    """The CUDA shim must compile the kernels of each shape that hypothesis draws, and of each layer that is checked."""
     for item in items:
-        if hypothesis.is_hypothesis_test(item.obj) and "cuda-shim" in item.name:
+        has_many_shapes = hypothesis.is_hypothesis_test(item.obj) or "matches_numeric_differences" in item.name
+        if has_many_shapes and "cuda-shim" in item.name:
             item.add_marker(pytest.mark.slow)
 
 

@@ -59,6 +59,7 @@ def test_the_architectures_examples_are_excerpts_of_the_source():
     assert [example for example in examples if not any(example in source for source in sources)] == []
 
 
+@pytest.mark.slow
 def test_the_documented_branches_train(dataset, tmp_path):
     (tmp_path / "recipe.yaml").write_text(blocks("docs/recipes.md", "yaml")[2])
     result = cnn_mr.train(dataset, tmp_path / "run", recipe=tmp_path / "recipe.yaml", iterations=1)

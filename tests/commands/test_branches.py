@@ -28,6 +28,7 @@ def test_it_learns_and_its_recipe_repeats_the_run_on_workers(dataset, run, tmp_p
     assert again["weights_sha256"] == cnn_mr.inspect(run)["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_inspect_and_report_show_the_layers_by_their_ids(run, tmp_path):
     sources = {layer["name"]: layer["from"] for layer in cnn_mr.inspect(run)["layers"]}
     assert (sources["stem"], sources["concat1"]) == (["input"], ["sum", "input"])

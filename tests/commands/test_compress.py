@@ -52,6 +52,7 @@ def test_it_reports_what_it_wrote_and_leaves_the_original(run, dataset, tmp_path
         cnn_mr.compress(run, dataset, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_command_prints_size_speed_and_accuracy(run, dataset, tmp_path):
     said = cli("compress", run, dataset, "--out", tmp_path).stdout
     assert all(words in said for words in ("weights", "rebuilt layers", "test accuracy", "iteration-000000.h5"))

@@ -68,6 +68,7 @@ def test_one_command_prepares_photographs_and_fits_a_pretrained_networks_head(ph
     assert "features" not in caplog.text
 
 
+@pytest.mark.slow
 def test_stored_features_give_what_the_whole_network_would(photographs, pretrained, tmp_path, monkeypatch):
     options = {"init": pretrained, "freeze": "all", "method": "full-batch", "iterations": 2, "shards": 2}
     stored = cnn_mr.train(photographs, tmp_path / "stored", **options)
@@ -78,6 +79,7 @@ def test_stored_features_give_what_the_whole_network_would(photographs, pretrain
     assert stored["weights_sha256"] == computed["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_damaged_features_are_computed_again(photographs, pretrained, tmp_path):
     cnn_mr.train(photographs, tmp_path / "a", init=pretrained, freeze="all")
     (shutil.copytree(tmp_path / "a", tmp_path / "b") / "features/shard-00000.h5").write_bytes(b"")
@@ -85,6 +87,7 @@ def test_damaged_features_are_computed_again(photographs, pretrained, tmp_path):
     assert results[0]["weights_sha256"] == results[1]["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_workers_threads_and_resuming_do_not_change_the_weights(photographs, pretrained, tuned, tmp_path):
     cnn_mr.train(photographs, tmp_path, init=pretrained, recipe=EVERYTHING, shards=2, size=48, iterations=1, threads=1)
     result = cnn_mr.train(photographs, tmp_path, resume=True, iterations=2, runner="local", recipe=EVERYTHING)
@@ -271,6 +274,7 @@ def test_a_stage_is_frozen_by_its_name(pretrained):
     assert not [name for name in trained if name.startswith(("stem", "stages.0", "stages.1"))]
 
 
+@pytest.mark.slow
 def test_a_model_that_is_no_run_is_inspected_and_reported(tmp_path):
     model = write_model(tmp_path / "model", "mobilenetv3_small_100", model_args={"global_pool": "avg", "in_chans": 3})
     tensors = load_file(model / "model.safetensors")

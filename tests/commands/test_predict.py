@@ -45,6 +45,7 @@ def test_a_photograph_gets_exactly_the_preprocessing_of_training(recipe, tmp_pat
         assert stored == {result["input"]: result["probability"] for result in cnn_mr.predict(run, tmp_path / "in")}
 
 
+@pytest.mark.slow
 def test_many_tasks_give_the_same_results_in_order(finished_run, pictures, tmp_path, monkeypatch):
     expected = cnn_mr.predict(finished_run, pictures), cnn_mr.prepare(pictures, tmp_path / "a")
     monkeypatch.setattr(cutting, "LEAST_FILES", 17)

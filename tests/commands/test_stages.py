@@ -102,6 +102,7 @@ def test_stages_change_no_answer(dataset, pictures, staged_run):
         assert cnn_mr.predict(staged_run, inputs, stages=2) == cnn_mr.predict(staged_run, inputs)
 
 
+@pytest.mark.slow
 def test_the_report_shows_the_stages(staged_run, tmp_path):
     cnn_mr.report(staged_run, tmp_path / "staged.html")
     page, inspected = (tmp_path / "staged.html").read_text(), cnn_mr.inspect(staged_run)

@@ -91,6 +91,7 @@ def test_the_export_gives_the_same_answers_and_comes_back(request, run, bars, tm
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_another_runner_and_cutting_again_change_nothing(measured_run, tagged_run, tmp_path):
     for run in (measured_run, tagged_run):
         again = cnn_mr.train(run / "dataset", tmp_path / run.name, recipe=FOR_BARS, runner="local", workers=2)

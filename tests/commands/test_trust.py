@@ -90,6 +90,7 @@ def test_swapped_labels_are_the_first_suspects(tmp_path):
     assert len(cnn_mr.report(tmp_path / "run", tmp_path / "a.html", check=100)["suspects"]) < len(suspects) / 2
 
 
+@pytest.mark.slow
 def test_labels_that_a_head_has_learnt_by_heart_are_suspected_too(photographs, pretrained, tmp_path):
     files = sorted(photographs.glob("*/*"))
     wrong = {str(files[0]): "red", str(files[20]): "blue", str(files[40]): "green"}

@@ -51,6 +51,7 @@ def test_only_wide_networks_on_large_images_have_channels_in_the_lanes(instructi
     assert isinstance(backend, ChannelsLastBackend) == expected
 
 
+@pytest.mark.slow
 def test_workers_threads_and_resuming_do_not_change_its_weights(data, run, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "LEAST_KEPT", 0)
     cnn_mr.train(data, tmp_path, recipe=RECIPE, threads=2, iterations=1)
@@ -60,6 +61,7 @@ def test_workers_threads_and_resuming_do_not_change_its_weights(data, run, tmp_p
     assert result["weights_sha256"] == cnn_mr.inspect(run)["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_bfloat16_is_kept_by_the_run_and_ends_near_float32(data, run, tmp_path, caplog):
     caplog.set_level(logging.WARNING)
     cnn_mr.train(data, tmp_path, recipe=RECIPE, precision="bfloat16", iterations=1)

@@ -79,6 +79,7 @@ def test_only_the_last_iterations_arrays_stay_and_frozen_weights_are_written_onc
     assert [sum(files.values()) for files in seen[1:]] == [WEIGHT_BYTES + 8 * 1501 * 10] * 3
 
 
+@pytest.mark.slow
 def test_tasks_that_run_twice_change_nothing(photographs, pretrained, tmp_path, monkeypatch):
     monkeypatch.setattr(cutting, "LEAST_FILES", 9)
 

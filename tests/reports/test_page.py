@@ -62,6 +62,7 @@ def test_class_names_stay_text(opened, hostile_run):
     assert page.locator("script, [onerror]").count() == 0
 
 
+@pytest.mark.slow
 def test_it_works_at_every_moment_of_a_run(opened, dataset, recipe, tmp_path):
     states = []
 
@@ -72,6 +73,7 @@ def test_it_works_at_every_moment_of_a_run(opened, dataset, recipe, tmp_path):
     assert states == [f"Iteration {number} of 1: not finished" for number in (0, 0, 1)]
 
 
+@pytest.mark.slow
 def test_it_does_without_a_data_set_that_has_moved(opened, dataset, tmp_path):
     cnn_mr.train(shutil.copytree(dataset, tmp_path / "copy"), tmp_path / "run", recipe="mlp", iterations=1)
     shutil.rmtree(tmp_path / "copy")
