@@ -25,7 +25,7 @@ def harness(aws, request, monkeypatch):
     from tests.clusters import emr_harness
 
     if "hdfs" not in request.fixturenames:  # No task runs, and packing the libraries would be most of the test.
-        monkeypatch.setattr(bundle, "_distributions", lambda with_s3: {})
+        monkeypatch.setattr(bundle, "_distributions", lambda with_s3, extras: {})
     return emr_harness
 
 

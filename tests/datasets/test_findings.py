@@ -35,7 +35,10 @@ def test_the_plate_characters_from_archive_to_report(real_data, tmp_path):
         assert words in said
     splits = cnn_mr.inspect(data)["splits"]
     for name, held in splits["test"]["class_counts"].items():
-        assert held == pytest.approx(0.2 * sum(split["class_counts"][name] for split in splits.values()), abs=3)
+        total = sum(split["class_counts"][name] for split in splits.values())
+        # Each image draws its own lot, with a deviation of 0.4, and copies draw together.
+        assert held == pytest.approx(0.2 * total, abs=5 * 0.4 * total**0.5)
+    assert sum(splits["test"]["class_counts"].values()) == pytest.approx(0.2 * 16_424, rel=0.05)
     sides = [{image for image, _ in everything(data, split)} for split in splits]
     assert sum(map(len, sides)) == len(set.union(*sides))
 
