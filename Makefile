@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -74,13 +74,16 @@ bench-driver: $(VENV)/installed ## Measure the driver's memory, files and time w
 bench-hosts: $(VENV)/installed-clusters ## As root, measure bytes, faults and DDP on hosts in namespaces (or ONLY="tar:yarn …")
 	$(BIN)/python -m benchmarks.hosts --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)" $(ONLY)
 
-gpu-check: ## Test and measure on a GPU (set CNN_MR_DATA or KIT; see docs/gpu.md)
-	$(PYTHON) benchmarks/gpu_kit.py install $(GPU_VENV) --cuda $(CUDA) $(if $(WHEELS),--wheels "$(WHEELS)")
-	$(GPU_VENV)/bin/python -m benchmarks.gpu_check --data "$(CNN_MR_DATA)" \
+gpu-check: ## Test and measure on a GPU (set CNN_MR_DATA or KIT, and perhaps ONLY="tests tiles …")
+	$(PYTHON) benchmarks/gpu/kit.py install $(GPU_VENV) --cuda $(CUDA) $(if $(WHEELS),--wheels "$(WHEELS)")
+	$(GPU_VENV)/bin/python -m benchmarks.gpu $(ONLY) --data "$(CNN_MR_DATA)" \
 	  $(if $(filter file,$(origin TORCH_PYTHON)),,--torch-python "$(TORCH_PYTHON)")
 
-gpu-kit: ## Gather in build/gpu-kit what gpu-check needs besides CuPy, h5py and pytest (set CNN_MR_DATA)
-	$(PYTHON) benchmarks/gpu_kit.py gather build/gpu-kit --data "$(CNN_MR_DATA)" $(FOR_PYTHON:%=--python-version %)
+gpu-compile: $(VENV)/installed-dev ## Without a GPU, compile five networks' kernels and check their machine code
+	$(BIN)/python -m benchmarks.gpu.machine_code $(ONLY)
+
+gpu-kit: $(VENV)/installed ## Gather in build/gpu-kit what gpu-check needs besides CuPy, h5py, Pillow and pytest (set CNN_MR_DATA)
+	$(BIN)/python benchmarks/gpu/kit.py gather build/gpu-kit --data "$(CNN_MR_DATA)" $(FOR_PYTHON:%=--python-version %)
 
 wheels: | $(BIN)/python ## Gather in build/wheels all that gpu-check installs into a bare Python
 	$(BIN)/pip download --quiet --dest build/wheels ".[cuda$(CUDA)]" $(GPU_TOOLS) setuptools

@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 import yaml
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 import cnn_mr
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.losses import CrossEntropy
+from cnn_mr.graph.ops import AnyLayer
+from cnn_mr.graph.plan import Plan
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.training.recipe_file import BUILT_IN
 
 Samples = tuple[NDArray[np.uint8], NDArray[np.uint8]]
@@ -67,6 +73,10 @@ class Case:
         images, labels = mnist(data)
         margin = (28 - self.shape[1]) // 2
         return images[: self.limit, margin : 28 - margin, margin : 28 - margin], labels[: self.limit]
+
+    def plan(self) -> Plan:
+        graph = Graph(TypeAdapter(list[AnyLayer]).validate_python(self.layers), Shape(*self.shape), classes=10)
+        return Plan(graph, CrossEntropy(), batch=32, steps=1)
 
     def recipe(self, folder: Path) -> Path:
         path = folder / "recipe.yaml"

@@ -88,25 +88,43 @@ def instruction_sets():
         need(False, str(error))
 
 
-@pytest.fixture(
-    params=["numpy", "avx512", "avx2", "portable", "channels-last", "cuda-shim", "cuda-shim-reversed", "cuda"]
-)
-def backend(request, monkeypatch):
-    """Makes instances of each back end in turn."""
-    name = request.param
-    if name == "numpy":
-        return NumpyBackend
-    if name == "cuda":
+GPUS = ["cuda-shim", "cuda-shim-reversed", "on-gpu"]
+
+
+def _gpu_called(name, request, monkeypatch):
+    if name == "on-gpu":
         try:
             CudaBackend()
         except Unavailable:
             pytest.skip("no GPU")
         device.import_cupy().cuda.set_allocator(None)  # Inside CuPy's pool, memcheck would see no overrun.
-        return CudaBackend
-    usable = request.getfixturevalue("instruction_sets")
-    if name.startswith("cuda-shim"):
+    else:
+        request.getfixturevalue("instruction_sets")
         cuda_shim.install(monkeypatch, reverse=name.endswith("reversed"))
-        return CudaBackend
+    return CudaBackend
+
+
+@pytest.fixture(params=GPUS)
+def cuda(request, monkeypatch):
+    """Makes instances of the cuda back end, on the shim in both orders and on a real GPU."""
+    return _gpu_called(request.param, request, monkeypatch)
+
+
+@pytest.fixture
+def shim(monkeypatch, instruction_sets):
+    """Puts a shim with these properties in CuPy's place."""
+    return partial(cuda_shim.install, monkeypatch)
+
+
+@pytest.fixture(params=["numpy", "avx512", "avx2", "portable", "channels-last", *GPUS])
+def backend(request, monkeypatch):
+    """Makes instances of each back end in turn."""
+    name = request.param
+    if name == "numpy":
+        return NumpyBackend
+    if name in GPUS:
+        return _gpu_called(name, request, monkeypatch)
+    usable = request.getfixturevalue("instruction_sets")
     if name == "channels-last":
         return ChannelsLastBackend
     if name not in usable:

@@ -10,4 +10,13 @@ from cnn_mr.backends.numpy import NumpyBackend
 # Fastest first.
 BACKENDS: dict[str, type[Backend]] = {"cuda": CudaBackend, "native": EitherLayout, "numpy": NumpyBackend}
 
-__all__ = ["BACKENDS", "Backend", "NativeBackend", "Precision", "Unavailable", "release_memory"]
+__all__ = [
+    "BACKENDS",
+    "Backend",
+    "CudaBackend",
+    "NativeBackend",
+    "NumpyBackend",
+    "Precision",
+    "Unavailable",
+    "release_memory",
+]

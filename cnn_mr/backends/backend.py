@@ -71,6 +71,11 @@ class Backend(ABC):
     def read(self, vector: Vector | Slice) -> NDArray[Any]:
         """A copy of `vector`."""
 
+    def request(self, vector: Vector) -> Callable[[], NDArray[Any]]:
+        """Start a `read`, and return the function that completes it. Work that is given meanwhile does not delay it."""
+        values = self.read(vector)
+        return lambda: values
+
     @abstractmethod
     def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
         """`values` are the whole batch, as [sample][channel][row][column]."""

@@ -6,7 +6,7 @@ from typing import Any
 from cnn_mr.commands import StrPath, runner_for
 from cnn_mr.commands.arguments import checked
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.nodes import ask_nodes, fastest_on, warn_of_idle_gpus
+from cnn_mr.mapreduce.nodes import ask_nodes, check_gpus, fastest_on, warn_of_idle_gpus
 
 TASKS = 8
 
@@ -22,10 +22,12 @@ def doctor(
 ) -> dict[str, Any]:
     """Send one tiny job, of `workers` tasks on a cluster, and report each node that ran one.
 
-    Raises `Error`, saying what is missing, if a node cannot run cnn-mr at all.
+    Raises `Error`, saying what is missing, if a node cannot run cnn-mr at all, or if a GPU computes an op wrongly.
     """
     with runner_for(runner, Configuration(conf_path, mrjob_args), environment=environment) as chosen:
-        nodes = ask_nodes(chosen, "all", max(1, workers or TASKS))
+        nodes = ask_nodes(chosen, "all", tasks := max(1, workers or TASKS))
+        if any("cuda" in node.usable for node in nodes):
+            check_gpus(chosen, tasks)
     warn_of_idle_gpus(nodes)
     return {
         "runner": runner,

@@ -25,8 +25,8 @@ from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.footprint import require_room
-from cnn_mr.mapreduce.nodes import check_backend_name, choose_backend, profiled
-from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.nodes import check_backend_name, check_gpus, choose_backend, profiled
+from cnn_mr.mapreduce.runners.runner import PROBES, Runner
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks.intervals import interval
@@ -191,6 +191,7 @@ def _on_the_nodes(model: TrainingModel, runner: Runner, data: DataSet, run: Run,
     if before not in ("auto", model.metadata.backend):
         log.warning("Changing from the %s back end to %s, which rounds differently.", before, model.metadata.backend)
     require_room(runner, model, run)
+    check_gpus(runner, min(model.metadata.shards, PROBES), model)
     model = profiled(runner, model)
     run.store(model.checkpoint)
     _announce(model, data, runner.alias, hardware)

@@ -37,8 +37,11 @@ class Call:
         """The plain calls that it is made of."""
         return (self,)
 
+    def arguments(self) -> list[Any]:
+        return list(vars(self).values())
+
     def tensors(self) -> list[Tensor]:
-        return [value for value in vars(self).values() if isinstance(value, Tensor)]
+        return [value for value in self.arguments() if isinstance(value, Tensor)]
 
     def outputs(self) -> list[Tensor]:
         return [value for name in self.writes if isinstance(value := getattr(self, name), Tensor)]

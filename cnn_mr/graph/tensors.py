@@ -48,7 +48,7 @@ class Tensor:
         return self.shared or Buffer(self.name, self.batch, self.shape.size)
 
     def with_batch(self, batch: int) -> "Tensor":
-        return Tensor(self.name, batch, self.shape, self.buffer._replace(batch=batch))
+        return type(self)(self.name, batch, self.shape, self.buffer._replace(batch=batch))
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Vector:
 
     name: str
     size: int
-    dtype: Literal["uint8", "int32", "float32", "float64"] = "float32"
+    dtype: Literal["uint8", "int32", "bfloat16", "float32", "float64"] = "float32"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Chooses the back end, and profiles layers, by asking the nodes. The driver's own machine may be of another kind."""
+"""Asks the nodes to choose a back end, check GPUs and profile layers. The driver's machine may be of another kind."""
 
 import logging
 
@@ -7,6 +7,7 @@ from cnn_mr.backends.backend import EMULATED
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.probe import Node, ProbeJob
 from cnn_mr.mapreduce.jobs.profiling import ProfilingJob
+from cnn_mr.mapreduce.jobs.self_check import SelfCheckJob
 from cnn_mr.mapreduce.parcel import Parcel
 from cnn_mr.mapreduce.runners.runner import PROBES, Runner
 from cnn_mr.mapreduce.work import CUDA_RUNTIME_MB, INTERPRETER_MB, Needs, Work
@@ -15,6 +16,8 @@ from cnn_mr.runtime.pipeline.costs import Costs
 from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
+
+COMPILING_THREADS = 16
 
 
 def ask_nodes(runner: Runner, backend: str, tasks: int, precision: Precision = "float32") -> list[Node]:
@@ -63,7 +66,7 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
     for node in [node for node in nodes if EMULATED in node.usable[chosen]][:1]:
         log.warning("The processor of %s has no bfloat16 instructions, so float32 would be faster there.", node.host)
     parts = max(resources.parts_to_fit(model, node.memory[chosen]) for node in nodes)
-    # The split changes the rounding, so a run keeps its own for as long as that fits.
+    # The split changes the rounding and batch normalisation, so a run keeps its own for as long as that fits.
     if chosen == model.metadata.backend:
         parts = max(parts, model.metadata.batch_parts)
     if parts > 1 and parts != model.metadata.batch_parts:
@@ -72,6 +75,19 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
     if memory := nodes[0].memory[chosen]:
         runner.room = resources.tasks_to_fit(model, memory, nodes[0].devices[chosen])
     return model, ", ".join(sorted({node.usable[chosen] for node in nodes}))
+
+
+def check_gpus(runner: Runner, tasks: int, model: TrainingModel | None = None) -> None:
+    """Refuses a GPU whose kernels disagree with the CPU: those of the model's network, or else those of any op."""
+    if model and model.metadata.backend != "cuda":
+        return
+    log.info("Compiling the GPU's kernels, and comparing their results with the CPU's.")
+    needs = Needs.to_run(model) if model else Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB)
+    needs = needs._replace(useful_threads=COMPILING_THREADS, mapper_uses_storage=False)
+    parcel = model and Parcel.describing(model)
+    for _, fault in runner.run(Work(SelfCheckJob, tasks if runner.is_cluster else 1, needs=needs, model=parcel)):
+        if fault:
+            raise Error(f"{fault}\nUse --backend native, or try another version of the driver or of CuPy.")
 
 
 def profiled(runner: Runner, model: TrainingModel) -> TrainingModel:

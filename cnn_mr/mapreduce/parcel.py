@@ -44,6 +44,11 @@ class Parcel(NamedTuple):
         metadata, values = model.metadata.model_dump_json(), list(map(place, model.values))
         return cls(uuid.uuid4().hex, metadata, dict(checkpoint.code), values, optimizer, carried)
 
+    @classmethod
+    def describing(cls, model: AnyModel) -> Self:
+        """Without its arrays and its code, so it cannot be `opened`."""
+        return cls(uuid.uuid4().hex, model.metadata.model_dump_json(), {}, [], {}, {})
+
     def described(self) -> tuple[Recipe, Metadata]:
         """This reads no array."""
         if model := _opened.get(self.id):

@@ -36,12 +36,17 @@ class Result(NamedTuple):
     scores: NDArray[np.float32] | None
 
     @classmethod
-    def read(cls, backend: Backend, plan: Plan, goal: Goal, block: Block) -> "Result":
+    def requested(cls, backend: Backend, plan: Plan, goal: Goal, block: Block) -> Callable[[], "Result"]:
+        """Of the work that the back end has been given so far. The function waits for it."""
         count = len(block.labels)
         classes, steps = plan.graph.output.channels, plan.graph.output.area
         each = (classes, steps) if steps > 1 else (classes,)
-        scores = backend.read(plan.scores).reshape(-1, *each)[:count] if goal.stores_scores else None
-        return cls(block, backend.read(plan.losses).reshape(plan.batch * plan.steps, -1)[:count], scores)
+        losses, scores = backend.request(plan.losses), backend.request(plan.scores) if goal.stores_scores else None
+        return lambda: cls(
+            block,
+            losses().reshape(plan.batch * plan.steps, -1)[:count],
+            scores().reshape(-1, *each)[:count] if scores else None,
+        )
 
 
 class Engine(Protocol):
@@ -87,24 +92,23 @@ class Serial:
         return self._backend.read(vector)
 
     def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]:
-        plan, backend = self._plan, self._backend
-        staged = ((load, upload(backend, plan, load.block)) for load in loads)
-        if not (upcoming := next(staged, None)):
-            return
+        """Each block is queued before the last one's result is awaited, so a GPU does not wait for the host."""
+        plan, backend, results = self._plan, self._backend, []
         vectors = plan.weights, plan.gradient, plan.shares
         step, place = update.lower(plan.cursor, plan.steps, *vectors) if update else ([], None)
-        if (key := (goal, tuple(step))) not in self._replays:
-            self._replays[key] = bind(backend, plan.program(goal, step, backend.compiled), self._parts, self._code)
-        replay = self._replays[key]
-        while upcoming:
-            (block, schedule), write_images = upcoming
-            write_images()
+        key = goal, tuple(step)
+        for block, schedule in loads:
+            if key not in self._replays:
+                self._replays[key] = bind(backend, plan.program(goal, step, backend.compiled), self._parts, self._code)
+            upload(backend, plan, block)()
             write_samples(backend, plan, block)
             if place and schedule is not None:
                 backend.write(place, schedule)
-            replay(math.ceil(len(block.labels) / plan.batch))
-            upcoming = next(staged, None)  # A GPU is still computing, so this upload is free.
-            yield Result.read(backend, plan, goal, block)
+            self._replays[key](math.ceil(len(block.labels) / plan.batch))
+            results.append(Result.requested(backend, plan, goal, block))
+            if len(results) > 1:
+                yield results.pop(0)()
+        yield from (result() for result in results)
 
 
 def upload(backend: Backend, plan: Plan, block: Block) -> Callable[[], None]:

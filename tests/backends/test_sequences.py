@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from cnn_mr.backends import CudaBackend, NativeBackend
-from cnn_mr.backends.cuda import sequences
+from cnn_mr.backends.cuda.launch import AHEAD, MAIN, Wait
+from cnn_mr.backends.cuda.overlaps import AroundRecurrence
 from cnn_mr.backends.numpy.kernels import recurrence
 from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, LossCall, SquaredError
 from cnn_mr.graph.ops.recurrent import Cell
@@ -67,10 +68,10 @@ def test_a_gpu_works_beside_the_recurrence_and_the_shim_exposes_a_missing_wait(i
     assert_close(problem.gradient(CudaBackend), problem.gradient(reference))
     assert cupy.counts["choices of branch"] > 4
 
-    def after_the_main_stream_alone(_, launches):
-        return [launches[0]._replace(after=(0,) * bool(launches[0].stream)), *launches[1:]]
-
-    monkeypatch.setattr(sequences, "coming_after", after_the_main_stream_alone)
+    # The recurrence no longer waits for its projections, though the graph's end still does.
+    launches = AroundRecurrence.launches
+    early = Wait(MAIN, AHEAD)
+    monkeypatch.setattr(AroundRecurrence, "launches", lambda *own: sorted(launches(*own), key=early.__eq__))
     if not reverse:
         with pytest.raises(AssertionError, match="Not equal"):
             assert_close(problem.gradient(CudaBackend), problem.gradient(reference))

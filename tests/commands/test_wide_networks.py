@@ -80,11 +80,11 @@ def test_bfloat16_is_kept_by_the_run_and_ends_near_float32(data, run, tmp_path, 
     ("options", "message"),
     [
         ({"precision": "float16"}, "precision.*float32.*bfloat16"),
-        ({"precision": "bfloat16", "backend": "cuda"}, "no kernels for bfloat16"),
+        ({"precision": "bfloat16", "backend": "cuda"}, "bfloat16 needs 8.0"),
     ],
 )
 def test_a_precision_that_cannot_be_had_is_refused(data, tmp_path, monkeypatch, options, message):
-    cuda_shim.install(monkeypatch)
+    cuda_shim.install(monkeypatch, capability=(7, 5))
     with pytest.raises(Error, match=message):
         cnn_mr.train(data, tmp_path, recipe=RECIPE, **options)
 

@@ -1,4 +1,4 @@
-"""The GPU back end: CUDA kernels launched through CuPy, with tensors as [sample][channel][row][column]."""
+"""The GPU back end: CUDA kernels launched through CuPy, with tensors as [sample][row][column][channel]."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self
@@ -8,18 +8,25 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Mark, Precision, Replay, Unavailable
 from cnn_mr.backends.cuda import device
-from cnn_mr.backends.cuda.grids import MAIN, Launch
-from cnn_mr.backends.cuda.launches import launches
+from cnn_mr.backends.cuda.launch import MAX_OPERANDS, Launch, Operands, Wait
+from cnn_mr.backends.cuda.launches import compiled, launches
+from cnn_mr.backends.cuda.terms import Memory, Rounded, room
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.plan import Plan
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
+
+# As in kernels/operands.cuh.
+OPERANDS = np.dtype([("pointers", "u8", MAX_OPERANDS), ("numbers", "f4", MAX_OPERANDS), ("sizes", "i4", 8)])
+FIRST_WITH_BFLOAT16 = 8
 
 
 class CudaBackend(Backend):
-    """Everything is queued on one stream, and only `read` waits for it. A graph may branch to others within itself."""
+    """Everything is queued on one stream, and only reading waits for it. A graph may branch to others within itself."""
 
-    def __init__(self, threads: int = 1, stage: int = 0) -> None:
-        self._device = device.current(stage)
+    def __init__(self, threads: int = 1, stage: int = 0, precision: Precision = "float32") -> None:
+        """Its `threads` compile."""
+        self._device, self._threads, self.precision = device.current(stage), threads, precision
         self._arrays: dict[Buffer | Vector, Any] = {}
 
     @property
@@ -27,12 +34,16 @@ class CudaBackend(Backend):
         return self._device.selected().compute
 
     def describe(self) -> str:
-        return str(self._device.cupy.cuda.runtime.getDeviceProperties(self._device.number)["name"].decode())
+        return self._device.name
+
+    def versions(self) -> str:
+        return self._device.versions()
 
     def suited_to(self, precision: Precision, graph: Graph | None = None) -> Self:
-        if precision != "float32":
-            raise Unavailable("cuda", f"it has no kernels for {precision}")
-        return self
+        if precision == "bfloat16" and self._device.capability[0] < FIRST_WITH_BFLOAT16:
+            reason = "its {} has compute capability {}.{}, and bfloat16 needs {}.0. Use --precision float32"
+            raise Unavailable("cuda", reason.format(self.describe(), *self._device.capability, FIRST_WITH_BFLOAT16))
+        return type(self)(self._threads, precision=precision)
 
     def memory(self) -> int:
         return int(self._device.cupy.cuda.runtime.memGetInfo()[1])
@@ -45,10 +56,14 @@ class CudaBackend(Backend):
         array[: values.size].set(np.ascontiguousarray(values, array.dtype).ravel(), stream=self._stream)
 
     def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
-        self.write(tensor, values)
+        self.write(tensor, values.reshape(tensor.batch, *tensor.shape).transpose(0, 2, 3, 1))
 
     def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
-        return self.read(tensor).reshape(tensor.batch, *tensor.shape)
+        channels, height, width = tensor.shape
+        values = self.read(tensor)
+        if isinstance(tensor, Rounded):
+            values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return values.reshape(tensor.batch, height, width, -1)[..., :channels].transpose(0, 3, 1, 2).copy()
 
     def stage(self, vector: Vector, key: Hashable, read: Callable[[], NDArray[np.uint8]]) -> Callable[[], None]:
         deliver = self._device.selected().upload(key, read)
@@ -57,30 +72,32 @@ class CudaBackend(Backend):
     def read(self, vector: Vector | Slice | Tensor) -> NDArray[Any]:
         return np.asarray(self._array(vector).get(stream=self._stream))
 
+    def request(self, vector: Vector) -> Callable[[], NDArray[Any]]:
+        return self._device.selected().download(self._array(vector))
+
+    def compiled(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
+        return [list(stretch) for stretch in compiled(tuple(map(tuple, stretches)), self.precision)]
+
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         return self.capture(launches(calls, parts))
 
-    def capture(self, sequence: Iterable[Launch]) -> Replay:
+    def capture(self, sequence: Iterable[Launch | Wait]) -> Replay:
         """One CUDA graph. Nothing may compile, allocate or wait during a capture, so all that is done first."""
-        sequence = list(sequence)
-        module = self._device.selected().module("\n".join(sorted({launch.definition for launch in sequence})).strip())
-        bound = [
-            (module.get_function(launch.kernel), (launch.blocks,), (launch.threads,), self._arguments(launch.arguments))
-            for launch in sequence
-        ]
-        # A stream joins the capture by waiting for one that is in it, and all must be waited for before it ends.
-        streams, captured = self._device.streams, {MAIN}
+        sequence, streams = list(sequence), self._device.selected().streams
+        own = [launch for launch in sequence if isinstance(launch, Launch)]
+        kernels = self._device.kernels.of(own, self._threads)
+        bound = iter([(kernels[launch.kernel], self._arguments(launch.arguments)) for launch in own])
         self._stream.begin_capture()
         try:
-            for launch, (kernel, grid, block, arguments) in zip(sequence, bound, strict=True):
-                for earlier in sorted(captured.intersection(launch.after)):
-                    streams[launch.stream].wait_event(streams[earlier].record())
-                captured.add(launch.stream)
-                with streams[launch.stream]:
-                    kernel(grid, block, arguments)
+            for entry in sequence:
+                # A stream joins the capture by waiting for one that is in it, and must be waited for before it ends.
+                if isinstance(entry, Wait):
+                    streams[entry.stream].wait_event(streams[entry.other].record())
+                    continue
+                kernel, arguments = next(bound)
+                with streams[entry.stream]:
+                    kernel((entry.blocks,), (entry.threads,), arguments, shared_mem=entry.shared_bytes)
         finally:
-            for branch in sorted(captured - {MAIN}):
-                self._stream.wait_event(streams[branch].record())
             graph = self._stream.end_capture()
 
         def replay(times: int) -> None:
@@ -90,7 +107,7 @@ class CudaBackend(Backend):
         return replay
 
     def for_stage(self, number: int) -> Self:
-        return type(self)(stage=number)
+        return type(self)(self._threads, number, self.precision)
 
     def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
         values, place = self._array(source), to._array(target)
@@ -114,6 +131,11 @@ class CudaBackend(Backend):
         match value:
             case Tensor() | Vector() | Slice():
                 return (self._array(value),)
+            case Operands(memory, numbers, sizes):
+                operands = np.zeros(1, OPERANDS)  # CuPy passes a host array of one item by value.
+                operands["pointers"][0, : len(memory)] = [self._array(own).data.ptr for own in memory]
+                operands["numbers"][0, : len(numbers)], operands["sizes"] = numbers, sizes
+                return (operands,)
             case tuple():
                 return tuple(argument for item in value for argument in self._arguments(item))
             case float():
@@ -122,13 +144,13 @@ class CudaBackend(Backend):
                 return (np.int32(value),)
         raise TypeError(value)
 
-    def _array(self, memory: Tensor | Vector | Slice) -> Any:
+    def _array(self, memory: Memory) -> Any:
         if isinstance(memory, Slice):
             return self._array(memory.vector)[memory.span]
         if isinstance(memory, Tensor):
             buffer = memory.buffer
-            return self._allocated(buffer, buffer.batch * buffer.size, "float32")[: memory.batch * memory.shape.size]
-        return self._allocated(memory, memory.size, memory.dtype)
+            return self._allocated(buffer, buffer.batch * buffer.size, "float32")[: memory.batch * room(memory)]
+        return self._allocated(memory, memory.size, "uint16" if memory.dtype == "bfloat16" else memory.dtype)
 
     def _allocated(self, key: Buffer | Vector, size: int, dtype: str) -> Any:
         if key not in self._arrays:

@@ -6,24 +6,15 @@ import socket
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Unavailable
-from cnn_mr.backends.cuda.grids import STREAMS, THREADS
+from cnn_mr.backends.cuda.compiler import Kernels
+from cnn_mr.backends.cuda.launch import STREAMS
 from cnn_mr.interrupts import uninterrupted
-
-KERNELS = Path(__file__).parent / "kernels"
-OPTIONS = ("--std=c++17", f"-DMAX_THREADS={THREADS}")
-
-
-@cache
-def source() -> str:
-    """All kernels as one text. CuPy's cache is keyed by that text, and would miss a change in an included file."""
-    return "\n".join(path.read_text("utf-8") for kind in ("*.cuh", "*.cu") for path in sorted(KERNELS.glob(kind)))
 
 
 def import_cupy() -> Any:
@@ -67,12 +58,14 @@ class Device:
             self.compute, self._copies = self.streams[0], cupy.cuda.Stream(non_blocking=True)
         except RuntimeError as error:
             raise Unavailable("cuda", f"no usable GPU was found ({error})") from error
-        self._modules: dict[str, Any] = {}
+        properties = cupy.cuda.runtime.getDeviceProperties(self.number)
+        self.name, self.capability = str(properties["name"].decode()), (properties["major"], properties["minor"])
+        self._downloads: list[tuple[Any, NDArray[Any]]] = []
         self._resident: dict[Hashable, Any] = {}
         self._pinned, self._landing = np.empty(0, np.uint8), cupy.empty(0, "uint8")
         self._consumed = self.compute.record()
         try:
-            self.module("")
+            self.kernels = Kernels(cupy, self.selected)
         except Exception as error:  # A missing NVRTC, an old driver and an unknown GPU all raise different types.
             raise Unavailable("cuda", f"CuPy could not compile the kernels ({error})") from error
 
@@ -81,13 +74,24 @@ class Device:
         self.cupy.cuda.Device(self.number).use()
         return self
 
-    def module(self, definitions: str) -> Any:
-        """CuPy also keeps what it compiles on disk, for other processes."""
-        if definitions not in self._modules:
-            module = self.cupy.RawModule(code=f"{source()}\n{definitions}", options=OPTIONS)
-            module.compile()
-            self._modules[definitions] = module
-        return self._modules[definitions]
+    def versions(self) -> str:
+        driver, compiler = self.cupy.cuda.runtime.driverGetVersion(), self.cupy.cuda.nvrtc.getVersion()
+        numbers = *self.capability, driver // 1000, driver % 1000 // 10, *compiler, self.cupy.__version__
+        return "compute capability {}.{}, a driver for CUDA {}.{}, NVRTC {}.{}, CuPy {}".format(*numbers)
+
+    def download(self, array: Any) -> Callable[[], NDArray[Any]]:
+        """Queue a copy to the host. The result waits for that alone, and not for the work that has followed it."""
+        pinned = np.frombuffer(self.cupy.cuda.alloc_pinned_memory(array.nbytes), array.dtype, array.size)
+        array.get(stream=self.compute, out=pinned, blocking=False)
+        arrived = self.compute.record()
+        # If its result is never asked for, the pinned memory must still be nobody else's until the copy has ended.
+        self._downloads = [*(own for own in self._downloads if not own[0].done), (arrived, pinned)]
+
+        def collect() -> NDArray[Any]:
+            arrived.synchronize()
+            return pinned.copy()
+
+        return collect
 
     def upload(self, key: Hashable, read: Callable[[], NDArray[np.uint8]]) -> Callable[[Any], None]:
         """Start bringing a block of images over, beside the computing. The result copies it into an array, in turn.

@@ -109,7 +109,7 @@ class Stage:
         if self.after and slot.y:
             self.after.outputs.send(slot.y)
         elif part.ends_block:
-            self._orders.results.put(Result.read(backend, plan.whole, self._orders.goal, block))
+            self._orders.results.put(Result.requested(backend, plan.whole, self._orders.goal, block)())
 
     def _backward(self, part: MicroBatch, stopwatch: Stopwatch) -> None:
         backend, plan, (block, schedule), place = self.backend, self._plan, part.load, part.number % len(self.slots)

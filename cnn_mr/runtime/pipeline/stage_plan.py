@@ -110,5 +110,5 @@ def _looked_up(vectors: dict[Vector, Vector], value: Any) -> Any:
 
 
 def _memory(stretches: Iterable[Sequence[Call]]) -> set[Tensor | Vector]:
-    values = (value for calls in stretches for call in unfused(calls) for value in vars(call).values())
+    values = (value for calls in stretches for call in unfused(calls) for value in call.arguments())
     return {value for value in values if isinstance(value, Tensor | Vector)}

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import threading
 import uuid
+import weakref
 from collections import Counter
 from contextlib import suppress
 from functools import cache, partial
@@ -16,11 +17,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cnn_mr.backends.cuda import device, hardware
+from cnn_mr.backends.cuda import compiler, device, hardware
 from tests.backends.cuda_shim.streams import Event, Stream
 
 SHIM = Path(__file__).with_name("shim.h")
+HEADERS = SHIM, SHIM.with_name("instructions.h")
 CACHE = Path(__file__).parents[3] / "build/cuda-shim"
+# What a block may have on sm_86, which has the least of the GPUs with bfloat16.
+MOST_SHARED_BYTES = 99 * 1024
 SPECIALISATION = re.compile(r"^SPECIALISE\(.*", re.MULTILINE)
 
 
@@ -29,6 +33,13 @@ def install(monkeypatch, **properties):
     monkeypatch.setattr(device, "import_cupy", lambda: cupy)
     monkeypatch.setattr(hardware, "has_driver", lambda: True)
     return cupy
+
+
+def plant(monkeypatch, right, wrong):
+    """A fault in the kernels' source."""
+    [name] = (name for name in ("headers", "ordinary_kernels") if right in getattr(compiler, name)())
+    broken = getattr(compiler, name)().replace(right, wrong)
+    monkeypatch.setattr(compiler, name, lambda: broken)
 
 
 def kernel_names(code):
@@ -41,7 +52,7 @@ def compile_for_cpu(code, options):
     command = [*shlex.split(os.environ.get("CXX") or "c++"), "-Og", "-shared", "-fPIC", "-include", str(SHIM), *options]
     lines = {kernel_names(line)[0]: line for line in re.findall(SPECIALISATION, code)}
     source = re.sub(SPECIALISATION, "", code).rstrip()
-    folder = CACHE / hashlib.sha256(repr([source, command, SHIM.read_text()]).encode()).hexdigest()[:16]
+    folder = CACHE / hashlib.sha256(repr([source, command, *map(Path.read_text, HEADERS)]).encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     if missing := [name for name in kernel_names(code) if not (folder / name).exists()]:
         # The compiler drops a static function that nothing calls.
@@ -66,6 +77,7 @@ class DeviceArray:
     def __init__(self, cupy, memory):
         self._cupy, self.memory, self.size, self.data = cupy, memory, memory.size, self
         self.dtype, self.nbytes = memory.dtype, memory.nbytes
+        self.ptr = memory.ctypes.data
 
     def __getitem__(self, index):
         return DeviceArray(self._cupy, self.memory[index])
@@ -77,7 +89,10 @@ class DeviceArray:
         self._cupy.counts["pinned uploads"] += pinned
         stream.enqueue(partial(np.copyto, self.memory, values if pinned else values.copy()))
 
-    def get(self, stream):
+    def get(self, stream, out=None, blocking=True):
+        if not blocking:
+            assert any(np.shares_memory(out, array) for array in self._cupy.pinned)
+            return stream.enqueue(partial(np.copyto, out, self.memory))
         self._cupy.counts["waits"] += 1
         stream.synchronize()
         return self.memory.copy()
@@ -88,17 +103,25 @@ class DeviceArray:
 
 
 class Cupy:
-    def __init__(self, reverse=False, gpus=("0",), free=2**34, total=2**34):
+    __version__ = "0.shim"
+
+    def __init__(self, reverse=False, gpus=("0",), free=2**34, total=2**34, capability=(8, 0)):
         self.reverse, self.capturing, self.pinned, self.counts = reverse, False, [], Counter()
-        self._thread = threading.local()
+        self.sources = []
+        self._thread, self.allocations = threading.local(), weakref.WeakValueDictionary()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: len(gpus),
             deviceGetPCIBusId=lambda number: gpus[number],
-            getDeviceProperties=lambda number: {"name": f"CPU shim {gpus[number]}".encode()},
+            getDeviceProperties=lambda number: {
+                "name": f"CPU shim {gpus[number]}".encode(),
+                **dict(zip(("major", "minor"), capability, strict=True)),
+            },
+            driverGetVersion=lambda: 12040,
             memGetInfo=lambda: (free, total),
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
+            nvrtc=SimpleNamespace(getVersion=lambda: (12, 2)),
             Stream=partial(Stream, self),
             Event=Event,
             get_elapsed_time=lambda start, end: 1000 * (end.time - start.time),
@@ -114,12 +137,14 @@ class Cupy:
         assert not self.capturing, f"{action} during a capture"
 
     def _pin(self, size):
-        self.pinned.append(np.empty(size + 100, np.uint8))  # CuPy rounds the size up too.
+        self.pinned.append(np.full(size + 100, 77, np.uint8))  # CuPy rounds the size up too.
         return self.pinned[-1]
 
     def empty(self, size, dtype):
         self.forbid_in_capture("allocating")
-        return DeviceArray(self, np.full(size, 77, dtype))
+        memory = np.full(size, 77, dtype)
+        self.allocations[id(memory)] = memory
+        return DeviceArray(self, memory)
 
     def zeros(self, size, dtype):
         array = self.empty(size, dtype)
@@ -129,32 +154,35 @@ class Cupy:
     def RawModule(self, *, code, options):
         self.forbid_in_capture("compiling")
         self.counts["modules"] += 1
+        self.sources.append(code)
         libraries = compile_for_cpu(code, options)
-        return SimpleNamespace(compile=lambda: None, get_function=lambda name: self._kernel(libraries[name], name))
+        return SimpleNamespace(compile=lambda: None, get_function=lambda name: Kernel(self, libraries[name], name))
 
-    def _kernel(self, library, name):
+
+class Kernel:
+    max_dynamic_shared_size_bytes = 48 * 1024
+
+    def __init__(self, cupy, library, name):
+        self._cupy, self._library, self._name = cupy, library, name
         signature = getattr(library, f"{name}_signature")
-        signature.restype = ctypes.c_char_p
+        signature.restype, library.launch.restype = ctypes.c_char_p, ctypes.c_bool
+        self._signature = signature().decode()
 
-        def run(blocks, threads, arguments):
-            values = [
-                np.array(argument.memory.ctypes.data if isinstance(argument, DeviceArray) else argument)
-                for argument in arguments
-            ]
-            pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-            failed = library.launch(getattr(library, f"{name}_entry"), pointers, blocks, threads, self.reverse)
-            assert not failed, f"{name}: not every thread reached the same barrier"
+    def __call__(self, grid, block, arguments, shared_mem=0):
+        (blocks,), (threads,) = grid, block
+        assert 1 <= blocks < 2**31
+        assert 1 <= threads <= 1024
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= MOST_SHARED_BYTES
+        # CuPy checks nothing here, and a GPU would compute with garbage.
+        passed = [f"{own.dtype.char}{'*' if isinstance(own, DeviceArray) else ' '}" for own in arguments]
+        assert "".join(passed) == self._signature, self._name
+        # Arguments may hold bare addresses. On a GPU, memory that is freed is not reused before its stream gets there.
+        kept = list(self._cupy.allocations.values())
+        self._cupy.current[-1].enqueue(partial(self._run, arguments, kept, blocks, threads, shared_mem))
 
-        def launch(grid, block, arguments):
-            (blocks,), (threads,) = grid, block
-            assert 1 <= blocks < 2**31
-            assert 1 <= threads <= 1024
-            # CuPy checks nothing here, and a GPU would compute with garbage.
-            passed = [
-                f"{argument.memory.dtype.char}*" if isinstance(argument, DeviceArray) else f"{argument.dtype.char} "
-                for argument in arguments
-            ]
-            assert "".join(passed) == signature().decode(), name
-            self.current[-1].enqueue(partial(run, blocks, threads, arguments))
-
-        return launch
+    def _run(self, arguments, _kept, *sizes):
+        values = [np.array(own.ptr if isinstance(own, DeviceArray) else own) for own in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        entry = getattr(self._library, f"{self._name}_entry")
+        is_sound = self._library.launch(entry, pointers, *sizes, self._cupy.reverse)
+        assert is_sound, f"{self._name}: not every thread reached the same barrier"

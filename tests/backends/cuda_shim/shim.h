@@ -1,5 +1,7 @@
 // Runs CUDA kernels on the CPU. A block's threads are coroutines that take turns, each running to its next
 // __syncthreads(), in forward or reverse order. Without a needed barrier, one of the orders reads stale memory.
+// A warp's lanes meet among themselves, so one warp may be a whole barrier ahead of the next.
+#include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -27,6 +29,7 @@ static Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 #define erff __builtin_erff
 #define expf __builtin_expf
+#define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
 #define log1pf __builtin_log1pf
 #define logf __builtin_logf
@@ -37,8 +40,7 @@ inline int max(int a, int b) { return a > b ? a : b; }
 
 namespace shim {
 
-constexpr int kMaxThreads = 1024, kStackBytes = 1 << 15;
-enum Result { kDone, kDivergentBarrier };
+constexpr int kMaxThreads = 1024, kStackBytes = 1 << 15, kForWarp = -1;
 
 // setcontext makes a system call, so it only starts a thread. After that, turns change by jumps.
 using Jump = void* [8];
@@ -46,13 +48,15 @@ using Jump = void* [8];
 struct Thread {
   Jump resume;
   bool started;
-  int barrier;  // The source line where it waits, or 0 once it has returned.
+  int barrier;  // The source line where it waits, or kForWarp, or 0 once it has returned.
 };
 static Thread threads[kMaxThreads];
 static char stacks[kMaxThreads][kStackBytes];
 static Jump scheduler;
 static void (*entry)(void**);
 static void** arguments;
+static bool reverse;
+static void* dynamic_shared;
 
 __attribute__((noinline)) static void jump(Jump to) { __builtin_longjmp(to, 1); }
 
@@ -78,20 +82,33 @@ __attribute__((noinline)) static void give_turn() {
   setcontext(&context);
 }
 
-static Result run_block(bool reverse) {
-  spoil_shared_memory();
+// Whether the threads from `first` up to `last` all wait at one place.
+static bool are_together(unsigned first, unsigned last) {
+  for (unsigned t = first; t < last; t++)
+    if (threads[t].barrier != threads[first].barrier) return false;
+  return true;
+}
+
+static bool run_warp(unsigned warp) {
+  const unsigned first = 32 * warp, last = min(first + 32, blockDim.x);
   do {
-    for (unsigned turn = 0; turn < blockDim.x; turn++) {
-      threadIdx.x = reverse ? blockDim.x - 1 - turn : turn;
+    for (unsigned turn = 0; turn < last - first; turn++) {
+      threadIdx.x = reverse ? last - 1 - turn : first + turn;
       give_turn();
     }
-    for (unsigned t = 1; t < blockDim.x; t++)
-      if (threads[t].barrier != threads[0].barrier) {
-        memset(threads, 0, sizeof(threads));
-        return kDivergentBarrier;
-      }
+    if (!are_together(first, last)) return false;
+  } while (threads[first].barrier == kForWarp);
+  return true;
+}
+
+static bool run_block() {
+  const unsigned warps = (blockDim.x + 31) / 32;
+  do {
+    for (unsigned turn = 0; turn < warps; turn++)
+      if (!run_warp(reverse ? warps - 1 - turn : turn)) return false;
+    if (!are_together(0, blockDim.x)) return false;
   } while (threads[0].barrier);
-  return kDone;
+  return true;
 }
 
 template <class... Parameters, size_t... I>
@@ -110,7 +127,7 @@ constexpr char kLetter = std::is_same_v<Value, int>             ? 'i'
                          : std::is_same_v<Value, float>         ? 'f'
                          : std::is_same_v<Value, double>        ? 'd'
                          : std::is_same_v<Value, unsigned char> ? 'B'
-                                                                : '?';
+                                                                : 'V';
 
 template <class... Parameters>
 const char* signature(void (*)(Parameters...)) {
@@ -128,14 +145,20 @@ const char* signature(void (*)(Parameters...)) {
   extern "C" void kernel##_entry(void** values) { shim::call(kernel, values); } \
   extern "C" const char* kernel##_signature() { return shim::signature(kernel); }
 
-extern "C" int launch(void (*entry)(void**), void** arguments, int blocks, int threads, int reverse) {
-  shim::entry = entry;
-  shim::arguments = arguments;
+extern "C" bool launch(void (*entry)(void**), void** arguments, int blocks, int threads, int shared_bytes, int reverse) {
+  shim::entry = entry, shim::arguments = arguments, shim::reverse = reverse, shim::dynamic_shared = malloc(shared_bytes);
   gridDim = {unsigned(blocks), 1, 1};
   blockDim = {unsigned(threads), 1, 1};
-  for (int turn = 0; turn < blocks; turn++) {
+  bool is_sound = true;
+  for (int turn = 0; turn < blocks && is_sound; turn++) {
     blockIdx.x = reverse ? blocks - 1 - turn : turn;
-    if (shim::Result result = shim::run_block(reverse)) return result;
+    spoil_shared_memory();
+    memset(shim::dynamic_shared, 0xff, shared_bytes);
+    is_sound = shim::run_block();
   }
-  return shim::kDone;
+  if (!is_sound) memset(shim::threads, 0, sizeof(shim::threads));
+  free(shim::dynamic_shared);
+  return is_sound;
 }
+
+#include "instructions.h"

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import namedtuple
-from functools import partial
 from types import SimpleNamespace
 
 # The shim runs one kernel at a time, whichever stage's thread waits for it.
@@ -15,7 +14,11 @@ Node = namedtuple("Node", "work stream follows")
 
 class Event:
     def synchronize(self):
-        self._wait()
+        self._stream.run_until(self._position)
+
+    @property
+    def done(self):
+        return self._stream._done >= self._position
 
 
 class Stream:
@@ -46,6 +49,10 @@ class Stream:
                 self._done += 1
                 work()
 
+    @property
+    def is_busy(self):
+        return self._done < len(self._queue)
+
     def synchronize(self):
         self.run_until(len(self._queue))
 
@@ -54,7 +61,7 @@ class Stream:
         event.follows = self._follows
         if timed:
             self.enqueue(lambda: setattr(event, "time", time.perf_counter()))
-        event._wait = partial(self.run_until, len(self._queue))
+        event._stream, event._position = self, len(self._queue)
         return event
 
     def wait_event(self, event):

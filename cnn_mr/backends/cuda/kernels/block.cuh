@@ -1,8 +1,12 @@
 // What the kernels share. Grids and blocks have one dimension, and a block has at most MAX_THREADS threads.
+// Feature maps are [sample][row][column][channel].
 // No kernel uses atomics: every sum has a fixed order, so a run repeats bit for bit.
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(MAX_THREADS)
 #define INLINE __device__ __forceinline__
+
+// A bfloat16's bits.
+using Half = unsigned short;
 
 // Deals 0 ... count - 1 out to the block's threads.
 #define FOR_EACH_THREAD(i, count) for (int i = threadIdx.x; i < (count); i += blockDim.x)
@@ -22,7 +26,9 @@ struct Place {
 // The columns of `augmentations`.
 enum Augment { kDown, kRight, kMirror, kBlankRows, kBlankColumns, kHoleTop, kHoleLeft, kHoleSize, kSeed, kAugments };
 
-enum Function { kIdentity = -1, kRelu, kTanh, kSigmoid, kRelu6, kHardSigmoid, kHardSwish, kSilu, kGelu };
+enum Function { kRelu, kTanh, kSigmoid, kRelu6, kHardSigmoid, kHardSwish, kSilu, kGelu };
+
+constexpr float kSixth = 1.0f / 6;
 
 INLINE float held(float x, float most) { return x < 0 ? 0 : x > most ? most : x; }
 INLINE float normal(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
@@ -33,8 +39,8 @@ INLINE float activate(int function, float x) {
     case kTanh: return tanhf(x);
     case kSigmoid: return 1 / (1 + expf(-x));
     case kRelu6: return held(x, 6);
-    case kHardSigmoid: return held(x / 6 + 0.5f, 1);
-    case kHardSwish: return x * held(x / 6 + 0.5f, 1);
+    case kHardSigmoid: return held(x * kSixth + 0.5f, 1);
+    case kHardSwish: return x * held(x * kSixth + 0.5f, 1);
     case kSilu: return x / (1 + expf(-x));
     case kGelu: return x * normal(x);
   }
@@ -49,8 +55,8 @@ INLINE float deactivate(int function, float kept, float dy) {
     case kTanh: return dy * (1 - y * y);
     case kSigmoid: return dy * y * (1 - y);
     case kRelu6: return y > 0 && y < 6 ? dy : 0;
-    case kHardSigmoid: return y > 0 && y < 1 ? dy / 6 : 0;
-    case kHardSwish: return x >= 3 ? dy : x > -3 ? dy * (x / 3 + 0.5f) : 0;
+    case kHardSigmoid: return y > 0 && y < 1 ? dy * kSixth : 0;
+    case kHardSwish: return x >= 3 ? dy : x > -3 ? dy * (x * (2 * kSixth) + 0.5f) : 0;
     case kSilu: return dy / (1 + expf(-x)) * (1 + x / (1 + expf(x)));
     case kGelu: return dy * (normal(x) + x * expf(-0.5f * x * x) * 0.39894228f);
   }

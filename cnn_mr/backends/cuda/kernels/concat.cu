@@ -1,7 +1,7 @@
-// Concatenation, and its backward pass. One block per feature map of y, one thread per neuron.
-// x: [N][C][H][W]   y: [N][K][H][W]
+// Concatenation, and its backward pass. One thread per value of y.
+// x: [N][H][W][C]   y: [N][H][W][K]
 
-KERNEL copy_channels(const float* x, float* y, int shift, int C, int H, int W, int K, int, int) {
-  int n = blockIdx.x / K, c = int(blockIdx.x % K) + shift;
-  if (c >= 0 && c < C) FOR_EACH_THREAD(i, H * W) y[blockIdx.x * H * W + i] = x[(n * C + c) * H * W + i];
+KERNEL copy_channels(const float* x, float* y, int shift, int C, int, int, int K, int, int, int size) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x, c = i % K + shift;
+  if (i < size && c >= 0 && c < C) y[i] = x[i / K * C + c];
 }

@@ -1,6 +1,6 @@
 // The CTC loss and its derivative, in log space. A text's states are its labels, with blanks around them.
 // One block per sample. Threads take the steps for the softmax, and the states as the paths go through the steps.
-// x, dx: [N][K][T]   labels: [sample of the block][T]   losses: [sample of the block]   paths: [N][T][2T + 1]
+// x, dx: [N][T][K]   labels: [sample of the block][T]   losses: [sample of the block]   paths: [N][T][2T + 1]
 // rows: [N][T + 2 (2T + 1)]
 
 // Stands for log 0, whose differences would be NaN.
@@ -26,15 +26,15 @@ KERNEL ctc_loss(const int* cursor, const int* labels, const float* x, float* dx,
   const float weight = mean ? 1.0f / place.in_batch : 1.0f;
   float* log_sums = rows + blockIdx.x * (5 * T + 2);
   auto label = [&](int s) { return s % 2 ? text[s / 2] : K - 1; };
-  auto emitted = [&](int t, int s) { return x[label(s) * T + t] - log_sums[t]; };
+  auto emitted = [&](int t, int s) { return x[t * K + label(s)] - log_sums[t]; };
   auto may_skip_to = [&](int s) { return s >= 2 && s < S && label(s) != label(s - 2); };
 
   FOR_EACH_THREAD(t, T) {
-    float most = x[t], sum = 0;
-    for (int k = 1; k < K; k++) most = fmaxf(most, x[k * T + t]);
-    for (int k = 0; k < K; k++) sum += expf(x[k * T + t] - most);
+    float most = x[t * K], sum = 0;
+    for (int k = 1; k < K; k++) most = fmaxf(most, x[t * K + k]);
+    for (int k = 0; k < K; k++) sum += expf(x[t * K + k] - most);
     log_sums[t] = most + logf(sum);
-    for (int k = 0; k < K; k++) dx[k * T + t] = weight * expf(x[k * T + t] - most) / sum;
+    for (int k = 0; k < K; k++) dx[t * K + k] = weight * expf(x[t * K + k] - most) / sum;
   }
   __syncthreads();
 
@@ -64,5 +64,5 @@ KERNEL ctc_loss(const int* cursor, const int* labels, const float* x, float* dx,
     __syncthreads();
   }
   FOR_EACH_THREAD(t, T)
-    for (int s = 0; s < S; s++) dx[label(s) * T + t] -= weight * paths[t * S + s];
+    for (int s = 0; s < S; s++) dx[t * K + label(s)] -= weight * paths[t * S + s];
 }

@@ -1,5 +1,5 @@
 // Losses and their derivatives. One block per step of a sample, one thread per class.
-// x, dx: [N][K][T]   labels, losses: [sample of the block][T]
+// x, dx: [N][T][K]   labels, losses: [sample of the block][T]
 
 struct Step {
   Place place;
@@ -7,7 +7,7 @@ struct Step {
 
   INLINE Step(const int* cursor, int batch, int skip, int K, int T)
       : place(cursor, batch, skip, blockIdx.x / T), K(K), T(T), row(place.in_block * T + blockIdx.x % T) {}
-  INLINE int at(int k) const { return (blockIdx.x / T * K + k) * T + blockIdx.x % T; }
+  INLINE int at(int k) const { return blockIdx.x * K + k; }
   INLINE float divisor(int mean) const { return mean ? place.in_batch * T : T; }
 
   // A place past the last sample gets no gradient. The answer is the same for the whole block, so it may then return.

@@ -1,149 +1,154 @@
 // One tiled matrix product, which convolutions and dense layers all are, forwards and backwards.
 //
 // A Problem has its sizes as constants, and says how to read and write its matrices without ever building them:
-//   kRows, kColumns, kTerms    result[row][column] = sum over terms of left(row, term) * right(term, column)
-//   kLeftAlongTerms, kRightAlongTerms    which way each lies in memory, so that a warp's loads coalesce
-//   store(row, column, sums)   takes the results for four columns, which start at a multiple of four
+//   kRows, kColumns, terms()   result[row][column] = sum over terms of left(row, term) * right(column, term)
+//   Left, Right                the arrays in which those two functions give a place, or -1 for a zero
+//   k...AlongTerms, k...Width  which way each lies in memory, and how many values can be copied at once
+//   kPhases, kTerms            it is that many products, made by its constructor, of up to that many terms
+//   store(row, column, sums)   takes the results for kRun columns
+//   kSumsLeft                  one more column gets the plain sums of the left matrix's rows
 
-struct Operands {
-  const float *a, *b, *extra;
-  float *out, *second_out;
-  bool add;  // Add to the outputs, for the later parts of a split batch.
-
-  INLINE void put(float* to, float value) const { *to = add ? *to + value : value; }
-};
-
-// A block takes Rows x Columns results, Depth terms at a time. A thread keeps RowsEach x 4 of them in registers.
-// Where there are too few results to fill the device, Splits blocks each take a stretch of the terms (split-K).
-template <int Rows, int Columns, int Depth, int RowsEach, int Splits>
+// A block takes Rows x Columns results, Depth terms at a time, and its warps lie Down x Across over them.
+// Shared memory holds the tiles of several Stages: while one is multiplied, the next ones are on their way.
+template <int Rows, int Columns, int Depth, int Down, int Across, int Stages>
 struct Tiling {
-  static constexpr int kRows = Rows, kColumns = Columns, kDepth = Depth, kRowsEach = RowsEach, kSplits = Splits;
-  static constexpr int kThreads = Rows / RowsEach * (Columns / 4);
+  static constexpr int kRows = Rows, kColumns = Columns, kDepth = Depth, kAcross = Across, kStages = Stages;
+  static constexpr int kThreads = 32 * Down * Across, kWarpRows = Rows / Down, kWarpColumns = Columns / Across;
 };
 
-// One thread's share of a Width x Depth tile on its way from global to shared memory.
-template <int Width, int Depth, int Threads, bool AlongTerms>
-struct Stage {
-  static constexpr int kCount = (Width * Depth + Threads - 1) / Threads;
-  float values[kCount];
+// Size rows or columns by Depth terms, in shared memory. Sixteen bytes after each line spread the lines over the banks.
+template <class Value, int Size, int Depth, bool AlongTerms>
+struct Tile {
+  static constexpr bool kAlongTerms = AlongTerms;
+  static constexpr int kDepth = Depth, kLines = AlongTerms ? Size : Depth, kLength = AlongTerms ? Depth : Size;
+  static constexpr int kPitch = kLength + 16 / sizeof(Value), kValues = kLines * kPitch;
 
-  template <class Body>
-  static INLINE void each(Body body) {
-#pragma unroll
-    for (int i = 0; i < kCount; i++) {
-      int at = threadIdx.x + i * Threads;
-      if (Width * Depth % Threads == 0 || at < Width * Depth)
-        body(i, AlongTerms ? at / Depth : at % Width, AlongTerms ? at % Depth : at / Width);
+  static INLINE int at(int i, int term) { return AlongTerms ? i * kPitch + term : term * kPitch + i; }
+
+  template <int Width, int Threads, class Locate>
+  static INLINE void fetch(Value* tile, const Value* from, Locate locate) {
+    constexpr unsigned kRuns = kLength / Width;
+    static_assert(Threads % kRuns == 0, "a thread keeps its place along the lines");
+    FOR_EACH(turn, divided_up(kLines * kRuns, Threads)) {
+      const int line = threadIdx.x / kRuns + turn * (Threads / kRuns), along = threadIdx.x % kRuns * Width;
+      if (kLines * kRuns % Threads && line >= kLines) break;
+      const int place = AlongTerms ? locate(line, along) : locate(along, line);
+      start_copy<Width * sizeof(Value)>(tile + line * kPitch + along, from + max(place, 0), place >= 0);
     }
   }
-
-  template <class Read>
-  INLINE void fetch(Read read) {
-    each([&](int i, int across, int term) { values[i] = read(across, term); });
-  }
-
-  // The 4 floats of padding keep rows aligned for wide loads, and spread a column over the banks.
-  INLINE void deposit(float (*tile)[Width + 4]) const {
-    each([&](int i, int across, int term) { tile[term][across] = values[i]; });
-  }
 };
 
+// Where there are too few results to fill the device, several `splits` each take a stretch of the terms (split-K).
+// partial: [split][phase][row][column]
 template <class Problem>
-constexpr int kQuads = (Problem::kColumns + 3) / 4;
+INLINE int place_in_partial(int split, int phase, int row, int column) {
+  return ((split * Problem::kPhases + phase) * Problem::kRows + row) * (Problem::kColumns + Problem::kSumsLeft) + column;
+}
 
-// partial: [split][row][column, rounded up to four]
-template <class Problem, class T>
-INLINE void product(const Problem problem, float* partial) {
-  alignas(16) __shared__ float left[T::kDepth][T::kRows + 4];
-  alignas(16) __shared__ float right[T::kDepth][T::kColumns + 4];
-  constexpr int kAcross = (Problem::kColumns + T::kColumns - 1) / T::kColumns;
-  constexpr int kDown = (Problem::kRows + T::kRows - 1) / T::kRows;
-  constexpr int kStretch = (Problem::kTerms + T::kSplits * T::kDepth - 1) / (T::kSplits * T::kDepth) * T::kDepth;
-  const int block = blockIdx.x, split = block / (kAcross * kDown);
-  const int top = block / kAcross % kDown * T::kRows, side = block % kAcross * T::kColumns;
-  const int begin = split * kStretch, end = min(begin + kStretch, Problem::kTerms);
-  const int row = threadIdx.x / (T::kColumns / 4) * T::kRowsEach, column = threadIdx.x % (T::kColumns / 4) * 4;
+// Blocks: [split][down][phase][across], so that those which run together read the same pixels.
+template <class Problem, class T, class Partial>
+struct Product {
+  using Value = typename Problem::Left::Value;
+  using Left = Tile<Value, T::kRows, T::kDepth, Problem::kLeftAlongTerms>;
+  using Right = Tile<Value, T::kColumns, T::kDepth, Problem::kRightAlongTerms>;
+  using Warp = Multiplier<Value, Left, Right, T::kWarpRows, T::kWarpColumns>;
+  static constexpr int kAcross = divided_up(Problem::kColumns, T::kColumns), kDown = divided_up(Problem::kRows, T::kRows);
+  static constexpr int kStage = Left::kValues + Right::kValues, kPitch = T::kColumns + 8, V = Problem::kRun;
 
-  Stage<T::kRows, T::kDepth, T::kThreads, Problem::kLeftAlongTerms> next_left;
-  Stage<T::kColumns, T::kDepth, T::kThreads, Problem::kRightAlongTerms> next_right;
-  auto fetch = [&](int first) {
-    next_left.fetch([&](int i, int term) {
-      return top + i < Problem::kRows && first + term < end ? problem.left(top + i, first + term) : 0.0f;
-    });
-    next_right.fetch([&](int j, int term) {
-      return side + j < Problem::kColumns && first + term < end ? problem.right(first + term, side + j) : 0.0f;
-    });
-  };
+  const Operands& o;
+  const int phase = blockIdx.x / kAcross % Problem::kPhases, split = blockIdx.x / (kAcross * Problem::kPhases * kDown);
+  const int top = blockIdx.x / (kAcross * Problem::kPhases) % kDown * T::kRows, side = blockIdx.x % kAcross * T::kColumns;
+  const Problem problem{phase};
 
-  float sums[T::kRowsEach][4] = {};
-  fetch(begin);
-#pragma unroll 1
-  for (int first = begin; first < end; first += T::kDepth) {
-    next_left.deposit(left);
-    next_right.deposit(right);
-    __syncthreads();  // The tiles are whole.
-    if (first + T::kDepth < end) fetch(first + T::kDepth);  // These loads are in flight during the arithmetic.
-#pragma unroll
-    for (int term = 0; term < T::kDepth; term++)
-#pragma unroll
-      for (int i = 0; i < T::kRowsEach; i++)
-#pragma unroll
-        for (int j = 0; j < 4; j++) sums[i][j] += left[term][row + i] * right[term][column + j];
-    __syncthreads();  // The tiles are free.
-  }
+  static INLINE void run(const Operands& o) { Product{o}.compute(); }
 
-#pragma unroll
-  for (int i = 0; i < T::kRowsEach; i++) {
-    if (top + row + i >= Problem::kRows || side + column >= Problem::kColumns) continue;
-    if constexpr (T::kSplits == 1) {
-      problem.store(top + row + i, side + column, sums[i]);
-    } else {
-#pragma unroll
-      for (int j = 0; j < 4; j++)
-        partial[(split * Problem::kRows + top + row + i) * kQuads<Problem> * 4 + side + column + j] = sums[i][j];
+  INLINE bool has_row(int i) const { return Problem::kRows % T::kRows == 0 || top + i < Problem::kRows; }
+  INLINE bool has_column(int j) const { return Problem::kColumns % T::kColumns == 0 || side + j < Problem::kColumns; }
+
+  INLINE void fetch(Value* stage, int first, int end) const {
+    auto has_term = [&](int term) { return (Problem::kPhases == 1 && Problem::kTerms % T::kDepth == 0) || first + term < end; };
+    if (first < end) {
+      Left::template fetch<Problem::kLeftWidth, T::kThreads>(stage, Problem::Left::of(o), [&](int i, int term) {
+        const int place = problem.left(top + i, first + term);
+        return has_row(i) && has_term(term) ? place : -1;
+      });
+      Right::template fetch<Problem::kRightWidth, T::kThreads>(stage + Left::kValues, Problem::Right::of(o), [&](int j, int term) {
+        const int place = problem.right(side + j, first + term);
+        return has_column(j) && has_term(term) ? place : -1;
+      });
     }
+    end_group_of_copies();
   }
-}
 
-// The second stage of a split product. A block takes 32 results; each of its warps adds every eighth split's share
-// of them, and then the warps' sums are added in order.
-template <class Problem, class T>
-INLINE void add_splits(const Problem problem, const float* partial) {
-  constexpr int kWarps = MAX_THREADS / 32, kResults = Problem::kRows * kQuads<Problem> * 4;
-  __shared__ float shares[kWarps][32];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, result = blockIdx.x * 32 + lane;
-  float sum = 0;
-  if (result < kResults)
+  INLINE void store(int row, int column, const Run<V>& sums) const {
+    if constexpr (kIsWanted<Partial>)
+      *reinterpret_cast<Run<V>*>(Partial::of(o) + place_in_partial<Problem>(split, phase, row, column)) = sums;
+    else
+      problem.store(o, row, column, sums);
+  }
+
+  INLINE void compute() const {
+    Value* stages = static_cast<Value*>(shared_memory());
+    const int stretch = divided_up(divided_up(Problem::kTerms, T::kDepth), kIsWanted<Partial> ? o.splits : 1) * T::kDepth;
+    const int begin = kIsWanted<Partial> ? split * stretch : 0, end = min(begin + stretch, problem.terms());
+    const int warp_top = threadIdx.x / 32 / T::kAcross * T::kWarpRows, warp_side = threadIdx.x / 32 % T::kAcross * T::kWarpColumns;
+    const bool sums_a_row = Problem::kSumsLeft && side == 0 && threadIdx.x < T::kRows && has_row(threadIdx.x);
+    static_assert(!Problem::kSumsLeft || T::kRows <= T::kThreads, "each row needs a thread");
+    Warp warp;
+    float row_sum = 0;
+
+    FOR_EACH(stage, T::kStages - 1) fetch(stages + stage * kStage, begin + stage * T::kDepth, end);
+#pragma unroll 1
+    for (int first = begin, stage = 0, spare = T::kStages - 1; first < end; first += T::kDepth) {
+      wait_for_copies<T::kStages - 2>();
+      __syncthreads();  // This stage's tiles are whole, and the last one's are free.
+      fetch(stages + spare * kStage, first + (T::kStages - 1) * T::kDepth, end);
+      const Value* left = stages + stage * kStage;
+      warp.add(left, left + Left::kValues, warp_top, warp_side);
+      if (sums_a_row) FOR_EACH(term, T::kDepth) row_sum += Warp::widened(left[Left::at(threadIdx.x, term)]);
+      spare = stage, stage = stage + 1 == T::kStages ? 0 : stage + 1;
+    }
+
+    // The results pass through shared memory, so that a warp writes whole lines.
+    float* results = static_cast<float*>(shared_memory());
+    __syncthreads();  // All tiles are free.
+    warp.deposit(results + warp_top * kPitch + warp_side, kPitch);
+    __syncthreads();  // The results are whole.
+    constexpr unsigned kRuns = T::kColumns / V;
 #pragma unroll 8
-    for (int split = warp; split < T::kSplits; split += kWarps) sum += partial[split * kResults + result];
-  shares[warp][lane] = sum;
-  __syncthreads();
-  if (warp || lane % 4 || result >= kResults) return;
-  float sums[4] = {};
-#pragma unroll
-  for (int from = 0; from < kWarps; from++)
-#pragma unroll
-    for (int j = 0; j < 4; j++) sums[j] += shares[from][lane + j];
-  problem.store(result / (kQuads<Problem> * 4), result % (kQuads<Problem> * 4), sums);
-}
-
-// Makes a kernel of `stage` for a problem and a tiling. The launch code appends one of these lines for each.
-template <class Problem, class T>
-struct Specialisation {
-  static INLINE void first(const Operands& operands, float* partial) { product<Problem, T>({operands}, partial); }
-  static INLINE void second(const Operands& operands, float* partial) { add_splits<Problem, T>({operands}, partial); }
+    for (int turn = 0; turn < divided_up(T::kRows * kRuns, T::kThreads); turn++) {
+      const int i = threadIdx.x / kRuns + turn * (T::kThreads / kRuns), j = threadIdx.x % kRuns * V;
+      if ((T::kRows * kRuns % T::kThreads == 0 || i < T::kRows) && has_row(i) && has_column(j))
+        store(top + i, side + j, *reinterpret_cast<const Run<V>*>(results + i * kPitch + j));
+    }
+    if (sums_a_row) store(top + threadIdx.x, Problem::kColumns, {row_sum});
+  }
 };
 
-#define SPECIALISE(name, stage, ...)                                                                            \
-  KERNEL name(const float* a, const float* b, const float* extra, float* out, float* second_out, float* partial, \
-              int add) {                                                                                        \
-    Specialisation<__VA_ARGS__>::stage({a, b, extra, out, second_out, add != 0}, partial);                      \
-  }
+// The second launch of a split product. Each result's shares are dealt out to several Ways, whose sums are then added
+// in order. Threads: [way][run of results].
+template <class Problem, class Partial, int Ways>
+struct AddSplits {
+  static constexpr int V = Problem::kRun, kRuns = MAX_THREADS / Ways, kColumns = Problem::kColumns + Problem::kSumsLeft;
+  static constexpr int kResults = Problem::kPhases * Problem::kRows * kColumns;
 
-// Calls body(j) for those of four columns that exist.
-template <int Columns, class Body>
-INLINE void each_of_four(int column, Body body) {
-#pragma unroll
-  for (int j = 0; j < 4; j++)
-    if (Columns % 4 == 0 || column + j < Columns) body(j);
-}
+  static INLINE void run(const Operands& o) {
+    __shared__ Run<V> shares[MAX_THREADS];
+    const unsigned result = (blockIdx.x * kRuns + threadIdx.x % kRuns) * V, way = threadIdx.x / kRuns;
+    Run<V> sums = {};
+    if (result < kResults)
+#pragma unroll 4
+      for (int split = way; split < o.splits; split += Ways) {
+        const Run<V> share = Partial::template run<V>(o, split * kResults + result);
+        FOR_EACH(v, V) sums.at[v] += share.at[v];
+      }
+    if constexpr (Ways > 1) {
+      shares[threadIdx.x] = sums;
+      __syncthreads();
+      if (way) return;
+      FOR_EACH(other, Ways - 1) FOR_EACH(v, V) sums.at[v] += shares[(other + 1) * kRuns + threadIdx.x].at[v];
+    }
+    if (result < kResults)
+      Problem(result / (Problem::kRows * kColumns)).store(o, result / kColumns % Problem::kRows, result % kColumns, sums);
+  }
+};

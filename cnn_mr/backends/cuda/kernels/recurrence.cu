@@ -1,6 +1,6 @@
 // The serial part of a recurrent layer. One block per sample, whose steps need no other's, and one thread per unit.
-// x, dx: [N][directions][projected][H][T]   y, dy: [N][directions][H][Y], where Y is T or 1   start, dstart: [N][H]
-// previous: [N][H][T]   gates: [N][gate][H][T]   ds: [N][fed back][H][T]   inner, dinner: [N][rank][T]
+// x, dx: [N][T][directions][projected][H]   y, dy: [N][Y][directions][H], where Y is T or 1   start, dstart: [N][H]
+// previous: [N][T][H]   gates: [N][T][gate][H]   ds: [N][T][fed back][H]   inner, dinner: [N][T][rank]
 // scratch: [N][4H + rank], for what a step reads twice
 
 enum Cell { kRnn, kGru, kLru };
@@ -25,33 +25,33 @@ KERNEL transpose(const float* from, float* to, int rows, int size) {
 KERNEL recurrence_forward(const float* x, const float* w, const float* b, const float* start, float* y, float* previous,
                           float* gates, float* inner, int cell, int direction, int rank, int keep, const float* transposed,
                           float* scratch, int directions, int H, int T, int Y, int first, int last) {
-  const int n = blockIdx.x, rows = fed_back(cell) * H, own = n * directions + direction;
+  const int n = blockIdx.x, rows = fed_back(cell) * H;
   float *h = scratch + n * (4 * H + rank), *s = h + H, *narrow = h + 4 * H;
-  x += own * projected(cell) * H * T, y += own * H * Y, gates += n * kept(cell) * H * T;
   if (!first) FOR_EACH_THREAD(j, H) h[j] = start[n * H + j];
   for (int done = first; done < last; done++) {
-    const int t = direction ? T - 1 - done : done;
+    const int t = direction ? T - 1 - done : done, step = n * T + t;
     __syncthreads();  // The state is whole.
-    FOR_EACH_THREAD(i, rank) inner[(n * rank + i) * T + t] = narrow[i] = dot(w + rows * rank + i, rank, h, H);
+    FOR_EACH_THREAD(i, rank) inner[step * rank + i] = narrow[i] = dot(w + rows * rank + i, rank, h, H);
     if (rank) __syncthreads();
     FOR_EACH_THREAD(row, rows) s[row] = b[row] + dot(transposed + row, rows, rank ? narrow : h, rank ? rank : H);
     __syncthreads();  // The state is free.
     FOR_EACH_THREAD(j, H) {
-      const int at = j * T + t, apart = H * T;
-      float next, gate = activate(cell == kRnn ? kTanh : kSigmoid, x[at] + s[j]);
-      if (keep) previous[n * apart + at] = h[j], gates[at] = gate;
+      const float* p = x + (step * directions + direction) * projected(cell) * H + j;
+      float* g = gates + step * kept(cell) * H + j;
+      float next, gate = activate(cell == kRnn ? kTanh : kSigmoid, p[0] + s[j]);
+      if (keep) previous[step * H + j] = h[j], g[0] = gate;
       if (cell == kRnn) {
         next = gate;
       } else if (cell == kGru) {
-        float z = activate(kSigmoid, x[apart + at] + s[H + j]), candidate = tanhf(x[2 * apart + at] + gate * s[2 * H + j]);
-        if (keep) gates[apart + at] = z, gates[2 * apart + at] = candidate, gates[3 * apart + at] = s[2 * H + j];
+        float z = activate(kSigmoid, p[H] + s[H + j]), candidate = tanhf(p[2 * H] + gate * s[2 * H + j]);
+        if (keep) g[H] = z, g[2 * H] = candidate, g[3 * H] = s[2 * H + j];
         next = candidate + z * (h[j] - candidate);
       } else {
-        float candidate = tanhf(x[apart + at]);
-        if (keep) gates[apart + at] = candidate;
+        float candidate = tanhf(p[H]);
+        if (keep) g[H] = candidate;
         next = h[j] + gate * (candidate - h[j]);
       }
-      y[j * Y + t % Y] = h[j] = next;
+      y[((n * Y + t % Y) * directions + direction) * H + j] = h[j] = next;
     }
   }
 }
@@ -59,31 +59,32 @@ KERNEL recurrence_forward(const float* x, const float* w, const float* b, const 
 KERNEL recurrence_backward(const float* dy, const float* w, const float* previous, const float* gates, float* dx, float* ds,
                            float* dinner, float* dstart, int cell, int direction, int rank, float* scratch, int directions,
                            int H, int T, int Y) {
-  const int n = blockIdx.x, rows = fed_back(cell) * H, own = n * directions + direction;
+  const int n = blockIdx.x, rows = fed_back(cell) * H;
   float *dh = dstart + n * H, *s = scratch + n * (4 * H + rank), *narrow = s + 4 * H;
-  dx += own * projected(cell) * H * T, dy += own * H * Y, gates += n * kept(cell) * H * T, ds += n * rows * T;
   FOR_EACH_THREAD(j, H) dh[j] = 0;
   for (int done = 0; done < T; done++) {
-    const int t = direction ? done : T - 1 - done;
+    const int t = direction ? done : T - 1 - done, step = n * T + t;
     FOR_EACH_THREAD(j, H) {
-      const int at = j * T + t, apart = H * T;
-      const float gradient = dh[j] + (done < Y ? dy[j * Y + t % Y] : 0), gate = gates[at], h = previous[n * apart + at];
+      const float* g = gates + step * kept(cell) * H + j;
+      float *dp = dx + (step * directions + direction) * projected(cell) * H + j, *kept_s = ds + step * rows + j;
+      const float gradient = dh[j] + (done < Y ? dy[((n * Y + t % Y) * directions + direction) * H + j] : 0);
+      const float gate = g[0], h = previous[step * H + j];
       if (cell == kRnn) {
         s[j] = deactivate(kTanh, gate, gradient), dh[j] = 0;
       } else if (cell == kGru) {
-        float z = gates[apart + at], candidate = gates[2 * apart + at], dn = deactivate(kTanh, candidate, gradient * (1 - z));
-        s[j] = deactivate(kSigmoid, gate, dn * gates[3 * apart + at]);
-        ds[apart + at] = dx[apart + at] = s[H + j] = deactivate(kSigmoid, z, gradient * (h - candidate));
-        dx[2 * apart + at] = dn, ds[2 * apart + at] = s[2 * H + j] = dn * gate, dh[j] = gradient * z;
+        float z = g[H], candidate = g[2 * H], dn = deactivate(kTanh, candidate, gradient * (1 - z));
+        s[j] = deactivate(kSigmoid, gate, dn * g[3 * H]);
+        kept_s[H] = dp[H] = s[H + j] = deactivate(kSigmoid, z, gradient * (h - candidate));
+        dp[2 * H] = dn, kept_s[2 * H] = s[2 * H + j] = dn * gate, dh[j] = gradient * z;
       } else {
-        float candidate = gates[apart + at];
+        float candidate = g[H];
         s[j] = deactivate(kSigmoid, gate, gradient * (candidate - h));
-        dx[apart + at] = deactivate(kTanh, candidate, gradient * gate), dh[j] = gradient * (1 - gate);
+        dp[H] = deactivate(kTanh, candidate, gradient * gate), dh[j] = gradient * (1 - gate);
       }
-      ds[at] = dx[at] = s[j];
+      kept_s[0] = dp[0] = s[j];
     }
     __syncthreads();
-    FOR_EACH_THREAD(i, rank) dinner[(n * rank + i) * T + t] = narrow[i] = dot(w + i, rank, s, rows);
+    FOR_EACH_THREAD(i, rank) dinner[step * rank + i] = narrow[i] = dot(w + i, rank, s, rows);
     if (rank) __syncthreads();
     FOR_EACH_THREAD(j, H) dh[j] += rank ? dot(w + (rows + j) * rank, 1, narrow, rank) : dot(w + j, H, s, rows);
     __syncthreads();

@@ -1,6 +1,6 @@
 """Sets up `make gpu-check` on top of the packages that a Python already has, and gathers what else it needs.
 
-This runs before anything is installed, so it imports only the standard library.
+This runs before anything is installed, so it starts with only the standard library.
 """
 
 import argparse
@@ -11,17 +11,18 @@ import site
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import venv
 from importlib.util import find_spec
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist", "setuptools>=77"]
 # These are for S3, the model hub and the report, and would be most of the kit.
 NOT_NEEDED = {"boto3", "huggingface_hub", "Jinja2", "matplotlib"}
 # A machine that is set up for GPUs has these, and CuPy.
-AT_HAND = ("numpy", "h5py", "pytest")
-CIFAR_IMAGES, CIFAR_RECORD_BYTES = 2000, 3073
+AT_HAND = ("numpy", "h5py", "pillow", "pytest")
+FLOWERS, TRAINING_FLOWERS, MODEL = "flowers/flowers.tar", 500, "timm/mobilenetv3_large_100.ra_in1k"
 
 
 def _listed(section: str, key: str) -> list[str]:
@@ -35,9 +36,30 @@ def requirements() -> list[str]:
     return [line for line in listed if re.split(r"[<=>;]", line)[0] not in NOT_NEEDED] + TOOLS
 
 
+def chosen_flowers(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
+    """The whole test split, and photographs from all over the training split."""
+    train, test = (
+        sorted((own for own in archive if own.isfile() and f"/{split}/" in own.name), key=lambda own: own.name)
+        for split in ("train", "test")
+    )
+    return [train[number * len(train) // TRAINING_FLOWERS] for number in range(TRAINING_FLOWERS)] + test
+
+
+def _gather_model(folder: Path) -> None:
+    """Its weights go as float16, at half the size. Only this needs the project's own dependencies."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file, save_file
+
+    folder.mkdir(parents=True)
+    shutil.copyfile(hf_hub_download(MODEL, "config.json"), folder / "config.json")
+    tensors = load_file(hf_hub_download(MODEL, "model.safetensors"))
+    halved = {name: array.astype("float16") if array.ndim > 1 else array for name, array in tensors.items()}
+    save_file(halved, folder / "model.safetensors")
+
+
 def gather(kit: Path, data: Path, python_version: str) -> None:
-    if not (batches := sorted(data.glob("cifar10/data_batch_*.bin"))) or not (data / "mnist").is_dir():
-        sys.exit(f"error: {data} does not hold mnist/ and cifar10/. Name the folder that does as CNN_MR_DATA.")
+    if not (data / FLOWERS).is_file() or not (data / "mnist").is_dir():
+        sys.exit(f"error: {data} does not hold mnist/ and flowers/. Name the folder that does as CNN_MR_DATA.")
     for part in ("wheels", "data"):
         shutil.rmtree(kit / part, ignore_errors=True)
     # pip would judge a marker by this Python, not by the other machine's.
@@ -46,12 +68,14 @@ def gather(kit: Path, data: Path, python_version: str) -> None:
     subprocess.run([*download, "--python-version", python_version, "--dest", kit / "wheels", *wanted], check=True)
     for wheel in (wheel for name in AT_HAND for wheel in kit.glob(f"wheels/{name}-*")):
         wheel.unlink()
-    for folder in ("mnist", "cifar10"):
+    for folder in ("mnist", "flowers"):
         (kit / "data" / folder).mkdir(parents=True)
     for path in data.glob("mnist/*"):
         shutil.copyfile(path, kit / "data/mnist" / path.name)
-    with batches[0].open("rb") as batch:
-        (kit / "data/cifar10/data_batch_1.bin").write_bytes(batch.read(CIFAR_IMAGES * CIFAR_RECORD_BYTES))
+    with tarfile.open(data / FLOWERS) as archive, tarfile.open(kit / "data" / FLOWERS, "w:gz") as chosen:
+        for member in (*chosen_flowers(archive), *(own for own in archive if "LICENSE" in own.name)):
+            chosen.addfile(member, archive.extractfile(member))
+    _gather_model(kit / "data" / MODEL)
     size = sum(path.stat().st_size for path in kit.rglob("*") if path.is_file())
     print(f"{kit} holds {size / 1e6:.0f} MB, for Python {python_version}.")
 

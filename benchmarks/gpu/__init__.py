@@ -1,0 +1,1 @@
+"""`make gpu-check` and `make gpu-compile`."""

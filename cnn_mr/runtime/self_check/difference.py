@@ -1,0 +1,23 @@
+"""When two results are too far apart."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.graph.graph import length
+
+# Of the expected values' length. Rounding a result to bfloat16 moves it by up to 0.4%.
+TOLERANCE = 0.01
+# A GPU flushes numbers near 1e-38 to zero.
+NEGLIGIBLE = 1e-30
+
+
+def difference(actual: NDArray[Any], expected: NDArray[Any], least_length: float = 0.0) -> str | None:
+    """In words, unless it is within the tolerance. Where terms cancel, `least_length` stands for their size."""
+    if not np.isfinite(expected).all():
+        return None
+    if not np.isfinite(actual).all():
+        return "is not a finite number, unlike the CPU's"
+    share = length(np.subtract(actual, expected, dtype=np.float64)) / max(length(expected), least_length, NEGLIGIBLE)
+    return f"differs from the CPU's by {min(share, 10):.0%}{' or more' * (share > 10)}" if share > TOLERANCE else None
