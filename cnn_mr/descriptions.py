@@ -29,6 +29,9 @@ class UserClass(Description):
     name: str
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # Its options have no hash.
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:

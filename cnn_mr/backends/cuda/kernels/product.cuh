@@ -54,6 +54,7 @@ struct Product {
   using Warp = Multiplier<Value, Left, Right, T::kWarpRows, T::kWarpColumns>;
   static constexpr int kAcross = divided_up(Problem::kColumns, T::kColumns), kDown = divided_up(Problem::kRows, T::kRows);
   static constexpr int kStage = Left::kValues + Right::kValues, kPitch = T::kColumns + 8, V = Problem::kRun;
+  static constexpr int kRowsOfThread = divided_up(T::kRows, T::kThreads);
 
   const Operands& o;
   const int phase = blockIdx.x / kAcross % Problem::kPhases, split = blockIdx.x / (kAcross * Problem::kPhases * kDown);
@@ -87,15 +88,22 @@ struct Product {
       problem.store(o, row, column, sums);
   }
 
+  // For kSumsLeft, the blocks of the first columns deal their rows out to their threads.
+  template <class Body>
+  INLINE void each_row_to_sum(float (&sums)[kRowsOfThread], Body body) const {
+    if (Problem::kSumsLeft && side == 0) FOR_EACH(turn, kRowsOfThread) {
+      const int i = threadIdx.x + turn * T::kThreads;
+      if (i < T::kRows && has_row(i)) body(i, sums[turn]);
+    }
+  }
+
   INLINE void compute() const {
     Value* stages = static_cast<Value*>(shared_memory());
     const int stretch = divided_up(divided_up(Problem::kTerms, T::kDepth), kIsWanted<Partial> ? o.splits : 1) * T::kDepth;
     const int begin = kIsWanted<Partial> ? split * stretch : 0, end = min(begin + stretch, problem.terms());
     const int warp_top = threadIdx.x / 32 / T::kAcross * T::kWarpRows, warp_side = threadIdx.x / 32 % T::kAcross * T::kWarpColumns;
-    const bool sums_a_row = Problem::kSumsLeft && side == 0 && threadIdx.x < T::kRows && has_row(threadIdx.x);
-    static_assert(!Problem::kSumsLeft || T::kRows <= T::kThreads, "each row needs a thread");
     Warp warp;
-    float row_sum = 0;
+    float row_sums[kRowsOfThread] = {};
 
     FOR_EACH(stage, T::kStages - 1) fetch(stages + stage * kStage, begin + stage * T::kDepth, end);
 #pragma unroll 1
@@ -105,7 +113,7 @@ struct Product {
       fetch(stages + spare * kStage, first + (T::kStages - 1) * T::kDepth, end);
       const Value* left = stages + stage * kStage;
       warp.add(left, left + Left::kValues, warp_top, warp_side);
-      if (sums_a_row) FOR_EACH(term, T::kDepth) row_sum += Warp::widened(left[Left::at(threadIdx.x, term)]);
+      each_row_to_sum(row_sums, [&](int i, float& sum) { FOR_EACH(term, T::kDepth) sum += Warp::widened(left[Left::at(i, term)]); });
       spare = stage, stage = stage + 1 == T::kStages ? 0 : stage + 1;
     }
 
@@ -121,7 +129,7 @@ struct Product {
       if ((T::kRows * kRuns % T::kThreads == 0 || i < T::kRows) && has_row(i) && has_column(j))
         store(top + i, side + j, *reinterpret_cast<const Run<V>*>(results + i * kPitch + j));
     }
-    if (sums_a_row) store(top + threadIdx.x, Problem::kColumns, {row_sum});
+    each_row_to_sum(row_sums, [&](int i, float sum) { store(top + i, Problem::kColumns, {sum}); });
   }
 };
 
