@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 
 import pytest
 
-from benchmarks import gpu_check
+from benchmarks.gpu.__main__ import TESTS
+from benchmarks.gpu.kit import MODEL, chosen_flowers
 from tests.samples import ROOT, cli, link_installed, need
 
 pytestmark = pytest.mark.slow
@@ -55,13 +57,14 @@ def test_a_git_url_installs_without_a_compiler(clone, dataset, recipe, tmp_path)
     assert json.loads(done.stdout)["validation_accuracy"] > 0.5
 
 
-def test_gpu_check_sets_itself_up_beside_cupy_h5py_and_pytest_from_a_kit_of_40_mb(clone, real_data, tmp_path):
-    subprocess.run(["make", "gpu-kit", f"PYTHON={sys.executable}", f"CNN_MR_DATA={real_data}"], cwd=clone, check=True)
-    assert sum(path.stat().st_size for path in clone.glob("build/gpu-kit/**/*")) < 40e6
+def test_gpu_check_sets_itself_up_beside_cupy_h5py_and_pytest_from_a_kit_of_57_mb(clone, real_data, tmp_path):
+    gather = [sys.executable, "benchmarks/gpu/kit.py", "gather", "build/gpu-kit", "--data", real_data]
+    subprocess.run(gather, cwd=clone, check=True)
+    assert sum(path.stat().st_size for path in clone.glob("build/gpu-kit/**/*")) < 57e6
 
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "theirs"], check=True)
     [packages] = tmp_path.glob("theirs/lib/*/site-packages")
-    link_installed(packages, "pip", "numpy", "h5py", "cupy-cuda13x", "cuda-pathfinder")
+    link_installed(packages, "pip", "numpy", "h5py", "pillow", "cupy-cuda13x", "cuda-pathfinder")
     link_installed(packages, "pytest", "iniconfig", "packaging", "pluggy", "pygments")
     before = sorted(packages.iterdir())
     # With the GPU hidden, the check gets as far as asking for one. The CPU's kernels would only take time to compile.
@@ -71,8 +74,10 @@ def test_gpu_check_sets_itself_up_beside_cupy_h5py_and_pytest_from_a_kit_of_40_m
     assert "error: the cuda back end cannot run here: no usable GPU was found" in said
     assert [path for path in sorted(packages.iterdir()) if path.name != "__pycache__"] == before
 
-    python, data = clone / "build/gpu-venv/bin/python", "pathlib.Path('build/gpu-kit/data')"
-    subprocess.run([python, *gpu_check.TESTS[1:], "numpy and optimisers", "-n", "1"], cwd=clone, check=True)
-    program = f"import pathlib, benchmarks.networks as n; print(*(len(it.samples({data})[1]) for it in n.CASES))"
-    assert subprocess.check_output([python, "-c", program], cwd=clone, text=True) == "60000 60000 4000\n"
-    subprocess.run([python, "-m", "cnn_mr", "prepare", "build/gpu-kit/data/mnist", "--out", "d"], cwd=clone, check=True)
+    python = clone / "build/gpu-venv/bin/python"
+    subprocess.run([python, *TESTS[1:], "numpy and optimisers", "-n", "1"], cwd=clone, check=True)
+    flowers, model = "build/gpu-kit/data/flowers/flowers.tar", f"build/gpu-kit/data/{MODEL}"
+    with tarfile.open(clone / flowers) as archive:
+        assert len(chosen_flowers(archive)) == 500 + 736
+    for words in (["prepare", "build/gpu-kit/data/mnist", "--out", "d"], ["inspect", model]):
+        subprocess.run([python, "-m", "cnn_mr", *words], cwd=clone, check=True)

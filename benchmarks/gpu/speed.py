@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cnn_mr.training.optimizers.adam import AdamW
 
 from benchmarks.against_pytorch import throughput
 from benchmarks.gpu.families import BATCH, CLASSES, INPUT, graph_of
@@ -22,7 +23,6 @@ from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.update import Update
-from cnn_mr.training.optimizers import AdamW
 
 Figures = dict[str, Any]
 
@@ -70,7 +70,7 @@ class AgainstPyTorch:
     def pretrained(self, _data: Path, _folder: Path) -> Figures:
         if skipped := self._skipped("torch", "timm"):
             return skipped
-        command, pipe, figures = [self.python, Path(__file__).with_name("peer.py")], subprocess.PIPE, {}
+        command, pipe, figures = [self.python, str(Path(__file__).with_name("peer.py"))], subprocess.PIPE, {}
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as peer:
 
             def theirs(*variant: str) -> float:

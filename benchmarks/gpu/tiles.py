@@ -26,17 +26,16 @@ NETWORKS: list[tuple[str, Precision]] = [
     ("mobilenetv3_large_100", "bfloat16"),
     ("resnet18", "float32"),
 ]
-# Splits are tried that make about this many blocks.
-BLOCKS = 128, 256, 512
 REPEATS = 5
 
 
 def choices(sizes: Sizes) -> Iterator[Choice]:
-    """Except the tiles that would be mostly empty."""
+    """Except those whose tiles would be mostly empty, or whose few blocks would take very long."""
     yield tiling.choose(sizes)
-    for cut in tiling.TILINGS[sizes.value_bytes]:
-        if cut.rows < 2 * max(sizes.rows, 32) and cut.columns < 2 * max(sizes.columns, 32):
-            yield from ((cut, tiling.splits_for(sizes, cut, blocks)) for blocks in BLOCKS)
+    for cut, splits in tiling.choices(sizes):
+        is_filled = cut.rows < 2 * max(sizes.rows, 32) and cut.columns < 2 * max(sizes.columns, 32)
+        if is_filled and sizes.terms < 20_000 * splits:
+            yield cut, splits
 
 
 def timed(plan: Plan, precision: Precision) -> list[dict[str, Any]]:

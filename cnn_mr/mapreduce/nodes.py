@@ -84,7 +84,7 @@ def check_gpus(runner: Runner, tasks: int, model: TrainingModel | None = None) -
     log.info("Compiling the GPU's kernels, and comparing their results with the CPU's.")
     needs = Needs.to_run(model) if model else Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB)
     needs = needs._replace(useful_threads=COMPILING_THREADS, mapper_uses_storage=False)
-    parcel = model and Parcel.describing(model)
+    parcel = Parcel.describing(model) if model else None
     for _, fault in runner.run(Work(SelfCheckJob, tasks if runner.is_cluster else 1, needs=needs, model=parcel)):
         if fault:
             raise Error(f"{fault}\nUse --backend native, or try another version of the driver or of CuPy.")

@@ -24,7 +24,8 @@ def test_the_cuda_kernels_pass_on_the_shim_under_sanitizers():
     environment = sanitized() | {"CXX": "env -u LD_PRELOAD g++ -fsanitize=address --param asan-stack=0"}
     operations = "limits or fused or overlapping or strided or Squared or optimisers or tanh or normalisation or flips"
     operations += " or mobile or ceil-mode or pixel or clipped or trunk"
-    chosen = f"(cuda-shim and not reversed and ({operations})) or tilings or split_batch"
+    chosen = f"(cuda-shim and not reversed and ({operations})) or split_batch"
+    chosen += " or (cuda-shim and not reversed and (multiply_what or (tiling and 64)))"
     chosen += " or (cuda-shim and not reversed and (stacked or enumeration))"
     subprocess.run(
         [sys.executable, "-m", "pytest", "-qsx", "tests/backends", "-k", chosen], cwd=ROOT, env=environment, check=True

@@ -1,11 +1,16 @@
 """How a matrix product is cut into blocks. It follows from the shapes alone, so the device cannot change the bits."""
 
+import itertools
 import math
 from functools import cache
 from typing import NamedTuple
 
-# About two for each multiprocessor of a large GPU.
-ENOUGH_BLOCKS = 256
+# Every GPU gets the cuts that suit an H100.
+MULTIPROCESSORS, SHARED_BYTES = 132, 224 * 1024
+# What one multiprocessor does in a microsecond. Multiplications are by the bytes of a value.
+MULTIPLICATIONS, BYTES_LOADED, BYTES_STORED = {2: 2.2e6, 4: 1.7e5}, 9e4, 2.5e4
+# In microseconds.
+LAUNCH, BLOCK_WAITS, STRETCH_WAITS = 2.0, 1.0, 0.15
 
 
 class Sizes(NamedTuple):
@@ -59,27 +64,36 @@ TILINGS = {
         Tiling(32, 32, 32, 2, 2, 3),
         Tiling(64, 16, 32, 4, 1, 3),
         Tiling(16, 32, 32, 2, 2, 3),
+        Tiling(64, 8, 32, 4, 1, 3),
+        Tiling(16, 16, 32, 2, 2, 3),
     ],
 }
 
 
-def splits_for(sizes: Sizes, tiling: Tiling, blocks: int = ENOUGH_BLOCKS) -> int:
-    """Enough to make that many blocks, if each then has some work. A second launch costs about three stretches."""
-    tiles, stretches = tiling.tiles(sizes), math.ceil(sizes.terms / tiling.depth)
-    if stretches <= 8 or 2 * tiles > blocks:
-        return 1
-    return math.ceil(stretches / max(2, math.ceil(stretches / (blocks // tiles))))
+def choices(sizes: Sizes) -> list[tuple[Tiling, int]]:
+    """Each tiling whole, and with the terms split so that there are about so many blocks for each multiprocessor."""
+    found = []
+    for tiling, blocks in itertools.product(TILINGS[sizes.value_bytes], (0, 1, 2, 4)):
+        stretches = math.ceil(sizes.terms / tiling.depth)
+        each = math.ceil(stretches / max(1, blocks * MULTIPROCESSORS // tiling.tiles(sizes)))
+        found.append((tiling, math.ceil(stretches / max(2, each))))
+    return list(dict.fromkeys(found))
+
+
+def microseconds(sizes: Sizes, tiling: Tiling, splits: int) -> float:
+    """An estimate. Blocks that share a multiprocessor add up their work, and hide each other's waiting."""
+    rows, columns, depth = tiling[:3]
+    stretches = math.ceil(math.ceil(sizes.terms / depth) / splits)
+    multiplying = rows * columns / MULTIPLICATIONS[sizes.value_bytes]
+    work = stretches * depth * (multiplying + (rows + columns) * sizes.value_bytes / BYTES_LOADED)
+    work += 4 * min(rows, sizes.rows) * min(columns, sizes.columns) / BYTES_STORED
+    blocks = math.ceil(tiling.tiles(sizes) * splits / MULTIPROCESSORS)
+    together = min(8, SHARED_BYTES // tiling.shared_bytes(sizes))
+    waiting = math.ceil(blocks / together) * (BLOCK_WAITS + stretches * STRETCH_WAITS)
+    shares = 4 * sizes.phases * sizes.rows * sizes.columns * splits
+    return blocks * work + waiting + (splits > 1) * (LAUNCH + shares / MULTIPROCESSORS / BYTES_STORED)
 
 
 @cache
 def choose(sizes: Sizes) -> tuple[Tiling, int]:
-    """The tiling and the number of splits with the least estimated time."""
-
-    def cost(choice: tuple[Tiling, int]) -> float:
-        tiling, splits = choice
-        rows, columns, depth = tiling[:3]
-        stretches = math.ceil(math.ceil(sizes.terms / depth) / splits)
-        block = stretches * depth * (rows * columns + 64 * (rows + columns)) + 64 * rows * columns
-        return math.ceil(tiling.tiles(sizes) * splits / 132) * block + (splits > 1) * 1e6
-
-    return min(((tiling, splits_for(sizes, tiling)) for tiling in TILINGS[sizes.value_bytes]), key=cost)
+    return min(choices(sizes), key=lambda choice: microseconds(sizes, *choice))

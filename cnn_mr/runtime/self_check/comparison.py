@@ -129,7 +129,8 @@ class Comparison:
         labels = random.integers(0, min(2, graph.output.channels), (samples, plan.labels.size // plan.batch))
         if plan.loss.target == "text":
             labels[:, 0], labels[:, 1:] = 0, -1
-        each = {plan.order: np.arange(samples), plan.labels: labels.ravel(), plan.augmentations: augmentations.ravel()}
+        each: dict[Vector, NDArray[Any]] = {plan.order: np.arange(samples), plan.labels: labels.ravel()}
+        each[plan.augmentations] = augmentations.ravel()
         for backend, repeats in ((self._cpu, 1), (self._gpu, self._repeats)):
             own = {vector: np.tile(array, repeats) for vector, array in each.items()}
             for vector, array in (given | own | {plan.cursor: np.array([0, samples * repeats])}).items():
