@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.gpu import accuracy, tiles
-from benchmarks.gpu.speed import AgainstPyTorch, Figures
+from benchmarks.gpu.speed import AgainstPyTorch, Figures, from_photographs
 from cnn_mr.backends import CudaBackend, Unavailable
 from cnn_mr.mapreduce.machine import usable_cores
 
@@ -72,6 +72,7 @@ def main() -> None:
         "flowers": (accuracy.flowers, 180),
         "lenet": (pytorch.lenet, 90),
         "pretrained": (pytorch.pretrained, 180),
+        "photographs": (from_photographs, 120),
         "tiles": (tiles.compared, 600),
     }
     if unknown := set(options.only) - parts.keys():

@@ -30,12 +30,17 @@ def mnist(data: Path, folder: Path) -> dict[str, Any]:
     return {"accuracy": score, "same bits": first == second, "passed": first == second and score >= 0.991}
 
 
-def flowers(data: Path, folder: Path) -> dict[str, Any]:
-    """All of MobileNetV3, with the default recipe. A kit has the model, and otherwise it comes from the hub."""
+def flowers_and_model(data: Path, folder: Path) -> tuple[Path, Path | str]:
+    """A kit has MobileNetV3, and otherwise it comes from the hub."""
     with tarfile.open(data / FLOWERS) as archive:
         archive.extractall(folder, chosen_flowers(archive), filter="data")
-    _cnn_mr("prepare", folder / "flowers", "--out", folder / "data", "--shards", 1)
-    model = data / MODEL if (data / MODEL).is_dir() else MODEL
+    return folder / "flowers", data / MODEL if (data / MODEL).is_dir() else MODEL
+
+
+def flowers(data: Path, folder: Path) -> dict[str, Any]:
+    """All of MobileNetV3, with the default recipe."""
+    photographs, model = flowers_and_model(data, folder)
+    _cnn_mr("prepare", photographs, "--out", folder / "data", "--shards", 1, "--validation", 0)
 
     def accuracy(way: str) -> float:
         backend, precision = way.split(" in ")

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cnn_mr.training.optimizers.adam import AdamW
 
+import cnn_mr
 from benchmarks.against_pytorch import throughput
+from benchmarks.gpu.accuracy import flowers_and_model
 from benchmarks.gpu.families import BATCH, CLASSES, INPUT, graph_of
 from benchmarks.networks import CASES
+from benchmarks.timing import iterations
 from cnn_mr.backends import CudaBackend, Precision
 from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.manifest import Inputs
@@ -23,6 +25,7 @@ from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.update import Update
+from cnn_mr.training.optimizers.adam import AdamW
 
 Figures = dict[str, Any]
 
@@ -52,6 +55,18 @@ def trainer(name: str, precision: Precision) -> Callable[[int], float]:
 
     rate(2)
     return rate
+
+
+def from_photographs(data: Path, folder: Path) -> Figures:
+    """Whole iterations of MobileNetV3 in bfloat16, with decoding and random crops. Each has the flowers many times."""
+    photographs, model = flowers_and_model(data, folder)
+    cnn_mr.prepare(photographs, folder / "data", shards=4, validation=0)
+    options = {"init": model, "precision": "bfloat16", "batch_size": BATCH}
+    options["set"] = {"local_sgd.epochs": 16, "fit_head": False, "stop.patience": 100}
+    ways: dict[str, dict[str, Any]] = {"one process": {}, "four workers": {"runner": "local", "workers": 4}}
+    found = {way: iterations(folder / "data", 2, "cuda", **options, **more) for way, more in ways.items()}
+    rates = {way: [round(own.samples / own.seconds) for own in timed] for way, timed in found.items()}
+    return {"cores": usable_cores(), "samples a second": rates}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from cnn_mr.datasets.appearance import upright
 from cnn_mr.datasets.augmentation import Augmentation, unaugmented
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import (
-    MAX_THREADS,
     Target,
     convert_all,
     decode,
@@ -87,10 +86,10 @@ class Loader:
     def _gathered(
         self, split: str, rows: Rows, size: int, drawn: Callable[[int], Sequence[Transform | None]]
     ) -> Iterator[Block]:
-        """While the back end computes on one block, threads convert the next."""
+        """While the back end computes on one block, all threads convert the next. Stored photographs are small."""
         if not len(rows):
             return
-        labels, threads = self.shard.labels(split), min(self.threads, MAX_THREADS)
+        labels, threads = self.shard.labels(split), self.threads
 
         def convert(part: Sequence[tuple[Stored, Transform | None]]) -> list[Images]:
             return [self._converted(*sample) for sample in part]
