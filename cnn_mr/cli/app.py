@@ -440,7 +440,7 @@ def doctor(
     spark_master: SparkMaster = None,
     as_json: Json = False,
 ) -> None:
-    """Send one tiny job, and report each node's Python, back end and GPU."""
+    """Send one tiny job, and report each node's Python, back end and GPU. A GPU's kernels are checked."""
     with reporting():
         result = cnn_mr.doctor(**for_runner(context))
     show(result, as_json, jobs.nodes)
