@@ -61,7 +61,7 @@ def from_photographs(data: Path, folder: Path) -> Figures:
     """Whole iterations of MobileNetV3 in bfloat16, with decoding and random crops. Each has the flowers many times."""
     photographs, model = flowers_and_model(data, folder)
     cnn_mr.prepare(photographs, folder / "data", shards=4, validation=0)
-    options = {"init": model, "precision": "bfloat16", "batch_size": BATCH}
+    options: dict[str, Any] = {"init": model, "precision": "bfloat16", "batch_size": BATCH}
     options["set"] = {"local_sgd.epochs": 16, "fit_head": False, "stop.patience": 100}
     ways: dict[str, dict[str, Any]] = {"one process": {}, "four workers": {"runner": "local", "workers": 4}}
     found = {way: iterations(folder / "data", 2, "cuda", **options, **more) for way, more in ways.items()}

@@ -151,7 +151,7 @@ def backward_calls(lowered: Sequence[Lowered]) -> list[Call]:
 
 
 class Passes(Protocol):
-    def __call__(self, plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]: ...
+    def __call__(self, plan: Plan, /, *stretches: Sequence[Call]) -> list[list[Call]]: ...
 
 
 def compiled(plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:

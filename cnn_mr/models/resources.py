@@ -2,6 +2,9 @@
 
 import math
 
+from cnn_mr.backends import Precision
+from cnn_mr.backends.cuda.launches import memory_for
+from cnn_mr.graph.plan import Plan
 from cnn_mr.models.model import AnyModel
 
 MULTIPLICATIONS_A_THREAD = 1_500_000
@@ -19,18 +22,22 @@ def executor_bytes(model: AnyModel) -> int:
     return model.stages * (plan.parameter_bytes() + max(plan.batch, 16) * plan.sample_bytes())
 
 
+def samples_to_fit(plan: Plan, precision: Precision, memory: int) -> int:
+    """How many can go through the network together, in half of a device's `memory`."""
+    fixed, each = memory_for(plan, precision)
+    return max(1, (memory // 2 - fixed) // each)
+
+
 def parts_to_fit(model: AnyModel, memory: int | None) -> int:
     """Into how many parts to split a batch, so that a task needs at most half of a device's `memory`."""
     # Users' code is promised whole batches, and stages have their micro-batches.
     if not memory or model.recipe.user_modules() or model.stages > 1:
         return 1
-    plan = model.plan()
-    return math.ceil(plan.batch / max(1, (memory // 2 - plan.parameter_bytes()) // plan.sample_bytes()))
+    return math.ceil(model.recipe.batch / samples_to_fit(model.plan(), model.recipe.precision, memory))
 
 
 def tasks_to_fit(model: AnyModel, memory: int, devices: int) -> int:
     """How many tasks can share the devices. A quarter of each is left for the shards that stay there."""
-    plan = model.plan()
-    samples = math.ceil(plan.batch / model.metadata.batch_parts)
-    task = DEVICE_CONTEXT_BYTES + plan.parameter_bytes() + samples * plan.sample_bytes()
+    fixed, each = memory_for(model.plan(), model.recipe.precision)
+    task = DEVICE_CONTEXT_BYTES + fixed + math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
     return max(1, devices * max(1, memory * 3 // 4 // task) // model.stages)

@@ -12,11 +12,14 @@ import cnn_mr
 from cnn_mr.backends import Unavailable
 from cnn_mr.backends.cuda import CudaBackend, device
 from cnn_mr.backends.cuda.launch import Launch
+from cnn_mr.backends.cuda.launches import memory_for
 from cnn_mr.commands import open_model, runner_for
 from cnn_mr.datasets import stream
+from cnn_mr.graph.plan import Plan
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.runtime.engine import OneBackend
+from cnn_mr.runtime.update import Update
 from cnn_mr.storage import Local
 from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
@@ -112,7 +115,7 @@ def test_a_small_gpu_splits_the_batch_and_the_run_keeps_that_split(shim, dataset
     assert "each batch in 2 parts" in caplog.text
     cupy = shim()
     train(dataset, tmp_path / "run", iterations=2, resume=True)
-    assert set(re.findall(r"Geometry<(\d+),", "".join(cupy.sources))) == {"16"}
+    assert max(map(int, re.findall(r"Geometry<(\d+),", "".join(cupy.sources)))) == 16
     assert cupy.counts["graph launches"]
 
 
@@ -158,3 +161,13 @@ def test_a_forked_child_refuses_its_parents_context(shim):
     process.start()
     process.join()
     assert process.exitcode == 0
+
+
+def test_the_memory_estimate_counts_the_padding_of_bfloat16(shim):
+    shim()
+    gpu, problem = CudaBackend(precision="bfloat16"), Problem([conv(8, 7, stride=4)], (1, 64, 64), batch=16, samples=16)
+    executor = problem.executor(lambda: gpu)
+    executor.train(problem.values, [problem.block], Update(AdamW()), np.ones(1))
+    fixed, each = memory_for(Plan(problem.graph, problem.loss, 16, steps=1), "bfloat16")
+    taken = sum(array.nbytes for key, array in gpu._arrays.items() if not key.name.startswith("partial sums"))
+    assert fixed + 16 * each == pytest.approx(taken, rel=0.1)

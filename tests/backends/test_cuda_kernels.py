@@ -39,7 +39,7 @@ def steps_of(plan, precision="float32", goal=Goal.DIFFERENTIATE):
 def test_every_tiling_is_right_whole_and_split(cuda, monkeypatch, precision, cut):
     """The second layer has several tiles each way, with ragged ends."""
     monkeypatch.setattr(tiling, "choose", lambda sizes: (cut, 1 if sizes.terms < 150 else min(17, sizes.terms // 50)))
-    monkeypatch.setattr("cnn_mr.runtime.self_check.difference.TOLERANCE", 1e-4 if precision == "float32" else 4e-3)
+    monkeypatch.setattr("cnn_mr.runtime.self_check.tolerance.TOLERANCE", 1e-4 if precision == "float32" else 4e-3)
     problem = Problem([conv(132, 1), conv(131, [2, 1], stride=[1, 2]), conv(4, 3)], (3, 9, 13), batch=3)
     assert fault_in_network(cuda(precision=precision), plan_for(problem), Goal.TRAIN) is None
 

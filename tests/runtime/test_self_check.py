@@ -6,7 +6,7 @@ import cnn_mr
 from cnn_mr.backends import CudaBackend
 from cnn_mr.graph.calls import Call, unfused
 from cnn_mr.graph.plan import Goal, Plan
-from cnn_mr.runtime.self_check import fault_in_any_op, fault_in_network, fault_in_training
+from cnn_mr.runtime.self_check import fault_in_any_op, fault_in_network, fault_in_split_batches, fault_in_training
 from cnn_mr.runtime.self_check.comparison import Comparison
 from cnn_mr.runtime.self_check.specimens import specimens
 from tests.backends import cuda_shim
@@ -53,13 +53,15 @@ def test_the_specimens_have_every_kernel_of_an_op_or_a_loss():
             "float32",
             "+ column / kPitch, sum.at[0])",
             "+ column / kPitch, sum.at[0] * 1.03f)",
-            "the weights' gradient of the layer `first` differs from the CPU's by 3%",
+            "the gradient of the weight of the layer `first` differs from the CPU's by 3%",
         ),
         ("float32", "own[1] + samples * double(mean)", "own[1] + double(mean)", "a statistic of the layer `norm`"),
         ("float32", "loss -= target * log_probability", "loss -= log_probability", "the loss"),
+        ("float32", "mean ? place.in_batch * T : T", "mean ? T : 1", "the loss's gradient"),
+        ("float32", "Biases::accumulate(o, k, sum.at[0])", "Biases::accumulate(o, k, 0)", "the gradient of the bias"),
         ("float32", "weights[i] -= learning_rate *", "weights[i] += learning_rate *", "a step of AdamW"),
     ],
-    ids=["forward", "tensor cores", "fused", "backward", "gradient", "statistics", "loss", "optimiser"],
+    ids=["forward", "tensor cores", "fused", "backward", "gradient", "statistics", "loss", "mean", "bias", "optimiser"],
 )
 @pytest.mark.slow
 def test_a_planted_fault_is_traced_to_its_layer(shim, monkeypatch, precision, right, wrong, blamed):
@@ -70,7 +72,8 @@ def test_a_planted_fault_is_traced_to_its_layer(shim, monkeypatch, precision, ri
 
 def test_results_that_do_not_repeat_are_a_fault(shim):
     shim()
-    comparison = Comparison(gpu := CudaBackend(), plan := plan_of(), Goal.TRAIN, 0)
+    comparison = Comparison(CudaBackend(), plan := plan_of(), Goal.TRAIN, 0)
+    gpu = comparison._gpu
     assert (comparison.first_difference(), comparison.unrepeatable()) == (None, None)
     gpu.write(plan.weights, gpu.read(plan.weights) * 1.000001)
     assert "other bits" in comparison.unrepeatable()
@@ -80,6 +83,39 @@ def test_results_that_do_not_repeat_are_a_fault(shim):
 def test_gradients_that_cancel_are_no_fault(cuda, batch):
     layers = [conv(4, 1), "batch_norm", "batch_norm", "global_average_pool", "batch_norm"]
     assert fault_in_network(cuda(), plan_of(layers, batch), Goal.TRAIN) is None
+
+
+@pytest.mark.parametrize(
+    "layers", [["batch_norm", "relu", "batch_norm"], ["layer_norm", "batch_norm"]], ids=["batch norm", "layer norm"]
+)
+def test_a_gradient_that_has_cancelled_before_it_is_stored_is_no_fault(shim, layers):
+    shim()
+    plan = plan_of([conv(4, 1), *layers, "global_average_pool"], batch=1, shape=(3, 12, 12))
+    assert fault_in_network(CudaBackend(), plan, Goal.TRAIN) is None
+
+
+@pytest.mark.parametrize(
+    ("attempts", "is_fault"),
+    [
+        (["differs from it by 2%", "differs from it by 2%", None], False),
+        (["differs from it by 2%", "differs from it by 2%", "differs from it by 3%"], True),
+        (["differs from it by 2%", None, None], True),
+        (["is not a finite number", "is not a finite number", None], True),
+    ],
+    ids=["chance", "formula", "race", "NaN"],
+)
+def test_only_a_difference_that_belongs_to_one_batch_is_forgiven(shim, monkeypatch, attempts, is_fault):
+    shim()
+    monkeypatch.setattr(Comparison, "first_difference", lambda _: attempts.pop(0))
+    monkeypatch.setattr(Comparison, "unrepeatable", lambda _: None)
+    assert bool(fault_in_network(CudaBackend(), plan_of([]), Goal.TRAIN)) == is_fault
+
+
+@pytest.mark.slow
+def test_parts_that_are_not_added_up_are_a_fault(shim, monkeypatch):
+    cuda_shim.plant(monkeypatch, "o.skip ? of(o)[i] + share : share", "share")
+    shim()
+    assert fault_in_split_batches(CudaBackend()).startswith("the gradient of a batch that is taken in parts differs")
 
 
 def test_a_users_code_is_not_run(shim):

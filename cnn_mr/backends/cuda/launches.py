@@ -13,9 +13,10 @@ from cnn_mr.backends.cuda.overlaps import AroundRecurrence, WithGradients, group
 from cnn_mr.backends.cuda.steps import Step
 from cnn_mr.backends.cuda.terms import room
 from cnn_mr.backends.cuda.translation import translated
-from cnn_mr.graph.buffers import assign_buffers
-from cnn_mr.graph.calls import Call
-from cnn_mr.graph.tensors import Tensor
+from cnn_mr.graph.buffers import assign_buffers, buffers_of
+from cnn_mr.graph.calls import Call, unfused
+from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.graph.tensors import Tensor, Vector
 
 # A process's tasks run the same few programs, and lowering one takes as long as many steps.
 PROGRAMS_KEPT = 8
@@ -26,6 +27,15 @@ def compiled(stretches: tuple[tuple[Call, ...], ...], precision: Precision) -> l
     groups = [grouped(stretch) for stretch in fused(translated(stretches, precision))]
     assigned = iter(assign_buffers([call for stretch in groups for call in stretch], room, in_place=False))
     return [list(islice(assigned, len(stretch))) for stretch in groups]
+
+
+def memory_for(plan: Plan, precision: Precision) -> tuple[int, int]:
+    """The bytes that training takes whatever the batch, and for each of its samples. It leaves out partial sums."""
+    program = plan.program(Goal.TRAIN, passes=lambda _, *stretches: compiled(tuple(map(tuple, stretches)), precision))
+    steps = (call for call in unfused(program) if isinstance(call, Step))
+    made = {own for step in steps for own in step.arguments() if isinstance(own, Vector)}
+    filters = sum(own.size * (2 if own.dtype == "bfloat16" else 4) for own in made)
+    return plan.parameter_bytes() + filters, 4 * sum(buffer.size for buffer in buffers_of(program))
 
 
 def launches(program: Sequence[Call], parts: int = 1) -> Iterator[Launch | Wait]:

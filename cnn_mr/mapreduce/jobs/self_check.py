@@ -8,7 +8,8 @@ from typing import get_args
 from cnn_mr.backends import CudaBackend, Precision, Unavailable
 from cnn_mr.graph.plan import Plan
 from cnn_mr.mapreduce.jobs.base import Job, Pairs
-from cnn_mr.runtime.self_check import fault_in_any_op, fault_in_training
+from cnn_mr.models.resources import samples_to_fit
+from cnn_mr.runtime.self_check import fault_in_any_op, fault_in_split_batches, fault_in_training
 from cnn_mr.tasks import task_for
 
 
@@ -16,19 +17,21 @@ class SelfCheckJob(Job):
     def mapper(self, number: int, _: None) -> Pairs:
         if self.given["model"]:
             gpu = CudaBackend(self.threads).suited_to(self.parcel.described()[0].precision)
-            yield "fault", _described(gpu, fault_in_training(gpu, self._plan()))
+            yield "fault", _described(gpu, self._fault_in_the_model(gpu))
             return
         with suppress(Unavailable):  # Some nodes may have no GPU, and some GPUs have no bfloat16.
             for precision in get_args(Precision):
                 gpu = CudaBackend(self.threads).suited_to(precision)
                 yield "fault", _described(gpu, fault_in_any_op(gpu))
 
-    def _plan(self) -> Plan:
-        """For as many samples as go through a kernel together."""
+    def _fault_in_the_model(self, gpu: CudaBackend) -> str | None:
+        """With as many samples as go through a kernel together, or fewer if a whole pipeline would then not fit."""
         recipe, metadata = self.parcel.described()
-        batch = recipe.pipeline.normalised_batch(recipe.batch, recipe.chosen_method.goal)
         graph = recipe.graph(task_for(metadata.inputs))
-        return Plan(graph, recipe.loss, math.ceil(batch / metadata.batch_parts), steps=1)
+        batch = recipe.pipeline.normalised_batch(recipe.batch, recipe.chosen_method.goal)
+        plan = Plan(graph, recipe.loss, math.ceil(batch / metadata.batch_parts), steps=1)
+        plan = Plan(graph, recipe.loss, min(plan.batch, samples_to_fit(plan, gpu.precision, gpu.memory())), steps=1)
+        return fault_in_training(gpu, plan) or (fault_in_split_batches(gpu) if metadata.batch_parts > 1 else None)
 
 
 def _described(gpu: CudaBackend, fault: str | None) -> str | None:

@@ -15,10 +15,10 @@ from cnn_mr.graph.tensors import Shape
 CLASSES, BATCH = 5, 7
 
 
-def specimens() -> Iterator[tuple[Plan, Goal]]:
+def specimens(frozen_statistics: bool = False) -> Iterator[tuple[Plan, Goal]]:
     for specimen in yaml.safe_load(Path(__file__).with_name("specimens.yaml").read_bytes()):
         layers = TypeAdapter(list[AnyLayer]).validate_python(specimen["layers"])
-        graph = Graph(layers, Shape(*specimen["input"]), CLASSES)
+        graph = Graph(layers, Shape(*specimen["input"]), CLASSES, frozen_statistics=frozen_statistics)
         first, *others = TypeAdapter(list[AnyLoss]).validate_python(specimen["losses"])
         yield Plan(graph, first, BATCH, steps=1), Goal.TRAIN
         # The other losses need only the last layer, which takes features.

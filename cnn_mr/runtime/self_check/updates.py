@@ -5,7 +5,7 @@ import numpy as np
 from cnn_mr.backends import Backend, CudaBackend, NumpyBackend
 from cnn_mr.graph import calls
 from cnn_mr.graph.tensors import Vector
-from cnn_mr.runtime.self_check.difference import difference
+from cnn_mr.runtime.self_check.tolerance import difference
 
 SIZE = 999
 

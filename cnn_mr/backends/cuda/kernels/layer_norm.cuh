@@ -5,7 +5,7 @@
 template <int V>
 struct PixelOfWarp {
   const Operands& o;
-  const int pixel = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  const int pixel = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
 
   template <class Body>
   INLINE void each_run(Body body) const {

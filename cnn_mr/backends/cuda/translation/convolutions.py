@@ -16,8 +16,8 @@ from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector, discarded, zeros
 
 # Below this many multiplications a sample, packing float32 filters costs more than it saves.
 WORTH_PACKING = 2**20
-# Past these, a depthwise kernel's strip would not fit the registers.
-WIDEST_DEPTHWISE, LONGEST_STRIDE = 9, 2
+# Past these, a depthwise kernel's strip would not fit the registers, or would take long to compile.
+WIDEST_DEPTHWISE, LONGEST_STRIDE, LONGEST_REACH = 9, 2, 64
 
 
 def as_convolution(call: Call) -> Call:
@@ -102,6 +102,7 @@ def _depthwise(call: Call, stretch: Stretch) -> list[Step]:
 
 def _is_depthwise(x: Tensor, y: Tensor, window: Window, groups: int) -> bool:
     fits = window.width <= WIDEST_DEPTHWISE and window.stride_x <= LONGEST_STRIDE
+    fits &= max(window.reach[1], window.left) <= LONGEST_REACH
     return fits and groups == x.shape.channels == y.shape.channels
 
 

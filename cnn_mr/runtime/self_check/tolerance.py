@@ -11,13 +11,16 @@ from cnn_mr.graph.graph import length
 TOLERANCE = 0.01
 # A GPU flushes numbers near 1e-38 to zero.
 NEGLIGIBLE = 1e-30
+DIFFERS = "differs from"
 
 
-def difference(actual: NDArray[Any], expected: NDArray[Any], least_length: float = 0.0) -> str | None:
+def difference(
+    actual: NDArray[Any], expected: NDArray[Any], least_length: float = 0.0, other: str = "the CPU's"
+) -> str | None:
     """In words, unless it is within the tolerance. Where terms cancel, `least_length` stands for their size."""
     if not np.isfinite(expected).all():
         return None
     if not np.isfinite(actual).all():
-        return "is not a finite number, unlike the CPU's"
+        return f"is not a finite number, unlike {other}"
     share = length(np.subtract(actual, expected, dtype=np.float64)) / max(length(expected), least_length, NEGLIGIBLE)
-    return f"differs from the CPU's by {min(share, 10):.0%}{' or more' * (share > 10)}" if share > TOLERANCE else None
+    return f"{DIFFERS} {other} by {min(share, 10):.0%}{' or more' * (share > 10)}" if share > TOLERANCE else None
