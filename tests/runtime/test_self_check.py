@@ -46,7 +46,7 @@ def test_the_specimens_have_every_kernel_of_an_op_or_a_loss():
     ("precision", "right", "wrong", "blamed"),
     [
         ("float32", "+ tap % S * DilationX", "+ tap % S / 2", "the output of the layer `first`"),
-        ("bfloat16", "across[j / 2][j % 2 + 2]", "across[j / 2][j % 2]", "the output of the layer `first`"),
+        ("bfloat16", "load<Right, true>", "load<Right, false>", "the output of the layer `first`"),
         ("float32", "- shift * shift, 0)", ", 0)", "the output of the fused layers `norm` and `bend`"),
         ("float32", "down.tap(i) * G::S + across.tap(j)", "down.tap(i) * G::S", "the gradient of the layer `second`"),
         (
@@ -138,7 +138,7 @@ def test_a_wrong_kernel_stops_a_run_before_it_stores_anything(shim, monkeypatch,
 
 @pytest.mark.slow
 def test_doctor_finds_a_wrong_kernel_that_only_bfloat16_has(shim, monkeypatch):
-    cuda_shim.plant(monkeypatch, "across[j / 2][j % 2 + 2]", "across[j / 2][j % 2]")
+    cuda_shim.plant(monkeypatch, "load<Right, true>", "load<Right, false>")
     shim(capability=(7, 5))
     assert cnn_mr.doctor()["backend"] == "cuda"
     shim()

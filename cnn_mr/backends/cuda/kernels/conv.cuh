@@ -39,8 +39,7 @@ struct ConvForward {
   static INLINE int pixel(unsigned row) { return Count == G::P * G::Q ? row : row / Count * G::P * G::Q + First + row % Count; }
 
   INLINE int left(int row, unsigned term) const {
-    const int seen = G::seen(pixel(row), G::kTaps == 1 ? 0 : term / kPitch);
-    return seen < 0 ? -1 : int(seen * kPitch + (G::kTaps == 1 ? term : term % kPitch));
+    return G::kTaps == 1 ? G::seen(pixel(row), 0, kPitch, term) : G::seen(pixel(row), term / kPitch, kPitch, term % kPitch);
   }
   INLINE int right(int k, unsigned term) const {
     return IsPacked || G::kTaps == 1 ? k * kTerms + term : Right::at(k, term / kPitch, term % kPitch);
@@ -125,8 +124,7 @@ struct ConvGradient {
 
   INLINE int left(int k, int pixel) const { return pixel * Gradient::pitch(G::K) + k; }
   INLINE int right(unsigned column, int pixel) const {
-    const int seen = G::seen(pixel, G::kTaps == 1 ? 0 : column / kPitch);
-    return seen < 0 ? -1 : int(seen * kPitch + (G::kTaps == 1 ? column : column % kPitch));
+    return G::kTaps == 1 ? G::seen(pixel, 0, kPitch, column) : G::seen(pixel, column / kPitch, kPitch, column % kPitch);
   }
   INLINE void store(const Operands& o, int k, unsigned column, const Run<1>& sum) const {
     if (kSumsLeft && column == kColumns) Biases::accumulate(o, k, sum.at[0]);

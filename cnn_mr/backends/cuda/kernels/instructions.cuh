@@ -20,9 +20,13 @@ INLINE float exchanged(float value, int bits) { return __shfl_xor_sync(0xfffffff
 template <int Bytes>
 INLINE void start_copy(void* to, const void* from, bool is_inside) {
 #if __CUDA_ARCH__ >= 800
-  const unsigned place = __cvta_generic_to_shared(to), size = is_inside ? Bytes : 0;
-  if constexpr (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from), "r"(size));
-  else asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(place), "l"(from), "r"(size));
+  const unsigned place = __cvta_generic_to_shared(to);
+  if constexpr (Bytes == 16)
+    asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, outside; }"
+                 :: "r"(place), "l"(from), "r"(unsigned(is_inside)));
+  else
+    asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0; cp.async.ca.shared.global [%0], [%1], 4, outside; }"
+                 :: "r"(place), "l"(from), "r"(unsigned(is_inside)));
 #else
   if constexpr (Bytes == 16) *static_cast<float4*>(to) = is_inside ? __ldg(static_cast<const float4*>(from)) : float4{};
   else *static_cast<float*>(to) = is_inside ? __ldg(static_cast<const float*>(from)) : 0;

@@ -56,21 +56,22 @@ struct Multiplier<Half, Left, Right, Rows, Columns> {
 
   static INLINE float widened(Half value) { return __uint_as_float(unsigned(value) << 16); }
 
-  // 16 rows or columns by 16 terms, as four matrices: the first eight and the others, for each half of the terms.
-  template <class Tile>
+  // 16 rows or columns by 16 terms, as four matrices. They come in the order in which the multiplication wants its
+  // registers, which for the right tile is by halves of the terms first.
+  template <class Tile, bool TermsFirst>
   static INLINE void load(unsigned (&pairs)[4], const Half* tile, int first, int term) {
     const int matrix = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
-    first += matrix % 2 * 8, term += matrix / 2 * 8;
+    first += (TermsFirst ? matrix / 2 : matrix % 2) * 8, term += (TermsFirst ? matrix % 2 : matrix / 2) * 8;
     load_matrices<!Tile::kAlongTerms>(pairs, tile + (Tile::kAlongTerms ? Tile::at(first + line, term) : Tile::at(first, term + line)));
   }
 
   INLINE void add(const Half* left, const Half* right, int top, int side) {
     FOR_EACH(sixteen, Left::kDepth / 16) {
       unsigned down[Rows / 16][4], across[Columns / 16][4];
-      FOR_EACH(i, Rows / 16) load<Left>(down[i], left, top + 16 * i, 16 * sixteen);
-      FOR_EACH(j, Columns / 16) load<Right>(across[j], right, side + 16 * j, 16 * sixteen);
+      FOR_EACH(i, Rows / 16) load<Left, false>(down[i], left, top + 16 * i, 16 * sixteen);
+      FOR_EACH(j, Columns / 16) load<Right, true>(across[j], right, side + 16 * j, 16 * sixteen);
       FOR_EACH(i, Rows / 16) FOR_EACH(j, Columns / 8)
-        multiply_matrices(sums[i][j], down[i], across[j / 2][j % 2], across[j / 2][j % 2 + 2]);
+        multiply_matrices(sums[i][j], down[i], across[j / 2][j % 2 * 2], across[j / 2][j % 2 * 2 + 1]);
     }
   }
 

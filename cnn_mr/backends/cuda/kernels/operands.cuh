@@ -101,11 +101,12 @@ struct Geometry {
   static constexpr int DilationY = dilation_y, DilationX = dilation_x;
   static constexpr bool kIsPointwise = kTaps * stride_y * stride_x == 1 && h == p && w == q;
 
-  // The input pixel that an output pixel sees through a tap, or -1 in the padding.
-  static INLINE int seen(unsigned pixel, unsigned tap) {
-    if constexpr (kIsPointwise) return pixel;
+  // The input pixel that an output pixel sees through a tap, or -1 in the padding. With a pitch, it is the place of
+  // one of that pixel's channels.
+  static INLINE int seen(unsigned pixel, unsigned tap, int pitch = 1, int channel = 0) {
+    if constexpr (kIsPointwise) return pixel * pitch + channel;
     const unsigned row = pixel / Q % P * StrideY - Top + tap / S * DilationY;
     const unsigned column = pixel % Q * StrideX - Left + tap % S * DilationX;
-    return row < H && column < W ? int((pixel / (P * Q) * H + row) * W + column) : -1;
+    return row < H && column < W ? int(((pixel / (P * Q) * H + row) * W + column) * pitch + channel) : -1;
   }
 };
