@@ -53,7 +53,8 @@ def pytest_collection_modifyitems(items):
     """The CUDA shim must compile the kernels of each shape that hypothesis draws, and of each layer that is checked."""
     for item in items:
         has_many_shapes = hypothesis.is_hypothesis_test(item.obj) or "matches_numeric_differences" in item.name
-        if has_many_shapes and "cuda-shim" in item.name:
+        is_repeated = item.path.name == "test_cuda_kernels.py" and "reversed" in item.name
+        if (has_many_shapes and "cuda-shim" in item.name) or is_repeated:
             item.add_marker(pytest.mark.slow)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import cnn_mr
 from cnn_mr.backends import BACKENDS, NativeBackend
+from cnn_mr.backends.cuda import hardware
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.storage import Local
 from tests.samples import contents, recipe_with
@@ -175,7 +176,8 @@ def test_a_full_disk_loses_nothing(dataset, recipe, finished_run, tmp_path, monk
 def test_without_compiled_kernels_train_says_that_it_is_slow_and_why(dataset, recipe, tmp_path, monkeypatch, caplog):
     (tmp_path / "build-failure.txt").write_text("no C++ compiler was found")
     monkeypatch.setitem(BACKENDS, "native", lambda threads=1: NativeBackend(folder=tmp_path))
-    monkeypatch.delitem(BACKENDS, "cuda")
+    monkeypatch.setattr(hardware, "has_nvidia_device", lambda: False)
+    monkeypatch.setattr(hardware, "has_driver", lambda: False)
     assert cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, iterations=1)["backend"] == "numpy"
     assert "slow numpy back end" in caplog.text
     assert "no C++ compiler was found" in caplog.text
