@@ -105,10 +105,9 @@ class Device:
             if images.size > self._pinned.size:
                 self._pinned = np.frombuffer(self.cupy.cuda.alloc_pinned_memory(images.size), np.uint8, images.size)
             self._pinned[: images.size] = images
-            free, total = self.cupy.cuda.runtime.memGetInfo()
             with self._copies:
                 self._copies.wait_event(self._consumed)
-                if key is not None and free - images.size > total * 3 // 4:
+                if key is not None and self._has_room_for(images.size):
                     block = self._resident[key] = self.cupy.empty(images.size, "uint8")
                 else:
                     if images.size > self._landing.size:
@@ -123,6 +122,10 @@ class Device:
             self._consumed = self.compute.record()
 
         return deliver
+
+    def _has_room_for(self, size: int) -> bool:
+        free, total = self.cupy.cuda.runtime.memGetInfo()
+        return bool(free - size > total * 3 // 4)
 
 
 @cache
