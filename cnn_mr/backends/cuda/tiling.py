@@ -5,7 +5,7 @@ import math
 from functools import cache
 from typing import NamedTuple
 
-# Every GPU gets the cuts that suit an H100.
+# Every GPU gets the cuts that suit an H100. The rates are estimates, which `make gpu-check ONLY=tiles` can test.
 MULTIPROCESSORS, SHARED_BYTES = 132, 224 * 1024
 # What one multiprocessor does in a microsecond. Multiplications are by the bytes of a value.
 MULTIPLICATIONS, BYTES_LOADED, BYTES_STORED = {2: 2.2e6, 4: 1.7e5}, 9e4, 2.5e4
