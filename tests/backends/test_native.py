@@ -1,7 +1,4 @@
-import os
 import shutil
-import sys
-import time
 from functools import partial
 
 import numpy as np
@@ -9,7 +6,6 @@ import pytest
 
 from cnn_mr.backends import NativeBackend, Unavailable, native
 from cnn_mr.backends.native import build, fusion
-from cnn_mr.backends.native.team import Team
 from cnn_mr.graph.calls import unfused
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, conv, dense
@@ -59,33 +55,3 @@ def test_a_failed_build_is_explained_at_run_time(tmp_path, monkeypatch, compiler
     build.build_or_record_failure(tmp_path)
     with pytest.raises(Unavailable, match=cause):
         NativeBackend(folder=tmp_path)
-
-
-def test_a_thread_sleeps_while_another_has_no_core(instruction_sets, monkeypatch):
-    replay_of, spent = Team.replay_of, []
-
-    def with_a_late_thread(team, work):
-        def late(thread, times):
-            time.sleep(0.3 * thread)
-            before = time.thread_time()
-            work(thread, times)
-            spent.append(time.thread_time() - before)
-
-        return replay_of(team, late)
-
-    expected = Problem([]).gradient(NativeBackend)
-    monkeypatch.setattr(Team, "replay_of", with_a_late_thread)
-    assert np.array_equal(Problem([]).gradient(partial(NativeBackend, 2)), expected)
-    assert max(spent) < 0.05
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
-def test_only_a_team_with_all_the_cores_is_pinned_and_only_while_it_works():
-    def cores_of(threads):
-        seen = {}
-        Team(threads).replay_of(lambda thread, _: seen.update({thread: os.sched_getaffinity(0)}))(1)
-        return [seen[thread] for thread in range(threads)]
-
-    cores = os.sched_getaffinity(0)
-    assert cores_of(len(cores)) == [{core} for core in sorted(cores)]
-    assert cores_of(len(cores) + 1) == [cores] * (len(cores) + 1)

@@ -13,7 +13,7 @@ from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.backends.native import library
 from cnn_mr.backends.native.fusion import with_relus
 from cnn_mr.backends.native.memory import CACHE_LINE, aligned_zeros, lent_to
-from cnn_mr.backends.native.team import Team
+from cnn_mr.backends.native.team import Stretch, Team
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
@@ -62,10 +62,10 @@ class NativeBackend(Backend):
         own = [aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
         memory = [[array.ctypes.data_as(ctypes.c_void_p) for array in (barrier, shared, mine)] for mine in own]
 
-        def work(thread: int, times: int, kept_alive: object = tables) -> None:
-            self._library.replay(program, len(encoded), times, thread, len(own), *memory[thread])
+        def work(stretch: Stretch, thread: int, kept_alive: object = tables) -> None:
+            self._library.replay(program, len(encoded), *memory[thread], ctypes.byref(stretch), thread)
 
-        return self._team.replay_of(work)
+        return self._team.replay_of(work, len(encoded))
 
     def for_stage(self, number: int) -> Self:
         return type(self)(self._team.threads, self._instruction_set, self._folder)

@@ -24,7 +24,7 @@ def load(folder: Path, instruction_set: str) -> ctypes.CDLL:
     pointer, number = ctypes.c_void_p, ctypes.c_int64
     library.measure.argtypes = [pointer, number, pointer, pointer]
     library.measure.restype = ctypes.c_bool
-    library.replay.argtypes = [pointer, number, number, number, number, pointer, pointer, pointer]
+    library.replay.argtypes = [pointer, number, pointer, pointer, pointer, pointer, number]
     library.replay.restype = None
     return library
 

@@ -1,5 +1,10 @@
-"""The Python threads that carry a replay. They spend it inside one C call each, outside the interpreter's lock."""
+"""The Python threads that carry a replay. They spend it inside C calls, outside the interpreter's lock.
 
+Threads meet after every kernel, so one that shares its core with other work would hold up all the others. Their number
+cannot change the bits, so a team goes on without as many as are crowded out, and tries them again now and then.
+"""
+
+import ctypes
 import os
 import threading
 import time
@@ -12,47 +17,104 @@ from cnn_mr.backends.backend import Replay
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 
+_LIBC = ctypes.CDLL(None)
+
 # Python sees Ctrl-C only between stretches.
 STRETCH_SECONDS = 0.1
+# Before one more thread is tried. A try that fails costs a few turns of the scheduler, each of a few milliseconds.
+SHORTEST_PAUSE, LONGEST_PAUSE, HALF_LIFE = 0.008, 0.5, 0.025
 
-# One thread's part of some replays: (thread, times).
-Work = Callable[[int, int], None]
+
+class Stretch(ctypes.Structure):
+    """The calls from `first` to `last`, or as many as `threads` do in `seconds`. kernels/library.cpp fills in the rest."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("first", "last", "threads")),
+        ("seconds", ctypes.c_double),
+        *((name, ctypes.c_int64) for name in ("began", "reached", "crowded_out")),
+    )
+
+
+# One thread's part of a stretch.
+Work = Callable[[Stretch, int], None]
+
+
+class Crowding:
+    """How many threads teams should leave out. After a pause they come back, one by one."""
+
+    def __init__(self) -> None:
+        self._absent, self._pause = 0, 0.0
+        # The time spent in replays since a thread was last crowded out.
+        self._since = 0.0
+
+    def allowed(self, threads: int) -> tuple[int, float]:
+        """How many of these may work, and for how many seconds."""
+        if (left := self._pause - self._since) > 0:
+            return max(1, threads - self._absent), min(left, STRETCH_SECONDS)
+        absent = min(self._absent, threads - 1) - 1 - int(-left / SHORTEST_PAUSE)
+        return (threads - absent, SHORTEST_PAUSE) if absent > 0 else (threads, STRETCH_SECONDS)
+
+    def note(self, threads: int, stretch: Stretch, seconds: float, computed: float) -> None:
+        """The pause doubles with each try that fails, and halves for every while that the try has lasted.
+
+        It stands still while the process has `computed` on the other cores too, as it does to decode the next block.
+        """
+        if absent := threads - stretch.threads:
+            seconds -= max(0, computed - stretch.threads * seconds) / absent
+        self._since = max(0, self._since + seconds)
+        if stretch.crowded_out:
+            pause = 2 * self._pause * 0.5 ** (max(0, self._since - self._pause) / HALF_LIFE)
+            self._absent = threads - max(1, stretch.threads - stretch.crowded_out)
+            self._pause, self._since = min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE), 0
+
+
+# A team lasts for one task, which may be too short to learn this anew. Teams that race here only try early or late.
+_crowding = Crowding()
 
 
 class Team:
     """The caller is thread 0. The others end when the team is dropped."""
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
+        self.threads, self._helper_ids = threads, list[int]()
 
-    def replay_of(self, work: Work) -> Replay:
-        most = 8
-
+    def replay_of(self, work: Work, calls: int) -> Replay:
         def replay(times: int) -> None:
-            nonlocal most
-            while times:
-                stretch, started = min(times, most), time.perf_counter()
-                self._run(work, stretch)
-                times -= stretch
-                most = max(1, int(stretch * STRETCH_SECONDS / (time.perf_counter() - started)))
+            done = 0
+            while done < times * calls:
+                done = self._run(work, Stretch(done, times * calls, 1, STRETCH_SECONDS))
 
         return replay
 
-    def _run(self, work: Work, times: int) -> None:
+    def _run(self, work: Work, stretch: Stretch) -> int:
+        """Returns the call that it has reached."""
         if self.threads == 1:
-            work(0, times)
-            return
-        helpers, work = self._helpers, _pinned(work, self.threads)
+            work(stretch, 0)
+            return int(stretch.reached)
+        helpers, started, computed = self._helpers, time.perf_counter(), time.process_time()
+        stretch.threads, stretch.seconds = _crowding.allowed(self.threads)
+        if stretch.threads > 1:
+            self._keep_helpers_apart()
         with uninterrupted():  # If one thread stayed away, the others would wait for it for ever.
-            others = [helpers.submit(work, thread, times) for thread in range(1, self.threads)]
-            work(0, times)
+            others = [helpers.submit(work, stretch, thread) for thread in range(1, stretch.threads)]
+            work(stretch, 0)
             for other in others:
                 other.result()
+        _crowding.note(self.threads, stretch, time.perf_counter() - started, time.process_time() - computed)
+        return int(stretch.reached)
+
+    def _keep_helpers_apart(self) -> None:
+        """From the caller's core. After a busy moment, Linux would wake them there without looking for an idle one."""
+        with suppress(AttributeError, OSError):  # Other systems have no affinities, and there may be no other core.
+            others = os.sched_getaffinity(0) - {_LIBC.sched_getcpu()}
+            for helper in self._helper_ids:
+                os.sched_setaffinity(helper, others)
 
     @cached_property
     def _helpers(self) -> ThreadPoolExecutor:
         """All start before any enters C, where nothing could tell it that another never did."""
-        helpers, started = ThreadPoolExecutor(self.threads - 1), threading.Event()
+        ids, started = self._helper_ids, threading.Event()
+        helpers = ThreadPoolExecutor(self.threads - 1, initializer=lambda: ids.append(threading.get_native_id()))
         try:
             for _ in range(self.threads - 1):
                 helpers.submit(started.wait)
@@ -61,22 +123,3 @@ class Team:
         finally:
             started.set()
         return helpers
-
-
-def _pinned(work: Work, threads: int) -> Work:
-    """A thread that stays on one core finds its part of the work in that core's cache.
-
-    Only a team that has all the process's cores is pinned, since two smaller ones might choose the same.
-    """
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    if len(cores) != threads:
-        return work
-
-    def on_its_core(thread: int, times: int) -> None:
-        with suppress(OSError):  # The others are waiting for this thread, wherever it runs.
-            os.sched_setaffinity(0, [cores[thread]])
-        work(thread, times)
-        with suppress(OSError):
-            os.sched_setaffinity(0, cores)
-
-    return on_its_core

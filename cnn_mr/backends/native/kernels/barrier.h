@@ -2,7 +2,6 @@
 #pragma once
 
 #include <limits.h>
-#include <sched.h>
 #include <time.h>
 #if defined(__linux__)
 #include <linux/futex.h>
@@ -12,39 +11,59 @@
 
 #include "lanes.h"
 
-// Kernels take microseconds and waking a thread takes tens, so a wait begins by spinning. One that lasts means that
-// another thread has no core, and then this one sleeps, to leave its own.
+inline int64_t nanoseconds(clockid_t clock = CLOCK_MONOTONIC) {
+  timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec * 1'000'000'000LL + now.tv_nsec;
+}
+
+// Kernels take microseconds and waking a thread takes tens, so a wait begins by spinning. One that lasts ends in sleep,
+// which leaves this core to a thread that has lost its own. It never yields: that gives another process a whole turn.
 struct Barrier {
-  static constexpr int kSpins = 200, kYields = 100;
+  static constexpr int64_t kSpinNanoseconds = 200'000;
 
   alignas(64) int32_t arrived;
   int32_t claimed;
   alignas(64) uint32_t round;
   int32_t asleep;
+  int64_t woken_at;
 
   // Counts from zero again after each meeting.
   int64_t claim() { return __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED); }
 
-  void pass(int64_t threads) {
+  // Returns for how long this thread has had no use for a core.
+  int64_t pass(int64_t threads) {
     uint32_t mine = __atomic_load_n(&round, __ATOMIC_RELAXED);
     if (__atomic_add_fetch(&arrived, 1, __ATOMIC_ACQ_REL) == threads) {
       __atomic_store_n(&arrived, 0, __ATOMIC_RELAXED);
       __atomic_store_n(&claimed, 0, __ATOMIC_RELAXED);
       // Either a sleeper sees the new round, or this thread sees the sleeper.
       __atomic_store_n(&round, mine + 1, __ATOMIC_SEQ_CST);
-      if (__atomic_load_n(&asleep, __ATOMIC_SEQ_CST)) wake_all();
-      return;
+      if (__atomic_load_n(&asleep, __ATOMIC_SEQ_CST)) {
+        __atomic_store_n(&woken_at, nanoseconds(), __ATOMIC_RELAXED);
+        wake_all();
+      }
+      return 0;
     }
-    for (int attempt = 0; attempt < kSpins + kYields; attempt++) {
-      if (__atomic_load_n(&round, __ATOMIC_ACQUIRE) != mine) return;
-      if (attempt >= kSpins) sched_yield();
-#if defined(__SSE2__)
-      _mm_pause();
-#endif
-    }
+    if (ends_soon(mine)) return 0;
+    const int64_t since = nanoseconds();
     __atomic_add_fetch(&asleep, 1, __ATOMIC_SEQ_CST);
     while (__atomic_load_n(&round, __ATOMIC_SEQ_CST) == mine) sleep_during(mine);
     __atomic_sub_fetch(&asleep, 1, __ATOMIC_RELAXED);
+    return larger<int64_t>(0, __atomic_load_n(&woken_at, __ATOMIC_RELAXED) - since);
+  }
+
+  bool ends_soon(uint32_t mine) const {
+    for (int64_t deadline = 0;;) {
+      for (int spin = 0; spin < 200; spin++) {
+        if (__atomic_load_n(&round, __ATOMIC_ACQUIRE) != mine) return true;
+#if defined(__SSE2__)
+        _mm_pause();
+#endif
+      }
+      if (!deadline) deadline = nanoseconds() + kSpinNanoseconds;
+      else if (nanoseconds() > deadline) return false;
+    }
   }
 
 #if defined(__linux__)

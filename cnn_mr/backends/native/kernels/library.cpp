@@ -7,10 +7,15 @@ struct Instruction {
   int64_t bytes;
 };
 
-static bool run_next(const char*& program, Team& team) {
+static Instruction read_next(const char*& program) {
   Instruction instruction;
   memcpy(&instruction, program, sizeof(instruction));
   program += sizeof(instruction) + instruction.bytes;
+  return instruction;
+}
+
+static bool run_next(const char*& program, Team& team) {
+  const Instruction instruction = read_next(program);
   return instruction.kernel(program - instruction.bytes, instruction.bytes, team);
 }
 
@@ -25,22 +30,44 @@ EXPORT bool measure(const char* program, int64_t calls, int64_t* shared, int64_t
   return true;
 }
 
-// Every thread of the team calls this at once.
-EXPORT void replay(const char* program, int64_t calls, int64_t times, int64_t thread, int64_t threads, Barrier* barrier,
-                   char* shared, char* own) {
+// What one team does of a program's replays. Its calls are counted on from one replay to the next. See team.py.
+struct Stretch {
+  int64_t first, last, threads;
+  double seconds;
+  int64_t began;
+  int64_t reached, crowded_out;
+};
+
+// Every thread of the team calls this at once. They all leave after the same call: the last, or the one during which
+// the time was up or one of them was crowded out. Any number of threads can go on from there.
+EXPORT void replay(const char* program, int64_t calls, Barrier* barrier, char* shared, char* own, Stretch* stretch,
+                   int64_t thread) {
 #if defined(__SSE2__)
   // A dead neuron's momentum decays into denormal numbers, which many x86 cores handle a hundred times slower.
   unsigned callers_mode = _mm_getcsr();
   _mm_setcsr(_MM_MASK_MASK | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
 #endif
-  while (times--) {
-    const char* next = program;
-    for (int64_t i = 0; i < calls; i++) {
-      Team team = {thread, threads, barrier, Scratch(shared), Scratch(own)};
-      run_next(next, team);
-      team.wait();
-    }
+  const int64_t threads = stretch->threads, last = stretch->last;
+  int64_t began = 0, now = nanoseconds(), done = stretch->first;
+  if (__atomic_compare_exchange_n(&stretch->began, &began, now, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) began = now;
+  const int64_t deadline = began + int64_t(stretch->seconds * 1e9);
+  Attendance attendance(began);
+
+  const char* next = program;
+  for (int64_t i = 0; i < done % calls; i++) read_next(next);
+  for (bool goes_on = true; goes_on;) {
+    Team team = {thread, threads, barrier, Scratch(shared), Scratch(own), &attendance};
+    run_next(next, team);
+    if (++done % calls == 0) next = program;
+    now = nanoseconds();
+    const bool is_crowded_out = threads > 1 && attendance.is_crowded_out(now);
+    if (is_crowded_out) __atomic_add_fetch(&stretch->crowded_out, 1, __ATOMIC_RELAXED);
+    if (is_crowded_out || now > deadline) __atomic_store_n(&stretch->reached, done, __ATOMIC_RELAXED);
+    team.wait();
+    goes_on = done < last && __atomic_load_n(&stretch->reached, __ATOMIC_RELAXED) != done;
   }
+  // A slower thread may still be asking whether to leave, and gets the same answer.
+  if (!thread) __atomic_store_n(&stretch->reached, done, __ATOMIC_RELAXED);
 #if defined(__SSE2__)
   _mm_setcsr(callers_mode);
 #endif

@@ -3,6 +3,7 @@
 // Threads divide a kernel's outputs, never the terms of one sum, so their number cannot change the bits.
 #pragma once
 
+#include "attendance.h"
 #include "barrier.h"
 #include "lanes.h"
 
@@ -35,6 +36,7 @@ struct Team {
   int64_t thread, threads;
   Barrier* barrier;
   Scratch shared, own;
+  Attendance* attendance = nullptr;
 
   bool measuring() const { return own.is_empty(); }
 
@@ -60,6 +62,6 @@ struct Team {
   }
 
   void wait() const {
-    if (threads > 1) barrier->pass(threads);
+    if (threads > 1) attendance->excuse(barrier->pass(threads));
   }
 };
