@@ -1,5 +1,6 @@
 """Train convolutional networks as MapReduce jobs. These names, and the command line, are the whole public API."""
 
+import threading as _threading
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -22,11 +23,14 @@ if TYPE_CHECKING:
     from cnn_mr.commands.report import report
     from cnn_mr.commands.train import train
 else:
+    # Threads that import one package's modules in different orders can be handed a module that is half made.
+    _importing = _threading.RLock()
+
     # Each function is imported on first use. A task needs none, and the command line must first get ready for Ctrl-C.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with uninterrupted():
+        with uninterrupted(), _importing:
             return getattr(import_module(f"{__name__}.commands.{name}"), name)
 
     def __dir__() -> list[str]:

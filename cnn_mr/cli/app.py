@@ -281,13 +281,14 @@ def predict(
     first = next((number for number, word in enumerate(inputs) if word.startswith("--")), len(inputs))
     inputs, context.args = inputs[:first], inputs[first:]
     form: Form = "csv" if as_csv else "json" if as_json else None if out else "text"
+    # A bar would cut through the rows on their terminal.
+    prints_rows = form and sys.stdout.isatty()
     with printed_rows(form, go_on=bool(out)) as sink, reporting() as stderr:
         (choice, reading), wanted = taken_apart(for_source(context)), Wanted(top, beam, embeddings)
         request = Request(checkpoint, inputs, choice, reading, wanted, split, skip_bad, stages, code or (), backend)
         if (folder := request.folder_for(out)) and as_csv:
             raise Error(f"--csv prints the rows, but with --out {out} the tasks write them.\nChoose one of the two.")
-        # A bar would cut through the rows on their terminal.
-        with decoding_progress(stderr) if folder or not (form and sys.stdout.isatty()) else nullcontext() as progress:
+        with decoding_progress(stderr) if folder or not prints_rows else nullcontext() as progress:
             result = request.into_folder(folder, progress) if folder else request.stream(sink, out, progress)
     if folder:
         show(result, as_json, scores.parts)

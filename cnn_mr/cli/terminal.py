@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -18,7 +18,7 @@ PIPE_WIDTH = 1000
 
 
 def console(stderr: bool) -> Console:
-    # The stream is fixed now, because the inline runner swaps sys.stderr while a task runs. Users' text is not markup.
+    # Users' text is not markup.
     return Console(file=sys.stderr if stderr else sys.stdout, markup=False, emoji=False, highlight=False)
 
 
@@ -39,7 +39,8 @@ def reporting(interrupted: str = "Interrupted.") -> Iterator[Console]:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        yield stderr
+        with redirect_stdout(sys.stderr):  # What a library or a user's layer writes is no result.
+            yield stderr
     except (Error, OSError, MemoryError) as error:
         stderr.print(printable(f"error: {str(error) or 'out of memory.'}"), soft_wrap=True)
         sys.exit(1)

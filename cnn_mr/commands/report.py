@@ -1,6 +1,7 @@
 """`report`: a run on one page."""
 
 import logging
+import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -21,6 +22,9 @@ from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
 
 log = logging.getLogger(__name__)
+
+# matplotlib's settings and fonts are the whole process's.
+_drawing = threading.Lock()
 
 
 @checked
@@ -78,7 +82,9 @@ def report(
                 if check != 0:
                     most = (check or usual_check(here, bool(features))) * _knows_all(model, data)
                     suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
-    write(page(str(run), model, outcomes, suspects, warning).encode(errors="backslashreplace"))
+    with _drawing:
+        content = page(str(run), model, outcomes, suspects, warning)
+    write(content.encode(errors="backslashreplace"))
     result = {"out": str(out), "iteration": metadata.iteration, "split": outcomes and outcomes.split}
     return result | {"suspects": suspects.listed if suspects else []}
 

@@ -100,7 +100,7 @@ class Loader:
             parts = [pool.submit(convert, samples[start:stop]) for start, stop in pairwise(ends)]
             return Block(None, partial(_stacked, parts), np.arange(len(own)), labels[own], unaugmented(len(own)))
 
-        with without_pillows_warnings(), ThreadPoolExecutor(threads) as pool:
+        with without_pillows_warnings, ThreadPoolExecutor(threads) as pool:
             blocks = (started(rows[start : start + size]) for start in range(0, len(rows), size))
             yield from (block for block, _ in pairwise(chain(blocks, [None])) if block)
 

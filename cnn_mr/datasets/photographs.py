@@ -70,7 +70,7 @@ def to_survey(paths: Sequence[str]) -> Sequence[str]:
 def sides_of(files: Iterable[Path | bytes | str]) -> list[tuple[int, int]]:
     """From their headers. Broken ones are passed over here, and reported when they are decoded."""
     found = []
-    with without_pillows_warnings():
+    with without_pillows_warnings:
         for file in files:
             if isinstance(file, bytes) or (isinstance(file, Path) and os.path.isfile(file)):
                 with suppress(Exception), _header_of(file) as image:

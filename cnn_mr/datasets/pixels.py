@@ -25,6 +25,7 @@ from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Samples
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
+from cnn_mr.process_wide import WhileNeeded
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def is_heic(name: str) -> bool:
 def in_threads(read: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """In order, and only a little ahead of the reader. Pillow decodes outside the interpreter's lock."""
     threads = min(threads, MAX_THREADS)
-    with without_pillows_warnings(), ThreadPoolExecutor(threads) as pool:
+    with without_pillows_warnings, ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Result]] = deque()
         for item in items:
             ahead.append(pool.submit(read, item))
@@ -85,11 +86,18 @@ def in_threads(read: Callable[[Item], Result], items: Iterable[Item], threads: i
 
 
 @contextmanager
-def without_pillows_warnings() -> Iterator[None]:
-    """They are of odd metadata, and of sizes that we refuse anyway."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
+def _ignoring_pillow() -> Iterator[None]:
+    """`catch_warnings` would also undo what other threads do to the filters meanwhile."""
+    warnings.filterwarnings("ignore", module=r"PIL\.(?#cnn-mr)")
+    added = [entry for entry in warnings.filters if "cnn-mr" in str(entry[3])]
+    try:
         yield
+    finally:
+        warnings.filters[:] = [entry for entry in warnings.filters if entry not in added]  # type: ignore[index]
+
+
+# They are of odd metadata, and of sizes that we refuse anyway.
+without_pillows_warnings = WhileNeeded(_ignoring_pillow)
 
 
 def decode_all(files: Iterable[Path | bytes | str], target: Target, threads: int) -> Iterator[Decoded]:

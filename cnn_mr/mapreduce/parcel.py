@@ -1,5 +1,6 @@
 """A model as a job gets it: its metadata, and the addresses of its arrays."""
 
+import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -16,10 +17,17 @@ from cnn_mr.tasks import task_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.recipe_file import parse_recipe
 
-# The last one that this process has opened. Tasks that follow each other can share it, since none changes it.
-_opened: dict[str, TrainingModel] = {}
-# Its frozen weights by their address, which stays the same for a whole run.
-_frozen: dict[object, Array] = {}
+
+class _Last(threading.local):
+    """What this thread has opened last. Tasks that follow each other can share it, since none changes it."""
+
+    def __init__(self) -> None:
+        self.opened: dict[str, TrainingModel] = {}
+        # Its frozen weights by their address, which stays the same for a whole run.
+        self.frozen: dict[object, Array] = {}
+
+
+_last = _Last()
 
 
 class Parcel(NamedTuple):
@@ -51,7 +59,7 @@ class Parcel(NamedTuple):
 
     def described(self) -> tuple[Recipe, Metadata]:
         """This reads no array."""
-        if model := _opened.get(self.id):
+        if model := _last.opened.get(self.id):
             return model.recipe, model.metadata
         metadata = Metadata.model_validate_json(self.metadata)
         return parse_recipe(metadata.recipe, "the job's recipe"), metadata
@@ -59,27 +67,27 @@ class Parcel(NamedTuple):
     @property
     def weights(self) -> AnyArray:
         """A reducer need not fetch those that a mapper has left in its process."""
-        return _opened[self.id].values.weights if self.id in _opened else self.values[0]
+        return _last.opened[self.id].values.weights if self.id in _last.opened else self.values[0]
 
     def opened(self) -> TrainingModel:
-        if self.id not in _opened:
-            _opened.clear()
+        if self.id not in _last.opened:
+            _last.opened.clear()
             recipe, metadata = self.described()
             weights, frozen, statistics = self.values
             values = Values(np.asarray(weights), _frozen_weights(frozen), np.asarray(statistics))
             graph = recipe.graph(task := task_for(metadata.inputs))
             checkpoint = Checkpoint(metadata, graph.named(values), code=self.code)
-            _opened[self.id] = Model(checkpoint, recipe, task, graph, values)
-        return _opened[self.id]
+            _last.opened[self.id] = Model(checkpoint, recipe, task, graph, values)
+        return _last.opened[self.id]
 
 
 def _frozen_weights(array: AnyArray) -> Array:
     if not isinstance(array, StoredArray):
         return array
-    if array.extents not in _frozen:
-        _frozen.clear()
-        _frozen[array.extents] = np.asarray(array)
-    return _frozen[array.extents]
+    if array.extents not in _last.frozen:
+        _last.frozen.clear()
+        _last.frozen[array.extents] = np.asarray(array)
+    return _last.frozen[array.extents]
 
 
 def arrays_of(model: AnyModel) -> Iterator[AnyArray]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Replay
-from cnn_mr.backends.blas import OneThread
+from cnn_mr.backends.blas import one_thread
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.losses import CustomLossCall
 from cnn_mr.graph.ops.custom import CustomBackward, CustomForward
@@ -30,7 +30,6 @@ def bind(backend: Backend, calls: Sequence[Call], parts: int, sources: Sources) 
             steps += [partial(_run, backend, call, UserObject(call.code, sources)) for call in own]
         else:
             steps.append(partial(backend.bind(list(group)), 1))
-    one_thread = OneThread()
 
     def replay(times: int) -> None:
         with one_thread:

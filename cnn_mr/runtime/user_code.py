@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -109,7 +109,7 @@ class UserObject:
     @contextmanager
     def _blamed(self) -> Iterator[None]:
         try:
-            with _LOCK, redirect_stdout(sys.__stderr__):  # A task's own stdout carries its results.
+            with _LOCK:
                 yield
         except (Error, MemoryError):
             raise
@@ -126,5 +126,6 @@ def _module(name: str, text: str) -> ModuleType:
     # Under its own name it could hide a package. It must be listed, because dataclasses look their module up.
     module = ModuleType(f"_cnn_mr_{name}_{digests({name: text})[name][:12]}")
     sys.modules[module.__name__] = module
+    vars(module)["print"] = lambda *values, **options: print(*values, **{"file": sys.stderr} | options)
     exec(compile(text, f"{name}.py", "exec"), vars(module))
     return module

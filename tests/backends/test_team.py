@@ -10,7 +10,6 @@ from cnn_mr.backends import NativeBackend
 from cnn_mr.backends.native import team
 from cnn_mr.backends.native.team import Crowding, Stretch, Team
 from cnn_mr.training.optimizers import Sgd
-from tests.backends.problem import Problem
 from tests.backends.test_native import every_kernel
 
 

@@ -16,7 +16,7 @@ import cnn_mr
 from cnn_mr.mapreduce import footprint, shuffle
 from cnn_mr.mapreduce import pictures as cutting
 from cnn_mr.mapreduce.jobs.base import Job
-from cnn_mr.mapreduce.runners import inline, simulated
+from cnn_mr.mapreduce.runners import inline
 from cnn_mr.mapreduce.runners.runner import Capacity
 from cnn_mr.storage import arrays
 from cnn_mr.training.contribution import Contribution, in_shard_order
@@ -137,7 +137,7 @@ def test_a_dry_run_prints_memory_disk_and_network(dataset, tmp_path):
 @pytest.mark.parametrize("short_of", ["memory", "disk"])
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(dataset, tmp_path, monkeypatch, jobs, short_of, dry_run):
     if short_of == "memory":
-        monkeypatch.setattr(simulated, "usable_memory", lambda: 2**20)
+        monkeypatch.setattr(inline, "usable_memory", lambda: 2**20)
     else:
         monkeypatch.setattr(footprint.shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
     with pytest.raises(cnn_mr.Error, match=rf"would need [\d.]+ MB (of|on the) {short_of}.* 1.0 MB"):

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -52,4 +53,8 @@ def _taken(size: int) -> NDArray[np.uint8]:
 
 
 def _keep(block: NDArray[np.uint8]) -> None:
-    _spare[:] = [max((block, *_spare), key=len)]
+    """Each step is atomic, so that a block which another thread has taken meanwhile is never put back."""
+    with suppress(IndexError):
+        block = max(block, _spare.pop(), key=len)
+    _spare.append(block)
+    del _spare[1:]

@@ -26,7 +26,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE, HALF_LIFE = 0.008, 0.5, 0.025
 
 
 class Stretch(ctypes.Structure):
-    """The calls from `first` to `last`, or as many as `threads` do in `seconds`. kernels/library.cpp fills in the rest."""
+    """The calls from `first` to `last`, or as many as `threads` do in `seconds`. library.cpp fills in the rest."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("first", "last", "threads")),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Precision, Replay
-from cnn_mr.backends.blas import OneThread
+from cnn_mr.backends.blas import one_thread
 from cnn_mr.backends.numpy.bfloat16 import ROUNDING
 from cnn_mr.backends.numpy.kernels import kernel_called
 from cnn_mr.graph.calls import Call, unfused
@@ -45,7 +45,6 @@ class NumpyBackend(Backend):
             partial(self._kernel(call), **{name: self._argument(value) for name, value in vars(call).items()})
             for call in unfused(calls)
         ]
-        one_thread = OneThread()
 
         def replay(times: int) -> None:
             with one_thread, np.errstate(all="ignore"):  # The driver reports overflow.

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -113,7 +113,9 @@ class Job(MRJob):
     # How it is run.
 
     def execute(self) -> None:
-        self._stdout = self.stdout  # A stage's thread redirects sys.stdout while a user's layer runs.
+        self._stdout = self.stdout
+        if self.stdout is getattr(sys.stdout, "buffer", None):  # What a user's layer writes must not pass for results.
+            self._held.enter_context(redirect_stdout(sys.stderr))
         try:
             with self._held:
                 super().execute()

@@ -1,53 +1,45 @@
-"""Runs every task in the driver's own process."""
+"""Runs every task in the driver's own process.
+
+mrjob's inline runner is not used: it changes the working folder and the standard streams, which are the caller's.
+"""
 
 import io
-from collections.abc import Callable, Iterable
 from pathlib import Path
-
-from mrjob.inline import InlineMRJobRunner
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce import failure, shuffle
-from cnn_mr.mapreduce.runners.simulated import Simulated, SimulatingRunner
-from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.mapreduce.machine import usable_memory
+from cnn_mr.mapreduce.runners.runner import Capacity, Runner
+from cnn_mr.mapreduce.work import MB, Needs, Output, Work
 from cnn_mr.storage.temporary import temporary_folder
 
 
-class _Runner(Simulated, InlineMRJobRunner):
-    def _run_multiple(self, funcs: Iterable[Callable[[], None]], num_processes: int | None = None) -> None:
-        for func in funcs:
-            func()
-            self._task_has_ended()
-
-
-class InlineRunner(SimulatingRunner):
+class InlineRunner(Runner):
     alias = "inline"
+
+    def capacity(self, needs: Needs) -> Capacity:
+        return Capacity(task_mb=usable_memory() // MB)
 
     def run(self, work: Work) -> Output:
         try:
-            if not (work.model or work.probes):
-                return self._directly(work)
-            with self._simulated(work) as keywords, _Runner(work, **keywords) as runner:
-                runner.run()
-                return self._output_of(runner)
+            with os_errors("run a job"), temporary_folder() as folder:
+                return self._run_in(folder, work)
         except MemoryError as error:
             raise Error(failure.describe(error)) from error
 
-    def _directly(self, work: Work) -> Output:
-        """mrjob changes the working folder and the standard streams for each task, which only a network may need."""
-        with os_errors("run a job"), temporary_folder() as folder:
-            (folder / "given").write_bytes(self._given(work))
-            options = [f"--given={folder / 'given'}", *[f"--shuffle={self.shuffle}"] * work.reduces]
+    def _run_in(self, folder: Path, work: Work) -> Output:
+        (folder / "given").write_bytes(self._given(work))
+        options = [f"--given={folder / 'given'}", *["--shuffle=files"] * work.reduces]
 
-            def execute(kind: str, number: int, line: bytes) -> Path:
-                with (path := folder / f"{kind}-{number}").open("wb") as output:
-                    work.job([f"--{kind}", *options]).sandbox(io.BytesIO(line), output).execute()
-                if work.meanwhile:
-                    work.meanwhile()
-                return path
+        def execute(kind: str, number: int, line: bytes) -> Path:
+            with (path := folder / f"{kind}-{number}").open("wb") as output:
+                work.job([f"--{kind}", *options]).sandbox(io.BytesIO(line), output).execute()
+            if work.meanwhile:
+                work.meanwhile()
+            return path
 
-            parts = [execute("mapper", *numbered) for numbered in enumerate(self._input_lines(work))]
-            if work.reduces:
-                paths, count = list(map(str, parts)), work.needs.reducers
-                parts = [execute("reducer", own, shuffle.request(paths, own, count)) for own in range(count)]
-            return self._parsed(map(Path.read_bytes, parts))
+        parts = [execute("mapper", *numbered) for numbered in enumerate(self._input_lines(work))]
+        if work.reduces:
+            paths, count = list(map(str, parts)), work.needs.reducers
+            parts = [execute("reducer", number, shuffle.request(paths, number, count)) for number in range(count)]
+        return self._parsed(map(Path.read_bytes, parts))

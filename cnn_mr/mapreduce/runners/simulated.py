@@ -1,4 +1,4 @@
-"""What the inline and local runners share: mrjob's simulation of Hadoop, and our changes to it."""
+"""mrjob's simulation of Hadoop, which the local runner uses, and our changes to it."""
 
 import glob
 import os
