@@ -17,7 +17,7 @@ def main() -> None:
             dataset, scores = Path(folder, "data"), []
             cnn_mr.prepare(options.data / "mnist", dataset, shards=shards)
             for seed in range(3):
-                cnn_mr.train(dataset, Path(folder, str(seed)), seed=seed, runner="local")
+                cnn_mr.train(dataset, Path(folder, str(seed)), recipe="lenet5", seed=seed, runner="local")
                 scores.append(cnn_mr.evaluate(Path(folder, str(seed)), dataset)["accuracy"])
         print(f"{shards} shards: {sum(scores) / 3:.2%} ({', '.join(f'{score:.2%}' for score in scores)})", flush=True)
 

@@ -73,11 +73,17 @@ def main() -> None:
         data, conf = Path(folder, "data"), options.conf if on_hadoop else None
         cnn_mr.prepare(options.data, data, shards=SHARDS)
         # Timed with the machine to itself: a cluster's mappers share cores with JVMs, which is not arithmetic.
-        history = cnn_mr.train(data, Path(folder, "inline"), iterations=3, threads=1)["history"][1:]
+        history = cnn_mr.train(data, Path(folder, "inline"), recipe="lenet5", iterations=3, threads=1)["history"][1:]
         compute = min(sum(record["mapper_seconds"]) for record in history) / options.cores
         iterations = warm_up + options.rounds
         cnn_mr.train(
-            data, Path(folder, "run"), runner=options.runner, conf_path=conf, iterations=iterations, progress=take_turn
+            data,
+            Path(folder, "run"),
+            recipe="lenet5",
+            runner=options.runner,
+            conf_path=conf,
+            iterations=iterations,
+            progress=take_turn,
         )
     clear_up()
 

@@ -41,6 +41,9 @@ TRAINING_OPTIONS = {
     "freeze": str,
     "size": str,
     "shards": int,
+    "test": str,
+    "holdout": float,
+    "validation": float,
     "lr": float,
     "batch_size": int,
     "code": str,
@@ -54,7 +57,8 @@ class MRTrain(MRJob):
         super().configure_args()
         for name, kind in TRAINING_OPTIONS.items():
             self.arg_parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help="as for `cnn-mr train`")
-        self.arg_parser.add_argument("--resume", action="store_true", help="as for `cnn-mr train`")
+        for flag in "--resume", "--overwrite":
+            self.arg_parser.add_argument(flag, action="store_true", help="as for `cnn-mr train`")
         self.arg_parser.add_argument("--out", dest="output_dir", help="another name for --output-dir")
 
     def _usage(self) -> str:
@@ -94,6 +98,7 @@ class MRTrain(MRJob):
             runner=self.options.runner or "inline",
             mrjob_args=self.runner_arguments(),
             resume=self.options.resume,
+            overwrite=self.options.overwrite,
             progress=self.report,
             **{name: value for name in TRAINING_OPTIONS if (value := getattr(self.options, name)) is not None},
         )

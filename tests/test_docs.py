@@ -41,7 +41,7 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch):
     (x, y), (x_new, y_new) = fashion("train", 300), fashion("t10k", 100)
     names = {"x": x, "y": y, "x_new": x_new}
     exec(blocks("README.md", "python")[0], names)
-    assert (np.array(names["labels"]) == y_new.astype(str)).mean() > 0.6
+    assert (np.array(names["labels"]) == y_new).mean() > 0.6
 
 
 def test_the_page_on_own_layers_runs(dataset, tmp_path, caplog):

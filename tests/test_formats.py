@@ -7,9 +7,10 @@ from pathlib import Path
 
 import h5py
 import pytest
+from PIL import Image
 
 import cnn_mr
-from tests.samples import everything
+from tests.samples import everything, write_photographs
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
 RUNS = [(stored, *run) for stored in VERSIONS for run in json.loads((stored / "expected.json").read_text()).items()]
@@ -45,9 +46,10 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     assert extended["loss"] == pytest.approx(expected["extended_loss"], rel=1e-3)
 
 
-def test_stored_predictions_that_were_stopped_go_on(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", "23")
+def test_stored_predictions_that_were_stopped_go_on(tmp_path, monkeypatch, version):
     monkeypatch.chdir(VERSIONS[0].parent)
-    stored, command = Path("2/predictions"), ("2/branching", "1/dataset")
+    stored, command = Path(version, "predictions"), ("2/branching", "1/dataset")
     folder = shutil.copytree(stored, tmp_path / "parts")
     summary = cnn_mr.predict(*command, out=folder)
     assert (summary["parts"], summary["new_parts"]) == (2, 1)
@@ -56,6 +58,18 @@ def test_stored_predictions_that_were_stopped_go_on(tmp_path, monkeypatch):
     assert [(row["input"], row["label"]) for row in rows] == [
         (result["input"], result["label"]) for result in cnn_mr.predict(*command)
     ]
+
+
+def test_a_run_whose_photographs_kept_their_metadata_resumes_from_its_source(pretrained, tmp_path, monkeypatch):
+    for path in (source := write_photographs(tmp_path / "in", 12)).rglob("*.jpg"):
+        Image.open(path).save(path, comment="a camera's")
+    options = {"init": pretrained, "freeze": "all", "size": 32}
+    with monkeypatch.context() as as_format_2:
+        as_format_2.setattr("cnn_mr.datasets.photographs.without_metadata", lambda content: content)
+        as_format_2.setattr("cnn_mr.datasets.manifest.FORMAT_VERSION", 2)
+        cnn_mr.train(source, tmp_path / "run", **options)
+    assert b"a camera's" in (tmp_path / "run/dataset/shard-00000.h5").read_bytes()
+    assert cnn_mr.train(source, tmp_path / "run", resume=True, iterations=2, **options)["iteration"] == 2
 
 
 def test_damage_to_a_stored_checkpoint_is_still_found(tmp_path):

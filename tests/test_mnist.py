@@ -21,13 +21,25 @@ def accuracy(run, dataset):
 
 
 def test_local_sgd_reaches_99_1_percent_in_10_iterations(mnist, tmp_path):
-    cli("train", mnist, "--out", tmp_path, "--iterations", 10).check_returncode()
+    cli("train", mnist, "--out", tmp_path, "--recipe", "lenet5", "--iterations", 10).check_returncode()
     assert accuracy(tmp_path, mnist) >= 0.991
 
 
 def test_full_batch_reaches_98_percent_and_stops_at_its_target(mnist, tmp_path):
     trained = cli(
-        "train", mnist, "--out", tmp_path, "--method", "full-batch", "--target-loss", 0.06, "-r", "local", "--json"
+        "train",
+        mnist,
+        "--out",
+        tmp_path,
+        "--recipe",
+        "lenet5",
+        "--method",
+        "full-batch",
+        "--target-loss",
+        0.06,
+        "-r",
+        "local",
+        "--json",
     )
     assert json.loads(trained.stdout)["stopped"] == "target_loss"
     assert accuracy(tmp_path, mnist) >= 0.98

@@ -37,7 +37,10 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
         ["Run", "Test accuracy", "Temperature", "Calibration error without it", "With it", "Swaps among the top tenth"]
     ]
     cnn_mr.prepare(data / "mnist", folder / "mnist")
-    runs = [("MNIST, `lenet5`", folder / "mnist", {}), *((title, flowers, own) for title, own in FLOWERS.items())]
+    runs = [
+        ("MNIST, `lenet5`", folder / "mnist", {"recipe": "lenet5"}),
+        *((title, flowers, own) for title, own in FLOWERS.items()),
+    ]
     for number, (title, source, options) in enumerate(runs):
         status = cnn_mr.train(source, folder / str(number), **options)
         file.write(file.load(Local(Path(status["checkpoint"]))).amended(temperature=None), raw := folder / "raw.h5")

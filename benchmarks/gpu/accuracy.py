@@ -23,7 +23,9 @@ def mnist(data: Path, folder: Path) -> dict[str, Any]:
     """The second run's workers share the GPU."""
     _cnn_mr("prepare", data / "mnist", "--out", folder / "data", "--shards", 8)
     first, second = (
-        _cnn_mr("train", folder / "data", "--backend", "cuda", "--out", folder / run, *flags)["weights_sha256"]
+        _cnn_mr("train", folder / "data", "--recipe", "lenet5", "--backend", "cuda", "--out", folder / run, *flags)[
+            "weights_sha256"
+        ]
         for run, flags in (("a", ()), ("b", ("-r", "local", "--workers", 2)))
     )
     score = _cnn_mr("evaluate", folder / "a", folder / "data", "--backend", "cuda")["accuracy"]

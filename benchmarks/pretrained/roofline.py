@@ -21,7 +21,7 @@ from cnn_mr.backends.native.channels_last.calls import (
 )
 from cnn_mr.backends.native.channels_last.layout import blocks
 from cnn_mr.backends.native.channels_last.sweep import Sweep
-from cnn_mr.commands import open_to_use
+from cnn_mr.commands import open_model
 from cnn_mr.graph.calls import Call, OptimizerStep
 from cnn_mr.graph.ops.activation import ActivationForward
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
@@ -36,7 +36,7 @@ BATCH, ROUNDS = 32, 3
 
 class TrainingStep:
     def __init__(self, name: str) -> None:
-        model = open_to_use(Configuration(None).storage.locate(name))
+        model = open_model(Configuration(None).storage.locate(name))
         graph = model.recipe.changed(statistics="live").graph(model.task)
         self._plan = plan = Plan(graph, model.recipe.loss, BATCH, steps=1)
         self._backend = ChannelsLastBackend()

@@ -55,6 +55,10 @@ class Record(Description):
     temperature: float | None = None
     validation_figures: dict[str, float] = Field(default_factory=dict)
 
+    def rank(self) -> tuple[float, float, int]:
+        """Lowest for the first with the highest validation accuracy, ties going to the lower validation loss."""
+        return -(self.validation_accuracy or 0), self.validation_loss or 0, self.iteration
+
 
 class Origin(Description):
     """Another program's model. It has a `revision` if it came from a hub, and `sha256` is that of its weights' file."""
@@ -67,6 +71,7 @@ class Origin(Description):
 class Metadata(Description):
     """The part of a checkpoint that is not arrays.
 
+    `network` is the recipe or the model that the run began with, as it was named.
     `change` is how far each layer's weights moved in the last iteration, as a share of their length before it.
     `dataset` is where the data was last found, and `init` the `weights_sha256` that fine-tuning started from.
     `code` has the SHA-256 of each of the user's modules. `timeline` is how the first mapper's pipeline began the last
@@ -77,6 +82,7 @@ class Metadata(Description):
     """
 
     iteration: int = 0
+    network: str | None = None
     recipe: dict[str, Any]
     inputs: Inputs
     fingerprint: str
@@ -130,10 +136,9 @@ class Checkpoint:
         return replace(self, metadata=self.metadata.changed(**metadata))
 
     def best_iteration(self, since: int = 0) -> int | None:
-        """The first with the highest validation accuracy, ties going to the lower validation loss."""
-        scored = [
-            (-(record.validation_accuracy or 0), record.validation_loss, record.iteration)
+        validated = [
+            record
             for record in self.metadata.history
             if record.validation_loss is not None and record.iteration >= since
         ]
-        return min(scored)[2] if scored else None
+        return min(validated, key=Record.rank).iteration if validated else None

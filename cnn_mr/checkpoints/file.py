@@ -22,7 +22,7 @@ from cnn_mr.storage.extents import Extent
 from cnn_mr.storage.location import Span
 from cnn_mr.storage.versions import check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The groups that are left in the file until they are needed. They can be many times the size of the weights.
 _LEFT = ("optimizer/", "carried/", "seen")
 _WORTH_A_THREAD = 2**19

@@ -2,24 +2,31 @@
 
 import csv
 import io
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
 
 import yaml
 
-from cnn_mr.checkpoints import file
+from cnn_mr.checkpoints import choice, file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Record
+from cnn_mr.datasets import destination
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
+from cnn_mr.storage.audience import Audience
 from cnn_mr.storage.location import Content, Listing
-from cnn_mr.storage.locks import Claim, exclusive
+from cnn_mr.storage.locks import Claim
+from cnn_mr.storage.outputs import Output
+
+log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
 # Data sets: the one that `train` has prepared from a source, and what the frozen layers make of the samples.
 DATASET, FEATURES = "dataset", "features"
+RECIPE, HISTORY = "recipe.yaml", "history.csv"
 _CHECKPOINT_NAME = re.compile(r"iteration-([0-9]+)\.h5")
 
 
@@ -28,8 +35,10 @@ def _name(iteration: int) -> str:
 
 
 class Run:
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
+    def __init__(self, folder: Location | Output) -> None:
+        """One that is to be written is a command's `Output`."""
+        self.output = folder if isinstance(folder, Output) else Output(folder)
+        self.folder = self.output.place
         self._claim: Claim
         self._recipe_written: object = None
 
@@ -57,22 +66,55 @@ class Run:
                 raise
             return self.latest()  # Its trainer has moved on since the listing.
 
+    def meant(self) -> Checkpoint:
+        """The latest, or one that has proved better."""
+        latest = self.latest()
+        if not (records := choice.better_than_last(latest.metadata, self.iterations)):
+            return latest
+        try:
+            better = file.load(self.path(records[0].iteration))
+        except Error:
+            if vars(self).pop("iterations") == self.iterations:
+                raise
+            return self.meant()
+        log.warning("%s means its %s.", self.folder, choice.in_words(*records))
+        return better.amended(temperature=records[0].temperature or better.metadata.temperature)
+
     def has_begun(self) -> bool:
         """Refuses a place that holds something other than a run."""
-        found = self.folder.look()
-        if CHECKPOINTS in found.names and self.iterations:
+        if self.folder.kind() == "folder" and self.iterations:
             return True
-        ours = {CHECKPOINTS, "recipe.yaml", "history.csv"} if CHECKPOINTS in found.names else set()
-        if found.kind == "file" or any(not name.startswith(".") for name in found.names - ours - {DATASET}):
-            raise Error(f"{self.folder} exists and is not a run or an empty folder.\nChoose another --out.")
+        self.output.require_folder(self._is_left_over, "a run or an empty folder")
         return False
+
+    def _is_left_over(self, entry: Location) -> bool:
+        """By a run that has no checkpoint. Its data set is judged by whoever would write it."""
+        if entry.name in (RECIPE, HISTORY):
+            history = self.folder / HISTORY
+            return history.kind() == "file" and history.read().startswith(b"iteration,loss,validation_loss,")
+        return entry.name in (CHECKPOINTS, DATASET) and entry.kind() == "folder"
+
+    def disregard(self, advice: str) -> None:
+        """For a command that will `clear` it, but only once nothing else can refuse."""
+        self.output.require_consent("already holds a run", advice)
+        self.output.require_no_input(map(_name, self.iterations))
+        self.iterations = []
+
+    def restrict_to(self, audience: Audience) -> None:
+        self.output = self.output.for_audience(audience)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other trainers out. Only within this can the run be changed."""
-        with exclusive(self.folder, "trainer") as self._claim:
+        with self.output.claimed("trainer", keeps_lock=True) as self._claim:
             vars(self).pop("iterations", None)
             yield
+
+    def clear(self) -> None:
+        """Remove what it has learnt. The latest checkpoint goes last, so that an interruption leaves the same run."""
+        features = [f"{FEATURES}/{name}" for name in destination.files_in(self.folder / FEATURES)]
+        self._claim.remove([*features, *map(_name, self.iterations)])
+        self.iterations = []
 
     def store(self, checkpoint: Checkpoint) -> None:
         """Keep it, `keep` before it to fall back on, and the best by validation."""
@@ -106,16 +148,25 @@ class Run:
         writer = csv.DictWriter(table, columns, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(map(vars, checkpoint.metadata.history))
-        copies = {"history.csv": table.getvalue().encode()}
+        copies = {HISTORY: table.getvalue().encode()}
         if (recipe := checkpoint.metadata.recipe) != self._recipe_written:
-            copies["recipe.yaml"] = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None).encode()
+            copies[RECIPE] = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None).encode()
             self._recipe_written = recipe
-        return copies
+        return {name: content for name, content in copies.items() if not self.output.input_among(name)}
 
 
-def open_checkpoint(place: Location, found: Listing | None = None) -> Checkpoint:
-    """`place` is a checkpoint, or a run, which means its latest."""
+def open_checkpoint(
+    place: Location, found: Listing | None = None, which: Callable[[Run], Checkpoint] = Run.latest
+) -> Checkpoint:
+    """`place` is a checkpoint, or a run."""
     kind = (found or place.look()).kind
     if kind == "missing":
         raise Error(f"{place} does not exist.")
-    return Run(place).latest() if kind == "folder" else file.load(place)
+    return which(Run(place)) if kind == "folder" else file.load(place)
+
+
+def files_read(place: Location) -> list[Location]:
+    """By a command that is given this model. A run's folder may also hold what is made of it, such as its report."""
+    if (place / CHECKPOINTS).kind() == "folder":
+        return [place / name for name in (CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY)]
+    return [place, place.parent / f"{place.name}.data"]  # An ONNX file's weights may lie beside it.

@@ -3,7 +3,6 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from importlib import metadata
 from typing import Annotated
 
@@ -20,8 +19,10 @@ from cnn_mr.cli.options import (
     ConfPath,
     DataSet,
     Environment,
+    Holdout,
     JobConf,
     Json,
+    Overwrite,
     Runner,
     Samples,
     Shards,
@@ -29,22 +30,25 @@ from cnn_mr.cli.options import (
     SparkMaster,
     Split,
     Stages,
+    Test,
+    Validation,
     for_runner,
     for_source,
     with_runner_options,
     with_source_options,
 )
-from cnn_mr.cli.progress import decoding_progress, training_progress
+from cnn_mr.cli.progress import training_progress
 from cnn_mr.cli.rows import Form, printed_rows
 from cnn_mr.cli.tables import checkpoints, counted, datasets, jobs, scores
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.commands.compress import SHARE
 from cnn_mr.commands.evaluate import sparse_evaluation
 from cnn_mr.commands.generate import LENGTH
-from cnn_mr.commands.predict import Request
+from cnn_mr.commands.predict import Request, is_a_table
 from cnn_mr.commands.source_options import taken_apart
 from cnn_mr.errors import Error
 from cnn_mr.models.predictions import Wanted
+from cnn_mr.progress import Meter
 
 RECIPES = "lenet5, mlp, plates, vgg-small, resnet, crnn, language. The default suits the data"
 
@@ -80,11 +84,12 @@ def program(
 @app.command()
 def demo(
     out: Annotated[str, Option(metavar="DIR", help="The folder for the data set and the run.")] = "cnn-mr-demo",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train LeNet-5 on a built-in sample, evaluate it and write a report."""
-    with reporting("Interrupted. Run the same command to go on.") as stderr, training_progress(stderr) as progress:
-        result = cnn_mr.demo(out, progress=progress)
+    with reporting("Interrupted. Run the same command to go on.") as bars:
+        result = cnn_mr.demo(out, overwrite=overwrite, progress=training_progress(bars))
     show(result, as_json, scores.demo)
 
 
@@ -104,20 +109,20 @@ def prepare(
     channels: Annotated[int | None, Option(metavar="1|3", help="Default: 3 if any picture has colour.")] = None,
     window: Annotated[int | None, Option(metavar="N", help="Characters in a sample of a text. Default: 200.")] = None,
     shards: Shards = None,
-    test: Annotated[str | None, Option(metavar="SOURCE", help="A second source for the test split.")] = None,
-    holdout: Annotated[float | None, Option(metavar="FRACTION", help="The share to make a test split of.")] = None,
-    validation: Annotated[
-        float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05, or up to 0.2 of few images.")
-    ] = None,
+    test: Test = None,
+    holdout: Holdout = None,
+    validation: Validation = None,
     skip_bad: SkipBad = False,
     seed: Annotated[int, Option(metavar="S", help="Decides the splits and the shuffle.")] = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Cut labelled images, or a text, into shuffled shards."""
-    with reporting() as stderr, decoding_progress(stderr) as progress:
+    with reporting():
         result = cnn_mr.prepare(
             source,
             out,
+            overwrite=overwrite,
             shards=shards,
             test=test,
             holdout=holdout,
@@ -127,7 +132,7 @@ def prepare(
             window=window,
             skip_bad=skip_bad,
             seed=seed,
-            progress=progress,
+            progress=Meter("Read"),
             **for_source(context),
         )
     show(result, as_json, datasets.prepared)
@@ -165,6 +170,9 @@ def train(
     ] = None,
     size: Annotated[str | None, Option(metavar="N|HEIGHTxWIDTH", help="The network's input.")] = None,
     shards: Shards = None,
+    test: Test = None,
+    holdout: Holdout = None,
+    validation: Validation = None,
     lr: Annotated[float | None, Option(metavar="X", help="The learning rate.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Samples in a step.")] = None,
     settings: Annotated[
@@ -179,17 +187,16 @@ def train(
     backend: Backend = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out, if there is one.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what it would create and take, and touch nothing.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train a network, with one MapReduce job for each iteration."""
     again = shlex.join(["cnn-mr", *sys.argv[1:], *([] if resume else ["--resume"])])
-    with (
-        reporting(f"Interrupted. Every finished iteration is stored. Resume with:\n  {again}") as stderr,
-        training_progress(stderr) as progress,
-    ):
+    with reporting(f"Interrupted. Every finished iteration is stored. Resume with:\n  {again}") as bars:
         result = cnn_mr.train(
             dataset,
             out,
+            overwrite=overwrite,
             recipe=recipe,
             method=method,
             codec=codec,
@@ -203,6 +210,9 @@ def train(
             freeze=freeze,
             size=size,
             shards=shards,
+            test=test,
+            holdout=holdout,
+            validation=validation,
             lr=lr,
             batch_size=batch_size,
             set=settings or (),
@@ -213,7 +223,7 @@ def train(
             backend=backend,
             resume=resume,
             dry_run=dry_run,
-            progress=progress,
+            progress=training_progress(bars),
             **for_source(context),
         )
     show(result, as_json, jobs.rehearsal if dry_run else jobs.training)
@@ -272,6 +282,7 @@ def predict(
     skip_bad: SkipBad = False,
     backend: Backend = "auto",
     as_csv: Annotated[bool, Option("--csv", help="Print the result as CSV.")] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Give each image's class, tags, quantities or text."""
@@ -283,13 +294,14 @@ def predict(
     form: Form = "csv" if as_csv else "json" if as_json else None if out else "text"
     # A bar would cut through the rows on their terminal.
     prints_rows = form and sys.stdout.isatty()
-    with printed_rows(form, go_on=bool(out)) as sink, reporting() as stderr:
+    with printed_rows(form, go_on=bool(out)) as sink, reporting():
         (choice, reading), wanted = taken_apart(for_source(context)), Wanted(top, beam, embeddings)
         request = Request(checkpoint, inputs, choice, reading, wanted, split, skip_bad, stages, code or (), backend)
-        if (folder := request.folder_for(out)) and as_csv:
+        output = request.output_for(out, overwrite)
+        if (folder := None if is_a_table(out) else output) and as_csv:
             raise Error(f"--csv prints the rows, but with --out {out} the tasks write them.\nChoose one of the two.")
-        with decoding_progress(stderr) if folder or not prints_rows else nullcontext() as progress:
-            result = request.into_folder(folder, progress) if folder else request.stream(sink, out, progress)
+        progress = Meter("Predicted") if folder or not prints_rows else None
+        result = request.into_folder(folder, progress) if folder else request.stream(sink, output, progress)
     if folder:
         show(result, as_json, scores.parts)
     elif not form:
@@ -305,12 +317,20 @@ def explain(
     code: Code = None,
     backend: Backend = "auto",
     conf_path: ConfPath = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Draw heat maps of what has led to each picture's answer."""
     with reporting():
         result = cnn_mr.explain(
-            checkpoint, images, out, label=label, code=code or (), backend=backend, conf_path=conf_path
+            checkpoint,
+            images,
+            out,
+            overwrite=overwrite,
+            label=label,
+            code=code or (),
+            backend=backend,
+            conf_path=conf_path,
         )
     show(result, as_json, scores.explanations)
 
@@ -375,12 +395,21 @@ def report(
     code: Code = None,
     backend: Backend = "auto",
     conf_path: ConfPath = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write one HTML file with the curves, the mistakes, doubtful labels and the filters."""
     with reporting():
         result = cnn_mr.report(
-            run, out, dataset=dataset, split=split, check=check, code=code or (), backend=backend, conf_path=conf_path
+            run,
+            out,
+            overwrite=overwrite,
+            dataset=dataset,
+            split=split,
+            check=check,
+            code=code or (),
+            backend=backend,
+            conf_path=conf_path,
         )
     show(result, as_json, checkpoints.reported)
 
@@ -390,11 +419,12 @@ def export(
     checkpoint: Checkpoint,
     out: Annotated[str, Option(metavar="FILE.onnx", help="The model to write.")],
     conf_path: ConfPath = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a checkpoint as an ONNX model."""
     with reporting():
-        result = cnn_mr.export(checkpoint, out, conf_path=conf_path)
+        result = cnn_mr.export(checkpoint, out, overwrite=overwrite, conf_path=conf_path)
     show(result, as_json, checkpoints.written)
 
 
@@ -410,20 +440,22 @@ def compress(
     split: Split = None,
     code: Code = None,
     backend: Backend = "auto",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Rebuild dense and recurrent weights as low-rank factors, which are faster."""
-    with reporting() as stderr, training_progress(stderr) as progress:
+    with reporting() as bars:
         result = cnn_mr.compress(
             checkpoint,
             dataset,
             out,
+            overwrite=overwrite,
             share=share,
             iterations=iterations,
             split=split,
             code=code or (),
             backend=backend,
-            progress=progress,
+            progress=training_progress(bars),
             **for_runner(context),
         )
     show(result, as_json, checkpoints.compression)

@@ -30,6 +30,12 @@ SparkMaster = Annotated[str | None, Option(metavar="URL", help="Default: all loc
 Code = Annotated[list[str] | None, Option(metavar="FILE.py", help="Run this module of your own layers or loss.")]
 Beam = Annotated[int, Option(metavar="N", help="Read texts by a beam search of N prefixes. 1 is greedy.")]
 Shards = Annotated[int | None, Option(metavar="N", help="Default: one for 7,500 small images or 750 large ones.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the way of --out, unless it is an input.")]
+Test = Annotated[str | None, Option(metavar="SOURCE", help="A second source for the test split.")]
+Holdout = Annotated[float | None, Option(metavar="FRACTION", help="The share to make a test split of.")]
+Validation = Annotated[
+    float | None, Option(metavar="FRACTION", help="The share held out. Default: 0.05, or up to 0.2 of few images.")
+]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Leave out broken pictures, and list them.")]
 Split = Annotated[str | None, Option(metavar="train|validation|test", help="Default: test, if there is one.")]
 

@@ -1,13 +1,12 @@
 """A line for each iteration and, on a terminal, a bar."""
 
 import statistics
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from cnn_mr.tasks import task_class
 from cnn_mr.tasks.intervals import in_words
@@ -15,44 +14,51 @@ from cnn_mr.tasks.intervals import in_words
 Status = dict[str, Any]
 
 
-def _bar(stderr: Console) -> Progress:
-    columns = SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    return Progress(
-        *columns,
-        console=stderr,
-        transient=True,
-        refresh_per_second=4,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not stderr.is_terminal,
-    )
+class Bars(Progress):
+    """On a terminal, one for each thing that is under way. None is drawn before that, where a download has its own."""
+
+    def __init__(self, stderr: Console) -> None:
+        columns = SpinnerColumn(), BarColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+        super().__init__(
+            *columns,
+            console=stderr,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not stderr.is_terminal,
+        )
+        self._rows: dict[str, TaskID] = {}
+
+    def show(self, row: str, text: str, done: int, total: int) -> None:
+        """A row that is done goes."""
+        if done < total:
+            if row not in self._rows:
+                self.start()
+                self._rows[row] = self.add_task(text, total=total)
+            self.update(self._rows[row], description=text, completed=done, total=total)
+        elif row in self._rows:
+            self.remove_task(self._rows.pop(row))
+            if not self._rows:
+                self.stop()
+
+    def close(self) -> None:
+        if self._rows:
+            self.stop()
 
 
-@contextmanager
-def decoding_progress(stderr: Console) -> Iterator[Callable[[int, int], None]]:
-    with _bar(stderr) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-@contextmanager
-def training_progress(stderr: Console) -> Iterator[Callable[[Status], None]]:
-    bar = _bar(stderr)
-    task, started = bar.add_task("", total=None), False
+def training_progress(bars: Bars) -> Callable[[Status], None]:
+    started = False
 
     def update(status: Status) -> None:
         nonlocal started
-        bar.start()  # Not before, where a download has a bar of its own.
-        bar.update(task, completed=status["iteration"], total=status["iterations"])
+        done, total = status["iteration"], status["iterations"]
+        bars.show("training", f"{done} of {total} iteration{'s' * (total > 1)}", done, total)
         if started:
-            stderr.print(_line(status), soft_wrap=True)
+            bars.console.print(_line(status), soft_wrap=True)
         started = True
 
-    try:
-        yield update
-    finally:
-        if started:
-            bar.stop()
+    return update
 
 
 def _line(status: Status) -> str:

@@ -4,12 +4,14 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console, RenderableType
 
+from cnn_mr import progress
 from cnn_mr.cli.process import INTERRUPTED
+from cnn_mr.cli.progress import Bars
 from cnn_mr.errors import Error
 from cnn_mr.tasks.confusion import Confusion
 from cnn_mr.text import printable
@@ -23,24 +25,28 @@ def console(stderr: bool) -> Console:
 
 
 class _Notes(logging.Handler):
-    def __init__(self, stderr: Console) -> None:
+    def __init__(self, bars: Bars) -> None:
         super().__init__()
-        self._stderr = stderr
+        self._bars = bars
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._stderr.print(printable(record.getMessage()), soft_wrap=True)
+        text, fields = printable(record.getMessage()), vars(record)
+        if "total" in fields and self._bars.console.is_terminal:
+            self._bars.show("pass", text, fields["done"], fields["total"])
+        elif record.levelno >= logging.INFO:
+            self._bars.console.print(text, soft_wrap=True)
 
 
 @contextmanager
-def reporting(interrupted: str = "Interrupted.") -> Iterator[Console]:
-    """Show the library's notes, and turn its errors and Ctrl-C into a message and an exit status."""
+def reporting(interrupted: str = "Interrupted.") -> Iterator[Bars]:
+    """Show the library's notes and progress, and turn its errors and Ctrl-C into a message and an exit status."""
     stderr, logger = console(stderr=True), logging.getLogger("cnn_mr")
-    handler = _Notes(stderr)
-    logger.addHandler(handler)
+    logger.addHandler(handler := _Notes(bars := Bars(stderr)))
     logger.setLevel(logging.INFO)
+    progress.log.setLevel(logging.DEBUG)
     try:
-        with redirect_stdout(sys.stderr):  # What a library or a user's layer writes is no result.
-            yield stderr
+        with closing(bars), redirect_stdout(sys.stderr):  # What a library or a user's layer writes is no result.
+            yield bars
     except (Error, OSError, MemoryError) as error:
         stderr.print(printable(f"error: {str(error) or 'out of memory.'}"), soft_wrap=True)
         sys.exit(1)

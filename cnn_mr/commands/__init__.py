@@ -1,30 +1,23 @@
 """One function for each command. Each returns what `--json` prints."""
 
-import logging
 import os
 import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cnn_mr.checkpoints.run import open_checkpoint
+from cnn_mr.checkpoints.checkpoint import Checkpoint
+from cnn_mr.checkpoints.run import Run, open_checkpoint
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
 from cnn_mr.models.importing import import_model
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.location import Content, Listing
+from cnn_mr.storage.location import Listing
 from cnn_mr.tasks.decoding import MAX_BEAM
 from cnn_mr.tasks.task import Task
 from cnn_mr.training.pretrained import model_of_imported
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
-
-log = logging.getLogger(__name__)
-
-ESTIMATED = (
-    "batch normalisation has only estimated statistics, which can cost several points of accuracy. "
-    "They are measured when the run ends, so let it finish, with --resume if it was stopped"
-)
 
 # A local path, or an hdfs:// or s3:// address.
 StrPath = str | os.PathLike[str]
@@ -47,26 +40,17 @@ def runner_for(
     )
 
 
-def output_file(place: Location, *suffixes: str) -> Callable[[Content], None]:
-    """A function that writes the file. It may replace another only of its own kind, so that a slip loses no data."""
-    kind, name = place.look().kind, place.name
-    if kind == "folder" or (kind == "file" and not name.lower().endswith(suffixes)):
-        raise Error(f"{place} exists, and is not a file ending in {suffixes[0]}.\nChoose another --out.")
-    return lambda content: place.parent.put({name: content})
+def each_of(paths: StrPath | Sequence[StrPath]) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def open_model(place: Location, found: Listing | None = None) -> TrainingModel:
-    """`place` is a checkpoint, a run, which means its latest, or another program's model."""
+def open_model(
+    place: Location, found: Listing | None = None, which: Callable[[Run], Checkpoint] = Run.latest
+) -> TrainingModel:
+    """`place` is a checkpoint, a run, or another program's model."""
     found = found or place.look()
     imported = import_model(place, found)
-    return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found))
-
-
-def open_to_use(place: Location) -> TrainingModel:
-    """As `open_model`, for its answers."""
-    if (model := open_model(place)).metadata.estimated_statistics:
-        log.warning("%s: %s.", place, ESTIMATED)
-    return model
+    return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found, which))
 
 
 def check_beam(beam: int, task: Task, checkpoint: object) -> None:

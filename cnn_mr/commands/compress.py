@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Unpack
 
-from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.run import CHECKPOINTS, Run, files_read
 from cnn_mr.checkpoints.seen import with_seen
-from cnn_mr.commands import Code, StrPath, open_model
+from cnn_mr.commands import Code, StrPath
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.evaluate import sparse_evaluation
 from cnn_mr.commands.load import model_here
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.runner_options import RunnerChoice, RunnerOptions
 from cnn_mr.commands.train import train
 from cnn_mr.datasets.dataset import DataSet
@@ -18,6 +19,7 @@ from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
 from cnn_mr.models import low_rank
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks import task_for
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.request import Request
@@ -32,6 +34,7 @@ def compress(
     dataset: StrPath,
     out: StrPath,
     *,
+    overwrite: bool = False,
     share: float = SHARE,
     iterations: int = 0,
     split: str | None = None,
@@ -50,9 +53,11 @@ def compress(
     if iterations < 0:
         raise Error(f"--iterations must not be negative, but is {iterations}.")
     choice = RunnerChoice(**options)
-    data, run = DataSet.open(choice.locate(dataset)), Run(choice.locate(out).absolute())
+    data = DataSet.open(choice.locate(dataset))
+    run = Run(Output(choice.locate(out).absolute(), [data.folder, *files_read(choice.locate(checkpoint))], overwrite))
+    run.restrict_to(data.folder.readers(run.folder))
     split = choose_split(data.manifest.class_counts, split, dataset)
-    original = open_model(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference()
+    original = open_to_use(checkpoint, choice.storage, code).with_code(read_modules(code), checkpoint).for_inference()
     original = replace(original, checkpoint=with_seen(original.checkpoint, choice.locate, data))
     original.task.check_inputs(task_for(data.manifest.inputs), checkpoint, dataset)
     if original.metadata.inputs.classes != data.manifest.inputs.classes:
@@ -93,17 +98,19 @@ def compress(
     result = {"before": figures(checkpoint, 0), "after": None, "fine_tuned": None}
     with run.claimed():
         _require_unused(run)
+        run.clear()
         run.store(first.checkpoint.amended(dataset=data.address))
+    last = str(run.path(0))
     result["after"] = figures(out, 1)
     if iterations:
         status = train(dataset, out, resume=True, code=code, backend=backend, progress=progress, **options)
-        iterations = status["iteration"]
-        result["fine_tuned"] = figures(out, 1)
+        result["fine_tuned"] = figures(last := status["chosen_checkpoint"], 1)
     return {
-        "checkpoint": str(run.path(iterations)),
+        "checkpoint": last,
         "split": split,
         "backend": models[0].metadata.backend,
         "layers": [{"name": name, "rank": rank, "weights": list(weights)} for name, _, rank, weights in rebuilt],
+        "network_speed_up": seconds[0][1] / seconds[1][1],
         "speed_up": seconds[0][0] / seconds[1][0],
         **result,
     }
@@ -111,4 +118,5 @@ def compress(
 
 def _require_unused(run: Run) -> None:
     if run.has_begun():
-        raise Error(f"{run.folder} already holds a run.\nChoose another --out, or go on with `train --resume`.")
+        run.output.require_consent("already holds a run")
+        run.output.require_no_input([CHECKPOINTS])

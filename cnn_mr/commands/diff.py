@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
+from cnn_mr.checkpoints.run import Run
 from cnn_mr.commands import StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.graph.graph import length
@@ -14,9 +15,9 @@ from cnn_mr.training.recipe_file import parse_recipe
 
 @checked
 def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
-    """Compare two checkpoints, or runs' latest, layer by layer. Layers are matched by name."""
+    """Compare two checkpoints, or runs, layer by layer. Layers are matched by name."""
     storage = Configuration(conf_path).storage
-    a, b = (open_model(storage.locate(address)).checkpoint for address in (first, second))
+    a, b = (open_model(storage.locate(address), which=Run.meant).checkpoint for address in (first, second))
     names = dict.fromkeys(name.partition("/")[0] for checkpoint in (a, b) for name in checkpoint.weights)
     layers = [{"name": name, **_compare(a.arrays_of(name), b.arrays_of(name))} for name in names]
     ours, theirs = _settings(a), _settings(b)

@@ -10,8 +10,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
-from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, sources
+from cnn_mr.commands import Code, StrPath, check_beam, sources
 from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given
 from cnn_mr.datasets import corpus, splits
@@ -29,6 +30,7 @@ from cnn_mr.mapreduce.pictures import Scout
 from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.model import AnyModel
+from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_class
 from cnn_mr.tasks.intervals import interval
@@ -54,7 +56,7 @@ def evaluate(
     backend: str = "auto",
     **options: Unpack[SourceOptions],
 ) -> dict[str, Any]:
-    """Score a checkpoint, or a run's latest, on one split of a data set, or of anything that `prepare` reads.
+    """Score a checkpoint, or a run, on one split of a data set, or of anything that `prepare` reads.
 
     A source that has no test split is scored on its validation split, or else whole.
     Classes are matched by name. `confusion[true][predicted]` counts samples, in the order of `classes`.
@@ -92,7 +94,9 @@ def sparse_evaluation(
 ) -> dict[str, Any]:
     """The result of `evaluate`, with a `Confusion` in place of the lists."""
     choice, reading = taken_apart(options)
-    model = open_to_use(choice.locate(checkpoint)).with_code(read_modules(code), checkpoint).for_inference(stages)
+    model = (
+        open_to_use(checkpoint, choice.storage, code).with_code(read_modules(code), checkpoint).for_inference(stages)
+    )
     check_beam(beam, model.task, checkpoint)
     with choice.runner() as runner, Workspace(Scout(runner)) as workspace:
         if data := sources.as_dataset(dataset, choice):
@@ -100,7 +104,7 @@ def sparse_evaluation(
             runner.homes = [data.folder]
         else:
             [given] = sources.fetched([dataset], choice, runner, workspace)
-            preparing = partial(sources.preparer_for, runner, choice, workspace, sources.noted_progress())
+            preparing = partial(sources.preparer_for, runner, choice, workspace, Meter("Read"))
             data, split = _as_scored(
                 given, split, model, preparing, workspace, reading.for_model(model.metadata.inputs), skip_bad
             )
@@ -108,7 +112,8 @@ def sparse_evaluation(
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
         model, _ = choose_backend(runner, backend, model)
-        scores = driver.score(runner, data, model, split, classes, beam)
+        meter = Meter("Scored", "pictures" if model.task.takes_images else "samples")
+        scores = driver.score(runner, data, model, split, classes, beam, meter)
         seen = count_seen(model.checkpoint, data, split, choice.locate)
 
     if warning := seen_warning(seen, data.manifest.samples(split), split):

@@ -1,17 +1,21 @@
 """`explain`: where in each picture a network has found its answer."""
 
 import io
-import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import count, tee
 from pathlib import PurePath
 from typing import Any
 
-from cnn_mr.commands import Code, StrPath, open_to_use, require_images
+from PIL.PngImagePlugin import PngInfo
+
+from cnn_mr.checkpoints.run import files_read
+from cnn_mr.commands import Code, StrPath, each_of, require_images
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.datasets.pixels import Target, decode_all
+from cnn_mr.datasets.readers.folders import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.unlabelled import inputs_in
 from cnn_mr.datasets.readers.workspace import Workspace
@@ -23,9 +27,8 @@ from cnn_mr.models.heat_maps import explained_cut, heat_maps
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.pictures import with_heat
 from cnn_mr.runtime.user_code import read_modules
-from cnn_mr.storage import Location
-
-ENDING = "-heat.png"
+from cnn_mr.storage import Local, Location
+from cnn_mr.storage.outputs import Output
 
 
 @checked
@@ -35,6 +38,7 @@ def explain(
     out: StrPath,
     *,
     label: str | None = None,
+    overwrite: bool = False,
     code: Code = (),
     backend: str = "auto",
     conf_path: StrPath | None = None,
@@ -44,23 +48,35 @@ def explain(
     Each result is what `predict` gives, with `heat_maps`. Each of those has the `label` that it explains, its file as
     `out`, and its `heat`, from 0 to 1, for each position of the feature maps of the `layer`.
     """
-    locate = Configuration(conf_path).storage.locate
-    model = open_to_use(locate(checkpoint)).with_code(read_modules(code), checkpoint, with_loss=False).for_inference()
+    storage = Configuration(conf_path).storage
+    model = (
+        open_to_use(checkpoint, storage, code)
+        .with_code(read_modules(code), checkpoint, with_loss=False)
+        .for_inference()
+    )
     require_images(model.task, checkpoint)
     if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
     if label is not None and (class_name(label) not in model.metadata.inputs.classes or model.graph.output.width > 1):
         raise Error(f"{checkpoint} has no class `{label}` to explain.\n`cnn-mr inspect --json` lists its classes.")
-    if (folder := locate(out)).kind() == "file":
-        raise Error(f"{folder} exists, and is not a folder.\nChoose another --out.")
+    places = list(map(storage.locate, each_of(images)))
+    # The maps in a local folder are no part of the input, since the readers pass over them.
+    inputs = [place for place in places if not (isinstance(place, Local) and place.path.is_dir())]
+    folder = Output(storage.locate(out), [*inputs, *files_read(storage.locate(checkpoint))], overwrite)
+    if folder.place.kind() == "file":
+        raise Error(f"{folder.place} exists, and is not a folder.\nChoose another --out.")
+    if around := folder.input_around():
+        raise Error(
+            f"heat maps in {folder.place} would become part of the input {around}.\nChoose an --out outside it."
+        )
+    (mark := PngInfo()).add_text("Software", "cnn-mr")
     model, results = model_here(model, backend), []
     task, readout, layer = model.task, model.readout(), model.graph.nodes[cut - 1].name
     chosen = None if label is None else [task.focus_on(task.inputs.classes.index(class_name(label)))]
 
     with Workspace() as workspace:
-        pictures = _pictures(
-            list(map(locate, [images] if isinstance(images, str | os.PathLike) else images)), model, workspace
-        )
+        pictures = _pictures(places, model, workspace)
+        audience = workspace.readers((picture.file for picture in pictures), folder.place)
         shown, given = tee(_decoded(pictures, model, workspace))
         found = heat_maps(model, given, len(pictures), lambda scores: chosen or task.foci(scores, readout))
         taken = {PurePath(picture.file).name.lower() for picture in pictures}
@@ -68,9 +84,9 @@ def explain(
             own = []
             for name, heat in maps:
                 file = _free_name(PurePath(picture.name).stem + f"-{name}" * (len(maps) > 1 or bool(label)), taken)
-                with_heat(image, heat).save(content := io.BytesIO(), "PNG")
-                folder.put({file: content.getvalue()})
-                own.append({"label": name, "out": str(folder / file), "layer": layer, "heat": heat.tolist()})
+                with_heat(image, heat).save(content := io.BytesIO(), "PNG", pnginfo=mark)
+                (folder / file).write(HEAT_MAP, content.getvalue(), audience)
+                own.append({"label": name, "out": str(folder.place / file), "layer": layer, "heat": heat.tolist()})
             [answer] = task.answers(scores[None], readout)
             results.append({"input": workspace.shown(picture.name), **answer, "heat_maps": own})
     return results
@@ -98,6 +114,6 @@ def _decoded(pictures: Sequence[Picture], model: AnyModel, workspace: Workspace)
 
 def _free_name(stem: str, taken: set[str]) -> str:
     stem = re.sub(r"[^\w.-]+", "_", stem).lstrip(".")[:60]
-    names = (f"{stem}{f'-{number}' * (number > 1)}{ENDING}" for number in count(1))
+    names = (f"{stem}{f'-{number}' * (number > 1)}{HEAT_ENDING}" for number in count(1))
     taken.add((name := next(name for name in names if name.lower() not in taken)).lower())
     return name

@@ -4,9 +4,10 @@ import math
 import unicodedata
 from typing import Any
 
-from cnn_mr.commands import Code, StrPath, open_to_use
+from cnn_mr.commands import Code, StrPath
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.models.generation import continuation
@@ -35,7 +36,7 @@ def generate(
         raise Error(f"--length must be from 1 to {MAX_LENGTH:,}, not {length}.")
     if not 0 <= temperature < math.inf or seed < 0:
         raise Error("--temperature and --seed must be numbers from 0 up.")
-    model = open_to_use(Configuration(conf_path).storage.locate(checkpoint))
+    model = open_to_use(checkpoint, Configuration(conf_path).storage, code)
     if model.task.takes_images:
         raise Error(f"{checkpoint} is for {model.task.subject}, and generates no text.\nUse `predict`.")
     model = model_here(model.with_code(read_modules(code), checkpoint, with_loss=False).for_inference(), backend)

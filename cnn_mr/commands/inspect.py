@@ -2,13 +2,18 @@
 
 from typing import Any
 
-from cnn_mr.commands import ESTIMATED, StrPath, open_model
+from cnn_mr.commands import StrPath, open_model
 from cnn_mr.commands.arguments import checked
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.layers import describe_layers
+
+ESTIMATED = (
+    "batch normalisation has only estimated statistics, since the run has not ended. "
+    "A command that needs its answers measures them first"
+)
 
 
 @checked

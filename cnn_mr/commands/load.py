@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, require_images, runner_for
+from cnn_mr.commands import Code, StrPath, check_beam, require_images, runner_for
 from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.options import Reading
@@ -36,7 +37,7 @@ class Classifier:
 
     def __init__(self, model: AnyModel) -> None:
         self._model, self._scorers = model, Scorers(model)
-        self.classes = list(model.metadata.inputs.classes)
+        self.classes = list(map(model.metadata.inputs.as_given, model.metadata.inputs.classes))
 
     def probabilities(self, images: Any) -> NDArray[np.float32]:
         """A row for each image, in the order of `classes`. For texts it is [class, and then the blank][step]."""
@@ -131,8 +132,8 @@ def load(
     threads: int | None = None,
     conf_path: StrPath | None = None,
 ) -> Classifier:
-    """Open a checkpoint, a run's latest, or a pretrained model, to classify arrays and pictures."""
-    model = open_to_use(Configuration(conf_path).storage.locate(checkpoint)).for_inference()
+    """Open a checkpoint, a run, or a pretrained model, to classify arrays and pictures."""
+    model = open_to_use(checkpoint, Configuration(conf_path).storage, code).for_inference()
     require_images(model.task, checkpoint)
     # What only training needs is still in the checkpoint's file, which would have to stay open.
     model = model.with_values(model.values, optimizer={}, carried={}, seen=None)

@@ -1,27 +1,34 @@
 """The folder that `predict` writes: a table for each part, and `_SUCCESS` once all are there, as Hadoop has it."""
 
+import csv
+import hashlib
+import io
 import json
 import logging
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from cnn_mr.errors import Error
-from cnn_mr.storage import Location
+from cnn_mr.storage.audience import Audience
 from cnn_mr.storage.location import Content
-from cnn_mr.storage.locks import LOCK, Claim, exclusive
+from cnn_mr.storage.locks import Claim
+from cnn_mr.storage.outputs import Output
 from cnn_mr.storage.versions import check_format
 
 log = logging.getLogger(__name__)
 
 # Hadoop and Spark pass over names that start with an underscore.
 SUCCESS, PLAN = "_SUCCESS", "_plan.json"
-FORMAT_VERSION = 2
+_FILES = re.compile(r"_SUCCESS|_plan\.json|part-\d{5,}\.csv|_skipped-\d{5,}\.json")
+FORMAT_VERSION = 3
 SECONDS_BETWEEN_NOTES = 10
+# The plan grows with the parts, so it is written about this often at most. A kill loses the parts since the last time.
+MOST_PLANS = 200
 _DIFFERENCES = {
     "model": "of another model",
+    "layers": "of another model",
     "inputs": "of other inputs, or of the same ones spelt another way",
     **{option: f"made with another --{option}" for option in ("top", "beam", "split")},
     "embeddings": "made with or without --embeddings, unlike these",
@@ -30,9 +37,10 @@ _DIFFERENCES = {
 
 
 class Plan(NamedTuple):
-    """`model` is a hash, and so are the `inputs` as the command names them. Each of the `parts` is one of its files."""
+    """All but the options are hashes: the `inputs` as the command names them, and what each of the `parts` reads."""
 
     model: str
+    layers: str
     inputs: str
     top: int
     beam: int
@@ -57,80 +65,113 @@ def _skipped(part: int) -> str:
 class PartsFolder:
     """`skipped` counts the inputs that its parts lack."""
 
-    def __init__(self, place: Location) -> None:
-        self._place, self._done, self._parts, self._noted = place, 0, 0, -float("inf")
+    def __init__(self, output: Output) -> None:
+        self._output, self._place = output, output.place
         self._claim: Claim
-        self._lacking = set[int]()
-        self.skipped = 0
-        self._held_plan()
+        self._plan: Plan
+        # The SHA-256 of each file that is finished, and the parts that were done when the plan was last written.
+        self._checksums, self._recorded = dict[str, str](), 0
+        self._done, self._noted, self.skipped = 0, -float("inf"), 0
+        self._held()
 
     @contextmanager
-    def claimed(self, plan: Plan, skip_bad: bool) -> Iterator[set[int]]:
-        """The parts that are to be done. If the block ends well, they must all have been committed."""
-        with exclusive(self._place, "predict") as self._claim:
+    def claimed(self, plan: Plan, sizes: Sequence[int], skip_bad: bool, audience: Audience) -> Iterator[set[int]]:
+        """The parts that are to be done, of which `sizes` count the inputs. All must be committed within the block."""
+        self._plan, parts = plan, len(plan.parts)
+        with self._output.for_audience(audience).claimed("predict") as self._claim:
+            missing = self._begin(sizes, skip_bad)
+            self._done = parts - len(missing)
+            if not missing:
+                log.info("%s is up to date.", self._place)
+            elif self._done:
+                log.info("%s has %d of the %d parts already.", self._place, self._done, parts)
             try:
-                missing = self._begin(plan, skip_bad)
-                self._done, self._parts = len(plan.parts) - len(missing), len(plan.parts)
-                if not missing:
-                    log.info("%s is up to date.", self._place)
-                elif self._done:
-                    log.info("%s has %d of the %d parts already.", self._place, self._done, self._parts)
                 yield missing
-                self._claim.put({} if (self._place / SUCCESS).kind() == "file" else {SUCCESS: b""})
             finally:
-                with suppress(Error):
-                    self._claim.remove([LOCK])
+                if self._recorded < self._done and missing:
+                    self._record()
+            self._claim.put({} if (self._place / SUCCESS).kind() == "file" else {SUCCESS: b""})
 
-    def commit(self, part: int, table: Content, skipped: Sequence[dict[str, str]]) -> None:
+    def commit(self, part: int, table: Content, sha256: str, skipped: Sequence[dict[str, str]]) -> None:
         noted = {_skipped(part): json.dumps(skipped, indent=1).encode()} if skipped else {}
         self._claim.put({**noted, _table(part): table})
-        if part in self._lacking and not skipped:
+        if self._checksums.pop(_skipped(part), None) and not skipped:
             self._claim.remove([_skipped(part)])
-        self._done, self.skipped = self._done + 1, self.skipped + len(skipped)
-        if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES and self._done < self._parts:
-            log.info("Wrote %d of %d parts.", self._done, self._parts)
+        self._checksums |= {_table(part): sha256, **{name: _sha256(content) for name, content in noted.items()}}
+        self._done, self.skipped, parts = self._done + 1, self.skipped + len(skipped), len(self._plan.parts)
+        if self._done - self._recorded >= parts / MOST_PLANS:
+            self._record()
+        if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES and self._done < parts:
+            log.info("Wrote %d of %d parts.", self._done, parts)
             self._noted = time.monotonic()
 
-    def _begin(self, plan: Plan, skip_bad: bool) -> set[int]:
-        """A part whose files have changed is removed. One that lacks some it may not skip stays until it is redone."""
-        held, names = self._held_plan(), self._place.look().names
+    def _begin(self, sizes: Sequence[int], skip_bad: bool) -> set[int]:
+        """A part goes if it or its inputs have changed. One that lacks some it may not skip stays until redone."""
+        plan, fields, names = self._plan, self._held(), self._place.look().names
+        held = fields and Plan(*({"layers": plan.layers, **fields}[name] for name in Plan._fields))
         difference = held and held.difference(plan)
         if difference and any(name.startswith("part-") for name in names):
-            raise Error(f"{self._place} holds predictions {difference}.\nChoose another --out, or remove it first.")
-        hashes = list(zip_longest(held.parts if held else (), plan.parts))
-        kept = {part for part, (was, now) in enumerate(hashes) if was == now and _table(part) in names}
-        if stale := [name(part) for part in range(len(hashes)) if part not in kept for name in (_table, _skipped)]:
-            self._claim.remove(filter(names.__contains__, [SUCCESS, *stale]))
-        self._lacking = {part for part in kept if _skipped(part) in names}
-        if held != plan:
-            fields = {"format": "cnn-mr predictions", "format_version": FORMAT_VERSION, **plan._asdict()}
-            self._claim.put({PLAN: json.dumps(fields, indent=1).encode()})
-        done = kept if skip_bad else kept - self._lacking
-        self.skipped = sum(len(self._read(_skipped(part))) for part in done & self._lacking)
-        return set(range(len(plan.parts))) - done
+            self._output.require_consent(f"holds predictions {difference}")
+        hashes = zip(held.parts if held and not difference else (), plan.parts, strict=False)
+        lacking = {
+            part: count
+            for part, (was, now) in enumerate(hashes)
+            if was == now and _table(part) in names
+            if (count := self._lacking_in(part, sizes[part], names, fields.get("checksums"))) is not None
+        }
+        stale = set(filter(_FILES.fullmatch, names)) - {PLAN, SUCCESS, *self._checksums}
+        if stale or len(lacking) < len(plan.parts):
+            self._claim.remove([*names & {SUCCESS}, *sorted(stale)])
+        if fields != json.loads(self._encoded()):
+            self._record()
+        done = {part: count for part, count in lacking.items() if skip_bad or not count}
+        self.skipped, self._recorded = sum(done.values()), len(done)
+        return set(range(len(plan.parts))) - done.keys()
 
-    def _held_plan(self) -> Plan | None:
-        """Refuses a folder that is not ours."""
-        names = self._place.look().names
-        if PLAN not in names:
-            if any(not name.startswith(".") for name in names):
-                raise Error(f"{self._place} exists and is not an empty folder.\nChoose another --out.")
-            return None
-        fields = self._read(PLAN)
-        try:
-            check_format(self._place / PLAN, "predictions", fields["format"], fields["format_version"], FORMAT_VERSION)
-            return Plan(*(fields[name] for name in Plan._fields))._replace(parts=list(fields["parts"]))
-        except (KeyError, TypeError) as error:
-            raise self._damaged(PLAN) from error
+    def _lacking_in(self, part: int, size: int, names: Set[str], recorded: dict[str, str] | None) -> int | None:
+        """How many inputs it has skipped, if its files are as they were written. Format 2's go by their rows."""
+        files = {name: (self._place / name).read() for name in (_table(part), _skipped(part)) if name in names}
+        checksums = {name: _sha256(content) for name, content in files.items()}
+        with suppress(ValueError, TypeError, csv.Error):
+            skipped = len(json.loads(files.get(_skipped(part), b"[]")))
+            if recorded is None:
+                is_whole = _rows_in(files[_table(part)]) + skipped == size
+            else:
+                is_whole = all(recorded.get(name) == checksums.get(name) for name in (_table(part), _skipped(part)))
+            if is_whole:
+                self._checksums |= checksums
+                return skipped
+        log.warning("%s does not match its checksum, and is done again.", self._place / _table(part))
+        return None
 
-    def _read(self, name: str) -> Any:
-        try:
-            content = json.loads((self._place / name).read())
-        except ValueError as error:
-            raise self._damaged(name) from error
-        if not isinstance(content, list | dict):
-            raise self._damaged(name)
-        return content
+    def _encoded(self) -> bytes:
+        fields = {"format": "cnn-mr predictions", "format_version": FORMAT_VERSION, **self._plan._asdict()}
+        return json.dumps(fields | {"checksums": dict(sorted(self._checksums.items()))}, indent=1).encode()
 
-    def _damaged(self, name: str) -> Error:
-        return Error(f"{self._place / name} is damaged.\nChoose another --out, or remove that folder.")
+    def _record(self) -> None:
+        self._claim.put({PLAN: self._encoded()})
+        self._recorded = self._done
+
+    def _held(self) -> dict[str, Any]:
+        """The fields of the plan that is there, if one is. Refuses a folder that is not ours."""
+        if (file := self._place / PLAN).kind() != "file":
+            self._output.require_folder(lambda _: False)
+            return {}
+        with suppress(ValueError, TypeError, KeyError):
+            fields = dict(json.loads(file.read()))
+            if fields["format"] == "cnn-mr predictions":
+                check_format(file, "predictions", fields["format"], fields["format_version"], FORMAT_VERSION)
+                is_typed = isinstance(fields["parts"], list) and isinstance(fields.get("checksums", {}), dict)
+                if is_typed and {*fields, "layers"} >= set(Plan._fields):
+                    return fields
+        self._output.require_consent(f"has a {PLAN} that is damaged")
+        return {}
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _rows_in(table: bytes) -> int:
+    """Whole ones, without the header."""
+    return sum(1 for _ in csv.reader(io.StringIO(table.decode()))) - 1 - (not table.endswith(b"\n"))

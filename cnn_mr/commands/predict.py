@@ -1,15 +1,19 @@
 """`predict`: the class, tags, quantities or text of each image."""
 
+import hashlib
+import io
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
-from cnn_mr.commands import Code, StrPath, check_beam, open_to_use, output_file, require_images
+from cnn_mr.checkpoints.run import files_read
+from cnn_mr.commands import Code, StrPath, check_beam, each_of, require_images
 from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.parts_folder import PartsFolder
 from cnn_mr.commands.predicting import Predicting
 from cnn_mr.commands.runner_options import RunnerChoice
@@ -22,11 +26,12 @@ from cnn_mr.datasets.source import Picture, Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.pictures import Scout
 from cnn_mr.mapreduce.prediction import Predicted, parts_of
-from cnn_mr.mapreduce.preparation import Progress
 from cnn_mr.mapreduce.reports import in_order
 from cnn_mr.models.predictions import Columns, ParquetTable, Prediction, Table, Wanted
+from cnn_mr.progress import Progress
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
+from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks import task_for
 
 Inputs = Annotated[StrPath | Sequence[StrPath], "For arrays, use cnn_mr.load(checkpoint).predict(images)."]
@@ -42,6 +47,7 @@ def predict(
     inputs: Inputs,
     *,
     out: StrPath | None = None,
+    overwrite: bool = False,
     top: int = 1,
     beam: int = 1,
     embeddings: bool = False,
@@ -67,11 +73,16 @@ def predict(
     """
     wanted = Wanted(top, beam, embeddings)
     request = Request(checkpoint, inputs, *taken_apart(options), wanted, split, skip_bad, stages, code, backend)
-    if folder := request.folder_for(out):
-        return request.into_folder(folder, progress)
+    output = request.output_for(out, overwrite)
+    if output and not is_a_table(out):
+        return request.into_folder(output, progress)
     results: list[Prediction] = []
-    request.stream(lambda _: results.append, out, progress)
+    request.stream(lambda _: results.append, output, progress)
     return results
+
+
+def is_a_table(out: StrPath | None) -> bool:
+    return out is not None and os.fspath(out).lower().endswith(tuple(_TABLES))
 
 
 @dataclass(frozen=True)
@@ -89,26 +100,25 @@ class Request:
     code: Code
     backend: str
 
-    def folder_for(self, out: StrPath | None) -> Location | None:
-        """None if there is no `out`, or if it is a table."""
+    def output_for(self, out: StrPath | None, overwrite: bool) -> Output | None:
+        """A table, or else a folder."""
         if out is None:
             return None
-        place = self.choice.locate(out)
-        if any(map(place.is_same_as, self._places)):
-            raise Error(f"{place} is one of the inputs, and would be lost.\nChoose another --out.")
-        if (text := os.fspath(out)).lower().endswith(tuple(_TABLES)):
-            return None
+        locate, text = self.choice.locate, os.fspath(out)
+        inputs = [*self._places, *files_read(locate(self.checkpoint)), *map(locate, each_of(self.code))]
+        output = Output(place := locate(out), inputs, overwrite)
         kind, is_named_as_a_file = place.kind(), text == "-" or re.search(r"\w\.[0-9]?[a-zA-Z][a-zA-Z0-9]{0,7}$", text)
-        if kind == "file" or (is_named_as_a_file and kind == "missing"):
+        if not is_a_table(out) and (kind == "file" or (is_named_as_a_file and kind == "missing")):
             raise Error(f"--out must be a folder, or a file ending in .csv or .parquet, not {place}.")
-        return place
+        return output
 
-    def stream(self, sink: Sink, out: StrPath | None, progress: Progress | None) -> int:
+    def stream(self, sink: Sink, out: Output | None, progress: Progress | None) -> int:
         """Hand on each result in order, as soon as its part is done. Returns their number."""
-        suffix, count = "" if out is None else os.path.splitext(out)[1].lower() or ".csv", 0
-        put = None if out is None else output_file(self.choice.locate(out), suffix)
-        if suffix == ".parquet":
-            pyarrow_for(out)
+        form, count = _TABLES[f".{str(out.place if out else 'csv').rpartition('.')[2].lower()}"], 0
+        if out and form is ParquetTable:
+            pyarrow_for(out.place)
+        if out:
+            out.require_room_for(form.kind)
 
         def take(number: int, predicted: Predicted | None) -> None:
             nonlocal count
@@ -125,57 +135,53 @@ class Request:
                 raise Error(_NOTHING)
 
         def write(path: Path) -> None:
-            with path.open("wb") as file, _TABLES[suffix](file, job.columns) as table:
+            with path.open("wb") as file, form(file, job.columns) as table:
                 emitters.append(table.add)
                 run()
 
         with self._opened(progress) as job:
             emitters = [sink(job.columns)]
-            put(write) if put else run()
+            out.write(form.kind, write, job.readers(out.place)) if out else run()
         return count
 
-    def into_folder(self, out: Location, progress: Progress | None) -> dict[str, Any]:
+    def into_folder(self, out: Output, progress: Progress | None) -> dict[str, Any]:
         folder = PartsFolder(out)
-        with (
-            self._opened(progress, out) as job,
-            folder.claimed(job.plan(self._places, self.split), self.skip_bad) as missing,
-        ):
+        with self._opened(progress, out.place) as job, ExitStack() as held:
+            plan, sizes = job.plan(self._places, self.split), [len(part.inputs) for part in job.parts]
+            missing = held.enter_context(folder.claimed(plan, sizes, self.skip_bad, job.readers(out.place)))
             job.runner.holds_claim = True
             for part in (part for number, part in enumerate(job.parts) if number not in missing):
                 job.advance(part)
 
             def take(number: int, predicted: Predicted | None) -> None:
                 names = job.names_in(part := job.parts[number], predicted)
-
-                def write(path: Path) -> None:
-                    with path.open("wb") as file:
-                        table = Table(file, job.columns)
-                        for name, answer in zip(names, job.answers_here(part), strict=True):
-                            table.add({"input": name, **answer})
-
-                faults = predicted.faults if predicted else ()
-                skipped = [{"input": job.workspace.shown(part.inputs[row]), "cause": cause} for row, cause in faults]
-                folder.commit(number, predicted.place if predicted else write, skipped)
+                if predicted:
+                    shown = job.workspace.shown
+                    skipped = [{"input": shown(part.inputs[row]), "cause": cause} for row, cause in predicted.faults]
+                    folder.commit(number, predicted.place, predicted.sha256, skipped)
+                else:
+                    table = Table(file := io.BytesIO(), job.columns)
+                    for name, answer in zip(names, job.answers_here(part), strict=True):
+                        table.add({"input": name, **answer})
+                    folder.commit(number, file.getvalue(), hashlib.sha256(file.getbuffer()).hexdigest(), [])
                 job.advance(part)
 
             job.run(sorted(missing), take, as_tables=True)
             if folder.skipped == job.total:
                 raise Error(_NOTHING)
         counts = {"predictions": job.total - folder.skipped, "skipped": folder.skipped}
-        return {"out": str(out), **counts, "parts": len(job.parts), "new_parts": len(missing)}
+        return {"out": str(out.place), **counts, "parts": len(job.parts), "new_parts": len(missing)}
 
     @property
     def _places(self) -> list[Location]:
-        return list(
-            map(self.choice.locate, [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs)
-        )
+        return list(map(self.choice.locate, each_of(self.inputs)))
 
     @contextmanager
     def _opened(self, progress: Progress | None, out: Location | None = None) -> Iterator[Predicting]:
         if self.wanted.top < 1:
             raise Error(f"--top must be 1 or more, not {self.wanted.top}.")
         checkpoint, places = self.checkpoint, self._places
-        model = open_to_use(self.choice.locate(checkpoint)).with_code(
+        model = open_to_use(checkpoint, self.choice.storage, self.code).with_code(
             read_modules(self.code), checkpoint, with_loss=False
         )
         model = model.for_inference(self.stages)

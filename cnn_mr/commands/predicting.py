@@ -16,10 +16,12 @@ from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.mapreduce.prediction import Part, Predicted, predict_parts
-from cnn_mr.mapreduce.preparation import Progress
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.models.predictions import Columns, Wanted, with_truth
+from cnn_mr.progress import Progress
+from cnn_mr.runtime.user_code import digests
 from cnn_mr.storage import Location
+from cnn_mr.storage.audience import Audience
 from cnn_mr.tasks.task import Answer
 from cnn_mr.training.recipe import TrainingModel
 
@@ -55,14 +57,20 @@ class Predicting:
     def columns(self) -> Columns:
         return Columns(self.model, self.wanted)
 
+    def readers(self, out: Location) -> Audience:
+        pictures = (picture for part in self.parts if isinstance(part.source, list) for picture in part.source)
+        return self.workspace.readers((picture.file for picture in pictures), out)
+
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
         model = [
             self.model.checkpoint.weights_sha256,
-            self.model.metadata.inputs.fields(),
+            self.model.metadata.inputs.model_dump(mode="json", exclude={"label_type"}),
             self.model.readout().temperature,
         ]
+        recipe = self.model.recipe.fields()
+        layers = [recipe["layers"], recipe["loss"], digests(self.model.checkpoint.code)]
         parts = list(map(self._hash_of, self.parts))
-        return Plan(_hashed(model), _hashed(list(map(str, inputs))), *self.wanted, split, parts)
+        return Plan(_hashed(model), _hashed(layers), _hashed(list(map(str, inputs))), *self.wanted, split, parts)
 
     def _hash_of(self, part: Part) -> str:
         """Pictures go by their names and sizes, and those in the user's own local folders also by their times."""

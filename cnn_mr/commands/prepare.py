@@ -1,6 +1,7 @@
 """`prepare`: users' files in, a data set out."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
-from cnn_mr.datasets.manifest import Holding, Inputs, Splitting
+from cnn_mr.datasets.manifest import Holding, Inputs, Manifest, Splitting
 from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables import is_prose
@@ -27,9 +28,11 @@ from cnn_mr.datasets.spool import Decoding, MixedSizes, Spool
 from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.pictures import Scout
-from cnn_mr.mapreduce.preparation import Preparer, Progress
+from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.progress import Progress
 from cnn_mr.storage import Location
+from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks import task_class
 
 log = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ def prepare(
     source: Given,
     out: StrPath,
     *,
+    overwrite: bool = False,
     shards: int | None = None,
     test: Given | None = None,
     holdout: float | None = None,
@@ -59,21 +63,21 @@ def prepare(
     that split or is a data set. `size` is a number or (height, width). `progress` is told how many pictures have been
     decoded, and out of how many. Returns what `inspect` would, and under `found` the copies and other findings.
 
-    Without a `size`, pictures of mixed sizes are stored as photographs, which keep their own. A plain text is cut
-    into samples of `window` characters, 200 by default, for a language model.
+    Without a `size`, pictures that are large or of mixed sizes are stored as photographs, which keep their own. A plain
+    text is cut into samples of `window` characters, 200 by default, for a language model.
     """
     choice, reading = taken_apart(options)
     target = Target(parse_size(size), channels, bits=reading.bits)
     preparation = Preparation(
         source, choice, reading, target, shards, skip_bad, progress, test, holdout, validation, window, seed
     )
-    dataset, found = preparation.into(choice.locate(out))
+    dataset, found = preparation.into(Output(choice.locate(out), preparation.inputs, overwrite))
     return describe_dataset(dataset) | ({"found": found} if found else {})
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """The arguments of `prepare`. `for_training`, large pictures are photographs, whatever the `target`."""
+    """The arguments of `prepare`. If the `target`'s size is only a network's input, it `keeps_photographs`."""
 
     source: Given
     choice: RunnerChoice
@@ -87,15 +91,19 @@ class Preparation:
     validation: float | None = None
     window: int | None = None
     seed: int = 0
-    for_training: bool = False
+    keeps_photographs: bool = False
 
-    def into(self, place: Location) -> tuple[DataSet, dict[str, Any] | None]:
+    @property
+    def inputs(self) -> list[Location]:
+        return [self.choice.locate(given) for given in (self.source, self.test) if isinstance(given, str | os.PathLike)]
+
+    def into(self, output: Output) -> tuple[DataSet, dict[str, Any] | None]:
         """The data set, and what was found in its images."""
         _check(self.shards, self.seed, self.target.channels, holdout=self.holdout, validation=self.validation)
-        runner, destination = self.choice.runner(place), Destination(place)
-        if not self.for_training:
+        runner, destination = self.choice.runner(output.place), Destination(output)
+        if not self.keeps_photographs:
             destination.require_same_options(self.shards, self.target, self.seed)
-        runner.homes, runner.holds_claim = [place], False
+        runner.homes, runner.holds_claim = [output.place], False
         with runner, Workspace(Scout(runner)) as workspace:
             given, second = sources.fetched([self.source, self.test], self.choice, runner, workspace)
             if isinstance(given, Path) and is_prose(given, workspace, self.reading):
@@ -121,6 +129,8 @@ class Preparation:
     def _writing(
         self, samples: Source | None, runner: Runner, destination: Destination, workspace: Workspace
     ) -> Iterator[Preparer]:
+        pictures = (picture for split in (samples or {}).values() if isinstance(split, list) for picture in split)
+        destination.restrict_to(workspace.readers((picture.file for picture in pictures), destination.folder))
         with destination.claimed() as runner.staging:
             runner.holds_claim = True
             with sources.preparer_for(runner, self.choice, workspace, self.progress, samples) as preparer:
@@ -130,6 +140,11 @@ class Preparation:
         """A data set that is cut again keeps its `bits`."""
         inputs, held = spool.inputs(kind), sources.as_dataset(self.source, self.choice) if spool.is_prepared else None
         return inputs.changed(bits=held.manifest.inputs.bits) if held else inputs
+
+    def would_change(self, held: Manifest) -> bool:
+        """Whether it asks for other splits or shards than a data set has."""
+        asks_for_splits = self.test is not None or bool(self.holdout) or self.validation is not None
+        return asks_for_splits or self.shards not in (None, len(held.shards))
 
     def without_jobs(self) -> "Preparation":
         return replace(self, choice=self.choice.inline())
@@ -181,11 +196,14 @@ class Preparation:
         def spooled(holds: Holding) -> Spool:
             return Spool(samples, Decoding(self.target, holds, self.skip_bad), preparer, task)
 
-        if not task.takes_photographs or len(pictures) < len(samples) or (self.target.size and not self.for_training):
+        if (
+            not task.takes_photographs
+            or len(pictures) < len(samples)
+            or (self.target.size and not self.keeps_photographs)
+        ):
             return spooled("pixels")
         sides = preparer.surveyed_sides([picture.file for own in pictures for picture in own])
-        is_large = self.for_training and photographs.are_large(sides)
-        if is_large or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
+        if photographs.are_large(sides) or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
             return spooled("photographs")
         try:
             return spooled("pixels")

@@ -2,27 +2,34 @@
 
 import logging
 import threading
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
-from cnn_mr.checkpoints.run import FEATURES
+from cnn_mr.checkpoints.run import files_read, open_checkpoint
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
-from cnn_mr.commands import Code, StrPath, open_to_use, output_file
+from cnn_mr.commands import Code, StrPath, each_of
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.load import model_here
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.outcomes import outcomes_on
 from cnn_mr.reports.suspects import suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
+from cnn_mr.storage.audience import EVERYONE
+from cnn_mr.storage.outputs import Kind, Output, head_of
+from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
+PAGE = Kind("a report", lambda path: " · cnn-mr</title>\n<style>".encode() in head_of(path))
 # matplotlib's settings and fonts are the whole process's.
 _drawing = threading.Lock()
 
@@ -35,11 +42,12 @@ def report(
     dataset: StrPath | None = None,
     split: str | None = None,
     check: int | None = None,
+    overwrite: bool = False,
     code: Code = (),
     backend: str = "auto",
     conf_path: StrPath | None = None,
 ) -> dict[str, Any]:
-    """Write one self-contained HTML file about a checkpoint, or a run's latest. The run may still be training.
+    """Write one self-contained HTML file about a checkpoint, or a run. The run may still be training.
 
     Mistakes and feature maps come from `split` of `dataset`: by default the run's own test split, or failing that its
     validation or training split. If the run's data set is gone, the page does without them.
@@ -53,8 +61,10 @@ def report(
         from cnn_mr.reports.page import page
 
     storage = Configuration(conf_path).storage
-    write, model = output_file(storage.locate(out), ".html", ".htm"), open_to_use(storage.locate(run))
-    model = model.with_code(read_modules(code), run, with_loss=False)
+    inputs = [*files_read(storage.locate(run)), *map(storage.locate, [*each_of(code), *filter(None, [dataset])])]
+    output, audience = Output(storage.locate(out), inputs, overwrite), EVERYONE
+    output.require_room_for(PAGE)
+    model = open_to_use(run, storage, code).with_code(read_modules(code), run, with_loss=False)
     metadata, outcomes, suspects, warning = model.metadata, None, None, None
     try:
         if not (address := dataset or metadata.dataset):
@@ -67,6 +77,7 @@ def report(
             raise
         log.warning("The report will show no samples: %s Name the data with --dataset.", str(error).splitlines()[0])
     else:
+        output, audience = replace(output, inputs=[*inputs, data.folder]), data.folder.readers(output.place)
         split = choose_split(data.manifest.class_counts, split, address)
         numbers = model.numbers_for(data.manifest, split, run, address)
         if model.task.takes_images:
@@ -82,9 +93,11 @@ def report(
                 if check != 0:
                     most = (check or usual_check(here, bool(features))) * _knows_all(model, data)
                     suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
+    if metadata.fingerprint and not metadata.stopped:  # The curves go on past a checkpoint that a run has gone back to.
+        model = model.amended(history=open_checkpoint(storage.locate(run)).metadata.history)
     with _drawing:
         content = page(str(run), model, outcomes, suspects, warning)
-    write(content.encode(errors="backslashreplace"))
+    output.write(PAGE, content.encode(errors="backslashreplace"), audience)
     result = {"out": str(out), "iteration": metadata.iteration, "split": outcomes and outcomes.split}
     return result | {"suspects": suspects.listed if suspects else []}
 
@@ -94,9 +107,7 @@ def _knows_all(model: AnyModel, data: DataSet) -> bool:
     return set(data.manifest.inputs.classes) <= set(model.metadata.inputs.classes) or bool(data.manifest.inputs.units)
 
 
-def _features(run: Location, model: AnyModel, data: DataSet) -> AbstractContextManager[DataSet | None]:
+def _features(run: Location, model: TrainingModel, data: DataSet) -> AbstractContextManager[DataSet | None]:
     """Those that the run has stored of this data set, which spare most of the network."""
-    with suppress(Error):
-        if model.frozen_cut and data.manifest.fingerprint == model.metadata.fingerprint:
-            return DataSet.open(run / FEATURES).on_this_machine()
-    return nullcontext()
+    stored = stored_features(run, data, model)
+    return stored.on_this_machine() if stored else nullcontext()

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 from cnn_mr.commands import StrPath, runner_for
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.storage import Location
+from cnn_mr.storage import Access, Location
 
 
 class RunnerOptions(TypedDict, total=False):
@@ -31,8 +31,12 @@ class RunnerChoice:
         self.name = self._options["runner"]
         self._configuration = Configuration(self._options["conf_path"], self._options["mrjob_args"])
 
+    @property
+    def storage(self) -> Access:
+        return self._configuration.storage
+
     def locate(self, address: StrPath) -> Location:
-        return self._configuration.storage.locate(address)
+        return self.storage.locate(address)
 
     def inline(self) -> "RunnerChoice":
         """With the same storage."""

@@ -1,8 +1,6 @@
 """Reads and decodes a source, for `prepare` and for the commands that take one in place of a data set."""
 
-import logging
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,16 +23,13 @@ from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples, Source, has_labels
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.preparation import Preparer, Progress
+from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.progress import Progress
 from cnn_mr.storage import Location
-
-log = logging.getLogger(__name__)
 
 # A path or an address, arrays of images and labels, or a table of them in Spark.
 Given = StrPath | tuple[ArrayLike, ArrayLike] | DataFrame
-
-SECONDS_BETWEEN_NOTES = 15
 
 
 def called(given: Given, role: str = "source") -> str:
@@ -109,16 +104,3 @@ def preparer_for(
     with choice.inline().runner() as here:
         here.staging = runner.staging
         yield Preparer(here, workspace, progress)
-
-
-def noted_progress() -> Progress:
-    """For a command whose own progress is that of something else."""
-    noted = time.monotonic()
-
-    def note(done: int, total: int) -> None:
-        nonlocal noted
-        if time.monotonic() - noted > SECONDS_BETWEEN_NOTES:
-            log.info("Read %s of %s pictures.", f"{done:,}", f"{total:,}")
-            noted = time.monotonic()
-
-    return note

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -11,15 +12,18 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
-from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.choice import better_than_last, in_words
+from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.checkpoints.seen import with_seen
-from cnn_mr.commands import Code, StrPath, open_to_use, sources
+from cnn_mr.commands import Code, StrPath, each_of, sources
 from cnn_mr.commands.arguments import checked
+from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given
-from cnn_mr.commands.train_setup import data_for, with_network
+from cnn_mr.commands.train_data import data_for, started_over
+from cnn_mr.commands.train_network import with_network
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.errors import Error
@@ -27,8 +31,10 @@ from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.footprint import require_room
 from cnn_mr.mapreduce.nodes import check_backend_name, check_gpus, choose_backend, profiled
 from cnn_mr.mapreduce.runners.runner import PROBES, Runner
+from cnn_mr.progress import Meter
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks.intervals import interval
 from cnn_mr.training.overrides import parse_settings
 from cnn_mr.training.pretrained import Pretrained
@@ -37,6 +43,8 @@ from cnn_mr.training.request import LEARNING_RATE, GivenRecipe, Request, without
 from cnn_mr.training.start import first_model, resumed
 
 log = logging.getLogger(__name__)
+
+_RESUME = "Pass --resume to go on with it or --overwrite to replace it, or choose another --out."
 
 
 @checked
@@ -56,6 +64,9 @@ def train(
     freeze: str | None = None,
     size: int | str | tuple[int, int] | None = None,
     shards: int | None = None,
+    test: Given | None = None,
+    holdout: float | None = None,
+    validation: float | None = None,
     lr: float | None = None,
     batch_size: int | None = None,
     precision: str | None = None,
@@ -66,6 +77,7 @@ def train(
     tensorboard: StrPath | None = None,
     backend: str = "auto",
     resume: bool = False,
+    overwrite: bool = False,
     dry_run: bool = False,
     progress: Callable[[dict[str, Any]], None] | None = None,
     **options: Unpack[SourceOptions],
@@ -76,8 +88,9 @@ def train(
     `method`, `codec`, `truncate`, `iterations`, `target_loss`, `seed`, the pipeline's `stages`, the input's `size`,
     `lr`, `batch_size` and `precision` override it, and so does `set`, with dotted keys, as a dict or as "KEY=VALUE".
     `init` is a model to fine-tune: a checkpoint, a run, a Hugging Face name or folder, or an ONNX file. `freeze` is a
-    layer that does not train, with all that feeds it, or `all` to train only the head. `shards`, `skip_bad` and the
-    options that read a source are as for `prepare`. `keep` checkpoints stay besides the latest and the best.
+    layer that does not train, with all that feeds it, or `all` to train only the head. `shards`, `test`, `holdout`,
+    `validation`, `skip_bad` and the options that read a source are as for `prepare`. With `overwrite`, a run that is in
+    `out` is replaced, unless it is to `resume`. `keep` checkpoints stay besides the latest and the best.
     `code` names the files of custom layers that do not lie beside the recipe. `tensorboard` is a folder for event
     files. `mrjob_args` are mrjob's own command-line options.
 
@@ -87,9 +100,25 @@ def train(
     """
     _check(backend, keep, lr, batch_size)
     (choice, reading), sides = taken_apart(options), parse_size(size)
-    given, run = sources.as_dataset(dataset, choice), Run(choice.locate(out).absolute())
-    has_begun = run.has_begun()
-    _require_resuming(run, out, resume)
+    preparation = Preparation(
+        dataset,
+        choice,
+        reading,
+        Target(sides, bits=reading.bits),
+        shards,
+        skip_bad,
+        Meter("Read"),
+        test,
+        holdout,
+        validation,
+        keeps_photographs=True,
+    )
+    given, files = sources.as_dataset(dataset, choice), each_of(code)
+    files += [recipe] if isinstance(recipe, str | os.PathLike) else []
+    inputs = [*preparation.inputs, *map(choice.locate, files), *(files_read(choice.locate(init)) if init else ())]
+    run = Run(Output(choice.locate(out).absolute(), inputs, overwrite))
+    if starts_over := run.has_begun() and not resume:
+        run.disregard(_RESUME)
     flags = {LEARNING_RATE: lr, "batch": batch_size, "preprocessing.size": sides and list(sides)}
     request = Request(
         recipe=_given_recipe(recipe),
@@ -104,25 +133,15 @@ def train(
         stop={"iterations": iterations, "target_loss": target_loss},
         overrides=without_none(flags) | _settings(set),
         stages=stages,
-        init=_to_fine_tune(os.fspath(init), run, choice) if init else None,
+        init=_to_fine_tune(os.fspath(init), run, choice, code) if init else None,
         code=read_modules(code),
     )
-    preparation = Preparation(
-        dataset,
-        choice,
-        reading,
-        Target(sides, bits=reading.bits),
-        shards,
-        skip_bad,
-        sources.noted_progress(),
-        for_training=True,
-    )
     runner = choice.runner(run.folder)
-    with data_for(given, preparation, run, dry_run) as data:
-        if not has_begun:
-            request = with_network(request, data.manifest, not given, choice)
+    with data_for(given, preparation, run, dry_run, starts_over) as data:
+        if not run.iterations:
+            request = with_network(request, data.manifest, choice)
         # A bad recipe is reported before the run is written.
-        start = _Start(request, data, run, keep, None if has_begun else first_model(request, data))
+        start = _Start(request, data, run, keep, None if run.iterations else first_model(request, data))
         del request
         if dry_run:
             if (model := start.taken()).metadata.stopped:
@@ -133,9 +152,13 @@ def train(
                 require_room(runner, model, run),
             )
             return {"runner": choice.name, "would_create": would_create, "iteration_bytes": footprint._asdict()}
+        if starts_over:
+            data = start.data = started_over(run, data)
 
+    run.restrict_to(data.folder.readers(run.folder))
     with curves_in(tensorboard) as draw, run.claimed(), runner:
-        _require_resuming(run, out, resume)
+        if run.iterations and not resume:  # Another trainer has been quicker.
+            raise Error(f"{out} already holds a run.\n{_RESUME}")
         runner.homes = [run.folder, data.folder]
 
         def report(model: TrainingModel) -> None:
@@ -158,6 +181,18 @@ def train(
     assert model.metadata.stopped
     explanation = model.recipe.stop.explain(model.metadata.stopped)
     log.info("Stopped after iteration %d: %s.", model.metadata.iteration, explanation)
+    if better := better_than_last(model.metadata, run.iterations):
+        log.warning("Training has made it worse, so %s means its %s. Try a lower --lr.", out, in_words(*better))
+    if samples := data.manifest.samples("test"):
+        command = shlex.join(
+            [
+                "cnn-mr",
+                "evaluate",
+                os.fspath(out),
+                sources.called(dataset) if data is given else f"{os.fspath(out)}/{DATASET}",
+            ]
+        )
+        log.info("To score it on the %s test samples: %s", f"{samples:,}", command)
     return _status(run, model.checkpoint)
 
 
@@ -207,11 +242,6 @@ def _check(backend: str, keep: int | None, lr: float | None, batch_size: int | N
         raise Error(f"--lr must be a positive number, such as 1e-4, not {lr:g}.")
 
 
-def _require_resuming(run: Run, out: StrPath, resume: bool) -> None:
-    if run.iterations and not resume:
-        raise Error(f"{out} already holds a run.\nPass --resume to go on with it, or choose another --out.")
-
-
 def _given_recipe(recipe: StrPath | Mapping[str, Any] | None) -> GivenRecipe | None:
     if isinstance(recipe, Mapping):
         return GivenRecipe("the recipe", recipe)
@@ -229,19 +259,20 @@ def _as_plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
-def _to_fine_tune(init: str, run: Run, choice: RunnerChoice) -> Pretrained | None:
+def _to_fine_tune(init: str, run: Run, choice: RunnerChoice, code: Code) -> Pretrained | None:
     """A run has its weights, so it resumes without the hub, or the file, that they came from."""
     place, origin = choice.locate(init), run.latest().metadata.origin if run.iterations else None
     if origin and origin.name == str(place) and place.look().kind == "missing":
         return None
-    model = open_to_use(place)
+    model = open_to_use(init, choice.storage, code)
     return Pretrained(replace(model, checkpoint=with_seen(model.checkpoint, choice.locate)), init)
 
 
 def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -> None:
     graph, shards, backend = model.graph, model.metadata.shards, model.metadata.backend
     log.info(
-        "Training %s weights on %s samples in %s by %s, on the %s runner and the %s back end (%s).",
+        "Training %s: %s weights on %s samples in %s by %s, on the %s runner and the %s back end (%s).",
+        model.metadata.network or (origin.name if (origin := model.metadata.origin) else "the run's network"),
         f"{graph.weights.size:,}" + f" of {graph.size:,}" * (graph.weights.size < graph.size),
         f"{data.manifest.samples('train'):,}",
         f"{shards} shard{'s' * (shards > 1)}",
@@ -255,6 +286,7 @@ def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -
 
 def _status(run: Run, checkpoint: Checkpoint) -> dict[str, Any]:
     metadata, best = checkpoint.metadata, checkpoint.best_iteration()
+    better = better_than_last(metadata, run.iterations)
     last = metadata.history[-1].fields() if metadata.history else {}
     validation = {key: last.get(key) for key in ("validation_accuracy", "validation_samples", "validation_figures")}
     return {
@@ -264,10 +296,12 @@ def _status(run: Run, checkpoint: Checkpoint) -> dict[str, Any]:
         "loss": last.get("loss"),
         **validation,
         "validation_interval": interval(last.get("validation_accuracy"), last.get("validation_samples")),
+        "network": metadata.network,
         "kind": metadata.inputs.kind,
         "temperature": metadata.temperature,
         "backend": metadata.backend,
         "checkpoint": str(run.path(metadata.iteration)),
+        "chosen_checkpoint": str(run.path(better[0].iteration if better else metadata.iteration)),
         "best_checkpoint": None if best is None else str(run.path(best)),
         "weights_sha256": checkpoint.weights_sha256,
         "history": [record.fields() for record in metadata.history],

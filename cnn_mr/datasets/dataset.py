@@ -1,5 +1,6 @@
 """A prepared data set: a folder with a manifest and shards."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -100,7 +101,9 @@ class DataSet:
         if not self.manifest.named:
             return {}
         try:
-            stored = json.loads((self.folder / NAMES).read())
+            stored = json.loads(content := (self.folder / NAMES).read())
+            if self.manifest.names_sha256 not in (None, hashlib.sha256(content).hexdigest()):
+                raise ValueError("its checksum does not match")
             names = {split: list(map(str, files)) for split, files in stored.items()}
             if any(len(names[split]) != self.manifest.samples(split) for split in names):
                 raise ValueError("it does not match the manifest")
@@ -136,9 +139,8 @@ class DataSet:
             if labels.ndim == 2:
                 classes, labels = tuple(inputs.labels_spelt(labels)), np.arange(len(labels), dtype=np.int32)
             images, own = partial(self.images, split), names.get(split, ())
-            source[split] = Samples(
-                str(self.folder), inputs.shape, classes, labels, images, own, True, inputs.kind, self.identities(split)
-            )
+            known = inputs.kind, self.identities(split), inputs.label_type
+            source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, *known)
         return source
 
     def _unpacked(self, split: str, names: list[str], folder: Path) -> Iterator[Picture]:

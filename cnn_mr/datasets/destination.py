@@ -1,8 +1,7 @@
-"""The folder that `prepare` writes to. A data set that is there already may only be made again."""
+"""The folder that `prepare` writes to. A data set that is there already may be made again, or overwritten."""
 
 import json
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,35 +10,38 @@ from pathlib import Path
 from cnn_mr.datasets import identities, splits
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
 from cnn_mr.datasets.identities import IDENTITIES
-from cnn_mr.datasets.manifest import Manifest, Splitting
+from cnn_mr.datasets.manifest import Manifest, Splitting, shard_name
 from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.shard import is_shard
 from cnn_mr.datasets.source import DEFAULT_KIND, Samples, Source, kind_of
 from cnn_mr.datasets.statistics import class_counts
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.local import PARTIAL
+from cnn_mr.storage.audience import Audience
+from cnn_mr.storage.local import partial_folder
 from cnn_mr.storage.location import Content, Listing
-from cnn_mr.storage.locks import LOCK, Claim, exclusive
+from cnn_mr.storage.locks import Claim
+from cnn_mr.storage.outputs import Output
 from cnn_mr.storage.temporary import temporary_folder
 
-# Without a manifest, these are what a killed `prepare` leaves.
-_OURS = re.compile(r"(shard-\d+\.h5|names\.json|identities\.h5)(\._COPYING_)?")
+_FILES = re.compile(r"manifest\.json|shard-\d{5}\.h5|names\.json|identities\.h5")
 
 
-class Taken(Error):
-    """The folder holds another data set."""
+def files_in(folder: Location) -> list[str]:
+    """Those that have a name which a data set uses. The manifest comes first."""
+    return sorted(filter(_FILES.fullmatch, folder.look().names), key=lambda name: (name != MANIFEST, name))
 
 
 class Destination:
     """Decoding takes long, so each `require_` method refuses the folder by what is known before it."""
 
-    def __init__(self, folder: Location) -> None:
-        self.folder, found = folder, folder.look()
-        others = [name for name in found.names if not name.startswith(".") and not _OURS.fullmatch(name)]
-        if found.kind == "file" or (others and MANIFEST not in others):
-            raise Error(f"{folder} exists and is not an empty folder.\nChoose another --out.")
-        self._is_new, self._held = found.kind == "missing", self._manifest_in(found)
+    def __init__(self, output: Output) -> None:
+        self._output, self.folder = output, output.place
         self._claim: Claim
+        self._held = self._manifest_in(self.folder.look())
+
+    def restrict_to(self, audience: Audience) -> None:
+        self._output = self._output.for_audience(audience)
 
     @property
     def shards_held(self) -> int | None:
@@ -88,10 +90,9 @@ class Destination:
     def claimed(self) -> Iterator[Path]:
         """A folder for the files to wait in. If ours is local it lies inside, so that both are on one disk."""
         with ExitStack() as held, os_errors(f"write {self.folder}"):
-            self._claim = held.enter_context(exclusive(self.folder, "prepare"))
+            self._claim = held.enter_context(self._output.claimed("prepare"))
             if isinstance(self.folder, Local):
-                held.callback(self._leave_no_trace, self.folder.path)
-                staging = Path(held.enter_context(tempfile.TemporaryDirectory(PARTIAL, ".cnn-mr-", self.folder.path)))
+                staging = Path(held.enter_context(partial_folder(self.folder.path)))
             else:
                 staging = held.enter_context(temporary_folder())
             try:
@@ -115,35 +116,40 @@ class Destination:
                     elif held.format_version == manifest.format_version:  # That costs less than fetching them to check.
                         self._claim.put({name: files[name] for name in manifest.shard_names})
                     return dataset
-        self._claim.remove(filter(_OURS.fullmatch, found.names - files.keys()))
+        # A different data set loses its manifest first, so that no mixture of the two is ever taken for one.
+        there = [] if held else files_in(self.folder)
+        self._output.require_no_input([*there, *files, MANIFEST])
+        self._claim.remove(there)
         self._claim.put({**files, MANIFEST: manifest.encode()})
         return DataSet(self.folder, manifest)
 
+    def withdraw(self, manifest: Manifest) -> None:
+        """Remove the data set that was committed, and nothing else."""
+        with self._output.claimed("prepare") as claim:
+            claim.remove([MANIFEST, *manifest.shard_names, NAMES, IDENTITIES])
+
     def _manifest_in(self, found: Listing) -> Manifest | None:
-        """Its checksum is not tested, so that an edited one can be mended."""
-        if MANIFEST not in found.names:
+        """None if it may all be replaced. Its checksum is not tested, so that an edited one can be mended."""
+        if MANIFEST not in found.names or (self._output.overwrite and not self._output.input_around()):
+            self._output.require_folder(self._is_left_over)
             return None
         content = (self.folder / MANIFEST).read()
         try:
             return Manifest.decode(content, self.folder / MANIFEST, may_be_edited=True)
-        except Error as error:
-            raise self._taken("a manifest that cannot be read") from error
+        except Error:
+            self._output.require_consent(f"has a {MANIFEST} that cannot be read")
+            return None
+
+    def _is_left_over(self, entry: Location) -> bool:
+        """By a `prepare` that was killed before it wrote the manifest. It writes the shards first."""
+        if self._output.overwrite or entry.name == MANIFEST or not _FILES.fullmatch(entry.name):
+            return False
+        shard = entry if entry.name.startswith("shard-") else self.folder / shard_name(0)
+        return shard.kind() == "file" and is_shard(shard)
 
     def _require(self, is_same: bool, difference: str) -> None:
         if not is_same:
-            raise self._taken(difference)
-
-    def _taken(self, difference: str) -> Error:
-        return Taken(
-            f"{self.folder} already holds another data set, with {difference}.\n"
-            "Choose another --out, or remove it first."
-        )
-
-    def _leave_no_trace(self, folder: Path) -> None:
-        with suppress(Error, OSError):
-            self._claim.remove([LOCK])
-            if self._is_new:
-                folder.rmdir()  # Only if it is empty.
+            self._output.require_consent(f"already holds another data set, with {difference}")
 
 
 def _names_in(files: Mapping[str, Content]) -> object:

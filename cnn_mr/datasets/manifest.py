@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +12,13 @@ from pydantic import Field, ValidationError
 
 from cnn_mr.datasets.labels import TAGS, VALUES, as_tags, as_values
 from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
-from cnn_mr.datasets.source import DEFAULT_KIND, Labels
+from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType
 from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage.versions import check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SPLITS = ("train", "validation", "test")
 
 # Fills up a text's row of labels.
@@ -37,6 +38,7 @@ class Inputs(Description):
     Without `resizing`, pictures are stretched, and a data set of pixels must have the `shape` already.
     `bits` is how many of their 16 the values of deep pictures use. In regression the classes are the targets' names,
     and the network learns (value − mean) / deviation, for each pair of the `units`.
+    Classes and tags are stored as text, and `label_type` is what the source had.
     """
 
     kind: str = DEFAULT_KIND
@@ -47,11 +49,18 @@ class Inputs(Description):
     resizing: Resizing | None = None
     bits: int | None = None
     units: tuple[tuple[float, float], ...] = ()
+    label_type: LabelType = "str"
 
     @property
     def is_large(self) -> bool:
         """Whether its images have a photograph's size."""
         return min(self.shape[1:]) >= LEAST_SIDE
+
+    def as_given(self, name: str) -> str | int | bool:
+        """A class or a tag, in the type that the source had."""
+        if self.label_type == "str":
+            return name
+        return name == "True" if self.label_type == "bool" else int(Decimal(name))
 
     def spelt(self, labels: Iterable[int]) -> str:
         return "".join(self.classes[label] for label in labels if label != NO_LABEL)
@@ -96,7 +105,10 @@ class Splitting(Description):
 
 
 class Manifest(Description):
-    """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text."""
+    """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text.
+
+    Features have a hash of all that they were `made_from`.
+    """
 
     format: str = "cnn-mr data set"
     format_version: int = FORMAT_VERSION
@@ -106,6 +118,8 @@ class Manifest(Description):
     named: bool = False
     steps: int = 1
     splitting: Splitting | None = None
+    names_sha256: str | None = None
+    made_from: str | None = None
 
     @classmethod
     def decode(cls, content: bytes, path: object, may_be_edited: bool = False) -> "Manifest":
@@ -130,7 +144,7 @@ class Manifest(Description):
 
     def describes_the_same_as(self, other: "Manifest") -> bool:
         """Whichever release wrote each."""
-        history = {"format_version", "splitting"}
+        history: Any = {"format_version": True, "splitting": True, "names_sha256": True, "inputs": {"label_type"}}
         return self.model_dump(exclude=history) == other.model_dump(exclude=history)
 
     @property

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image
 
 from cnn_mr.datasets.appearance import is_deep, upright
-from cnn_mr.datasets.pixels import FORMATS, is_heic, open_picture, planes_of, without_pillows_warnings
+from cnn_mr.datasets.metadata import without_metadata
+from cnn_mr.datasets.pixels import FORMATS, is_heic, open_picture, opened, planes_of, without_pillows_warnings
 from cnn_mr.datasets.resizing import LEAST_SIDE
 from cnn_mr.datasets.source import Images
 from cnn_mr.graph.tensors import Shape
@@ -27,7 +28,7 @@ SURVEYED = 1001
 
 
 class Photograph(NamedTuple):
-    """`content` is a file's bytes, and `planes` its pixels. `shape` is that before any shrinking."""
+    """`content` is a file's bytes, with no metadata, and `planes` its pixels. `shape` is that before any shrinking."""
 
     content: Images
     shape: Shape
@@ -48,12 +49,15 @@ def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograp
     if share < 1:
         image = image.resize((max(1, round(width * share)), max(1, round(height * share))), Image.Resampling.BICUBIC)
     planes = planes_of(image, None)
+    bare = without_metadata(content) if is_kept else b""
+    if is_kept and bare != content:  # A tag may have turned it.
+        is_kept = np.array_equal(opened(bare, lambda picture, _: planes_of(upright(picture), None)), planes)
     if not is_kept:
         image.info.clear()
         image.save(
             encoded, **{"format": "JPEG", "quality": QUALITY, "subsampling": 0} if share < 1 else {"format": "PNG"}
         )
-    stored = np.frombuffer(content if is_kept else encoded.getvalue(), np.uint8)
+    stored = np.frombuffer(bare if is_kept else encoded.getvalue(), np.uint8)
     return Photograph(stored, Shape(len(planes), height, width), planes)
 
 

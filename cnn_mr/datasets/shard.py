@@ -7,8 +7,9 @@ Labels may be a row of characters, tags or values for each sample. A running tex
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from cnn_mr.datasets.manifest import FORMAT_VERSION, Holding, ShardEntry
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.storage import hdf5
+from cnn_mr.storage import Location, hdf5
 
 CHUNK_BYTES = 2**18
 # Too few larger samples fit into a block for shuffling within it to do, so they are read one by one.
@@ -38,7 +39,7 @@ def write_shard(
     with hdf5.new_file(path, padded_to=RECORD_BYTES) as (file, check):
         for split, (labels, blocks) in splits.items():
             stored = labels.astype("<f8" if labels.dtype.kind == "f" else "<i4")
-            digest.update(f"{split} {len(labels)}".encode() + stored.tobytes())
+            digest.update(_labels_hashed(split, stored))
             file.create_dataset(f"{split}/labels", data=stored, fletcher32=True)
             if blocks is None:
                 continue
@@ -58,6 +59,14 @@ def write_shard(
     return ShardEntry(samples=samples, sha256=digest.hexdigest(), holds=holds)
 
 
+def _labels_hashed(split: str, labels: Labels) -> bytes:
+    return f"{split} {len(labels)}".encode() + labels.tobytes()
+
+
+def _file_hashed(content: bytes) -> bytes:
+    return len(content).to_bytes(8) + content
+
+
 def _write_files(group: h5py.Group, contents: Iterable[bytes]) -> Iterator[bytes]:
     """It writes as it is iterated, and gives what to hash."""
     stored, ends = group.create_dataset("bytes", (0,), "u1", maxshape=(None,), chunks=(2**15,), fletcher32=True), [0]
@@ -65,7 +74,7 @@ def _write_files(group: h5py.Group, contents: Iterable[bytes]) -> Iterator[bytes
         ends.append(ends[-1] + len(content))
         stored.resize((ends[-1],))
         stored[ends[-2] :] = np.frombuffer(content, np.uint8)
-        yield len(content).to_bytes(8) + content
+        yield _file_hashed(content)
     group.create_dataset("ends", data=ends, dtype="<i8", fletcher32=True)
 
 
@@ -79,6 +88,13 @@ def _write_arrays(group: h5py.Group, blocks: Iterable[Stored], shape: tuple[int,
         images[done : done + len(block)] = block
         done += len(block)
         yield block.tobytes()
+
+
+def is_shard(file: Location) -> bool:
+    """Whether cnn-mr wrote it."""
+    with file.on_this_machine() as path, suppress(OSError), h5py.File(path, "r", locking=False) as opened:
+        return bool(np.array_equal(opened.attrs.get("format", b""), b"cnn-mr shard"))
+    return False
 
 
 @dataclass(frozen=True)
@@ -113,11 +129,19 @@ class Shard:
             return np.asarray(file[split]["labels"])
 
     def verify(self) -> None:
-        """Read everything, so that HDF5 tests its checksums."""
+        """Hash it all again, as `write_shard` did. HDF5's own checksums find damage, but not an edit."""
+        digest = hashlib.sha256()
         with self.open() as file:
-            for dataset in (array for split in self.entry.samples for array in file[split].values()):
-                for chunk in dataset.iter_chunks():
-                    dataset[chunk]
+            for split in self.entry.samples:
+                group = file[split]
+                digest.update(_labels_hashed(split, group["labels"][()]))
+                if "images" in group:
+                    for chunk in group["images"].iter_chunks():
+                        digest.update(group["images"][chunk].tobytes())
+                for start, end in pairwise(group["ends"][()].tolist() if "ends" in group else ()):
+                    digest.update(_file_hashed(group["bytes"][start:end].tobytes()))
+            if digest.hexdigest() != self.entry.sha256:
+                raise RuntimeError("its checksum does not match")
 
     @contextmanager
     def open(self) -> Iterator[h5py.File]:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ Images = NDArray[np.uint8]
 # Classes' numbers as int32. A sample may have a row of them, or of float64 values.
 Labels = NDArray[Any]
 Rows = NDArray[np.intp]
+LabelType = Literal["str", "int", "bool"]
 
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainset"),
@@ -37,6 +38,7 @@ class Samples:
 
     `labels` index `classes`, which is empty if the source has no labels. `names` are the files they once were.
     `kind` names the task that the labels are for. Those of a data set keep their `identities`.
+    `label_type` is what the labels were before they became the names of classes or tags.
     """
 
     origin: str
@@ -48,6 +50,7 @@ class Samples:
     prepared: bool = False
     kind: str = DEFAULT_KIND
     identities: NDArray[np.uint64] | None = None
+    label_type: LabelType = "str"
 
 
 class Picture(NamedTuple):

@@ -112,6 +112,8 @@ class Spool:
         self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=natural_order))
         self.labels: Labels = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)[labels]
         self.has_groups = any(picture.group and not picture.prepared for picture in self._pictures)
+        types = {samples.label_type if isinstance(samples, Samples) else "str" for samples in source.values()}
+        self._label_type = types.pop() if len(types) == 1 else "str"
         self.is_prepared = first_of(source["train"]).prepared
         self.is_named = bool(self._pictures) or any(own.names for own in self._arrays)
 
@@ -161,7 +163,13 @@ class Spool:
     def inputs(self, kind: str) -> Inputs:
         """The mean and deviation of pixels are left open, until the shards are written."""
         inputs = Inputs(
-            kind=kind, shape=self.shape, mean=(), deviation=(), classes=self.classes, bits=self._how.target.bits
+            kind=kind,
+            shape=self.shape,
+            mean=(),
+            deviation=(),
+            classes=self.classes,
+            bits=self._how.target.bits,
+            label_type=self._label_type,
         )
         if self.holds == "pixels":
             return inputs

@@ -1,5 +1,6 @@
 """Writes a data set. Each shard is an order, which a task or this process carries out."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -94,7 +95,8 @@ def write_dataset(
     manifest, files = write_shards(contents, dealt, writer)
     if name_of := contents.name:
         names = {split: [name_of(row) for part in parts for row in part.tolist()] for split, parts in dealt.items()}
-        files[NAMES] = json.dumps(names, separators=(",\n", ": ")).encode()
+        files[NAMES] = content = json.dumps(names, separators=(",\n", ": ")).encode()
+        manifest = manifest.changed(names_sha256=hashlib.sha256(content).hexdigest())
     return out.commit(manifest.changed(named=bool(contents.name), splitting=splitting), files)
 
 

@@ -18,10 +18,12 @@ from cnn_mr.mapreduce import exchange, features
 from cnn_mr.mapreduce.jobs.iteration import Report
 from cnn_mr.mapreduce.jobs.scoring import ScoringJob
 from cnn_mr.mapreduce.parcel import Parcel, arrays_of
+from cnn_mr.mapreduce.reports import run_metered
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.statistics import Estimates, measured, with_statistics
 from cnn_mr.mapreduce.work import Needs, Work
 from cnn_mr.models.inference import Score, loss_and_accuracy, temperature_for
+from cnn_mr.progress import Progress
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.training import head
 from cnn_mr.training.contribution import in_shard_order
@@ -162,14 +164,21 @@ def _covered(reports: Iterable[Report]) -> float:
 
 
 def score(
-    runner: Runner, dataset: DataSet, model: TrainingModel, split: str, classes: Labels | None = None, beam: int = 1
+    runner: Runner,
+    dataset: DataSet,
+    model: TrainingModel,
+    split: str,
+    classes: Labels | None = None,
+    beam: int = 1,
+    progress: Progress | None = None,
 ) -> list[Score]:
     """`classes` has the network's number for each class of the data set, if they differ."""
     if not dataset.manifest.samples(split):
         return []
     shards, given = len(dataset.manifest.shards), {"split": split, "classes": classes, "beam": beam}
     needs, parcel = Needs.to_run(model)._replace(mapper_uses_storage=False), Parcel.of(model, runner.depot)
-    output = runner.run(Work(ScoringJob, shards, dataset, given, needs, parcel))
+    work = Work(ScoringJob, shards, dataset, given, needs, parcel)
+    output = run_metered(runner, work, dataset.manifest.samples(split), progress) if progress else runner.run(work)
     return list(in_shard_order((Score(*value) for _, value in output), range(shards)))
 
 

@@ -35,6 +35,7 @@ class Predicted(NamedTuple):
     """The file that a task has written for a part, and the numbers and faults of the inputs that it lacks."""
 
     place: Location
+    sha256: str
     faults: Sequence[tuple[int, str]]
 
     def answers(self) -> Iterator[Answer]:

@@ -22,12 +22,10 @@ from cnn_mr.mapreduce.pictures import Scout, are_reached, delivered, files_a_tas
 from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
+from cnn_mr.progress import Progress
 from cnn_mr.storage import Location
 
 HASHES_A_REDUCER = 2**20
-
-# Is told how many pictures are done, and out of how many.
-Progress = Callable[[int, int], None]
 
 
 class Preparer:

@@ -1,6 +1,7 @@
 """Takes each task's result as soon as it is there. No engine tells its client of one before the whole job has ended."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.base import REPORTS
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.progress import Progress
 
 # Is told a task's number, and its report.
 Take = Callable[[int, Any], None]
@@ -30,6 +32,26 @@ def run_reporting(runner: Runner, work: Work, take: Take) -> Output:
     look()
     if len(taken) != work.mappers:
         raise Error(f"a job of {work.mappers} tasks ended well, but only {len(taken)} of them reported.")
+    return output
+
+
+def run_metered(runner: Runner, work: Work, total: int, progress: Progress) -> Output:
+    """For a job whose mappers tell of their `progress` through `total` samples. A repeated task's count once."""
+    done: dict[int, int] = {}
+
+    def look() -> None:
+        with suppress(Error):
+            names = [name for name in folder.look().names if name[0].isdecimal()]
+            for mapper, samples in (map(int, name.split("-")) for name in names):
+                done[mapper] = max(samples, done.get(mapper, 0))
+            folder.remove(names)
+        progress(sum(done.values()), total)
+
+    progress(0, total)
+    with runner.depot.folder("progress") as folder:
+        needs = work.needs._replace(mapper_uses_storage=True)
+        output = runner.run(replace(work, given={**work.given, "progress": folder}, needs=needs, meanwhile=look))
+    progress(total, total)
     return output
 
 

@@ -1,6 +1,6 @@
 """Forward passes: a model's scores on a split, its answers for images, and what each of its nodes makes of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +29,15 @@ class Score(NamedTuple):
     counts: Counts
 
 
-def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = None, beam: int = 1) -> Score:
-    """`classes` gives the network's number for each of the shard's labels, if they differ."""
+def score(
+    model: AnyModel,
+    shard: Shard,
+    split: str,
+    classes: Labels | None = None,
+    beam: int = 1,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Score:
+    """`classes` gives the network's number for each of the shard's labels, if they differ. `advance` counts samples."""
     model = model.for_shard(shard)
     executor, total = model.scorer(shard.samples(split)), Tally()
     blocks = model.loader(shard).in_order(split, executor.block_size)
@@ -41,6 +48,7 @@ def score(model: AnyModel, shard: Shard, split: str, classes: Labels | None = No
         nonlocal total
         for labels, scores, tally in executor.score(model.values, batched(model, blocks)):
             total = total.plus(tally)
+            advance(len(labels))
             yield labels, scores
 
     with np.errstate(all="ignore"):  # The driver reports overflow.

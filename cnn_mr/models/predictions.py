@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,13 @@ from cnn_mr.datasets.cells import pyarrow_for
 from cnn_mr.datasets.source import Images
 from cnn_mr.models import embeddings, inference
 from cnn_mr.models.model import AnyModel
+from cnn_mr.storage.outputs import Kind, head_of
 from cnn_mr.tasks.task import Answer
 from cnn_mr.text import printable
 
 _FORMULA = re.compile(r"(?![-+]?[0-9]+(\.[0-9]+)?\Z)\s*[=+@-]")
+# How the header of every task's table begins.
+_HEADER = re.compile(rb'input,(label,probability\b|labels,"?probability_|"?value_)')
 # A Parquet file's row group has about this many cells.
 GROUP_CELLS = 2**20
 
@@ -55,8 +59,17 @@ class Columns:
         return list(map(self._task.cells(result).get, self.kinds))
 
 
+def _has_our_columns(path: Path) -> bool:
+    arrow = pyarrow_for(path)
+    with suppress(arrow.ArrowException, OSError):
+        return bool(_HEADER.match(",".join(arrow.parquet.read_schema(path).names).encode()))
+    return False
+
+
 class Table(AbstractContextManager["Table"]):
     """In UTF-8. A cell that a spreadsheet would run as a formula gets an apostrophe before it, as if typed so."""
+
+    kind = Kind("a table of predictions", lambda path: bool(_HEADER.match(head_of(path))), sealed=True)
 
     def __init__(self, file: IO[bytes], columns: Columns) -> None:
         self._file, self._columns = file, columns
@@ -89,6 +102,8 @@ def _as_text(text: str) -> str:
 
 class ParquetTable(AbstractContextManager["ParquetTable"]):
     """Tags and embeddings are lists in one column."""
+
+    kind = Table.kind._replace(recognises=_has_our_columns)
 
     def __init__(self, file: IO[bytes], columns: Columns) -> None:
         self._arrow = arrow = pyarrow_for("writing Parquet")

@@ -34,6 +34,7 @@ def page(
     templates.filters["interval"] = in_words
     weights = {name.partition("/")[0]: array for name, array in checkpoint.weights.items() if name.endswith("/weight")}
     slowest = Counter(int(np.argmax(record.mapper_seconds)) for record in history if len(record.mapper_seconds) > 1)
+    so_far = [record for record in history if record.iteration <= model.metadata.iteration]
     matrix = outcomes.figures.get("confusion") if outcomes else None
     return templates.get_template("report.html").render(
         title=title,
@@ -41,7 +42,7 @@ def page(
         model=model,
         sha256=checkpoint.weights_sha256,
         best=checkpoint.best_iteration(),
-        validation=next((record for record in reversed(history) if record.validation_loss is not None), None),
+        validation=next((record for record in reversed(so_far) if record.validation_loss is not None), None),
         curves=history and plots.learning_curves(history),
         times=history and plots.times(history),
         slowest=slowest,

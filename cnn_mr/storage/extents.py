@@ -62,7 +62,7 @@ class Pile(ExitStack):
         if not isinstance(self.place, Local):
             self.push(lambda failed, *_: None if failed else self.place.parent.put({self.place.name: path}))
         with os_errors(f"write {path}"):
-            self.file = self.enter_context(path.open("wb"))
+            self.file = self.enter_context(path.open("w+b"))
         return self
 
     def add(self, content: Any) -> Extent:

@@ -6,21 +6,30 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cnn_mr.errors import Error
+from cnn_mr.storage.audience import EVERYONE, LISTING, PASSING, READING, Audience, admitted, narrowest, restricted
 from cnn_mr.storage.hadoop_client import HadoopClient, Refused, client_for, java_errors
-from cnn_mr.storage.local import PARTIAL
+from cnn_mr.storage.local import HIDDEN, PARTIAL
 from cnn_mr.storage.location import Kind, Listing, Location, Span, UserStorage
 
 # What one call brings over from the JVM, whose heap is small on a node.
 PIECE_BYTES = 2**21
 LISTED_AT_ONCE = 10_000
 _FS = "org.apache.hadoop.fs"
-_STATUS = re.compile(r"(.*); isDirectory=(?:true|false; length=([0-9]+))", re.DOTALL)
+_STATUS = re.compile(r"(.*); isDirectory=(?:true|false; length=([0-9]+)).*; group=(.*?); permission=(.{9})", re.DOTALL)
+
+
+class _Entry(NamedTuple):
+    """A folder has no size."""
+
+    name: str
+    size: int | None
+    readers: Audience
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Hdfs(UserStorage):
 
     address: str
     hadoop: tuple[str, ...] | None
+    audience: Audience = field(default=EVERYONE, compare=False)
 
     def __str__(self) -> str:
         return self.address
@@ -52,20 +62,58 @@ class Hdfs(UserStorage):
     def look(self) -> Listing:
         kind = self.kind()
         return Listing(
-            kind, frozenset(name for name, _ in self._entries(at_once=False)) if kind == "folder" else frozenset()
+            kind, frozenset(entry.name for entry in self._entries(at_once=False)) if kind == "folder" else frozenset()
         )
 
     def files(self) -> Iterator[tuple[str, int]]:
+        return ((entry.name, entry.size) for entry in self._below() if entry.size is not None)
+
+    def resolved(self) -> str:
+        with self._to("read") as (files, path):
+            return str(files.makeQualified(path).toString()).rstrip("/")
+
+    def readers(self, beside: Location) -> Audience:
+        def gates() -> Iterator[Audience]:
+            kind, place, other = self.kind(), replace(self, address=self.resolved()), f"{beside.resolved()}/"
+            yield admitted(*self._permissions(), LISTING if kind == "folder" else READING)
+            while (place := place.parent).address.count("/") > 2 and not other.startswith(f"{place}/"):
+                yield admitted(*place._permissions(), PASSING)
+            if kind == "folder":
+                yield from (entry.readers for entry in self._below() if "/." not in f"/{entry.name}")
+
+        return narrowest(gates())
+
+    def for_audience(self, audience: Audience) -> "Hdfs":
+        return replace(self, audience=audience)
+
+    def make_folder(self) -> None:
+        with self._to("write") as (files, path):
+            if not files.exists(path):
+                files.mkdirs(path)
+                self._restrict(self.audience)
+
+    def _permissions(self) -> tuple[int, str]:
+        """Its mode and its group."""
+        with self._to("read") as (files, path):
+            status = files.getFileStatus(path)
+            return status.getPermission().toShort(), f"hdfs {status.getGroup()}"
+
+    def _restrict(self, audience: Audience) -> None:
+        if audience != EVERYONE:
+            mode = restricted(*self._permissions(), audience)
+            with self._to("write") as (files, path):
+                files.setPermission(path, self._java[f"{_FS}.permission.FsPermission"](f"{mode:04o}"))
+
+    def _below(self) -> Iterator[_Entry]:
         with self._to("read") as (files, path):
             is_small = files.getContentSummary(path).getFileCount() <= LISTED_AT_ONCE
-        for name, size in self._entries(is_small):
-            if size is None:
-                yield from ((f"{name}/{inner}", size) for inner, size in (self / name).files())
-            else:
-                yield name, size
+        for entry in self._entries(is_small):
+            yield entry
+            if entry.size is None:
+                yield from (inner._replace(name=f"{entry.name}/{inner.name}") for inner in (self / entry.name)._below())
 
-    def _entries(self, at_once: bool) -> Iterator[tuple[str, int | None]]:
-        """A folder has no size. One text for all is far quicker than calls for each, but takes the JVM's memory."""
+    def _entries(self, at_once: bool) -> Iterator[_Entry]:
+        """One text for all is far quicker than calls for each, but takes the JVM's memory."""
         with self._to("read") as (files, path):
             # The folder's address has a colon, which no name in HDFS can have.
             start = f"{{path={files.makeQualified(path).toString().rstrip('/')}/"
@@ -80,7 +128,10 @@ class Hdfs(UserStorage):
             for status in map(_STATUS.match, texts):
                 if not status:
                     raise Error(f"cannot read {self}: this Hadoop lists its files in an unknown form.")
-                yield status[1], int(status[2]) if status[2] else None
+                name, size, group, rights = status.groups()
+                mode = int("".join("0" if right in "-T" else "1" for right in rights), 2)
+                readers = admitted(mode, f"hdfs {group}", READING if size else LISTING)
+                yield _Entry(name, int(size) if size else None, readers)
 
     def size(self) -> int:
         with self._to("read") as (files, path):
@@ -126,10 +177,16 @@ class Hdfs(UserStorage):
             self._copy(files.open(own), self._java["java.io.FileOutputStream"](str(path.absolute())))
 
     def upload(self, path: Path) -> None:
-        partial = self.parent / f".{self.name}{PARTIAL}"  # What a killed writer leaves is replaced by the next.
+        partial = self.parent / f"{HIDDEN}{self.name}{PARTIAL}"  # The next writer replaces what a killed one leaves.
         try:
             with self._to("write") as (files, _):
-                self._copy(self._java["java.io.FileInputStream"](str(path.absolute())), files.create(partial._path))
+                self.parent.make_folder()
+                source, target = (
+                    self._java["java.io.FileInputStream"](str(path.absolute())),
+                    files.create(partial._path),
+                )
+                partial._restrict(self.audience)
+                self._copy(source, target)
                 self._rename(partial)
         except BaseException:
             with suppress(Error):
@@ -139,8 +196,9 @@ class Hdfs(UserStorage):
     def take_over(self, other: Location) -> bool:
         """HDFS refuses to rename between clusters or encryption zones."""
         if isinstance(other, Hdfs):
-            with suppress(Refused), self._to("write") as (files, _):
-                files.mkdirs(self.parent._path)
+            with suppress(Refused), self._to("write"):
+                self.parent.make_folder()
+                other._restrict(self.audience)
                 self._rename(other)
                 return True
         return False

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from cnn_mr.errors import os_errors
+from cnn_mr.storage.audience import OWNER, Audience
 from cnn_mr.storage.temporary import temporary_folder
 
 # A file's bytes, a function that writes it to a path, a local file to copy, or a stored file to move.
@@ -41,8 +42,20 @@ class Location(ABC):
     def absolute(self) -> Self:
         return self
 
-    def is_same_as(self, other: "Location") -> bool:
-        return str(self) == str(other)
+    def resolved(self) -> str:
+        """Its one address, however it was spelt."""
+        return str(self)
+
+    def readers(self, beside: "Location") -> Audience:
+        """Who may read all of it. A folder that it shares with `beside` protects both alike, and does not count."""
+        return OWNER
+
+    def for_audience(self, audience: Audience) -> Self:
+        """What is made at or below the result is closed to all others, in storage that has permissions."""
+        return self
+
+    def make_folder(self) -> None:  # noqa: B027
+        """Unless it exists, or the storage has no empty folders."""
 
     @abstractmethod
     def look(self) -> Listing: ...

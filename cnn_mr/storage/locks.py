@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import platform
-import tempfile
 import threading
 import time
 import uuid
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.local import PARTIAL, Local, write_to_disk
+from cnn_mr.storage.local import HIDDEN, PARTIAL, Local, partial_folder, write_to_disk
 from cnn_mr.storage.location import Content, Location, UserStorage
 
 LOCK = ".lock"
@@ -59,23 +58,24 @@ class _Lock(Claim):
     @contextmanager
     def held(self) -> Iterator[Claim]:
         folder, writer = self._folder, self._writer
-        with os_errors(f"write {folder}"):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            self._file = (folder.path / LOCK).open("a")
+        folder.make_folder()
+        with os_errors(f"write {folder / LOCK}"):
+            self._file = os.fdopen(os.open(folder.path / LOCK, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "a")
         with self._file:
             with os_errors(f"lock {folder}"):
                 try:
                     fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise Error(f"another {writer} is using {folder}.\nWait for it, or choose another --out.") from None
-                folder.remove([str(path.relative_to(folder.path)) for path in folder.path.glob(f"**/.*{PARTIAL}")])
+                left = (path for depth in ("", "*/") for path in folder.path.glob(f"{depth}{HIDDEN}*{PARTIAL}"))
+                folder.remove([str(path.relative_to(folder.path)) for path in left])
             yield self
 
     def put(self, files: Mapping[str, Content]) -> None:
         for name, content in files.items():
             path = self._folder.path / name
             with os_errors(f"write {path}"), self._way_to(path) as partial:
-                write_to_disk(partial, content)
+                write_to_disk(partial, content, self._folder.audience)
                 partial.replace(path)
 
     def remove(self, names: Iterable[str]) -> None:
@@ -93,7 +93,7 @@ class _Lock(Claim):
         self.check()
         try:
             path.parent.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(PARTIAL, ".", path.parent) as partial:
+            with partial_folder(path.parent) as partial:
                 self.check()
                 yield Path(partial, path.name)
         except OSError:
@@ -119,6 +119,7 @@ class _Lease(Claim):
     @contextmanager
     def held(self) -> Iterator[Claim]:
         folder, writer = self._folder, self._writer
+        folder.make_folder()
         if not folder.create(LOCK, self._lease()):
             holder = self._holder()
             with suppress(KeyError, TypeError):

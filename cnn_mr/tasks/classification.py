@@ -39,8 +39,10 @@ class Classification(WholeImageTask):
         return f"{classes:,} classes of {shape} images"
 
     @property
-    def best_recipe(self) -> str:
-        return "resnet" if min(self.inputs.shape[1:]) >= 32 and self.inputs.shape.channels == 3 else super().best_recipe
+    def default_recipe(self) -> str:
+        return (
+            "resnet" if min(self.inputs.shape[1:]) >= 32 and self.inputs.shape.channels == 3 else super().default_recipe
+        )
 
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """`cells` has a row (true class, predicted class, samples) for each pair that occurred."""

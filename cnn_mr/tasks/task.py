@@ -67,7 +67,6 @@ class Focus(NamedTuple):
 class Task(ABC):
     # What its data sets hold, for messages.
     subject: ClassVar[str]
-    default_recipe: ClassVar[str]
     # Any other loss with the same `target` suits it too.
     default_loss: ClassVar[Loss]
     metrics: ClassVar[tuple[Metric, ...]] = ()
@@ -126,9 +125,9 @@ class Task(ABC):
         return len(self.inputs.classes)
 
     @property
-    def best_recipe(self) -> str:
+    @abstractmethod
+    def default_recipe(self) -> str:
         """The built-in one for images of its size."""
-        return self.default_recipe
 
     def trials(self, samples: int) -> int:
         """The number of answers that are right or wrong."""
@@ -196,7 +195,7 @@ class Task(ABC):
 
     def gist(self, answer: Answer) -> Any:
         """What `load`'s `predict` gives."""
-        return answer["label"]
+        return self.inputs.as_given(answer["label"])
 
     def truth(self, label: str) -> Answer:
         """What an answer gains from the label that a source gives."""

@@ -7,10 +7,10 @@ from cnn_mr.tasks.task import Task
 
 
 class WholeImageTask(Task):
-    default_recipe, takes_photographs = "lenet5", True
+    takes_photographs = True
 
     @property
-    def best_recipe(self) -> str:
+    def default_recipe(self) -> str:
         side = min(self.inputs.shape[1:])
         return "vgg-small" if side >= 24 else "plates" if side >= 4 else "mlp"
 

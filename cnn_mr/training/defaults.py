@@ -41,12 +41,11 @@ def for_fine_tuning(manifest: Manifest, task: Task, head_alone: bool, with_optim
         learning_rate = round(min(pace.learning_rate * task.fine_tuning_haste, FASTEST), 9)
         inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": pace.beta1, "weight_decay": 0.05}
         local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": pace.warm_up}
-    are_photographs = manifest.holds == "photographs" and manifest.inputs.is_large
     return {
         "statistics": "frozen",
         "head_penalty": 1.0 if head_alone else task.fine_tuning_head_penalty,
         "batch": 16,
-        "augmentation": {"resized_crop": 0.5, "flip": True} if are_photographs else {},
+        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.inputs.is_large else {},
         "local_sgd": local_sgd,
         "stop": {"iterations": 1 if head_alone else 4},
     }

@@ -84,7 +84,7 @@ class Pretrained:
         Stored pixels keep their size. They were stretched to it, so the pictures that come later must be too.
         """
         own, given = self.model.metadata.inputs, dataset.manifest.inputs
-        inputs = own.changed(classes=given.classes, bits=given.bits)
+        inputs = own.changed(classes=given.classes, bits=given.bits, label_type=given.label_type)
         if self.model.task.takes_photographs and task_for(given).takes_photographs and self.needs_new_head(given):
             inputs = inputs.changed(kind=given.kind, units=given.units)
         if given.resizing:

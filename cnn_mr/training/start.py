@@ -49,6 +49,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         log.warning("Without --init, the frozen layers keep their random first weights.")
     new_head = bool(init and init.needs_new_head(task.inputs))
     metadata = Metadata(
+        network=init.origin if init else name,
         recipe=recipe.fields(),
         inputs=task.inputs,
         fingerprint=manifest.fingerprint,
@@ -74,7 +75,8 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
 def _given(request: Request, task: Task, manifest: Manifest) -> tuple[str, Recipe]:
     """What to call the recipe, and the recipe before the options."""
     init = request.init
-    given = request.recipe or (GivenRecipe(init.origin, {}) if init else GivenRecipe.named(task.default_recipe))
+    given = GivenRecipe(init.origin, {}) if init and not request.recipe else request.recipe
+    assert given, "a network has been named or chosen"
     return given.name, given.for_task(task).completed_by(
         lambda: init.fields(manifest, request.freeze, not request.names_optimizer) if init else {}
     )

@@ -13,12 +13,13 @@ from safetensors.numpy import load_file, save_file
 import cnn_mr
 from cnn_mr import Error
 from cnn_mr.backends.native import library
-from cnn_mr.commands import open_model, train_setup
+from cnn_mr.commands import open_model
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing import hub
 from cnn_mr.storage import Local
 from cnn_mr.training import head
+from cnn_mr.training.defaults import PRETRAINED
 from cnn_mr.training.optimizers import Sgd
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe_file import parse_recipe, read_yaml
@@ -52,10 +53,10 @@ def on_hub(pretrained, tmp_path, monkeypatch):
 def test_one_command_prepares_photographs_and_fits_a_pretrained_networks_head(photographs, on_hub, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     result = cnn_mr.train(photographs, tmp_path / "run")
-    assert f"Choosing {train_setup.PRETRAINED}, since these are photographs" in caplog.text
+    assert f"Choosing {PRETRAINED}, since these are photographs" in caplog.text
     assert [record["iteration"] for record in result["history"]] == [0, 1]
     inspected = cnn_mr.inspect(tmp_path / "run")
-    assert (inspected["origin"]["name"], inspected["origin"]["revision"]) == (train_setup.PRETRAINED, "0123abc")
+    assert (inspected["origin"]["name"], inspected["origin"]["revision"]) == (PRETRAINED, "0123abc")
     assert [layer["name"] for layer in inspected["layers"] if not layer["frozen"]] == ["head.fc"]
     scores = cnn_mr.evaluate(tmp_path / "run", photographs)
     assert (scores["split"], scores["samples"]) == ("all", 48)
@@ -63,7 +64,7 @@ def test_one_command_prepares_photographs_and_fits_a_pretrained_networks_head(ph
 
     on_hub.clear()
     caplog.clear()
-    longer = cnn_mr.train(photographs, tmp_path / "run", resume=True, iterations=3, init=train_setup.PRETRAINED)
+    longer = cnn_mr.train(photographs, tmp_path / "run", resume=True, iterations=3, init=PRETRAINED)
     assert (longer["iteration"], on_hub) == (3, [])
     assert "features" not in caplog.text
 
@@ -196,13 +197,6 @@ def test_small_images_get_the_built_in_recipe_for_their_size(pictures, tmp_path,
     assert "Choosing the recipe plates" in caplog.text
     assert cnn_mr.train(pictures, tmp_path / "run", resume=True, iterations=2)["iteration"] == 2
     assert cnn_mr.evaluate(tmp_path / "run", fashion("t10k", 200))["accuracy"] > 0.7
-
-
-def test_a_data_set_of_colour_pixels_keeps_lenet5_and_gets_a_hint(photographs, tmp_path):
-    cnn_mr.prepare(photographs, tmp_path / "data", size=16)
-    done = cli("train", tmp_path / "data", "--out", tmp_path / "run", "--iterations", 1)
-    assert sum("pretrained" in line for line in done.stderr.splitlines()) == 1
-    assert cnn_mr.inspect(tmp_path / "run")["layers"][0]["weights"]["weight"]["shape"] == [6, 3, 5, 5]
 
 
 def test_evaluate_takes_a_sources_test_split_and_skips_what_is_broken(photographs, tuned, tmp_path):

@@ -98,7 +98,7 @@ def test_names_stay_text_in_the_terminal(hostile_run, pictures):
 
 
 def test_out_writes_the_table_and_can_be_given_again(finished_run, pictures, tmp_path):
-    (tmp_path / "labels.csv").write_text("from the last time")
+    cnn_mr.predict(finished_run, pictures / "3", out=tmp_path / "labels.csv")
     picture = next(pictures.rglob("*.png"))
     done = cli("predict", finished_run, picture, "--out", "labels.csv", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "Wrote 1 prediction to labels.csv.\n", "")

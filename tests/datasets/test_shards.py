@@ -142,8 +142,8 @@ def test_a_newer_data_set_asks_for_an_upgrade(dataset, tmp_path):
         cnn_mr.inspect(tmp_path)
 
 
-def test_what_a_killed_prepare_left_is_cleared_away(source, tmp_path):
+def test_what_a_killed_prepare_left_is_cleared_away(source, dataset, tmp_path):
     (tmp_path / ".cnn-mr-x.partial").mkdir()
-    (tmp_path / "shard-00009.h5").write_text("left over")
+    shutil.copy(dataset / "shard-00002.h5", tmp_path)
     cnn_mr.prepare(source, tmp_path, shards=1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["identities.h5", "manifest.json", "shard-00000.h5"]

@@ -22,7 +22,7 @@ def tmpdir(tmp_path, monkeypatch):
 def test_what_a_killed_command_left_goes_when_it_is_repeated(command, pictures, dataset, recipe, tmp_path, tmpdir):
     source = shutil.make_archive(tmp_path / "pictures", "tar", pictures) if command == "prepare" else str(dataset)
     options = {"recipe": str(recipe), "resume": True} if command == "train" else {}
-    killed = "progress=lambda *_: os.kill(os.getpid(), 9)"
+    killed = "progress=lambda said, *total: (total or said['iteration']) and os.kill(os.getpid(), 9)"
     program = f"import cnn_mr, os; cnn_mr.{command}({source!r}, 'out', {killed}, **{options})"
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmpdir)})
     assert (done.returncode, any(tmpdir.iterdir())) == (-signal.SIGKILL, True)
@@ -44,8 +44,7 @@ def test_an_awkward_tmpdir_works_or_is_named(finished_run, dataset, tmp_path, mo
     expected = cnn_mr.evaluate(finished_run, dataset)
     (tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
-    if name.startswith("my"):
-        assert cnn_mr.evaluate(finished_run, dataset) == expected
-    else:
+    assert cnn_mr.evaluate(finished_run, dataset) == expected
+    if not name.startswith("my"):
         with pytest.raises(cnn_mr.Error, match="Set TMPDIR"):
-            cnn_mr.evaluate(finished_run, dataset)
+            cnn_mr.evaluate(finished_run, dataset, runner="local")

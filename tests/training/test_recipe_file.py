@@ -97,7 +97,7 @@ def test_every_shipped_recipe_learns(full_size, tmp_path, name):
 def test_lenet5_shifts_images_by_a_share_of_their_size(tmp_path, shape, shift):
     images = np.random.default_rng(0).integers(0, 256, (8, *shape), np.uint8)
     cnn_mr.prepare((images, np.arange(8) % 2), tmp_path / "data")
-    cnn_mr.train(tmp_path / "data", tmp_path / "run", iterations=1)
+    cnn_mr.train(tmp_path / "data", tmp_path / "run", recipe="lenet5", iterations=1)
     assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["shift"] == shift
 
 

@@ -54,7 +54,7 @@ def test_an_iteration_is_one_job(dataset, tmp_path, jobs):
 
 
 @pytest.mark.parametrize("ending", ["interrupted", "killed"])
-def test_kept_checkpoints_get_the_same_statistics_however_the_run_went(dataset, tmp_path, caplog, ending):
+def test_kept_checkpoints_get_the_same_statistics_however_the_run_went(dataset, tmp_path, ending):
     options = {"recipe": recipe_with(tmp_path, layers=NORMALISED), "keep": 9}
     cnn_mr.train(dataset, tmp_path / "whole", **options)
 
@@ -67,9 +67,9 @@ def test_kept_checkpoints_get_the_same_statistics_however_the_run_went(dataset, 
         cnn_mr.train(dataset, tmp_path / "interrupted", progress=stop, **options)
     name = "checkpoints/iteration-00000{}.h5"
     for number, is_estimated in ((2, ending == "killed"), (3, True)):
-        caplog.clear()
-        cnn_mr.load(tmp_path / ending / name.format(number))
-        assert ("only estimated statistics" in caplog.text) == is_estimated
+        # The next iteration measures the same samples.
+        ours, whole = (cnn_mr.evaluate(tmp_path / run / name.format(number), dataset) for run in (ending, "whole"))
+        assert (ours["loss"], ours["accuracy"]) == (whole["loss"], whole["accuracy"])
         warnings = cnn_mr.inspect(tmp_path / ending / name.format(number))["warnings"]
         assert any("estimated statistics" in warning for warning in warnings) == is_estimated
 

@@ -7,6 +7,8 @@ from cnn_mr.tasks.intervals import in_words
 
 HISTORY_ROWS = 20
 SETTING_LENGTH = 70
+# Timings differ by nearly this much from run to run.
+LEAST_SPEED_UP = 1.05
 
 
 def inspection(result: Result) -> Parts:
@@ -85,6 +87,7 @@ def reported(result: Result) -> Parts:
 
 
 def compression(result: Result) -> Parts:
+    yield _verdict(result)
     layers = result["layers"]
     rows = ([layer["name"], str(layer["rank"]), *(f"{count:,}" for count in layer["weights"])] for layer in layers)
     yield table(["layer", "rank", "weights before", "after"], rows)
@@ -103,5 +106,16 @@ def compression(result: Result) -> Parts:
     if result["before"]["accuracy"] is not None:
         intervals = ("{:.1%} to {:.1%}".format(*result[stage]["accuracy_interval"]) for stage in stages)
         yield f"The accuracies are of {result['before']['samples']:,} samples. 95% intervals: {', '.join(intervals)}."
-    yield f"The rebuilt layers are {result['speed_up']:.1f}× as fast on the {result['backend']} back end."
     yield f"checkpoint: {result['checkpoint']}"
+
+
+def _verdict(result: Result) -> str:
+    """Of the whole network. The rebuilt layers may be a small part of it."""
+    before, after, factor = result["before"], result["fine_tuned"] or result["after"], result["network_speed_up"]
+    speed = f"{factor:.1f}× as fast" if factor >= LEAST_SPEED_UP else f"no faster ({factor:.2f}×)"
+    score, style = ("loss", "#.4g") if before["accuracy"] is None else ("accuracy", ".2%")
+    return (
+        f"The whole network is {speed} on the {result['backend']} back end, with "
+        f"{after['parameters'] / before['parameters']:.0%} of its weights. "
+        f"Its {result['split']} {score} went from {before[score]:{style}} to {after[score]:{style}}."
+    )

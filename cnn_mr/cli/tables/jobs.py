@@ -22,7 +22,9 @@ def training(result: Result) -> Parts:
         task = task_class(result["kind"])
         yield f"validation accuracy{task.accuracy_of}: {accuracy_in_words(accuracy, samples, task.trial_noun)}"
     yield f"checkpoint: {result['checkpoint']}"
-    if result["best_checkpoint"] not in (None, result["checkpoint"]):
+    if result["chosen_checkpoint"] != result["checkpoint"]:
+        yield f"better beyond chance, and used by the other commands: {result['chosen_checkpoint']}"
+    elif result["best_checkpoint"] not in (None, result["checkpoint"]):
         yield f"best by validation: {result['best_checkpoint']}"
     yield f"weights_sha256: {result['weights_sha256']}"
 

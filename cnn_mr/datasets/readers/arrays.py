@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.labels import VALUES
 from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
 from cnn_mr.datasets.readers import archives
 from cnn_mr.datasets.readers.labels.arrays import labels_of
 from cnn_mr.datasets.readers.options import PLAIN, Reading
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import MAX_SAMPLES, Images, Samples, Source, split_named, words
+from cnn_mr.datasets.source import MAX_SAMPLES, Images, LabelType, Samples, Source, split_named, words
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
@@ -140,9 +141,24 @@ def as_samples(images: Any, labels: Any, origin: str, names: Any = None, reading
         raise Error(f"{origin} has {count:,} images, but its labels have the shape {labels.shape}.")
     with _readable(origin), suppress(*[] if reading.needs_labels else [Error]):
         names = None if names is None else np.ravel(names[()])
-        kind, classes, numbers = labels_of(np.asarray(labels[()]), origin, names, reading)
-        return Samples(origin, shape, classes, numbers, blocks, kind=kind)
+        kind, classes, numbers = labels_of(values := np.asarray(labels[()]), origin, names, reading)
+        label_type = "str" if names is not None or kind == VALUES else _type_of(values)
+        return Samples(origin, shape, classes, numbers, blocks, kind=kind, label_type=label_type)
     return unlabelled
+
+
+def _type_of(labels: NDArray[Any]) -> LabelType:
+    """Columns of ticks are known by their numbers. Whole floats equal the integers that are given for them."""
+    if labels.dtype.kind == "O":
+        items = (
+            item
+            for label in labels.flat
+            for item in (label if isinstance(label, Collection) and not isinstance(label, str | bytes) else [label])
+        )
+        kinds = {np.dtype(kind).kind for kind in set(map(type, items))}
+    else:
+        kinds = {"i" if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind == "b" else labels.dtype.kind}
+    return "bool" if kinds == {"b"} else "int" if kinds <= set("iuf") else "str"
 
 
 def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:

@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.source import Picture, Source, class_name, split_named, words
 from cnn_mr.errors import Error, os_errors
+from cnn_mr.storage.outputs import Kind, head_of
 
 log = logging.getLogger(__name__)
 
@@ -17,14 +19,24 @@ _DOCUMENTS = {".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", "
 # Folders whose pictures go with others of the same names.
 _DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
 LISTED = 3
+# `explain` may have written its maps among the pictures. They are known by their names and by a note in the file.
+HEAT_ENDING = "-heat.png"
+HEAT_MAP = Kind("a heat map", lambda path: b"tEXtSoftware\0cnn-mr" in head_of(path))
 
 
 def entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """Its files and its subfolders."""
     with os_errors(f"read {folder}"), os.scandir(folder) as found:
         visible = (entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _LITTER)
-        kept = sorted((entry.name, _is_folder(entry)) for entry in visible)
+        kept = sorted((entry.name, _is_folder(entry)) for entry in visible if not _is_a_heat_map(entry))
     return [folder / name for name, is_dir in kept if not is_dir], [folder / name for name, is_dir in kept if is_dir]
+
+
+def _is_a_heat_map(entry: os.DirEntry[str]) -> bool:
+    if entry.name.endswith(HEAT_ENDING):
+        with suppress(OSError):
+            return entry.is_file() and HEAT_MAP.recognises(Path(entry))
+    return False
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

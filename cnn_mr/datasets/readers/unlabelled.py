@@ -25,6 +25,7 @@ def inputs_in(place: Location, split: str | None, workspace: Workspace, reading:
     """Without `split`, a folder gives all its pictures, and any other source its default split."""
     if (place / MANIFEST).kind() == "file" and is_dataset(found := place.look()):
         dataset = DataSet.open(place, found)
+        workspace.sources.append(place)
         return [(dataset, choose_split(dataset.manifest.class_counts, split, place))]
     path = workspace.fetch(place)
     if path.is_file() and is_archive(path):

@@ -20,7 +20,9 @@ from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.whereabouts import Whereabouts
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location, UserStorage
+from cnn_mr.storage.audience import Audience, narrowest
 from cnn_mr.storage.extents import Extent
+from cnn_mr.storage.local import readers_of
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 # Relative names, and sizes.
@@ -53,6 +55,8 @@ class Workspace(ExitStack):
         super().__init__()
         remove_abandoned_folders()
         self._nodes = nodes
+        # The users' files and folders that have been read.
+        self.sources: list[Location] = []
         self._stands_for: dict[str, str] = {}
         self._parents: dict[Path, Location] = {}
         # For each folder of stand-ins, where the file of a relative name starts.
@@ -76,6 +80,7 @@ class Workspace(ExitStack):
         kind = place.kind()
         if kind == "missing":
             raise Error(f"{place} does not exist.")
+        self.sources.append(place)
         if isinstance(place, Local):
             return place.path
         assert isinstance(place, UserStorage)
@@ -87,6 +92,13 @@ class Workspace(ExitStack):
         if not (is_picture(place.name) or is_archive(folder / place.name) or is_parquet(folder / place.name)):
             self.fill([folder / place.name])
         return folder / place.name
+
+    def readers(self, pictures: Iterable[str], beside: Location) -> Audience:
+        """Who may read all the sources, and these pictures too, which a list may have named anywhere."""
+        folders = (*self._stands_for, *(f"{place}/" for place in self.sources))
+        elsewhere = (file for file in pictures if ".." in file or not file.startswith(folders))
+        users = (file for file in elsewhere if self.shown(file) == file)
+        return narrowest([*(place.readers(beside) for place in self.sources), readers_of(users, beside)])
 
     def folder_around(self, file: Path) -> Path:
         """With the file's neighbours, which `fetch` left behind."""

@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -31,6 +32,8 @@ Pairs = Iterator[tuple[str, Any]]
 
 # In a job's folder.
 REPORTS = "reports"
+# Between two notes of a task's progress. The first in HDFS starts a JVM, which a short task is spared.
+LOCAL_NOTE_SECONDS, REMOTE_NOTE_SECONDS = 0.5, 10
 
 
 class Job(MRJob):
@@ -42,6 +45,8 @@ class Job(MRJob):
         self.wire, self._piles, self._held = Wire(self.locate), dict[str, Pile](), ExitStack()
         # Files in storage that the engine has brought to this node, by their names.
         self.copies: dict[str, Path] = {}
+        # Lets a driver in the same thread look at what the task has noted.
+        self.meanwhile: Callable[[], None] | None = None
 
     def configure_args(self) -> None:
         if self._is_a_task:  # Declaring the runners' hundred options would be most of a task's overhead.
@@ -109,6 +114,26 @@ class Job(MRJob):
     def report(self, number: int, value: Any) -> None:
         """Tell the driver now. The files that it names must be complete."""
         self.folder.put({f"{REPORTS}/{unique(f'{number:06d}')}": self.wire.write("", value)})
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[int], None]]:
+        """A function to tell of samples that are done. Their sum is a file's name, if the driver has asked for that."""
+        folder = self.given.get("progress")
+        pause = LOCAL_NOTE_SECONDS if isinstance(folder, Local) else REMOTE_NOTE_SECONDS
+        done, has_noted, due = 0, isinstance(folder, Local), time.monotonic() + pause
+
+        def advance(samples: int, is_last: bool = False) -> None:
+            nonlocal done, has_noted, due
+            done += samples
+            if folder and (has_noted if is_last else time.monotonic() > due):
+                with suppress(Error):
+                    folder.put({f"{self._mapper}-{done}": b""})
+                has_noted, due = True, time.monotonic() + pause
+                if self.meanwhile:
+                    self.meanwhile()
+
+        yield advance
+        advance(0, is_last=True)
 
     # How it is run.
 

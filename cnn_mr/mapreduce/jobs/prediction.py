@@ -1,5 +1,6 @@
 """Answers for some pictures, or for one split of a shard, and writes that as a part."""
 
+import hashlib
 import json
 from collections import deque
 from collections.abc import Iterator
@@ -27,7 +28,9 @@ class PredictionJob(Job):
                     table.add({"input": names[row], **answer})
             else:
                 pile.file.writelines(json.dumps(answer).encode() + b"\n" for _, answer in found)
-        self.report(number, (pile.place, faults))
+            pile.file.seek(0)
+            sha256 = hashlib.file_digest(pile.file, "sha256").hexdigest()  # type: ignore[call-overload]
+        self.report(number, (pile.place, sha256, faults))
 
     def _of_split(self, part: dict[str, Any], wanted: Wanted) -> Iterator[tuple[int, Answer]]:
         with shard_at(0, *part["shard"]) as shard:

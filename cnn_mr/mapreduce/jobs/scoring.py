@@ -7,7 +7,9 @@ from cnn_mr.models.inference import score
 
 class ScoringJob(ShardJob):
     def mapper(self, _: int, shard: Shard) -> Pairs:
-        yield "score", score(self.model, shard, self.given["split"], self.given["classes"], self.given["beam"])
+        with self.progress() as advance:
+            result = score(self.model, shard, self.given["split"], self.given["classes"], self.given["beam"], advance)
+        yield "score", result
 
 
 if __name__ == "__main__":

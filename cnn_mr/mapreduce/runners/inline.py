@@ -33,7 +33,9 @@ class InlineRunner(Runner):
 
         def execute(kind: str, number: int, line: bytes) -> Path:
             with (path := folder / f"{kind}-{number}").open("wb") as output:
-                work.job([f"--{kind}", *options]).sandbox(io.BytesIO(line), output).execute()
+                task = work.job([f"--{kind}", *options])
+                task.meanwhile = work.meanwhile
+                task.sandbox(io.BytesIO(line), output).execute()
             if work.meanwhile:
                 work.meanwhile()
             return path

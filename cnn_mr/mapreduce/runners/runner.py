@@ -24,6 +24,7 @@ from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.wire import Wire
 from cnn_mr.mapreduce.work import Needs, Output, Work
 from cnn_mr.storage import Local, Location
+from cnn_mr.storage.audience import OWNER
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,10 @@ class Runner(ABC):
         return Local(folder)
 
     def _own_folder(self, parent: Location, prefix: str = "") -> Location:
-        """This driver's, in shared storage. It is removed at the end, with those of the owner's killed drivers."""
+        """This driver's, in shared storage, and closed to other users.
+
+        It is removed at the end, with those of the owner's killed drivers.
+        """
         owner = prefix + hashlib.sha256((self.settings.owner or uuid.uuid4().hex).encode()).hexdigest()[:16]
         name = f"{owner}-{uuid.uuid4().hex[:8]}"
         # Listed now: by the end, the run may have a new driver.
@@ -144,10 +148,8 @@ class Runner(ABC):
                 log.warning("Temporary files may be left: %s", error)
 
         self._resources.callback(clear_up)
-        if isinstance(folder := parent / name, Local):
-            with os_errors(f"write {folder}"):
-                folder.path.mkdir(parents=True)
-        return folder
+        (parent / name).for_audience(OWNER).make_folder()  # Pictures and their names pass through it.
+        return parent / name
 
     @property
     def _uses_s3(self) -> bool:

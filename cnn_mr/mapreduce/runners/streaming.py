@@ -24,6 +24,7 @@ from cnn_mr.mapreduce.runners.through_mrjob import ThroughMrjob
 from cnn_mr.mapreduce.shuffle import PARTITION_BYTES
 from cnn_mr.mapreduce.work import Output, Work
 from cnn_mr.storage import Location, UserStorage
+from cnn_mr.storage.audience import OWNER
 from cnn_mr.storage.extents import unique
 
 log = logging.getLogger(__name__)
@@ -145,7 +146,7 @@ class StreamingRunner(ThroughMrjob):
 
     def _pattern(self, dataset: DataSet, mappers: int) -> Location:
         """Not a list, because an EMR step's arguments are limited to 10,240 characters."""
-        return dataset.folder / (shard_name(0) if mappers == 1 else "shard-*.h5")
+        return dataset.folder / (shard_name(0) if mappers == 1 else "shard-?????.h5")
 
     def _is_readable_as_input(self, dataset: DataSet) -> bool:
         return type(dataset.folder) is type(self._home) and not has_pattern(dataset.folder)
@@ -161,7 +162,7 @@ class StreamingRunner(ThroughMrjob):
             return replace(dataset, folder=place)
         if not dataset.temporary:
             log.info("Uploading the data set to %s, where later runs will find it.", place)
-        return dataset.copied_to(place)
+        return dataset.copied_to(place.for_audience(OWNER))
 
     def _jobconf(self, work: Work, reads_shards: bool) -> dict[str, Any]:
         """Defaults, which the user's -D and configuration override."""

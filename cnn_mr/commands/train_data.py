@@ -1,0 +1,161 @@
+"""The data set that `train` starts or resumes a run on."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from cnn_mr.checkpoints.run import DATASET, Run
+from cnn_mr.commands.prepare import Preparation
+from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.destination import Destination
+from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.pixels import Target
+from cnn_mr.errors import Error
+from cnn_mr.storage import Local
+from cnn_mr.storage.outputs import Output, Taken
+from cnn_mr.storage.temporary import temporary_folder
+from cnn_mr.tasks import task_for
+
+log = logging.getLogger(__name__)
+
+
+# Where the data set of a run that is to replace another waits, so that a refusal leaves that one whole.
+_NEXT_DATASET = ".cnn-mr-dataset"
+
+
+@contextmanager
+def data_for(
+    given: DataSet | None, preparation: Preparation, run: Run, dry_run: bool, starts_over: bool
+) -> Iterator[DataSet]:
+    """The `given` data set, or the one in the run's folder that a source, or other splits or shards, are prepared into.
+
+    One that was made here is removed again if an error leaves no run to use it.
+    """
+    if given:
+        preparation.reading.require_fitting(given.manifest.inputs, given.folder)
+    held = None if starts_over else _held_by(run)
+    is_own = bool(held and run.iterations and run.latest().metadata.fingerprint == held.manifest.fingerprint)
+    is_cut_again = is_own and held and given and held.manifest.fingerprint != given.manifest.fingerprint
+    if given and not (is_cut_again or preparation.would_change(given.manifest)):
+        yield given
+        return
+    if held and is_own:
+        preparation = _as_before(preparation, held.manifest)
+    if given:
+        preparation = replace(preparation, target=Target())
+    if dry_run:
+        with _prepared_aside(preparation) as dataset:
+            yield held if held and is_own and _has_the_samples_of(held, dataset) else dataset
+        return
+    output = replace(
+        run.output / (_NEXT_DATASET if starts_over else DATASET), overwrite=run.output.overwrite and not run.iterations
+    )
+    with run.output.removed_if_unused(), output.removed_if_unused():
+        try:
+            dataset, found = preparation.into(output)
+        except Taken as error:
+            if not run.iterations:
+                raise
+            dataset, found = _unchanged(held if is_own else None, preparation, run, error), None
+        if not held or output.overwrite:
+            _describe(dataset, found or {})
+        try:
+            yield dataset
+        except Error:
+            if not (held or (run.iterations and not starts_over)):
+                Destination(output).withdraw(dataset.manifest)
+            raise
+
+
+def started_over(run: Run, dataset: DataSet) -> DataSet:
+    """Clears the run, and gives its place to the data set that has been waiting, if one has."""
+    with run.claimed():
+        run.restrict_to(audience := dataset.folder.readers(run.folder))
+        if dataset.folder != run.folder / _NEXT_DATASET:
+            run.clear()
+            return dataset
+        destination = Destination((run.output / DATASET).for_audience(audience))
+        run.output.require_no_input([DATASET])
+        run.clear()
+        with destination.claimed():
+            names = dataset.folder.look().names - {MANIFEST}
+            moved = destination.commit(dataset.manifest, {name: dataset.folder / name for name in sorted(names)})
+        run.folder.remove([_NEXT_DATASET])
+        return moved
+
+
+def _held_by(run: Run) -> DataSet | None:
+    try:
+        return DataSet.open(run.folder / DATASET)
+    except Error:
+        return None
+
+
+def _as_before(preparation: Preparation, held: Manifest) -> Preparation:
+    """The options that a run's own data set was made with need not be repeated."""
+    is_stretched = held.holds == "pixels" and task_for(held.inputs).takes_images and not preparation.target.size
+    target = Target(held.inputs.shape[1:]) if is_stretched else preparation.target
+    reading = replace(preparation.reading.for_model(held.inputs), known=())
+    shards, target = preparation.shards or len(held.shards), target._replace(bits=reading.bits)
+    if (splitting := held.splitting) and preparation.holdout is None:
+        preparation = replace(preparation, holdout=splitting.holdout)
+    if splitting and preparation.validation is None and splitting.validation != "auto":
+        preparation = replace(preparation, validation=splitting.validation)
+    return replace(preparation, shards=shards, reading=reading, target=target, skip_bad=True)
+
+
+@contextmanager
+def _prepared_aside(preparation: Preparation) -> Iterator[DataSet]:
+    with temporary_folder() as folder:
+        yield preparation.without_jobs().into(Output(Local(folder)))[0]
+
+
+def _unchanged(held: DataSet | None, preparation: Preparation, run: Run, refusal: Taken) -> DataSet:
+    """The run's own data set, if the source differs from it only in ways that change no weight.
+
+    Those are a `--test` that is not repeated, and the metadata that format 2 kept in photographs.
+    """
+    lacks_test = held and preparation.test is None and "test" in held.manifest.class_counts
+    if held and (lacks_test or (held.manifest.holds == "photographs" and held.manifest.format_version < 3)):
+        with _prepared_aside(preparation) as dataset:
+            if _has_the_samples_of(held, dataset):
+                return held
+    raise Error(
+        f"{run.folder} was trained on other samples, shards or pixels than this source and these options give.\n"
+        f"To go on with its own, give {run.folder / DATASET} in place of the source. Or choose another --out."
+    ) from refusal
+
+
+def _has_the_samples_of(held: DataSet, other: DataSet) -> bool:
+    """In the splits that a run reads, with the same labels and in the same shards."""
+
+    def samples_in(dataset: DataSet) -> list[object]:
+        with dataset.on_this_machine() as local:
+            splits = [split for split in ("train", "validation") if split in dataset.manifest.class_counts]
+            labels = [dataset.manifest.inputs.labels_spelt(local.labels(split)) for split in splits]
+        identities = [None if (rows := dataset.identities(split)) is None else rows.tobytes() for split in splits]
+        return [len(dataset.manifest.shards), labels, identities]
+
+    return samples_in(held) == samples_in(other)
+
+
+def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
+    manifest = dataset.manifest
+    for skipped in found.get("skipped", ()):
+        log.warning("Skipped %(input)s, which %(cause)s.", skipped)
+    sizes = ", ".join(f"{manifest.samples(split):,} {split}" for split in manifest.class_counts)
+    log.info(
+        "Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", dataset.folder, sizes
+    )
+    for pair in found.get("shared", ()):
+        log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
+    if count := found.get("shared_groups"):
+        log.warning("The source's own splits share %d groups, which flatters the accuracy.", count)
+    for names in found.get("similar_classes", ()):
+        log.warning("Separate classes with nearly the same name: %s.", ", ".join(names))
+    if found.get("conflicts"):
+        log.warning(
+            "Sets of identical images with different labels: %d. `cnn-mr prepare` lists them.", found["conflicts"]
+        )
