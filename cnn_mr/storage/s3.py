@@ -1,16 +1,22 @@
 """Amazon S3, through boto3."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage.location import Kind, Listing, Location, Span, UserStorage
 
 DOWNLOADS = 8
+ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.25
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -18,11 +24,12 @@ def aws_errors(action: str) -> Iterator[None]:
     # boto3 is imported only where AWS is used.
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
+    from urllib3.exceptions import SSLError
 
     with os_errors(action):
         try:
             yield
-        except (Boto3Error, BotoCoreError, ClientError) as error:
+        except (Boto3Error, BotoCoreError, ClientError, SSLError) as error:
             raise Error(f"cannot {action}: {error}") from error
 
 
@@ -31,7 +38,7 @@ def aws_client(
     region: str | None = None,
     endpoint: str | None = None,
     keys: Mapping[str, str | None] | None = None,
-    attempts: int = 6,
+    attempts: int = ATTEMPTS,
 ) -> Any:
     with aws_errors(f"connect to {service.upper()}"):
         import boto3
@@ -86,21 +93,22 @@ class S3(UserStorage):
             return "file" if self.key in (item["Key"] for item in first) else "missing"
 
     def read(self) -> bytes:
-        with aws_errors(f"read {self}"):
-            return bytes(self.client.get_object(Bucket=self.bucket, Key=self.key)["Body"].read())
+        return self._get()
 
     def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
-        def get(span: Span) -> bytes:
-            with aws_errors(f"read {self}"):
-                wanted = f"bytes={span[0]}-{sum(span) - 1}"
-                return bytes(self.client.get_object(Bucket=self.bucket, Key=self.key, Range=wanted)["Body"].read())
-
         with ThreadPoolExecutor(DOWNLOADS) as threads:
-            yield from threads.map(get, spans)
+            yield from threads.map(lambda span: self._get(Range=f"bytes={span[0]}-{sum(span) - 1}"), spans)
+
+    def _get(self, **more: str) -> bytes:
+        with aws_errors(f"read {self}"):
+            get = partial(self.client.get_object, Bucket=self.bucket, Key=self.key, **more)
+            return bytes(_retried(lambda: get()["Body"].read))
 
     def save_as(self, path: Path) -> None:
         with aws_errors(f"read {self}"):
-            self.client.download_file(self.bucket, self.key, str(path), Config=_in_little_memory())
+            # It asks for a part again by itself, unless TLS has failed.
+            download = partial(self.client.download_file, self.bucket, self.key, str(path), Config=_in_little_memory())
+            _retried(lambda: download)
 
     def files(self) -> Iterator[tuple[str, int]]:
         with aws_errors(f"read {self}"):
@@ -140,7 +148,21 @@ class S3(UserStorage):
                     self.client.delete_object(Bucket=self.bucket, Key=key)
 
 
+def _retried(request: Callable[[], Callable[[], Result]]) -> Result:
+    """`request` gives the function that reads an object's body. botocore retries only the request, and listings."""
+    from botocore.exceptions import IncompleteReadError, ReadTimeoutError, ResponseStreamingError
+    from urllib3.exceptions import SSLError
+
+    for attempt in range(ATTEMPTS - 1):
+        read = request()
+        try:
+            return read()
+        except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError, SSLError):
+            time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
+    return request()()
+
+
 def _in_little_memory() -> Any:
     from boto3.s3.transfer import TransferConfig
 
-    return TransferConfig(max_concurrency=DOWNLOADS, max_io_queue=16)
+    return TransferConfig(max_concurrency=DOWNLOADS, max_io_queue=16, num_download_attempts=ATTEMPTS)
