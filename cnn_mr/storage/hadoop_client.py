@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +66,11 @@ class HadoopClient:
     """`hadoop` is the cluster's own command. A node need not have one, and uses its container's class path."""
 
     def __init__(self, hadoop: tuple[str, ...] | None) -> None:
-        from py4j.java_gateway import GatewayParameters, JavaGateway, find_jar_path
+        from py4j.java_gateway import GatewayParameters, JavaGateway
 
-        command = [*hadoop, "jar", find_jar_path()] if hadoop else _java_on_a_node(find_jar_path())
+        if not (jar := py4j_jar()) and hadoop:
+            raise Error("Py4J's jar, through which cnn-mr calls Hadoop, was not found.\nRun: pip install py4j")
+        command = [*hadoop, "jar", str(jar)] if hadoop else _java_on_a_node(jar)
         # Without Kerberos, a container runs as YARN's own user, who may not write in the folders of the job's.
         user = not hadoop and (os.environ.get("mapreduce_job_user_name") or os.environ.get("SPARK_USER"))  # noqa: SIM112
         environment = ({"HADOOP_USER_NAME": user} if user else {}) | os.environ
@@ -121,7 +125,20 @@ class HadoopClient:
         return settings
 
 
-def _java_on_a_node(py4j: str) -> list[str]:
+def py4j_jar() -> str | None:
+    """Py4J looks only beside itself and for its own version, but under spark-submit it is imported from Spark's zip."""
+    import py4j.java_gateway
+
+    if found := py4j.java_gateway.find_jar_path():
+        return os.path.realpath(str(found))
+    # The zip is in Spark's python/lib. Where YARN has copied it elsewhere, the installed package's jar will do.
+    sparks = (folder / f"jars/py4j-{py4j.__version__}.jar" for folder in Path(py4j.__file__).resolve().parents)
+    listed = (file for library in metadata.distributions(name="py4j") for file in library.files or ())
+    installed = (str(file.locate()) for file in listed if file.suffix == ".jar")
+    return next((os.path.realpath(jar) for jar in chain(map(str, sparks), installed) if os.path.exists(jar)), None)
+
+
+def _java_on_a_node(py4j: str | None) -> list[str]:
     """Under YARN the class path is in the environment. Spark's own jars have Hadoop's client and Py4J's server."""
     java = os.path.join(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else "java"
     spark = os.environ.get("SPARK_HOME")

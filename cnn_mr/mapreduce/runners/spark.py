@@ -10,7 +10,6 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -142,11 +141,13 @@ class SparkRunner(Runner):
         if self.is_on_this_machine:
             return super()._depot_folder()
         for home in (home for home in self._candidates() if not isinstance(home, Local)):
-            with suppress(Error):
+            try:
                 (folder := self._own_folder(home, ".cnn-mr-")).put({"probe": b""})
                 if not (cause := self._why_unreachable(folder, write=True)):
                     return folder
                 log.info("The executors cannot write in %s: %s", home, cause)
+            except Error as error:
+                log.warning("Temporary files cannot go in %s: %s", home, error)
         log.info("The executors exchange files through this machine. --spark-tmp-dir names shared storage for that.")
         (served := self._folder / "served").mkdir()
         return self._server.offer(served, writable=True)
@@ -154,9 +155,11 @@ class SparkRunner(Runner):
     def _candidates(self) -> Iterable[Location]:
         yield from self.homes
         default = self._context._jsc.hadoopConfiguration().get("fs.defaultFS")
-        with suppress(Error):  # This machine may lack the `hadoop` command.
-            if default.startswith(("hdfs:", "viewfs:")):
+        if default.startswith(("hdfs:", "viewfs:")):
+            try:
                 yield self.settings.configuration.storage.locate(default) / f"user/{getpass.getuser()}/tmp/mrjob"
+            except Error as error:  # This machine may lack the `hadoop` command.
+                log.warning("Temporary files cannot go in %s: %s", default, error)
 
     @cached_property
     def _server(self) -> Server:
