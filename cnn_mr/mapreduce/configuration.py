@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from mrjob.job import MRJob
 from mrjob.options import _RUNNER_OPTS, _STEP_OPTS, _combiners
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage import Access
+from cnn_mr.mapreduce.access import JobAccess
 from cnn_mr.storage.s3 import aws_client
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,8 @@ class Configuration:
         return self._options[runner]
 
     @cached_property
-    def storage(self) -> Access:
-        return Access(self.hadoop_command, lambda: self.aws_client("s3"))
+    def storage(self) -> JobAccess:
+        return JobAccess(self.hadoop_command, lambda: self.aws_client("s3"))
 
     def hadoop_command(self) -> list[str]:
         program, *arguments = HadoopFilesystem(self.options("hadoop").get("hadoop_bin") or None).get_hadoop_bin()
@@ -97,6 +98,8 @@ class Configuration:
                 "endpoint": None if endpoint.endswith(".amazonaws.com") else endpoint,
                 "keys": self._aws_keys if on_this_machine else {},
             }
+        if storage.servers:
+            settings["servers"] = {host: asdict(credentials) for host, credentials in storage.servers.items()}
         return json.dumps(settings)
 
     @property

@@ -1,22 +1,18 @@
-"""The driver's own folders over HTTP, for a cluster that shares no storage with it."""
+"""A folder that the driver serves, as its tasks reach it. Nodes need only the standard library for that."""
 
 import json
-import os
-import secrets
-import socket
-import threading
+import ssl
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.local import Local
 from cnn_mr.storage.location import Listing, Remote, Span
 
 SCHEME = "driver://"
@@ -24,12 +20,33 @@ PIECE_BYTES = 2**20
 PATIENCE_SECONDS = 120
 
 
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    """A task knows the server by its `certificate`, and only then sends it the `secret`. No address holds either."""
+
+    certificate: str
+    secret: str
+
+    @property
+    def authorization(self) -> str:
+        return f"Bearer {self.secret}"
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        """It trusts that one certificate and no authority, so the host's name would prove nothing more."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.minimum_version = False, ssl.TLSVersion.TLSv1_3
+        context.load_verify_locations(cadata=self.certificate)
+        return context
+
+
 @dataclass(frozen=True)
 class Served(Remote):
-    """`path` starts with the secret of one of the server's folders."""
+    """`path` starts with the number of one of the server's folders."""
 
     host: str
     path: str
+    credentials: Credentials
 
     def __str__(self) -> str:
         return f"{SCHEME}{self.host}/{self.path}"
@@ -42,131 +59,56 @@ class Served(Remote):
         return replace(self, path=self.path.rpartition("/")[0])
 
     def look(self) -> Listing:
-        with self._asked("OPTIONS") as answer:
-            kind, names = json.load(answer)
+        with self._connected() as connection:
+            kind, names = json.load(self._ask(connection, "OPTIONS"))
         return Listing(kind, frozenset(names))
 
     def read(self) -> bytes:
-        with self._asked("GET") as answer:
-            return answer.read()
+        with self._connected() as connection:
+            return self._ask(connection, "GET").read()
 
     def read_spans(self, spans: Iterable[Span]) -> Iterator[bytes]:
-        for start, size in spans:
-            with self._asked("GET", Start=start, Size=size) as answer:
-                yield answer.read()
+        with self._connected() as connection:
+            for start, size in spans:
+                yield self._ask(connection, "GET", Start=start, Size=size).read()
 
     def save_as(self, path: Path) -> None:
-        with self._asked("GET") as answer, path.open("wb") as file:
-            _copy(answer, file, answer.length or 0)
+        with self._connected() as connection:
+            answer = self._ask(connection, "GET")
+            with path.open("wb") as file:
+                copy_bytes(answer, file, answer.length or 0)
 
     def upload(self, path: Path) -> None:
-        with os_errors(f"read {path}"), path.open("rb") as file:
-            self._ask("PUT", file, **{"Content-Length": path.stat().st_size})
+        with os_errors(f"read {path}"), path.open("rb") as file, self._connected() as connection:
+            self._ask(connection, "PUT", file, **{"Content-Length": path.stat().st_size}).read()
 
     def remove(self, names: Iterable[str]) -> None:
-        for name in names:
-            (self / name)._ask("DELETE")
-
-    def _ask(self, method: str, body: Any = None, **headers: int) -> None:
-        with self._asked(method, body, **headers) as answer:
-            answer.read()
+        with self._connected() as connection:
+            for name in names:
+                (self / name)._ask(connection, "DELETE").read()
 
     @contextmanager
-    def _asked(self, method: str, body: Any = None, **headers: int) -> Iterator[HTTPResponse]:
-        connection = HTTPConnection(self.host, timeout=PATIENCE_SECONDS, blocksize=PIECE_BYTES)
-        action = f"reach {self.name} on the driver at {self.host}"
-        try:
-            with os_errors(action):
-                connection.request(method, quote(f"/{self.path}"), body, {name: str(n) for name, n in headers.items()})
-                if (answer := connection.getresponse()).status != HTTPStatus.OK:
-                    raise Error(answer.read().decode())
-                yield answer
-        except HTTPException as error:
-            raise Error(f"cannot {action}: {error!r}.") from error
-        finally:
-            connection.close()
+    def _connected(self) -> Iterator[HTTPSConnection]:
+        action, context = f"reach {self.name} on the driver at {self.host}", self.credentials.context
+        connection = HTTPSConnection(self.host, timeout=PATIENCE_SECONDS, blocksize=PIECE_BYTES, context=context)
+        with os_errors(action), closing(connection):
+            try:
+                yield connection
+            except ssl.SSLCertVerificationError as error:
+                raise Error(f"cannot {action}: what answers there does not have this run's certificate.") from error
+            except (ssl.SSLError, HTTPException) as error:  # TLS's error numbers are not the system's.
+                raise Error(f"cannot {action}: {error!r}.") from error
+
+    def _ask(self, connection: HTTPSConnection, method: str, body: Any = None, **numbers: int) -> HTTPResponse:
+        headers = {name: str(number) for name, number in numbers.items()}
+        headers["Authorization"] = self.credentials.authorization
+        connection.request(method, quote(f"/{self.path}"), body, headers)
+        if (answer := connection.getresponse()).status != HTTPStatus.OK:
+            raise Error(answer.read().decode())
+        return answer
 
 
-class Server(ThreadingHTTPServer):
-    """Nodes know it as `host`. It answers only those who know a folder's secret."""
-
-    request_queue_size = 1024
-
-    def __init__(self, host: str, listen_on: str, port: int) -> None:
-        with os_errors(f"listen on {listen_on}"):
-            self.address_family, *_, address = socket.getaddrinfo(listen_on.strip("[]"), port)[0]
-            super().__init__(address, _Request)  # type: ignore[arg-type]
-        self._host, self.folders = f"{host}:{self.server_port}", dict[str, tuple[Path, bool]]()
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def offer(self, folder: Path, writable: bool) -> Served:
-        self.folders[secret := secrets.token_hex(16)] = folder, writable
-        return Served(self._host, secret)
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_: object) -> None:
-        """A node has gone, and its task will be run again."""
-
-
-class _Request(BaseHTTPRequestHandler):
-    server: Server
-    timeout = PATIENCE_SECONDS
-
-    def do_GET(self) -> None:
-        with self._place() as place, os_errors(f"read {place}"), place.path.open("rb") as file:
-            rest = max(0, os.fstat(file.fileno()).st_size - file.seek(int(self.headers.get("Start", 0))))
-            self._begin(HTTPStatus.OK, size := min(rest, int(self.headers.get("Size", rest))))
-            _copy(file, self.wfile, size)
-
-    def do_OPTIONS(self) -> None:
-        with self._place() as place:
-            kind, names = place.look()
-            self._answer(json.dumps([kind, list(names)]))
-
-    def do_PUT(self) -> None:
-        def receive(path: Path) -> None:
-            with path.open("wb") as file:
-                _copy(self.rfile, file, int(self.headers["Content-Length"]))
-
-        with self._place(writing=True) as place:
-            place.parent.put({place.name: receive})
-            self._answer("")
-
-    def do_DELETE(self) -> None:
-        with self._place(writing=True) as place:
-            place.parent.remove([place.name])
-            self._answer("")
-
-    @contextmanager
-    def _place(self, writing: bool = False) -> Iterator[Local]:
-        secret, *names = unquote(self.path).lstrip("/").split("/")
-        folder, writable = self.server.folders.get(secret, (None, False))
-        if not folder or ".." in names or (writing and not (writable and any(names))):
-            self._answer("the driver does not offer that.", HTTPStatus.FORBIDDEN)
-            raise PermissionError
-        try:
-            yield Local(folder.joinpath(*names))
-        except Error as error:
-            with suppress(OSError):
-                self._answer(str(error), HTTPStatus.CONFLICT)
-
-    def _answer(self, text: str, status: HTTPStatus = HTTPStatus.OK) -> None:
-        self._begin(status, len(content := text.encode(errors="replace")))
-        self.wfile.write(content)
-
-    def _begin(self, status: HTTPStatus, size: int) -> None:
-        self.send_response_only(status)
-        self.send_header("Content-Length", str(size))
-        self.end_headers()
-
-    def log_message(self, *_: Any) -> None:
-        """It would print the secrets."""
-
-
-def _copy(source: Any, target: Any, size: int) -> None:
+def copy_bytes(source: Any, target: Any, size: int) -> None:
     while size:
         if not (piece := source.read(min(size, PIECE_BYTES))):
             raise ConnectionError("the transfer was cut short")

@@ -22,6 +22,7 @@ ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {
     "beautifulsoup4",
+    "cryptography",
     "huggingface_hub",
     "Jinja2",
     "matplotlib",

@@ -24,7 +24,8 @@ from cnn_mr.mapreduce.node import bundle, spark_task
 from cnn_mr.mapreduce.runners.runner import Capacity, Runner, Settings
 from cnn_mr.mapreduce.work import Needs, Output, Work
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.served import Served, Server
+from cnn_mr.storage.served import Served
+from cnn_mr.storage.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -166,6 +167,7 @@ class SparkRunner(Runner):
         settings = self._context.getConf()
         host = settings.get("spark.driver.host")
         server = Server(host, settings.get("spark.driver.bindAddress", host), int(settings.get(PORT, "0")))
+        self.settings.configuration.storage.servers[server.host] = server.credentials
         return self._resources.enter_context(server)
 
     def _brought(self, dataset: DataSet) -> DataSet:
