@@ -4,6 +4,7 @@ import math
 
 from cnn_mr.backends import Precision
 from cnn_mr.backends.cuda.launches import memory_for
+from cnn_mr.backends.cuda.sharing import SHARES, shares_of
 from cnn_mr.graph.plan import Plan
 from cnn_mr.models.model import AnyModel
 
@@ -36,8 +37,14 @@ def parts_to_fit(model: AnyModel, memory: int | None) -> int:
     return math.ceil(model.recipe.batch / samples_to_fit(model.plan(), model.recipe.precision, memory))
 
 
-def tasks_to_fit(model: AnyModel, memory: int, devices: int) -> int:
-    """How many tasks can share the devices. A quarter of each is left for the shards that stay there."""
+def gpu_bytes(model: AnyModel) -> int:
+    """The most that each stage of a task takes on its GPU."""
+    if model.metadata.backend != "cuda":
+        return 0
     fixed, each = memory_for(model.plan(), model.recipe.precision)
-    task = DEVICE_CONTEXT_BYTES + fixed + math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
-    return max(1, devices * max(1, memory * 3 // 4 // task) // model.stages)
+    return DEVICE_CONTEXT_BYTES + fixed + math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
+
+
+def tasks_to_fit(model: AnyModel, memory: int, devices: int) -> int:
+    """How many tasks can share the devices."""
+    return max(1, devices * max(1, SHARES // shares_of(gpu_bytes(model), memory)) // model.stages)

@@ -1,20 +1,23 @@
 """The GPU that this process uses, and what it keeps there from one task to the next."""
 
-import itertools
+import gc
 import os
-import socket
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Unavailable
+from cnn_mr.backends.cuda import hardware, sharing
 from cnn_mr.backends.cuda.compiler import Kernels
 from cnn_mr.backends.cuda.launch import STREAMS
 from cnn_mr.interrupts import uninterrupted
+
+# Those that this process has opened, by CuPy and the stage.
+_devices: dict[tuple[Any, int], "Device"] = {}
 
 
 def import_cupy() -> Any:
@@ -39,20 +42,40 @@ def _first_cause(error: BaseException) -> str:
 
 def current(stage: int = 0) -> "Device":
     """Each stage of a pipeline has streams of its own, and takes its own seat at a GPU."""
-    device = _device(import_cupy(), stage)
-    if device.process != os.getpid():
+    if (key := (import_cupy(), stage)) not in _devices:
+        _devices[key] = Device(*key)
+    if (device := _devices[key]).process != os.getpid():
         raise Unavailable("cuda", "this process was forked from one that had used the GPU. Start it with `spawn`")
     return device.selected()
 
 
+@contextmanager
+def reserved(size: int, stages: int) -> Iterator[None]:
+    """For a task. It waits until each stage's GPU has `size` bytes that the host's other tasks have not reserved."""
+    cupy, shares = None, Counter[str]()
+    if size and hardware.has_driver():
+        with suppress(Unavailable, RuntimeError):  # The task will say why there is no GPU.
+            shares = sharing.shares_for(cupy := import_cupy(), size, stages)
+    with sharing.holding(shares):
+        yield
+        if shares:
+            _free_memory(cupy, stages)
+
+
+def _free_memory(cupy: Any, stages: int) -> None:
+    """CuPy would keep a task's memory for this process, which may now be idle for long."""
+    gc.collect()  # Cycles hold the buffers.
+    for stage in range(stages):
+        if (device := _devices.get((cupy, stage))) and device.process == os.getpid():
+            device.selected()
+            cupy.get_default_memory_pool().free_all_blocks()
+
+
 class Device:
-    def __init__(self, cupy: Any, earlier_stages_gpus: Sequence[int]) -> None:
+    def __init__(self, cupy: Any, stage: int) -> None:
         self.cupy, self.process = cupy, os.getpid()
         try:
-            count = cupy.cuda.runtime.getDeviceCount()  # CUDA counts only those in CUDA_VISIBLE_DEVICES.
-            if not count:
-                raise Unavailable("cuda", "no GPU was found")
-            self.number, self._seat = _least_used(cupy, count, earlier_stages_gpus)
+            self.number = sharing.gpu_of(cupy, stage)
             self.selected()
             self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in STREAMS]
             self.compute, self._copies = self.streams[0], cupy.cuda.Stream(non_blocking=True)
@@ -126,24 +149,3 @@ class Device:
     def _has_room_for(self, size: int) -> bool:
         free, total = self.cupy.cuda.runtime.memGetInfo()
         return bool(free - size > total * 3 // 4)
-
-
-@cache
-def _device(cupy: Any, stage: int) -> Device:
-    return Device(cupy, [_device(cupy, earlier).number for earlier in range(stage)])
-
-
-def _least_used(cupy: Any, count: int, own: Sequence[int]) -> tuple[int, socket.socket | None]:
-    """Processes on one host take the first free seat, going round the GPUs. A process's `own` GPUs come last.
-
-    A seat is a name in Linux's abstract socket namespace: nothing listens on it, and it ends with its process.
-    """
-    if count == 1:
-        return 0, None
-    seat = socket.socket(socket.AF_UNIX)
-    choices = [gpu for gpu in range(count) if own.count(gpu) == len(own) // count]
-    for row, number in itertools.product(range(256), choices):
-        with suppress(OSError):
-            seat.bind(f"\0cnn-mr gpu {cupy.cuda.runtime.deviceGetPCIBusId(number)} {row}")
-            return number, seat
-    return choices[os.getpid() % len(choices)], seat

@@ -105,15 +105,18 @@ class DeviceArray:
 class Cupy:
     __version__ = "0.shim"
 
-    def __init__(self, reverse=False, gpus=("0",), free=2**34, total=2**34, capability=(8, 0)):
+    def __init__(self, reverse=False, gpus=("0",), free=2**34, total=2**34, capability=(8, 0), host=None):
+        """Processes share its GPUs only if they name the same `host`."""
+        host = host or os.getpid()
         self.reverse, self.capturing, self.pinned, self.counts = reverse, False, [], Counter()
-        self.sources = []
+        self.sources, self.kept = [], []
         self._thread, self.allocations = threading.local(), weakref.WeakValueDictionary()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: len(gpus),
-            deviceGetPCIBusId=lambda number: gpus[number],
+            deviceGetPCIBusId=lambda number: f"{host}:{gpus[number]}",
             getDeviceProperties=lambda number: {
                 "name": f"CPU shim {gpus[number]}".encode(),
+                "totalGlobalMem": total,
                 **dict(zip(("major", "minor"), capability, strict=True)),
             },
             driverGetVersion=lambda: 12040,
@@ -135,6 +138,13 @@ class Cupy:
 
     def forbid_in_capture(self, action):
         assert not self.capturing, f"{action} during a capture"
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_all_blocks=self.free_all_blocks)
+
+    def free_all_blocks(self):
+        self.forbid_in_capture("freeing")
+        self.kept.append(sum(memory.nbytes for memory in self.allocations.values()))
 
     def _pin(self, size):
         self.pinned.append(np.full(size + 100, 77, np.uint8))  # CuPy rounds the size up too.

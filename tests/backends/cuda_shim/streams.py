@@ -75,7 +75,7 @@ class Stream:
         self._follows, self._cupy.nodes, self._cupy.capturing = frozenset(), [], True
 
     def end_capture(self):
-        nodes, self._cupy.capturing = self._cupy.nodes, False
+        nodes, self._cupy.nodes, self._cupy.capturing = self._cupy.nodes, [], False
         assert len(self._follows) == len(nodes), "a branch of the capture was not joined"
         for stream in (self, *(node.stream for node in nodes)):
             stream._follows = None
