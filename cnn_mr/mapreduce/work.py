@@ -34,13 +34,19 @@ class Needs(NamedTuple):
     useful_threads: int = 1
     # Whether a mapper reaches storage by itself, which in HDFS takes a JVM.
     mapper_uses_storage: bool = True
+    # What each stage of a mapper reserves on its GPU.
+    gpu_bytes: int = 0
 
     @classmethod
     def to_run(cls, model: AnyModel) -> "Needs":
         # Kernels' scratch memory doubles the executor's.
         mapper = 8 * model.graph.size + 2 * resources.executor_bytes(model) + 20 * model.graph.weights.size
         mapper += (2 + model.stages) * BLOCK_BYTES + CUDA_RUNTIME_MB * MB * (model.metadata.backend == "cuda")
-        return cls(mapper_mb=INTERPRETER_MB + math.ceil(mapper / MB), useful_threads=resources.useful_threads(model))
+        return cls(
+            mapper_mb=INTERPRETER_MB + math.ceil(mapper / MB),
+            useful_threads=resources.useful_threads(model),
+            gpu_bytes=resources.gpu_bytes(model),
+        )
 
     @classmethod
     def to_train(cls, model: AnyModel, iteration: Iteration) -> "Needs":

@@ -13,6 +13,7 @@ from typing import Any
 from mrjob.job import MRJob
 from mrjob.options import _add_step_args
 
+from cnn_mr.backends.cuda import device
 from cnn_mr.checkpoints import file
 from cnn_mr.datasets.manifest import ShardEntry
 from cnn_mr.datasets.shard import Shard
@@ -21,6 +22,7 @@ from cnn_mr.mapreduce import access, failure, shuffle
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.parcel import Parcel
 from cnn_mr.mapreduce.wire import Wire
+from cnn_mr.models.resources import gpu_bytes
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.arrays import AnyArray, stored
 from cnn_mr.storage.extents import Pile, unique
@@ -152,8 +154,14 @@ class Job(MRJob):
     def map_pairs(self, pairs: Pairs, step_num: int = 0) -> Pairs:
         for key, value in pairs:
             self._mapper = int(key)
-            with self.opened(self._mapper, value) as own:
+            with self.opened(self._mapper, value) as own, device.reserved(*self._gpu_needs()):
                 yield from self.mapper(self._mapper, own) or ()
+
+    def _gpu_needs(self) -> tuple[int, int]:
+        """The bytes for each stage, and the stages."""
+        if self.options.checkpoint:
+            return gpu_bytes(self.model), self.model.stages
+        return self.given.get("gpu_bytes", 0), self.given.get("stages", 1)
 
     @contextmanager
     def opened(self, number: int, value: Any) -> Iterator[Any]:

@@ -70,7 +70,7 @@ class Runner(ABC):
     # Whether an engine schedules its tasks, which may land on several machines.
     is_cluster = False
     uses_workers = False
-    # How many tasks fit into one machine's GPUs together. A cluster's scheduler goes by its own count.
+    # How many tasks fit into one machine's GPUs together. Any more that a scheduler starts will wait.
     room = MAX_PARALLEL
     # Of the pipeline in each task. Every stage has threads of its own.
     stages = 1
@@ -202,7 +202,7 @@ class Runner(ABC):
         """The file of a job's `--given`."""
         storage = self.settings.configuration.for_tasks(self.is_on_this_machine)
         threads = {"threads": self._threads(work), "stages": self.stages, "useful_threads": work.needs.useful_threads}
-        given = {**work.given, **threads, "model": work.model, "folder": work.folder}
+        given = {**work.given, **threads, "model": work.model, "folder": work.folder, "gpu_bytes": work.needs.gpu_bytes}
         return b"\n".join([storage.encode(), self.wire.write("", given)])
 
     def _threads(self, work: Work) -> int | None:

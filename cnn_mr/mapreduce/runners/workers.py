@@ -33,7 +33,8 @@ class Workers:
     """Starts a worker whenever a task finds none idle. Safe to use from several threads."""
 
     def __init__(self) -> None:
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+        # The last to work is the next, or each in turn would open the GPU and keep a context there.
+        self._idle: queue.LifoQueue[subprocess.Popen[bytes]] = queue.LifoQueue()
         self._all: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
         self.closed = False
