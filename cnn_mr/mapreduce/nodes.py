@@ -1,6 +1,7 @@
 """Asks the nodes to choose a back end, check GPUs and profile layers. The driver's machine may be of another kind."""
 
 import logging
+import sys
 
 from cnn_mr.backends import BACKENDS, Precision
 from cnn_mr.backends.backend import EMULATED
@@ -18,12 +19,16 @@ from cnn_mr.training.recipe import TrainingModel
 log = logging.getLogger(__name__)
 
 COMPILING_THREADS = 16
+# For a task that needs a GPU to itself: one that is timed, or whose memory is not estimated.
+WHOLE_GPU = sys.maxsize
 
 
 def ask_nodes(runner: Runner, backend: str, tasks: int, precision: Precision = "float32") -> list[Node]:
     """One answer from each machine that got a task."""
     # It opens a GPU, but puts nothing on it.
     needs = Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB // 3, mapper_uses_storage=False)
+    if backend in ("auto", "all", "cuda"):
+        needs = needs._replace(gpu_bytes=resources.DEVICE_CONTEXT_BYTES)
     given = {"backend": backend, "precision": precision}
     work = Work(ProbeJob, tasks if runner.is_cluster else 1, None, given, needs, probes=True)
     nodes = sorted((Node(*answer) for _, answer in runner.run(work)), key=repr)
@@ -83,7 +88,7 @@ def check_gpus(runner: Runner, tasks: int, model: TrainingModel | None = None) -
         return
     log.info("Compiling the GPU's kernels, and comparing their results with the CPU's.")
     needs = Needs.to_run(model) if model else Needs(mapper_mb=INTERPRETER_MB + CUDA_RUNTIME_MB)
-    needs = needs._replace(useful_threads=COMPILING_THREADS, mapper_uses_storage=False)
+    needs = needs._replace(useful_threads=COMPILING_THREADS, mapper_uses_storage=False, gpu_bytes=WHOLE_GPU)
     parcel = Parcel.describing(model) if model else None
     for _, fault in runner.run(Work(SelfCheckJob, tasks if runner.is_cluster else 1, needs=needs, model=parcel)):
         if fault:
@@ -94,5 +99,6 @@ def profiled(runner: Runner, model: TrainingModel) -> TrainingModel:
     """With the pipeline's cuts, if its recipe leaves them to a profile. It is taken once, so noise changes no run."""
     if model.stages == 1 or model.recipe.pipeline.cuts != "profile":
         return model
-    [(_, costs)] = runner.run(Work(ProfilingJob, 1, needs=Needs.to_run(model), model=Parcel.of(model, runner.depot)))
+    needs = Needs.to_run(model)._replace(gpu_bytes=WHOLE_GPU * (model.metadata.backend == "cuda"))
+    [(_, costs)] = runner.run(Work(ProfilingJob, 1, needs=needs, model=Parcel.of(model, runner.depot)))
     return model.with_settings(pipeline=model.recipe.pipeline.cut_by(Costs(*costs), model.graph))

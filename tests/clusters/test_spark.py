@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import cnn_mr
+from tests.backends.cuda_shim.crowding import environment_with_a_small_gpu
 from tests.samples import DEEP, ROOT, cli, everything, need, recipe_with
 
 
@@ -65,6 +66,7 @@ def test_two_workers_without_packages_give_the_same_weights_round_a_ring(master,
     recipe = recipe_with(tmp_path, **DEEP | {"layers": layers}, method="ring", truncate=0.5, stop={"iterations": 2})
     expected = cnn_mr.train(dataset, tmp_path / "inline", recipe=recipe)
     url, folder = master
+    earlier = set(folder.glob("*/app-*"))
     options = [
         "-r",
         "spark",
@@ -78,7 +80,21 @@ def test_two_workers_without_packages_give_the_same_weights_round_a_ring(master,
     done = cli("train", dataset, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["weights_sha256"] == expected["weights_sha256"]
-    assert [len(list((folder / worker).glob("app-*"))) for worker in "ab"] == [1, 1]
+    assert [len(set((folder / worker).glob("app-*")) - earlier) for worker in "ab"] == [1, 1]
+
+
+def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, dataset, bare_python, tmp_path):
+    shim(free=0, total=2**30)
+    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
+    expected = cnn_mr.train(dataset, tmp_path / "inline", recipe=recipe)
+    variables = environment_with_a_small_gpu(gpu := tmp_path / "gpu", context_fills_it=True)
+    variables |= {"PYTHONPATH": gpu, "CNN_MR_NODE_DIR": tmp_path / "node"}
+    options = ["-r", "spark", "--spark-master", master[0], "--python-bin", bare_python]
+    options += ["-Dspark.scheduler.minRegisteredResourcesRatio=1", "-Dspark.cores.max=2"]
+    options += [f"--cmdenv={name}={value}" for name, value in variables.items()]
+    done = cli("train", dataset, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options)
+    assert not (gpu / "overflowed").exists()
+    assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr
 
 
 def test_a_pipeline_may_have_more_stages_than_this_machine_has_cores(dataset, recipe, tmp_path):

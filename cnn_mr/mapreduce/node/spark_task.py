@@ -1,18 +1,26 @@
 """Runs a job's task on a Spark partition. Spark shuffles the same binary records as Hadoop does."""
 
 import io
+import os
 import pkgutil
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from cnn_mr.backends.cuda import hardware
+from cnn_mr.errors import Error
 from cnn_mr.mapreduce import failure, shuffle
 from cnn_mr.mapreduce.jobs.base import Job
+from cnn_mr.storage import Local
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
 # Spark's records should be small.
 PIECE_BYTES = 2**23
+# Its arguments are the folder with cnn-mr and its libraries, the job, and the job's own.
+_RUN_JOB = "import pkgutil, site, sys; site.addsitedir(sys.argv.pop(1)); pkgutil.resolve_name(sys.argv.pop(1)).run()"
 
 
 class Task(NamedTuple):
@@ -42,13 +50,28 @@ def map_partition(records: Iterable[bytes], task: Task) -> Iterator[shuffle.Reco
     with _job(task, "--mapper") as (job, folder), (folder / "output").open("w+b") as output:
         if piece := next(records, b""):
             remove_abandoned_folders()  # A lost executor leaves its copy of a shard.
-            name = job.wire.read(line)[1][0].name
-            with job.copies.setdefault(name, folder / name).open("wb") as file:
+            key, (place, entry) = job.wire.read(line)
+            with (copy := folder / place.name).open("wb") as file:
                 file.write(piece)
                 file.writelines(records)
-        job.sandbox([line], output).execute()
+            line = job.wire.write(key, (Local(copy), entry))
+        if job.given["gpu_bytes"] and hardware.has_driver():
+            _map_in_a_child(task, _arguments(task, "--mapper", folder), line, output)
+        else:
+            job.sandbox([line], output).execute()
         output.seek(0)
         yield from shuffle.read(output) if task.reduces else output
+
+
+def _map_in_a_child(task: Task, arguments: list[str], line: bytes, output: IO[bytes]) -> None:
+    """Spark keeps a worker for each core and uses them in turn. Each would keep a CUDA context, and fill the GPU."""
+    command = [sys.executable, "-P", "-c", _RUN_JOB, str(Path(__file__).parents[3]), task.job, *arguments]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, input=line, stdout=output, stderr=subprocess.PIPE, env=environment, check=False)
+    sys.stderr.write(said := done.stderr.decode(errors="replace"))
+    if done.returncode:
+        cause = said.strip().rpartition("\n")[2] if done.returncode > 0 else f"killed by signal {-done.returncode}"
+        raise Error(failure.found_in(said) or f"a task failed: {cause}")
 
 
 def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[bytes]:
@@ -62,12 +85,15 @@ def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[byte
     return [output.getvalue()]
 
 
+def _arguments(task: Task, kind: str, folder: Path) -> list[str]:
+    return [kind, f"--given={folder / 'given'}", f"--cores={task.cores}", *["--shuffle=files"] * task.reduces]
+
+
 @contextmanager
 def _job(task: Task, kind: str) -> Iterator[tuple[Job, Path]]:
     with temporary_folder() as folder:
         (folder / "given").write_bytes(task.given)
-        arguments = [kind, f"--given={folder / 'given'}", f"--cores={task.cores}", *["--shuffle=files"] * task.reduces]
         try:
-            yield pkgutil.resolve_name(task.job)(arguments), folder
+            yield pkgutil.resolve_name(task.job)(_arguments(task, kind, folder)), folder
         except Exception as error:
             raise RuntimeError(failure.as_line(error).decode().replace(f"{folder}/", "")) from error
