@@ -69,5 +69,5 @@ def test_each_family_gives_timms_embedding_and_grad_cam(architecture, tmp_path):
 def test_a_model_from_the_hub_gives_timms_answers_for_photographs(flowers):
     paths = [sorted((flowers / "test" / name).iterdir())[0] for name in ("daisy", "roses", "tulips")]
     answers = cnn_mr.predict("timm/resnet18.a1_in1k", paths)
-    assert [answer["label"] for answer in answers] == ["321", "643", "166"]
+    assert [answer["label"] for answer in answers] == ["admiral", "mask", "Walker hound"]
     assert [answer["probability"] for answer in answers] == pytest.approx([0.1565, 0.3613, 0.1668], abs=1e-3)

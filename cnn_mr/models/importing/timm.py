@@ -2,8 +2,10 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.tensors import Shape
+from cnn_mr.models import imagenet
 from cnn_mr.models.importing.families import Network, family_of
 from cnn_mr.models.importing.imported import THROUGH_ONNX, Imported, numbered_classes
 
@@ -42,10 +46,10 @@ def read_timm(fetch: Callable[[str], Path], shown: object) -> Imported:
         family(net)
     except (KeyError, ValueError, ZeroDivisionError) as error:
         raise Error(f"{shown} lacks weights that a {architecture} classifier has ({error}).\n{THROUGH_ONNX}") from error
-    for name in net.unused:
+    if name := next(iter(net.unused), None):
         raise Error(f"{shown} has weights that a {architecture} does not, such as {name}.\n{THROUGH_ONNX}")
     try:
-        return Imported(net.layers, net.arrays, _inputs(config, net.layers[-1]["units"], shown))
+        return Imported(net.layers, net.arrays, _inputs(config, net, shown))
     except (KeyError, TypeError, ValueError) as error:
         raise Error(
             f"{shown} has a {CONFIG} whose `pretrained_cfg` lacks a size, mean or std, or is damaged."
@@ -61,26 +65,41 @@ def _config(path: Path, shown: object) -> dict[str, Any]:
         raise Error(f"{shown} has a {CONFIG} that is not a JSON object ({error}).") from error
 
 
-def _inputs(config: dict[str, Any], outputs: int, shown: object) -> Inputs:
+def _inputs(config: dict[str, Any], net: Network, shown: object) -> Inputs:
+    """A model that was made with `in_chans` may keep its ancestor's settings, so its weights tell the channels."""
     settings = config["pretrained_cfg"]
-    mean, deviation = ([255 * float(value) for value in settings[key]] for key in ("mean", "std"))
-    if not len(mean) == len(deviation) == settings["input_size"][0] or min(*deviation, *settings["input_size"]) <= 0:
+    channels, (_, *sides) = net.arrays[f"{net.layers[0]['id']}/weight"].shape[1], settings["input_size"]
+    mean, deviation = (_for_each(channels, settings[key]) for key in ("mean", "std"))
+    if min(*deviation, *sides) <= 0:
         raise ValueError
     return Inputs(
-        shape=settings["input_size"],
-        mean=tuple(mean),
-        deviation=tuple(deviation),
-        classes=_classes(config.get("label_names"), outputs, shown),
+        shape=Shape(channels, *sides),
+        mean=mean,
+        deviation=deviation,
+        classes=_classes(config, net.layers[-1]["units"], shown),
         resizing=_resizing(settings, shown),
     )
 
 
-def _classes(names: Any, outputs: int, shown: object) -> tuple[str, ...]:
-    if isinstance(names, list) and len(set(map(str, names))) == len(names) == outputs:
-        return tuple(map(str, names))
-    if names:
-        log.warning("Numbering the classes of %s, since its label_names are not %d different names.", shown, outputs)
-    return numbered_classes(outputs)
+def _for_each(channels: int, shares: Sequence[float]) -> tuple[float, ...]:
+    """On a scale to 255. As in timm, another number of values stands for their mean."""
+    values = tuple(255 * float(share) for share in shares)
+    return values if len(values) == channels else (fmean(values),) * channels
+
+
+def _classes(config: dict[str, Any], outputs: int, shown: object) -> tuple[str, ...]:
+    settings, numbers = config["pretrained_cfg"], numbered_classes(outputs)
+    if not (given := config.get("label_names") or settings.get("label_names")):
+        # The tag names the data, as in `fb_in22k_ft_in1k`.
+        return imagenet.names() if outputs == imagenet.COUNT and "in1k" in str(settings.get("tag")) else numbers
+    if isinstance(given, dict) and given.keys() <= set(numbers):  # timm's form for names with gaps.
+        given = [given.get(number, number) for number in numbers]
+    counts = Counter(names := list(map(str, given)) if isinstance(given, list) else [])
+    unique = tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+    if len(set(unique)) == len(unique) == outputs:
+        return unique
+    log.warning("Numbering the classes of %s, since its label_names are not %d different names.", shown, outputs)
+    return numbers
 
 
 def _resizing(settings: dict[str, Any], shown: object) -> Resizing:
