@@ -60,6 +60,7 @@ def compress(
     original = open_to_use(checkpoint, choice.storage, code).with_code(read_modules(code), checkpoint).for_inference()
     original = replace(original, checkpoint=with_seen(original.checkpoint, choice.locate, data))
     original.task.check_inputs(task_for(data.manifest.inputs), checkpoint, dataset)
+    original = original.for_labels(data.manifest.inputs.classes)
     if original.metadata.inputs.classes != data.manifest.inputs.classes:
         raise Error(f"{dataset} has other classes than {checkpoint}.\nGive the data set that it was trained on.")
     _require_unused(run)

@@ -57,6 +57,7 @@ def explain(
     require_images(model.task, checkpoint)
     if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
+    model = model if label is None else model.for_labels([class_name(label)])
     if label is not None and (class_name(label) not in model.metadata.inputs.classes or model.graph.output.width > 1):
         raise Error(f"{checkpoint} has no class `{label}` to explain.\n`cnn-mr inspect --json` lists its classes.")
     places = list(map(storage.locate, each_of(images)))

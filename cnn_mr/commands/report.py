@@ -104,6 +104,7 @@ def report(
 
 def _knows_all(model: AnyModel, data: DataSet) -> bool:
     """Another data set's training split may have classes that the network cannot judge."""
+    model = model.for_labels(data.manifest.inputs.classes)
     return set(data.manifest.inputs.classes) <= set(model.metadata.inputs.classes) or bool(data.manifest.inputs.units)
 
 

@@ -1,5 +1,6 @@
 """A checkpoint with its recipe, task and graph. It is made once, and passed on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -12,6 +13,7 @@ from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.graph import Graph, Values
 from cnn_mr.graph.plan import Goal, Plan
+from cnn_mr.models import imagenet
 from cnn_mr.models.network_recipe import NetworkRecipe
 from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.runtime.executor import Executor
@@ -69,7 +71,12 @@ class Model(Generic[RecipeType]):
     def numbers_for(self, manifest: Manifest, split: str, origin: object, dataset: object) -> Labels:
         """Its number for each of a data set's classes. Refuses a split that it cannot take."""
         self.task.check_inputs(task_for(manifest.inputs), origin, dataset)
-        return self.task.numbers_for(manifest, split, origin, dataset)
+        return self.for_labels(manifest.inputs.classes).task.numbers_for(manifest, split, origin, dataset)
+
+    def for_labels(self, labels: Iterable[str]) -> Self:
+        """With its classes called as those call them."""
+        inputs = self.metadata.inputs.changed(classes=imagenet.as_called_by(labels, self.metadata.inputs.classes))
+        return self if inputs == self.metadata.inputs else replace(self.amended(inputs=inputs), task=task_for(inputs))
 
     @cached_property
     def frozen_cut(self) -> int | None:

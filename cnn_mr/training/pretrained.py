@@ -98,7 +98,7 @@ class Pretrained:
         return inputs
 
     def needs_new_head(self, inputs: Inputs) -> bool:
-        own = self.model.metadata.inputs
+        own = self.model.for_labels(inputs.classes).metadata.inputs
         return (inputs.kind, inputs.classes) != (own.kind, own.classes)
 
     def carried_into(self, fresh: TrainingModel, recipe: str) -> TrainingModel:

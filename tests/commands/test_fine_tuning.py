@@ -282,7 +282,7 @@ def test_a_model_that_is_no_run_is_inspected_and_reported(tmp_path):
 
 
 def test_settings_that_a_model_cannot_have_here_get_a_warning(tmp_path, caplog):
-    model = write_model(tmp_path, label_names=list("abcdeff"), pretrained_cfg=SETTINGS | {"crop_mode": "border"})
+    model = write_model(tmp_path, label_names=list("abcdef"), pretrained_cfg=SETTINGS | {"crop_mode": "border"})
     assert cnn_mr.load(model).classes == list("0123456")
     assert ["label_names" in caplog.text, "border crop" in caplog.text] == [True, True]
 
