@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ class Scorers:
     def __init__(self, model: AnyModel) -> None:
         self._model, self._batch_for = model, lru_cache(model.batch_to_score)
         # By the process too, since a forked one lacks their threads.
-        self._idle: dict[tuple[int, int], list[Executor]] = defaultdict(list)
+        self._idle: dict[tuple[int, ...], list[Executor]] = defaultdict(list)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model,)
@@ -26,7 +27,9 @@ class Scorers:
     @contextmanager
     def lent(self, samples: int) -> Iterator[Executor]:
         batch = self._batch_for(samples)
-        idle = self._idle[os.getpid(), batch]
+        # A GPU's executor works on the streams of the thread that made it.
+        thread = threading.get_ident() if self._model.metadata.backend == "cuda" else 0
+        idle = self._idle[os.getpid(), thread, batch]
         try:
             executor = idle.pop()
         except IndexError:

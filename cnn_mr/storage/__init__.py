@@ -38,7 +38,7 @@ class Access:
         if not match:
             return Local(Path(text))
         if match[1] in ("hdfs", "viewfs"):
-            return Hdfs(text.rstrip("/"), self.hadoop)
+            return Hdfs(re.sub(r"(?<=[^:/])/+$", "", text), self.hadoop)
         if match[1] in ("s3", "s3a"):
             bucket, _, key = text[match.end() :].partition("/")
             return S3(bucket, key.strip("/"), self.s3)

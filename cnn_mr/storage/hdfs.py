@@ -44,11 +44,12 @@ class Hdfs(UserStorage):
         return self.address
 
     def __truediv__(self, name: str) -> "Hdfs":
-        return replace(self, address=f"{self.address}/{name}")
+        return replace(self, address=f"{self.address.removesuffix('/')}/{name}")
 
     @property
     def parent(self) -> "Hdfs":
-        return replace(self, address=self.address.rpartition("/")[0])
+        above = self.address.rpartition("/")[0]
+        return replace(self, address=above if above.count("/") > 2 else self._root)
 
     def kind(self) -> Kind:
         try:
@@ -76,7 +77,7 @@ class Hdfs(UserStorage):
         def gates() -> Iterator[Audience]:
             kind, place, other = self.kind(), replace(self, address=self.resolved()), f"{beside.resolved()}/"
             yield admitted(*self._permissions(), LISTING if kind == "folder" else READING)
-            while (place := place.parent).address.count("/") > 2 and not other.startswith(f"{place}/"):
+            while not other.startswith(f"{(place := place.parent)}/") and place != place.parent:
                 yield admitted(*place._permissions(), PASSING)
             if kind == "folder":
                 yield from (entry.readers for entry in self._below() if "/." not in f"/{entry.name}")
@@ -181,10 +182,8 @@ class Hdfs(UserStorage):
         try:
             with self._to("write") as (files, _):
                 self.parent.make_folder()
-                source, target = (
-                    self._java["java.io.FileInputStream"](str(path.absolute())),
-                    files.create(partial._path),
-                )
+                source = self._java["java.io.FileInputStream"](str(path.absolute()))
+                target = files.create(partial._path)
                 partial._restrict(self.audience)
                 self._copy(source, target)
                 self._rename(partial)

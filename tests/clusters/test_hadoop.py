@@ -61,6 +61,8 @@ def test_the_same_weights_after_losing_a_mapper_a_node_and_the_driver(
 
     with subprocess.Popen(command, **pipes) as trainer:
         assert "Uploading the data set" in read_until(trainer, "warm start")
+        for kept in (hdfs / "temporary files/cnn-mr" / name for name in ("tmp", "datasets")):
+            assert {(kept / name)._permissions()[0] for name in kept.look().names} == {0o700}
         os.kill(running_mapper(bare_python), signal.SIGKILL)
         read_until(trainer, "iteration 1/2")
         trainer.kill()

@@ -157,3 +157,24 @@ def test_photographs_are_prepared_and_fine_tuned_to_the_same_weights(photographs
     done = cli("train", photographs, "--out", tmp_path / "run", *options, "-r", "spark")
     expected = cnn_mr.train(photographs, tmp_path / "inline", init=pretrained, shards=2, iterations=1)
     assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr
+
+
+def test_a_command_that_ends_leaves_the_context_to_one_on_another_thread(dataset, recipe, tmp_path):
+    program = f"""
+import threading, cnn_mr
+from concurrent.futures import ThreadPoolExecutor
+joined, ended, threads, later = threading.Event(), threading.Event(), ThreadPoolExecutor(1), []
+
+def train(out, progress):
+    return cnn_mr.train({str(dataset)!r}, out, recipe={str(recipe)!r}, iterations=1, runner="spark", progress=progress)
+
+def start_another(status):
+    if not later:
+        later.append(threads.submit(train, "b", lambda _: joined.set() or ended.wait()))
+        joined.wait()
+
+first = train("a", start_another)
+ended.set()
+assert later[0].result()["weights_sha256"] == first["weights_sha256"]
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

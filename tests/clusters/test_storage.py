@@ -15,9 +15,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import cnn_mr
+from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import inline
 from cnn_mr.mapreduce.runners.inline import InlineRunner
 from cnn_mr.storage import S3, locks
+from cnn_mr.storage.audience import OWNER
 from tests.clusters.conftest import HADOOP
 from tests.samples import cli
 
@@ -54,6 +56,48 @@ def test_a_name_is_not_taken_for_a_pattern(hdfs, finished_run):
     (hdfs / "run1").put({"checkpoints/iteration-000004.h5": finished_run / "checkpoints/iteration-000004.h5"})
     with pytest.raises(cnn_mr.Error, match=r"run\* does not exist"):
         cnn_mr.inspect(f"{hdfs}/run*", conf_path=HADOOP / "mrjob.conf")
+
+
+def hdfs_modes(folder):
+    return {oct((folder / name)._permissions()[0]) for name, _ in folder.files()}
+
+
+@pytest.mark.parametrize("closed", ["", "home", "home/in", "home/in/2", "home/in/2/last.png"])
+def test_what_is_made_of_private_pictures_in_hdfs_is_private(hdfs, pictures, finished_run, tmp_path, closed):
+    hdfs = hdfs / f"private-{len(closed)}"
+    files = {f"{path.parent.name}/{path.name}": path for path in sorted(pictures.glob("[12]/*"))[::5]}
+    (hdfs / "home/in").put(files | {"2/last.png": max(files.values())})
+    if closed:
+        (hdfs / closed)._restrict(OWNER)
+    conf = {"conf_path": HADOOP / "mrjob.conf"}
+    cnn_mr.prepare(f"{hdfs}/home/in", f"{hdfs}/out/data", **conf)
+    cnn_mr.predict(finished_run, f"{hdfs}/home/in", out=f"{hdfs}/out/a.csv", **conf)
+    cnn_mr.predict(finished_run, f"{hdfs}/home/in", out=tmp_path / "a.csv", **conf)
+    assert hdfs_modes(hdfs / "out") == {"0o600" if closed else "0o644"}
+    assert bool((tmp_path / "a.csv").stat().st_mode & 0o044) == (not closed)
+
+
+@pytest.mark.parametrize("kind", ["hdfs", "s3"])
+def test_remote_files_are_guarded_as_local_ones_are(request, kind, finished_run, dataset):
+    folder, conf = request.getfixturevalue(kind), {"conf_path": HADOOP / "mrjob.conf"} if kind == "hdfs" else {}
+    (folder := folder / "guarded").put({"labels.csv": b"file,label"})
+    with pytest.raises(cnn_mr.Error, match="--overwrite"):
+        cnn_mr.predict(finished_run, dataset, out=f"{folder}/labels.csv", **conf)
+    for options in {"overwrite": True}, {}:
+        cnn_mr.predict(finished_run, dataset, out=f"{folder}/labels.csv", **options, **conf)
+    cnn_mr.export(finished_run, f"{folder}/m.onnx", **conf)
+    with pytest.raises(cnn_mr.Error, match="is one of the inputs"):
+        cnn_mr.export((folder / "m.onnx").resolved(), f"{folder}/m.onnx", overwrite=True, **conf)
+    for shards in 2, 1:
+        cnn_mr.train(dataset, f"{folder}/run", init=finished_run, shards=shards, iterations=1, overwrite=True, **conf)
+    assert (folder / "run").look().names == {"checkpoints", "dataset", "history.csv", "recipe.yaml"}
+    assert (folder / "run/dataset").look().names == {"manifest.json", "identities.h5", "shard-00000.h5"}
+
+
+def test_the_root_of_hdfs_is_a_folder_like_any_other(hdfs):
+    root = Configuration(HADOOP / "mrjob.conf").storage.locate("hdfs:///")
+    name = min(root.look().names)
+    assert (str(root / name), (root / name).parent) == (f"hdfs:///{name}", root)
 
 
 def test_every_command_works_in_s3(s3, source, dataset, recipe, finished_run):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cnn_mr
+from cnn_mr.backends.cuda import device
 from cnn_mr.datasets.pixels import without_pillows_warnings
 from tests.samples import fashion, recipe_with
 
@@ -53,6 +54,16 @@ def test_commands_on_several_threads_give_what_they_give_alone(dataset, pictures
         sys.setswitchinterval(interval)
     assert together == 2 * alone
     assert (os.getcwd(), sys.stdout, warnings.filters) == before
+
+
+def test_threads_that_share_a_gpu_do_not_share_its_streams(finished_run, shim):
+    shim()
+    model, images = cnn_mr.load(finished_run, backend="cuda"), fashion("t10k", 4)[0]
+    here, expected = device.current(), model.predict(images)
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(model.predict, images).result() == expected
+        assert thread.submit(device.current).result().compute is not here.compute
+    assert [len(idle) for idle in model._scorers._idle.values()] == [1, 1]
 
 
 def test_a_warning_filter_that_another_thread_adds_meanwhile_stays():

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,8 +17,8 @@ from cnn_mr.backends.cuda.compiler import Kernels
 from cnn_mr.backends.cuda.launch import STREAMS
 from cnn_mr.interrupts import uninterrupted
 
-# Those that this process has opened, by CuPy and the stage.
-_devices: dict[tuple[Any, int], "Device"] = {}
+# Those that this process has opened, by CuPy, the stage and the thread that asked.
+_devices: dict[tuple[Any, int, int], "Device"] = {}
 
 
 def import_cupy() -> Any:
@@ -41,9 +42,9 @@ def _first_cause(error: BaseException) -> str:
 
 
 def current(stage: int = 0) -> "Device":
-    """Each stage of a pipeline has streams of its own, and takes its own seat at a GPU."""
-    if (key := (import_cupy(), stage)) not in _devices:
-        _devices[key] = Device(*key)
+    """Each stage of a pipeline takes its own seat at a GPU. It has streams of its own, for each calling thread."""
+    if (key := (import_cupy(), stage, threading.get_ident())) not in _devices:
+        _devices[key] = Device(*key[:2])
     if (device := _devices[key]).process != os.getpid():
         raise Unavailable("cuda", "this process was forked from one that had used the GPU. Start it with `spawn`")
     return device.selected()
@@ -66,7 +67,7 @@ def _free_memory(cupy: Any, stages: int) -> None:
     """CuPy would keep a task's memory for this process, which may now be idle for long."""
     gc.collect()  # Cycles hold the buffers.
     for stage in range(stages):
-        if (device := _devices.get((cupy, stage))) and device.process == os.getpid():
+        if (device := _devices.get((cupy, stage, threading.get_ident()))) and device.process == os.getpid():
             device.selected()
             cupy.get_default_memory_pool().free_all_blocks()
 

@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from cnn_mr.mapreduce import failure
 from cnn_mr.mapreduce.machine import usable_cores, usable_memory
 from cnn_mr.mapreduce.runners.runner import Settings
 from cnn_mr.mapreduce.runners.simulated import Simulated, SimulatingRunner
-from cnn_mr.mapreduce.runners.stalls import Stalled, wait_unless_stopped
+from cnn_mr.mapreduce.runners.stalls import LOOK_SECONDS, Stalled, wait_unless_stopped
 from cnn_mr.mapreduce.runners.workers import Task, Workers
 from cnn_mr.mapreduce.work import MB, Output, Work
 
@@ -45,9 +45,13 @@ class _WarmRunner(Simulated, LocalMRJobRunner):
     def _run_multiple(self, funcs: Iterable[Callable[[], None]], num_processes: int | None = None) -> None:
         with ThreadPoolExecutor(self._num_cores()) as threads:
             try:
-                for task in as_completed([threads.submit(func) for func in funcs]):
-                    task.result()
-                    self._task_has_ended()
+                running = {threads.submit(func) for func in funcs}
+                while running:
+                    ended, running = wait(running, LOOK_SECONDS, FIRST_COMPLETED)
+                    for task in ended:
+                        task.result()
+                    if self._work.meanwhile:
+                        self._work.meanwhile()
             except BaseException:
                 threads.shutdown(wait=False, cancel_futures=True)
                 self._workers.close()

@@ -62,10 +62,6 @@ class Simulated:
     def _split_reducer_input(self, step_num: int) -> int:
         return self._work.needs.reducers
 
-    def _task_has_ended(self) -> None:
-        if self._work.meanwhile:
-            self._work.meanwhile()
-
     def _parse_task_counters(self, task_type: str, step_num: int) -> None:
         """Our tasks have none."""
 

@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from functools import cached_property
@@ -37,6 +38,8 @@ PORT = "spark.cnn_mr.port"
 
 # A bundle's name, and the extra libraries in it.
 Archive = tuple[str, tuple[str, ...]]
+
+_starting, _users = threading.Lock(), Counter[Any]()
 
 
 class SparkRunner(Runner):
@@ -75,6 +78,16 @@ class SparkRunner(Runner):
 
     @cached_property
     def _context(self) -> Any:
+        """A process can have only one. If it is ours, the last runner to use it stops it."""
+        with _starting:
+            is_new = not self._pyspark.SparkContext._active_spark_context
+            context = self._active_or_new_context()
+            if is_new or _users[context]:
+                _users[context] += 1
+                self._resources.callback(_leave, context)
+            return context
+
+    def _active_or_new_context(self) -> Any:
         if context := self._pyspark.SparkContext._active_spark_context:
             if (wanted := self.options.get("spark_master")) not in (None, context.master):
                 raise Error(f"this program already has a Spark session on {context.master}, so it cannot use {wanted}.")
@@ -101,7 +114,6 @@ class SparkRunner(Runner):
             context = self._pyspark.SparkContext(conf=self._pyspark.SparkConf().setAll(settings.items()))
         except Exception as error:  # Py4J's errors have no common type.
             raise Error(f"Spark did not start on {master}: {_cause(error)}") from error
-        self._resources.callback(context.stop)
         watch = threading.Timer(PATIENCE_SECONDS, _say_if_no_executors, [context])
         self._resources.callback(watch.cancel)
         watch.start()
@@ -248,6 +260,14 @@ class SparkRunner(Runner):
                     self._context.cancelJobGroup(group)
                     wait([result], LOOK_SECONDS)
         return result.result()
+
+
+def _leave(context: Any) -> None:
+    with _starting:
+        _users[context] -= 1
+        if not _users[context]:
+            del _users[context]
+            context.stop()
 
 
 def _say_if_no_executors(context: Any) -> None:
