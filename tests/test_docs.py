@@ -32,7 +32,7 @@ def test_the_readmes_commands_run(pictures, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(["sh", "-ec", blocks("README.md", "sh")[0]], cwd=tmp_path, env=environment, check=True)
     assert {"report.html", "model.onnx"} <= {path.name for path in tmp_path.iterdir()}
-    assert (tmp_path / "labels.csv").read_text().startswith("input,label,probability\nnew/")
+    assert (tmp_path / "predictions.csv").read_text().startswith("input,label,probability\nnew/")
 
 
 @pytest.mark.slow
