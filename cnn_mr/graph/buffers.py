@@ -1,5 +1,6 @@
 """Assigns buffers by lifetime: once a tensor's last reader has run, another may take its memory."""
 
+from bisect import bisect_left, insort_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -53,17 +54,17 @@ def _placer(places: dict[str, int], sizes: Sequence[int]) -> Callable[[Any], Any
 class _FreeList:
     def __init__(self) -> None:
         self.sizes: list[int] = []
-        self._free: list[int] = []
+        self._free: list[int] = []  # By size, and the latest of equals first.
 
     def take(self, size: int) -> int:
         """The smallest buffer that fits, or else the largest, which grows. Of equals, the latest is in the cache."""
         if not self._free:
             self.sizes.append(size)
             return len(self.sizes) - 1
-        place = min(reversed(self._free), key=lambda free: (self.sizes[free] < size, abs(self.sizes[free] - size)))
-        self._free.remove(place)
+        wanted = min(size, self.sizes[self._free[-1]])
+        place = self._free.pop(bisect_left(self._free, wanted, key=self.sizes.__getitem__))
         self.sizes[place] = max(self.sizes[place], size)
         return place
 
     def give_back(self, place: int) -> None:
-        self._free.append(place)
+        insort_left(self._free, place, key=self.sizes.__getitem__)
