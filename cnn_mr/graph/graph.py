@@ -19,6 +19,8 @@ from cnn_mr.graph.wiring import Node, nodes_of
 from cnn_mr.randomness import Draws, Purpose
 
 MAX_PARAMETERS = 200_000_000
+# Multiplications and poolings' comparisons, for one sample. ResNet-50 takes 4 × 10⁹.
+MAX_OPERATIONS = 10**12
 
 Floats = NDArray[np.float32]
 
@@ -52,6 +54,9 @@ class Graph:
         self.nodes, self.input, self.takes_features = nodes_of(layers, shape, classes), shape, False
         if not 0 < self.size <= MAX_PARAMETERS:
             raise Error(f"the network has {self.size:,} weights; it must have from 1 to {MAX_PARAMETERS:,}.")
+        operations = sum(node.multiplications + node.op.comparisons(node.input, node.output) for node in self.nodes)
+        if operations > MAX_OPERATIONS:
+            raise Error(f"the network takes {operations:,} operations a sample, past the limit of {MAX_OPERATIONS:,}.")
         self._frozen_nodes, self._frozen_statistics = self._frozen_by(freeze), frozen_statistics
         self._lay_out()
         if not self.weights.size:

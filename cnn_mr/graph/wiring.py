@@ -14,6 +14,8 @@ from cnn_mr.graph.ops.op import Misfit, Op, Parameter
 from cnn_mr.graph.tensors import Shape
 
 MAX_NODES = 10_000
+# Of one node, and for one sample.
+MAX_INPUTS, MAX_VALUES = 256, 2**28
 
 # Given a layer's place in the list and its input's shape, returns the layer to build.
 Choice = Callable[[int, Shape], Layer]
@@ -85,6 +87,8 @@ def _sources(layers: Sequence[Layer]) -> list[list[int]]:
         sources.append([entry - 1] if layer.sources is None else [find(name, entry) for name in layer.sources])
         if layer.joins and len(sources[-1]) < 2:
             raise Error(f"{_called(layers, entry)} needs two or more inputs.\nList their ids, as in `from: [a, b]`.")
+        if len(sources[-1]) > MAX_INPUTS:
+            raise Error(f"{_called(layers, entry)} has {len(sources[-1]):,} inputs, past the limit of {MAX_INPUTS}.")
         if not layer.joins and len(sources[-1]) != 1:
             raise Error(
                 f"{_called(layers, entry)} takes one input, not {len(sources[-1])}.\n"
@@ -147,6 +151,8 @@ class _Builder:
                 f"its window is larger than its {shapes[0].height}×{shapes[0].width} input.\n"
                 "Use a larger --size, or give the layers smaller windows, more padding or less pooling."
             )
+        if output.size > MAX_VALUES:
+            raise Error(f"{called} gives {output} values for each sample, past the limit of {MAX_VALUES:,}.")
         if len(self.nodes) == MAX_NODES:
             raise Error(f"with its blocks spelt out, the network is past the limit of {MAX_NODES:,} layers.")
         self.nodes.append(Node(name, kind, self._entry, op, sources, shapes[0], output))

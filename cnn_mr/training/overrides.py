@@ -7,6 +7,7 @@ from typing import Any
 
 from cnn_mr.errors import Error
 from cnn_mr.training.recipe_file import read_yaml
+from cnn_mr.training.yaml_limits import MAX_DEPTH
 
 # A recipe may use either spelling.
 _STORED_AS = {"channels": "maps", "learning_rate": "rate", "epochs": "passes"}
@@ -28,6 +29,8 @@ def overridden(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     result = copy.deepcopy(dict(fields))
     for key in sorted(overrides, key=lambda key: (key.count("."), not key.endswith("type"))):
         *steps, last = re.split(r"[.\[]", key.replace("]", ""))
+        if len(steps) >= MAX_DEPTH:
+            raise Error(f"--set {key[:40]}… is nested past the limit of {MAX_DEPTH} levels.")
         place: Any = result
         for step in steps:
             own = _index(place, step, key)

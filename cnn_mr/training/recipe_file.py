@@ -15,12 +15,13 @@ from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.models.model import model_from
 from cnn_mr.training.recipe import Recipe, TrainingModel
+from cnn_mr.training.yaml_limits import SafeLoader, check_yaml
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 MAX_BYTES = 2**20
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(SafeLoader):  # type: ignore[misc, valid-type]
     """PyYAML would let the last of two equal keys win in silence."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -30,7 +31,7 @@ class _Loader(yaml.SafeLoader):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
-        return super().construct_mapping(node, deep)
+        return dict(super().construct_mapping(node, deep))
 
 
 # PyYAML's older standard takes 1e-2 for text.
@@ -59,6 +60,7 @@ def read_fields(name: str) -> dict[str, Any]:
 
 
 def read_yaml(content: bytes | str, path: object) -> Any:
+    check_yaml(content, path)
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -66,7 +68,7 @@ def read_yaml(content: bytes | str, path: object) -> Any:
         raise Error(f"{path}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise Error(f"{path} is not UTF-8 text ({str(error).splitlines()[0]}).") from error
-    except (RecursionError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, ValueError) as error:
         raise Error(f"{path} is not valid YAML: {error}.") from error
 
 
@@ -105,6 +107,8 @@ def _explain(problem: ErrorDetails, all_problems: list[ErrorDetails], fields: An
             return f"{'.'.join([*place, problem['loc'][-1]])} is missing."
         case "model_type" | "model_attributes_type":
             return f"{'.'.join(place)} should hold keys and values."
+        case "too_long" if place == ["layers"]:
+            return f"there are {len(fields['layers']):,} layers, past the limit of {problem['ctx']['max_length']:,}."
     # A key that takes several forms has a problem for each. The one that got furthest says most.
     forms = [form for form in all_problems if ".".join(_place(form, fields)).startswith(".".join(place))]
     problem = max(forms, key=lambda form: len("".join(_place(form, fields))))

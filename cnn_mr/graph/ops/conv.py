@@ -8,7 +8,7 @@ from cnn_mr.descriptions import Channels, Count, Whole
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.ops.layer import Builder, Value
 from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Misfit, Op, Operands, Parameter, lecun_uniform
-from cnn_mr.graph.ops.window import Window, pair
+from cnn_mr.graph.ops.window import Window, check_padding, pair
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, discarded, zeros
 from cnn_mr.randomness import Draws
 
@@ -120,6 +120,7 @@ class Conv(Op):
         if shape.channels % groups or self.channels % groups:
             raise Misfit(f"needs its own {self.channels} channels and its input's to divide into {groups} groups")
         top, left, bottom, right = self.pads(shape)
+        check_padding(shape, top + bottom, left + right)
         padded = Shape(self.channels, top + shape.height + bottom, left + shape.width + right)
         return self.window(shape).slid_over(padded)
 

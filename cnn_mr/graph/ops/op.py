@@ -129,6 +129,10 @@ class Op(Layer):
     def export(self, onnx: Exporter) -> str:
         """Returns the name of its output, which like every tensor has four dimensions."""
 
+    def comparisons(self, shape: Shape, output: Shape) -> int:
+        """Or additions, which a pooling does for one sample."""
+        return 0
+
     def positions(self, shape: Shape, output: Shape) -> int:
         """How often one sample uses each weight."""
         return output.area

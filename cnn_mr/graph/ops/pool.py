@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cnn_mr.descriptions import Count, Whole
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
-from cnn_mr.graph.ops.window import Window, pair
+from cnn_mr.graph.ops.window import Window, check_padding, pair
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
@@ -89,6 +89,7 @@ class Pool(_Pooling):
         [shape], window = shapes, self.window(shapes[0])
         if window.top >= window.height or window.left >= window.width:
             raise Misfit("needs less padding than its size, so that every window sees some of the input")
+        check_padding(shape, 2 * window.top, 2 * window.left)
         rows = self._windows(shape.height, window.height, window.stride_y, window.top)
         return Shape(shape.channels, rows, self._windows(shape.width, window.width, window.stride_x, window.left))
 
@@ -102,6 +103,10 @@ class Pool(_Pooling):
         if self.count_padding and (window.top or window.left):
             geometry["count_include_pad"] = 1
         return onnx.add("AveragePool", *onnx.inputs, **geometry)
+
+    def comparisons(self, shape: Shape, output: Shape) -> int:
+        window = self.window(shape)
+        return output.size * min(window.height, shape.height) * min(window.width, shape.width)
 
     def _windows(self, side: int, size: int, stride: int, padding: int) -> int:
         """As in PyTorch, none starts after the input's end."""

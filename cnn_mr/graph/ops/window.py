@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
+from cnn_mr.graph.ops.op import Misfit
 from cnn_mr.graph.tensors import Shape
+
+# Kernels may copy a batch with its padding, however little of that the windows see.
+MAX_PADDED_VALUES = 2**25
 
 
 class Window(NamedTuple):
@@ -30,6 +34,13 @@ class Window(NamedTuple):
         return padded._replace(
             height=(padded.height - rows) // self.stride_y + 1, width=(padded.width - columns) // self.stride_x + 1
         )
+
+
+def check_padding(shape: Shape, rows: int, columns: int) -> None:
+    """`rows` and `columns` are those that the padding adds."""
+    padded = Shape(shape.channels, shape.height + rows, shape.width + columns)
+    if padded.size > MAX_PADDED_VALUES >= shape.size:
+        raise Misfit(f"needs less padding, to keep its input within the limit of {MAX_PADDED_VALUES:,} values")
 
 
 def pair(value: int | tuple[int, int]) -> tuple[int, int]:
