@@ -1,7 +1,7 @@
 """An image classifier in an ONNX file, as a recipe's layers and their arrays.
 
-`file` reads the nodes, and `translation` goes through them in order. It computes what is constant, and has `patterns`
-and `operators` turn the rest into `layers`, which `recipe` then names and lists.
+`file` reads the `nodes`, and `translation` goes through them in order. It has `folding` compute what is constant,
+within a `budget`, and `patterns` and `operators` turn the rest into `layers`, which `recipe` then names and lists.
 """
 
 import json

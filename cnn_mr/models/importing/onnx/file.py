@@ -1,24 +1,35 @@
 """Reads an ONNX file: its input, its weights and the nodes that its first output needs."""
 
+import math
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
-import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 from pydantic import BaseModel, FiniteFloat, PositiveFloat
 
+from cnn_mr.datasets.source import MAX_IMAGE_VALUES
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing.imported import READOUT
+from cnn_mr.models.importing.onnx.budget import Budget
+from cnn_mr.models.importing.onnx.nodes import STANDARD_DOMAINS, flat_graph
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 OLDEST_OPSET = 7
+MAX_CHANNELS = 2**20
 # For the sides that a file leaves open. A batch of two shows which axis is the batch's, which one of one would not.
 USUAL_SHAPE = 2, 3, 224, 224
-STANDARD_DOMAINS = ("", "ai.onnx")
+# An operand that stands for an attribute has at most two values for each of NumPy's 64 axes.
+MOST_SETTINGS = 128
+# Of the text in which a module's name is looked for.
+_LONGEST_NAME = 2000
+_SMALLER = "Export it for smaller pictures."
 
 
 class Ending(BaseModel, extra="forbid"):
@@ -49,6 +60,8 @@ class Node:
     def get(self, attribute: str, default: Any = None, operand: int | None = None) -> Any:
         """Later opsets have made an `operand` of many an attribute."""
         if operand is not None and operand < len(self.operands) and self.operands[operand] is not None:
+            if math.prod(max(1, side) for side in self.operands[operand].shape) > MOST_SETTINGS:
+                raise ValueError(attribute)
             return self.operands[operand].tolist()
         value = next(
             (helper.get_attribute_value(own) for own in self.proto.attribute if own.name == attribute), default
@@ -66,6 +79,7 @@ class File(NamedTuple):
     metadata: dict[str, str]
     is_ours: bool
     ending: Ending | None
+    budget: Budget
 
 
 def damaged(shown: object, cause: str) -> Error:
@@ -76,20 +90,20 @@ def read_file(path: Path, shown: object) -> File:
     with os_errors(f"read {shown}"):
         content = path.read_bytes()
     try:
-        return _parsed(onnx.load_model_from_string(content), path.parent, shown)
+        return _parsed(onnx.load_model_from_string(content), len(content), path.parent, shown)
     except Error:
         raise
     except Exception as error:  # Protobuf, NumPy and onnx's C++ each have their own.
         raise damaged(shown, "it cannot be decoded") from error
 
 
-def _parsed(model: onnx.ModelProto, folder: Path, shown: object) -> File:
+def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> File:
     opset = max((own.version for own in model.opset_import if own.domain in STANDARD_DOMAINS), default=0)
     if not (opset and model.graph.output):
         raise damaged(shown, "it has no complete network")
     if opset < OLDEST_OPSET:
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
-    graph = (onnx.inliner.inline_local_functions(model) if model.functions else model).graph
+    graph = flat_graph(model, size, shown)
     is_ours, metadata = model.producer_name == "cnn-mr", {own.key: own.value for own in model.metadata_props}
     ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None
     output = ending.scores if ending else graph.output[0].name
@@ -98,21 +112,40 @@ def _parsed(model: onnx.ModelProto, folder: Path, shown: object) -> File:
         if not needed.isdisjoint(proto.output):
             needed.update(filter(None, proto.input))
             proto.domain = "" if proto.domain in STANDARD_DOMAINS else proto.domain
-            nodes.append(Node(proto, opset, is_ours, proto.name.partition("/")[0] if is_ours else _module(proto)))
-    constants = {own.name: _array(own, folder, shown) for own in graph.initializer if own.name in needed}
-    for attribute in (own for node in nodes for own in node.proto.attribute if own.t.external_data):
-        attribute.t.CopyFrom(numpy_helper.from_array(_array(attribute.t, folder, shown)))
+            module = proto.name.partition("/")[0] if is_ours else _module(proto)
+            nodes.append(Node(proto, opset, is_ours, module[-_LONGEST_NAME:]))
+    initializers = [tensor for tensor in graph.initializer if tensor.name in needed]
+    attributes = [attribute.t for node in nodes for attribute in node.proto.attribute if attribute.t.external_data]
+    budget = Budget(size + _external_bytes([*initializers, *attributes], folder), shown)
+    constants = {tensor.name: _array(tensor, folder, budget, shown) for tensor in initializers}
+    for tensor in attributes:
+        tensor.CopyFrom(numpy_helper.from_array(_array(tensor, folder, budget, shown)))
     inputs = [own for own in graph.input if own.name not in constants and own.name in needed]
     if len(inputs) != 1:
         raise Error(f"{shown} takes {len(inputs)} inputs.\nExport a classifier of pictures, with its parameters.")
     sides = _sides(inputs[0], is_ours, shown)
     shape = tuple(side or usual for side, usual in zip(sides, USUAL_SHAPE, strict=True))
-    return File(nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), output, metadata, is_ours, ending)
+    if math.prod(shape[1:]) > MAX_IMAGE_VALUES or shape[1] > MAX_CHANNELS:
+        limits = f"{MAX_IMAGE_VALUES:,} values or {MAX_CHANNELS:,} channels"
+        raise Error(f"{shown} takes pictures of {Shape(*shape[1:])}, past the limit of {limits}.\n{_SMALLER}")
+    return File(
+        nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), output, metadata, is_ours, ending, budget
+    )
 
 
-def _array(tensor: onnx.TensorProto, folder: Path, shown: object) -> Array:
+def _external_bytes(tensors: Sequence[onnx.TensorProto], folder: Path) -> int:
+    """Each file counts once, however its name is spelt."""
+    sizes = {}
+    for location in {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}:
+        with suppress(OSError, ValueError):  # `_array` explains it.
+            status = (folder / location).stat()
+            sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def _array(tensor: onnx.TensorProto, folder: Path, budget: Budget, shown: object) -> Array:
     try:
-        return numpy_helper.to_array(tensor, str(folder))
+        array = numpy_helper.to_array(tensor, str(folder))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         for location in (own.value for own in tensor.external_data if own.key == "location"):
             raise Error(
@@ -120,6 +153,8 @@ def _array(tensor: onnx.TensorProto, folder: Path, shown: object) -> Array:
                 "Copy that file, and not a link to it, into the same folder."
             ) from error
         raise
+    budget.make(array.nbytes, f"tensor `{_printable(tensor.name)}`")  # Many may share one stretch of a file.
+    return array
 
 
 def _sides(given: onnx.ValueInfoProto, is_ours: bool, shown: object) -> list[int]:
@@ -146,7 +181,7 @@ def _module(node: onnx.NodeProto) -> str:
         return str(["", *re.findall(r"'([^']*)'", scopes)[:-1]][-1])
     # In `/layer1/layer1.0/conv1/Conv`, a numbered module repeats its parent's name.
     parts: list[str] = []
-    for part in filter(None, node.name.split("/")[:-1]):
+    for part in filter(None, node.name[-_LONGEST_NAME:].split("/")[:-1]):
         parts[-1:] = [part] if parts and part.startswith(f"{parts[-1]}.") else [*parts[-1:], part]
     return ".".join(parts or weights)
 

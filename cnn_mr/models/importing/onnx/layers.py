@@ -13,6 +13,8 @@ from cnn_mr.graph.ops import AnyLayer
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array, Misfit
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.graph.wiring import MAX_INPUTS, MAX_VALUES
+from cnn_mr.models.importing.onnx.file import MAX_CHANNELS
 
 # The type of the step from scores to probabilities. In a recipe, that is the loss's job.
 ENDING = "ending"
@@ -120,6 +122,7 @@ def new_layer(
 ) -> Layer:
     """The op itself checks the settings and gives the shapes."""
     require(all(source.type != ENDING for source in sources), "reads a softmax, which can only end a network")
+    require(len(sources) <= MAX_INPUTS, f"has {len(sources):,} inputs, past the limit of {MAX_INPUTS}")
     op, shapes, arrays = _OP.validate_python({"type": kind, **settings}), [own.shape for own in sources], arrays or {}
     try:
         output = op.output_shape(shapes)
@@ -128,5 +131,7 @@ def new_layer(
     expected = {own.name: own.shape for own in op.parameters(shapes[0])}
     fits = min(output) > 0 and all(own.shape == expected.get(name, output[:1]) for name, own in arrays.items())
     require(fits, f"{MISFIT} of {shapes[0]}")
+    require(output.size <= MAX_VALUES, f"gives {output} values, past the limit of {MAX_VALUES:,}")
+    require(output.channels <= MAX_CHANNELS, f"gives {output.channels:,} channels, past the limit of {MAX_CHANNELS:,}")
     sizes = sources[0].sizes | dict(zip("CHW", output, strict=True))
     return Layer(kind, sizes, module, tuple(sources), settings, arrays)

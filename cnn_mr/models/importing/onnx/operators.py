@@ -186,6 +186,7 @@ def _picked(x: Tensor, axis: int, indices: Array) -> Tensor:
 def _slice(node: Node, x: Tensor) -> Tensor:
     starts, ends = node.get("starts", operand=1), node.get("ends", operand=2)
     axes, steps = node.get("axes", range(len(starts)), operand=3), node.get("steps", [1] * len(starts), operand=4)
+    require(len(starts) <= len(x.axes), MISFIT)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         x = _picked(x, axis, np.arange(x.shape[axis])[start:end:step])
     return x
@@ -242,7 +243,7 @@ OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded]] = {
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "Concat": _concat,
-    "Gather": lambda node, x: _picked(x, node.get("axis", 0), np.array(node.get("indices", operand=1))),
+    "Gather": lambda node, x: _picked(x, node.get("axis", 0), node.operands[1]),
     "Slice": _slice,
     "Transpose": _transpose,
     "Cast": _cast,

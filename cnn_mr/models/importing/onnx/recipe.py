@@ -1,6 +1,9 @@
 """Names the layers that lead to an output, and lists them as a recipe does."""
 
 import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
@@ -36,17 +39,19 @@ def as_recipe(last: Layer, keep_names: bool) -> tuple[list[dict[str, Any]], dict
 
 def _ids(layers: list[Layer], keep_names: bool) -> dict[Layer, str]:
     """What a block does itself, such as its residual sum, is named after the block and its own type."""
-    parents = {layer.module[: dot.start()] for layer in layers for dot in re.finditer(r"\.", layer.module)}
-    ids, taken = {}, {INPUT, ALL}
+    modules, ids, taken = sorted(layer.module for layer in layers), {}, {INPUT, ALL}
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
     # Layers with weights choose first, because fine-tuning matches those by their ids.
     for layer in sorted(layers, key=lambda layer: not layer.arrays):
         name = layer.module
         if not keep_names:
-            name = f"{name}.{layer.type}" if name in parents else name
+            has_children = bisect_left(modules, f"{name}.") < bisect_left(modules, f"{name}/")  # Slash follows dot.
+            name = f"{name}.{layer.type}" if has_children else name
             name = name[-_LONGEST_MODULE:]
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", name)
         name = name if not name or name[0].isalpha() else f"layer{name}"
-        numbered = (f"{name[:59]}_{number}" if name else f"{layer.type}{number}" for number in count(1))
+        stem = f"{name[:59]}_" if name else layer.type
+        numbered = (f"{stem}{number}" for number in numbers[stem])
         ids[layer] = name if name not in taken and 0 < len(name) <= 64 else next(n for n in numbered if n not in taken)
         taken.add(ids[layer])
     return ids

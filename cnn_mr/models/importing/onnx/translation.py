@@ -1,13 +1,15 @@
 """Goes through a file's nodes in order, and finds what each one's output is: a constant, or a layer's output."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 
 from cnn_mr.errors import Error
+from cnn_mr.models.importing.onnx.budget import Budget
 from cnn_mr.models.importing.onnx.file import USUAL_SHAPE, File, Node, damaged
+from cnn_mr.models.importing.onnx.folding import BLIND, VALUES_MADE, folded
 from cnn_mr.models.importing.onnx.layers import (
     MISFIT,
     NOT_FINITE,
@@ -23,9 +25,6 @@ from cnn_mr.models.importing.onnx.operators import OPERATORS
 from cnn_mr.models.importing.onnx.patterns import PARTS, fused
 from cnn_mr.models.importing.onnx.windows import SLIDING
 
-# From this operand on, these read only a shape or a type.
-_BLIND = {"Shape": 0, "Size": 0, "CastLike": 1}
-# These are not constant even if their operands are.
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _ADVICE = "Change or remove that part of the network, and export it again."
 
@@ -42,7 +41,7 @@ def translate(file: File, shown: object) -> Layer:
         # An error is kept as the node's value, because a pattern may yet explain the node as a part of a layer.
         try:
             with np.errstate(all="ignore"):
-                values |= zip(filter(None, node.proto.output), _outputs(node, makers), strict=False)
+                values |= zip(filter(None, node.proto.output), _outputs(node, makers, file.budget), strict=False)
         except Error as error:
             values |= dict.fromkeys(filter(None, node.proto.output), error)
         except Exception as error:  # A damaged node can fail in any way, here or in onnx's evaluator.
@@ -62,11 +61,10 @@ def _refused(file: File, shown: object, node: Node, cause: str) -> Error:
 def _check_operators(file: File, shown: object) -> None:
     varying, unknown = {file.input}, dict[str, Node]()
     for node in file.nodes:
-        if varies := not varying.isdisjoint(node.proto.input[: _BLIND.get(node.operator)]):
+        if varies := not varying.isdisjoint(node.proto.input[: BLIND.get(node.operator)]):
             varying.update(node.proto.output)
-        is_plain = onnx.defs.has(node.operator) and not any(own.HasField("g") for own in node.proto.attribute)
         is_known = node.operator in OPERATORS or node.operator in PARTS
-        if not (is_known if varies else is_plain and not node.operator.startswith(_RANDOM)):
+        if not (is_known if varies else node.operator in VALUES_MADE):
             unknown.setdefault(node.operator, node)
     if unknown:
         kinds = list(map(str, unknown.values()))
@@ -85,31 +83,37 @@ def _check_operators(file: File, shown: object) -> None:
             raise damaged(shown, f"its {node} is not valid in opset {node.opset}") from error
 
 
-def _outputs(node: Node, makers: dict[str, Node]) -> list[Any]:
+def _outputs(node: Node, makers: dict[str, Node], budget: Budget) -> list[Any]:
     if layer := fused(node, makers):
         return [layer]
     for error in (own for own in node.operands if isinstance(own, Error)):
         raise error
-    varying = [own for own in node.operands[: _BLIND.get(node.operator)] if isinstance(own, Tensor | Padded)]
+    budget.read(_bytes_read(node), node)
+    varying = [own for own in node.operands[: BLIND.get(node.operator)] if isinstance(own, Tensor | Padded)]
     if not varying:
-        return _evaluated(node)
+        return folded(node, budget)
     require(node.operator not in PARTS, f"is not a part of {PARTS.get(node.operator)}")
     is_first = varying[0] is node.operands[0] or node.operator in ("Add", "Sub", "Mul", "Div")
     require(is_first, "takes a constant in place of a layer's output")
-    return [OPERATORS[node.operator](node, varying[0] if node.operator in SLIDING else tensor(varying[0]))]
+    output = OPERATORS[node.operator](node, varying[0] if node.operator in SLIDING else tensor(varying[0]))
+    budget.make(_bytes_made(output, node.operands), node)
+    return [output]
 
 
-def _evaluated(node: Node) -> list[Any]:
-    require(node.operator != "Dropout", "drops weights, and not a layer's outputs")
-    operands = {
-        name: own if isinstance(own, np.ndarray) else np.broadcast_to(np.float32(0), tensor(own).shape)
-        for name, own in zip(node.proto.input, node.operands, strict=True)
-        if name
-    }
-    # Given a node alone, the evaluator would take it to be of the newest opset.
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in own] for own in (operands, node.proto.output))
-    graph = onnx.helper.make_graph([node.proto], "constant", inputs, outputs)
-    return [np.asarray(own) for own in ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, operands)]
+def _bytes_read(node: Node) -> int:
+    """Of a layer's output, an operator may list the places along one axis."""
+    operands = node.operands[: BLIND.get(node.operator)]
+    constants = sum(max(4, operand.itemsize) * operand.size for operand in operands if isinstance(operand, np.ndarray))
+    is_listed = node.operator in ("Gather", "Slice") and isinstance(operands[0], Tensor)
+    return constants + (8 * max(operands[0].shape, default=0) if is_listed else 0)
+
+
+def _bytes_made(made: Tensor | Padded, operands: Sequence[Any]) -> int:
+    """Of the arrays that it does not share with its operands."""
+    layers = [operand.layer for operand in operands if isinstance(operand, Tensor)]
+    shared = {*map(id, operands), *(id(array) for layer in layers for array in layer.arrays.values())}
+    arrays = made.layer.arrays.values() if isinstance(made, Tensor) else ()
+    return sum(array.nbytes for array in arrays if id(array) not in shared)
 
 
 def _scores(output: object, shown: object) -> Layer:
