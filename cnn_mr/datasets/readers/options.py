@@ -44,7 +44,7 @@ class Reading:
         try:
             if self.label_pattern is not None and not re.compile(self.label_pattern).groups:
                 raise Error(r"--label-pattern needs brackets around the label, as in '^(.+)_\d+\.'.")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise Error(f"--label-pattern is not a regular expression ({error}).") from error
 
     @property

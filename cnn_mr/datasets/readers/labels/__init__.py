@@ -14,6 +14,7 @@ from cnn_mr.datasets.identities import identity_of_text
 from cnn_mr.datasets.labels import TAGS, as_tags, tags_in
 from cnn_mr.datasets.readers.labels import choice
 from cnn_mr.datasets.readers.labels.meaning import labels_in
+from cnn_mr.datasets.readers.labels.pattern import groups_in
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Source, class_name, split_named
@@ -88,18 +89,11 @@ def relabelled(labels: Sequence[str], names: Sequence[str], origin: object, read
     return labels_in(sheet, sheet.columns, reading)
 
 
-def match_in(name: str, pattern: str) -> re.Match[str] | None:
-    """Only a pattern with a slash sees the folders."""
-    return re.search(pattern, name if "/" in pattern else name.rpartition("/")[2])
-
-
 def _matched(sheet: Sheet, names: Sequence[str], pattern: str) -> list[Column]:
     """A column for each of the pattern's brackets."""
-    rows = []
-    for row, name in enumerate(names):
-        if not (match := match_in(class_name(name), pattern)):
-            raise sheet.error(row, f"--label-pattern does not match `{name}`.")
-        rows.append(match.groups(""))
+    rows = groups_in(names, pattern, sheet.origin)
+    if None in rows:
+        raise sheet.error(row := rows.index(None), f"--label-pattern does not match `{names[row]}`.")
     titles = {number: title for title, number in re.compile(pattern).groupindex.items()}
     columns, before = enumerate(zip(*rows, strict=True), 1), max((own.number for own in sheet.columns), default=0)
     return [Column(titles.get(number), before + number, partial(list, cells)) for number, cells in columns]
