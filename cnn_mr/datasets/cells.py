@@ -1,18 +1,22 @@
 """Pictures that lie in the cells of Parquet files. Only the stretches that hold them are read."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from PIL import Image
 
+from cnn_mr.datasets.pages import FREE_BYTES, Page, checked_pages
+from cnn_mr.datasets.pixels import MAX_FILE_BYTES, TOO_LARGE
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.storage.extents import Extent
 
-BUFFER_BYTES, BATCH_ROWS = 2**22, 32
+BUFFER_BYTES, BATCH_ROWS, BATCH_BYTES = 2**22, 32, 2**24
+# The most that a row may unpack to on average, whatever it is stored in, and the most that one of a huge page may.
+USUAL_CELL, LARGE_CELL = 2**22, 2**24
 # By the number of channels, the modes of the pixels in Spark's `image` columns.
 _SPARK_MODES = {1: ("L", "L"), 3: ("RGB", "BGR"), 4: ("RGBA", "BGRA")}
 
@@ -31,6 +35,7 @@ class Cell(NamedTuple):
 def pyarrow_for(what: object) -> Any:
     try:
         with uninterrupted():
+            import pyarrow.compute
             import pyarrow.parquet
     except ImportError as error:
         raise Error(
@@ -60,30 +65,60 @@ class _Stretch(io.RawIOBase):
         self._at += len(content)
         return content
 
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
 
 @contextmanager
-def opened_parquet(extent: Extent, shown: object) -> Iterator[Any]:
-    pyarrow = pyarrow_for(shown)
+def opened_parquet(extent: Extent, shown: object, dictionaries: Sequence[str] = ()) -> Iterator[Any]:
+    """The fields that are named as `dictionaries` are read as such."""
+    pyarrow, options = pyarrow_for(shown), {"buffer_size": BUFFER_BYTES, "pre_buffer": False}
     try:
-        with pyarrow.parquet.ParquetFile(_Stretch(extent), buffer_size=BUFFER_BYTES, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(_Stretch(extent), read_dictionary=dictionaries or None, **options) as file:
             yield file
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
         raise Error(f"{shown} is damaged, or is not a Parquet file ({cause}).\nCopy or download it again.") from error
 
 
+def chunks_of(file: Any, group: int, column: str) -> list[Any]:
+    """The metadata of each of the column's fields in one row group."""
+    chunks = map(file.metadata.row_group(group).column, range(file.metadata.num_columns))
+    return [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{column}.")]
+
+
+def pages_of(extent: Extent, chunk: Any, largest: int, usual: int, shown: object) -> list[Page]:
+    return checked_pages(io.BufferedReader(_Stretch(extent)), chunk, largest, usual, shown)
+
+
 def contents_of_cells(cells: Iterable[Cell]) -> Iterator[bytes | str]:
     """Or what is wrong. It is quickest if they come in their files' order."""
-    for (*extent, column), in_file in groupby(cells, lambda cell: cell[:4]):
-        with opened_parquet(Extent(*extent), extent[0]) as file:
+    for (*fields, column), in_file in groupby(cells, lambda cell: cell[:4]):
+        with opened_parquet(extent := Extent(*fields), extent.file) as file:
             group, first, batch, batches = None, 0, [], iter(())  # type: ignore[var-annotated]
             for cell in in_file:
                 if cell.group != group or cell.row < first:
-                    group, first, batch = cell.group, 0, []
-                    batches = file.iter_batches(BATCH_ROWS, [group], [column], use_threads=False)
+                    group, first, batch, batches = cell.group, 0, [], _batches(file, extent, cell.group, column)
                 while cell.row >= first + len(batch):
-                    first, batch = first + len(batch), next(batches).column(0)
+                    first, batch = first + len(batch), next(batches)
                 yield _content(batch[cell.row - first].as_py())
+
+
+def _batches(file: Any, extent: Extent, group: int, column: str) -> Iterator[Any]:
+    """No cell is larger than its page, but a page can repeat one for any number of rows."""
+    chunks = chunks_of(file, group, column)
+    sizes = [page.size for chunk in chunks for page in pages_of(extent, chunk, MAX_FILE_BYTES, LARGE_CELL, extent.file)]
+    rows, left = min(BATCH_ROWS, 1 + BATCH_BYTES // max([1, *sizes])), FREE_BYTES + sum(sizes)
+    for batch in file.iter_batches(rows, [group], [column], use_threads=False):
+        if (left := left + USUAL_CELL * len(batch) - batch.nbytes) < 0:
+            raise Error(
+                f"{extent.file} repeats large cells in `{column}`, past the limit of {USUAL_CELL:,} bytes a row.\n"
+                "Remove the copies."
+            )
+        yield batch.column(0)
+    raise OSError("it has fewer rows than it says")
 
 
 def _content(value: Any) -> bytes | str:
@@ -96,4 +131,6 @@ def _content(value: Any) -> bytes | str:
         picture.save(encoded, "PNG", compress_level=1)
         return encoded.getvalue()
     content = value.get("bytes") if isinstance(value, dict) else value
-    return content if isinstance(content, bytes) else "has no bytes"
+    if not isinstance(content, bytes):
+        return "has no bytes"
+    return TOO_LARGE if len(content) > MAX_FILE_BYTES else content

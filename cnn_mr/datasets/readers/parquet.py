@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,16 +13,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from cnn_mr.datasets.cells import opened_parquet, pyarrow_for
+from cnn_mr.datasets.cells import USUAL_CELL, opened_parquet, pyarrow_for
 from cnn_mr.datasets.labels import BETWEEN, VALUES, as_tags, tags_in
+from cnn_mr.datasets.pages import FREE_BYTES
+from cnn_mr.datasets.readers.archives import MAX_RATIO
 from cnn_mr.datasets.readers.labels import annotations_in
+from cnn_mr.datasets.readers.labels.limits import MAX_LABEL
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, listed, no_such_column, number_of
 from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.parquet_text import read_column
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Source, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
+
+# A dictionary stores any number of copies in no room at all. No picture of its own is as small as this.
+FREE_ROWS, LEAST_ROW_BYTES = 500_000, 16
 
 _NAME_COLUMNS = ("path", "file", "filename", "file_name", "image_path", "image_file_path")
 # What Spark's `binaryFile` source adds.
@@ -31,10 +39,12 @@ _JOB_ID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class _File(NamedTuple):
-    """`partition` has the columns that its folders' names give, as in `label=cat`."""
+    """`unpacked_sizes` are its fields'. `partition` has the columns that its folders' names give, as in `label=cat`."""
 
     path: Path
     schema: Any
+    size: int
+    unpacked_sizes: Mapping[str, int]
     row_groups: list[int]
     split: str
     partition: Mapping[str, str]
@@ -56,6 +66,7 @@ def read_parquet(root: Path, paths: Sequence[Path], workspace: Workspace, readin
         for named in (named for named in files if named.split):
             raise Error(f"{file.path} is not named as a split, but {named.path.name} is.\nRename it, or move it away.")
     images, name_column = _image_column(files[0], reading.file_column)
+    _check_size(root, files, images)
     read = cache(lambda number, column: _cells(files[number], column, workspace))
     kept = _with_labels(files, read) if reading.needs_labels else range(len(files))
 
@@ -83,9 +94,24 @@ def _described(path: Path, root: Path, workspace: Workspace) -> _File:
     partition = {key: unquote(value) for key, equals, value in (part.partition("=") for part in parts[:-1]) if equals}
     partition = {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in partition.items()}
     split = split_named("/".join(part for part in parts if "=" not in part)) or ""
-    with opened_parquet(workspace.extent_of(path), path) as file:
-        sizes = [file.metadata.row_group(number).num_rows for number in range(file.num_row_groups)]
-        return _File(path, file.schema_arrow, sizes, split, partition)
+    with opened_parquet(extent := workspace.extent_of(path), path) as file:
+        groups, unpacked = list(map(file.metadata.row_group, range(file.num_row_groups))), Counter[str]()
+        for chunk in (group.column(number) for group in groups for number in range(group.num_columns)):
+            unpacked[chunk.path_in_schema] += chunk.total_uncompressed_size
+        return _File(
+            path, file.schema_arrow, extent.size, unpacked, [group.num_rows for group in groups], split, partition
+        )
+
+
+def _check_size(root: Path, files: Sequence[_File], images: str) -> None:
+    """By what their footers say, before a row is listed."""
+    rows, size = sum(file.rows for file in files), sum(file.size for file in files)
+    if rows > (limit := FREE_ROWS + size // LEAST_ROW_BYTES):
+        raise Error(f"{root} has {rows:,} rows in {size:,} bytes, past the limit of {limit:,}.\nRemove the copies.")
+    fields = (item for file in files for item in file.unpacked_sizes.items())
+    unpacked = sum(size for field, size in fields if f"{field}.".startswith(f"{images}."))
+    if unpacked > (limit := FREE_BYTES + MAX_RATIO * size + USUAL_CELL * rows):
+        raise Error(f"{root} has cells in `{images}` that unpack to {unpacked:,} bytes, past the limit of {limit:,}.")
 
 
 def _image_column(file: _File, given: str | None) -> tuple[str, str | None]:
@@ -135,12 +161,9 @@ def _columns(file: _File, cells: Any, taken: set[str | None], reading: Reading) 
 def _cells(file: _File, column: str, workspace: Workspace) -> list[str]:
     if column in file.partition:
         return [file.partition[column]] * file.rows
-    with opened_parquet(workspace.extent_of(file.path), file.path) as opened:
-        table = opened.read([column], use_threads=False).flatten()
-        values = table.column(0).to_pylist()
-        if str(table.schema.field(0).type) == "float":  # As float32 is written: 0.1, and not 0.10000000149.
-            values = table.column(0).cast("string").to_pylist()
-    names = _class_names(file).get(column)
+    values, names = read_column(workspace.extent_of(file.path), column, file.path), _class_names(file).get(column)
+    if max(map(len, names or [""])) > MAX_LABEL:
+        raise Error(f"{file.path} has a class name past the limit of {MAX_LABEL:,} characters.")
 
     def spelt(value: Any) -> str:
         if isinstance(value, list):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.labels import TAGS, VALUES, as_tags
+from cnn_mr.datasets.readers.labels.limits import check_arrays
 from cnn_mr.datasets.readers.labels.meaning import labels_in
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.readers.options import Reading
@@ -19,8 +20,9 @@ def labels_of(
     values: NDArray[Any], origin: str, names: NDArray[Any] | None, reading: Reading
 ) -> tuple[str, tuple[str, ...], Labels]:
     """Their kind, the different labels, and each sample's number among those."""
-    if values.dtype.kind == "O":
-        values = np.array([_text(value) for value in values.ravel()]).reshape(values.shape)
+    check_arrays(values, names, origin)
+    if values.dtype.kind == "O":  # As NumPy's text, each would take the room of the longest.
+        values = np.array([_text(value) for value in values.ravel()], object).reshape(values.shape)
     if values.ndim == 2 and values.shape[1] > 1:
         if reading.kind in (TAGS, VALUES):
             return _of_columns(values, origin, names, reading)

@@ -1,11 +1,13 @@
 """Turns the label columns' cells into one label for each sample: a class, a text, tags or values."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
 from cnn_mr.datasets.labels import BETWEEN, TAGS, VALUES, as_tags, as_values
 from cnn_mr.datasets.readers.labels import numbers, tags
+from cnn_mr.datasets.readers.labels.limits import check_columns
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column, Sheet, listed
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.source import DEFAULT_KIND, class_name, words
@@ -20,6 +22,7 @@ _CLASS_WORDS = {*LABEL_NAMES, "id", "idx", "index", "code"} - {"target"}
 
 def labels_in(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> tuple[str, list[str]]:
     """Their kind, and each row's label. Only a class or a text can be missing, and is then empty."""
+    check_columns(sheet, columns, reading.kind == TAGS)
     if reading.kind == TAGS:
         return TAGS, _tags(sheet, columns, reading)
     if reading.kind == VALUES:
@@ -40,8 +43,8 @@ def labels_in(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> tupl
 def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
     """With no header, they are numbered from 0, as classes are."""
     names = [str(number) if column.title is None else column.name for number, column in enumerate(columns)]
-    for name in (name for number, name in enumerate(names) if name in names[:number]):
-        raise Error(f"{sheet.origin} has two label columns called `{name}`.\nRename one.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise Error(f"{sheet.origin} has two label columns called `{repeated[0]}`.\nRename one.")
     return names
 
 

@@ -30,7 +30,7 @@ from cnn_mr.errors import Error, os_errors
 log = logging.getLogger(__name__)
 
 LEAST_PIXELS = 16
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _NO_VALUE = re.compile(r"nan|n/?a|null|-?inf(inity)?|#[a-z0-9/]+[!?]?", re.IGNORECASE)
 
 
@@ -80,7 +80,7 @@ def read(table: Table, workspace: Workspace, reading: Reading) -> Samples:
         raise table.error(row.line, f"the label is missing: `{row.cells[label]}` stands among numbers.")
     return as_samples(
         _Parsed(path, len(labels), len(pixels)),
-        None if label is None else np.array(labels),
+        None if label is None else np.array(labels, object),
         str(table.path),
         reading=reading,
     )

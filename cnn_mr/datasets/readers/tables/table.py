@@ -16,7 +16,10 @@ from cnn_mr.errors import Error, os_errors
 
 # A title and a header are looked for in this many rows.
 HEAD_ROWS = 100
-MAX_LINE = 2**24
+# Its characters, and its cells, which may be the pixels of an image of 1024×1024.
+MAX_LINE, MAX_CELLS = 2**24, 1_100_000
+# Decimal commas can make a comma look as good as the real separator, so it comes late.
+_DELIMITERS = "\t;|, "
 
 
 class Row(NamedTuple):
@@ -30,8 +33,7 @@ class Row(NamedTuple):
 class Table:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self.encoding = path, encoding_of_file(path, encoding)
-        # Decimal commas can make a comma look as good as the real separator, so it comes late.
-        self.delimiter = max("\t;|, ", key=self._fitness)
+        self.delimiter = max(_DELIMITERS, key=self._fitness)
         self.head = list(islice(self.rows(), HEAD_ROWS))
 
     def rows(self) -> Iterator[Row]:
@@ -56,7 +58,9 @@ class Table:
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise self.error(line, f"this is not valid CSV ({error}). Is a quote left open?") from error
+            too_long = f"a cell is past the limit of {csv.field_size_limit():,} characters"
+            problem = too_long if "field limit" in str(error) else f"this is not valid CSV ({error})"
+            raise self.error(line, f"{problem}. Is a quote left open?") from error
 
     @cached_property
     def _spaced_width(self) -> int:
@@ -82,6 +86,8 @@ class Table:
                 while line := file.readline(MAX_LINE):
                     if len(line) == MAX_LINE:
                         raise Error(f"{self.path} has a line past the limit of {MAX_LINE:,} characters.")
+                    if len(line) > MAX_CELLS and max(map(line.count, _DELIMITERS)) > MAX_CELLS:
+                        raise Error(f"{self.path} has a line past the limit of {MAX_CELLS:,} cells.")
                     if "\0" in line:
                         raise UnicodeError
                     yield line.removeprefix("\ufeff")

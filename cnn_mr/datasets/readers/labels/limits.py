@@ -1,0 +1,48 @@
+"""How large labels may be. Each is spelt out, compared and sorted several times, and stored in every checkpoint."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from cnn_mr.datasets.labels import BETWEEN
+from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
+from cnn_mr.datasets.source import MAX_CLASSES
+from cnn_mr.errors import Error
+
+# The characters of a class, a tag, a number or a text, and of a cell, which may hold many tags. That is `csv`'s limit.
+MAX_LABEL, MAX_CELL = 1000, 2**17
+# An array of text is as wide as its longest cell. Only a small one may be wider than this.
+WIDE_CHARACTERS, SMALL_BYTES = 4096, 2**25
+# In an array of labels, and in one of names, which the labels need not all use.
+MAX_VALUES, MAX_NAMES = 2**28, 10 * MAX_CLASSES
+
+
+def check_columns(sheet: Sheet, columns: Sequence[Column], are_tags: bool) -> None:
+    if len(columns) > MAX_CLASSES:
+        raise Error(f"{sheet.origin} has {len(columns):,} columns of labels, past the limit of {MAX_CLASSES:,}.")
+    for column in columns:
+        if len(column.title or "") > MAX_LABEL:
+            raise Error(f"{sheet.origin} has a column whose name is past the limit of {MAX_LABEL:,} characters.")
+        for cell in dict.fromkeys(cell for cell in column.cells if len(cell) > MAX_LABEL):
+            is_list = (are_tags or cell.startswith(BETWEEN)) and len(cell) <= MAX_CELL
+            longest = max(map(len, re.split(rf"[\s,;|{BETWEEN}]", cell))) if is_list else len(cell)
+            if longest > MAX_LABEL:
+                limit = MAX_CELL if are_tags and not is_list else MAX_LABEL
+                problem = f"the label has {longest:,} characters, past the limit of {limit:,}."
+                raise sheet.error(column.cells.index(cell), problem)
+
+
+def check_arrays(labels: Any, names: Any, origin: str) -> None:
+    """`names` are the classes', or None. Only shapes and types are looked at, so the arrays need not have been read."""
+    if (columns := math.prod(labels.shape[1:])) > MAX_CLASSES:
+        raise Error(f"{origin} has {columns:,} labels for an image, past the limit of {MAX_CLASSES:,}.")
+    if (count := math.prod(labels.shape)) > MAX_VALUES:
+        raise Error(f"{origin} has {count:,} labels in all, past the limit of {MAX_VALUES:,}.")
+    if names is not None and (count := math.prod(names.shape or ())) > MAX_NAMES:
+        raise Error(f"{origin} has {count:,} class names, past the limit of {MAX_NAMES:,}.")
+    for array in [labels] if names is None else [labels, names]:
+        width = array.dtype.itemsize // (4 if array.dtype.kind == "U" else 1)
+        limit = MAX_CELL if math.prod(array.shape or ()) * array.dtype.itemsize <= SMALL_BYTES else WIDE_CHARACTERS
+        if width > limit:
+            raise Error(f"{origin} has labels of {width:,} characters, past the limit of {limit:,}.")
