@@ -63,18 +63,18 @@ class MultiLabel(WholeImageTask):
 
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """An image is correct only with all its tags and no other."""
-        correct, ranks, bins, costs = 0, ranking.NO_RANKS, calibration.NO_BINS, calibration.NO_COSTS
+        correct, ranks, bins, costs = 0, ranking.Ranking(self.outputs), calibration.NO_BINS, calibration.NO_COSTS
         for targets, scores in blocks:
             correct += int(((scores > 0) == (targets > 0)).all(axis=1).sum())
-            ranks = ranking.merged([ranks, ranking.ranks_of(scores, targets)])
+            ranks.add(scores, targets)
             bins = bins + calibration.binned(readout.probabilities(scores), targets)
             logits = scores.astype(np.float64)
             costs = costs + calibration.costs(logits, logits * targets, logits / 2, lambda z: np.logaddexp(0, z))
-        return {"correct": correct, "ranks": ranks, "bins": bins, "costs": costs}
+        return {"correct": correct, "ranks": ranks.bands(), "bins": bins, "costs": costs}
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """The means are over the tags that some image has."""
-        each = ranking.per_tag(ranking.merged([shard["ranks"] for shard in counts]), self.outputs)
+        each = ranking.per_tag((shard["ranks"] for shard in counts), self.outputs)
         present = [own for own in each if own["samples"]] or each
         means = {key: fmean(own[key] or 0 for own in present) for key in each[0] if key != "samples"}
         return {
