@@ -6,10 +6,14 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from cnn_mr.datasets.readers.encodings import encoding_of, note_if_guessed
+from cnn_mr.datasets.readers.labels.limits import SMALL_BYTES, check_width
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error, os_errors
 
@@ -85,7 +89,18 @@ def _zip(path: Path, guard: _Guard, given: str | None) -> Iterator[tuple[Path, I
             if member.filename.endswith(("/", "\\")):
                 place.mkdir(parents=True, exist_ok=True)
             else:
+                if path.suffix.lower() == ".npz" and member.file_size > SMALL_BYTES:
+                    _check_text(archive.open(member), f"{path}:{place.stem}")
                 yield place, archive.open(member)
+
+
+def _check_text(array: IO[bytes], origin: str) -> None:
+    """One huge label makes every other as wide, and a gigabyte of them takes seconds to unpack."""
+    with array, suppress(ValueError):  # Its reader explains any other fault.
+        if np.lib.format.read_magic(array) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(array)
+            if dtype.kind in "SU":
+                check_width(shape, dtype, origin)
 
 
 def _tar(path: Path, guard: _Guard) -> Iterator[tuple[Path, IO[bytes]]]:

@@ -147,6 +147,12 @@ def test_huge_labels_in_arrays_are_refused(tmp_path, arrays, message):
         cnn_mr.prepare(tmp_path / "a.npz", tmp_path / "out")
 
 
+def test_an_npz_of_huge_labels_is_refused_by_that_arrays_header(tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", x=X, y=np.array(["x" * 1_000_000, *LABELS[1:]]))
+    with pytest.raises(cnn_mr.Error, match=r"a\.npz:y has labels of 1,000,000 characters"):
+        cnn_mr.prepare(tmp_path / "a.npz", tmp_path / "out")
+
+
 @pytest.fixture
 def named(tmp_path):
     (folder := tmp_path / "named").mkdir()

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cnn_mr.datasets.labels import BETWEEN
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.source import MAX_CLASSES
@@ -42,7 +44,10 @@ def check_arrays(labels: Any, names: Any, origin: str) -> None:
     if names is not None and (count := math.prod(names.shape or ())) > MAX_NAMES:
         raise Error(f"{origin} has {count:,} class names, past the limit of {MAX_NAMES:,}.")
     for array in [labels] if names is None else [labels, names]:
-        width = array.dtype.itemsize // (4 if array.dtype.kind == "U" else 1)
-        limit = MAX_CELL if math.prod(array.shape or ()) * array.dtype.itemsize <= SMALL_BYTES else WIDE_CHARACTERS
-        if width > limit:
-            raise Error(f"{origin} has labels of {width:,} characters, past the limit of {limit:,}.")
+        check_width(array.shape or (), array.dtype, origin)
+
+
+def check_width(shape: Sequence[int], dtype: np.dtype[Any], origin: str) -> None:
+    width = dtype.itemsize // (4 if dtype.kind == "U" else 1)
+    if width > (limit := MAX_CELL if math.prod(shape) * dtype.itemsize <= SMALL_BYTES else WIDE_CHARACTERS):
+        raise Error(f"{origin} has labels of {width:,} characters, past the limit of {limit:,}.")
