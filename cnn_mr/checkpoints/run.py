@@ -166,7 +166,8 @@ def open_checkpoint(
 
 
 def files_read(place: Location) -> list[Location]:
-    """By a command that is given this model. A run's folder may also hold what is made of it, such as its report."""
-    if (place / CHECKPOINTS).kind() == "folder":
-        return [place / name for name in (CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY)]
+    """By a command that is given this model. Its folder may also hold what is made of it, such as a report."""
+    if place.kind() == "folder":
+        names = CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY, "config.json", "model.safetensors"
+        return [place / name for name in names]
     return [place, place.parent / f"{place.name}.data"]  # An ONNX file's weights may lie beside it.

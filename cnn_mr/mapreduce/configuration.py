@@ -19,6 +19,7 @@ from mrjob.options import _RUNNER_OPTS, _STEP_OPTS, _combiners
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce.access import JobAccess
 from cnn_mr.storage.s3 import aws_client
+from cnn_mr.training.yaml_limits import MAX_CHARACTERS, check_yaml
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +51,9 @@ class Configuration:
         paths = self._given.conf_paths
         self._paths = [path for path in ([find_mrjob_conf()] if paths is None else paths) if path]
         for path in self._paths:
-            with os_errors(f"read {path}"):
-                Path(path).expanduser().open("rb").close()
+            with os_errors(f"read {path}"), Path(path).expanduser().open("rb") as file:
+                if file.seekable():  # A pipe can be read only once, and that is for mrjob to do.
+                    check_yaml(file.read(MAX_CHARACTERS + 1), path, max_scalar=MAX_CHARACTERS)
         self._options: dict[str, dict[str, Any]] = {}
 
     def options(self, runner: str) -> dict[str, Any]:

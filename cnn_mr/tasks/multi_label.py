@@ -96,7 +96,7 @@ class MultiLabel(WholeImageTask):
         ]
 
     def gist(self, answer: Answer) -> Any:
-        return answer["labels"]
+        return list(map(self.inputs.as_given, answer["labels"]))
 
     def truth(self, label: str) -> Answer:
         return {"true_labels": sorted(tags_in(label), key=natural_order)}

@@ -31,3 +31,13 @@ def test_the_type_survives_cutting_again_and_follows_the_new_data_in_fine_tuning
     cnn_mr.prepare((x, y > 4), tmp_path / "data")
     cnn_mr.train(tmp_path / "data", tmp_path / "run", init=finished_run, shards=2, iterations=1)
     assert cnn_mr.load(tmp_path / "run").classes == [False, True]
+
+
+@pytest.mark.parametrize("as_ticks", [False, True])
+def test_tags_that_were_numbers_come_back_as_numbers(recipe, tmp_path, as_ticks):
+    x, y = fashion("train", 200)
+    tags = np.column_stack([y < 5, y >= 5, y % 2 == 0]) if as_ticks else [[0] if label < 5 else [1, 2] for label in y]
+    cnn_mr.train((x, tags), tmp_path, recipe=recipe, task="multi-label", iterations=1)
+    model = cnn_mr.load(tmp_path)
+    assert model.classes == [0, 1, 2]
+    assert {type(tag) for answer in model.predict(x) for tag in answer} == {int}

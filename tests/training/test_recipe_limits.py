@@ -61,3 +61,10 @@ def test_a_network_that_is_too_large_is_refused(tmp_path, layers, message):
     (tmp_path / "mine.yaml").write_text(f"[{layers}, {{type: dense, units: classes}}]")
     with pytest.raises(cnn_mr.Error, match=message):
         Graph(read_recipe(str(tmp_path / "mine.yaml")).layers, Shape(1, 16, 16), 2)
+
+
+def test_nested_aliases_in_an_mrjob_configuration_are_refused(tmp_path):
+    levels = ["&a0 [1,1,1,1]", *(f"&a{n} [{','.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 8))]
+    (tmp_path / "mrjob.conf").write_text(f"runners: {{inline: {{label: [{','.join(levels)}]}}}}")
+    with pytest.raises(cnn_mr.Error, match=r"mrjob\.conf.* limit"):
+        cnn_mr.doctor(conf_path=tmp_path / "mrjob.conf")

@@ -162,7 +162,7 @@ def _for_the_task(source: Source, origin: Path, reading: Reading) -> Source:
     for split, samples in source.items():
         if isinstance(samples, Samples):
             kind, labels = relabelled(samples.classes, [samples.origin] * len(samples.classes), origin, reading)
-            changed[split] = replace(samples, classes=tuple(labels), kind=kind)
+            changed[split] = replace(samples, classes=tuple(labels), kind=kind, label_type="str")
         else:
             kind, labels = relabelled([own.label for own in samples], [own.file for own in samples], origin, reading)
             changed[split] = [own._replace(label=label, kind=kind) for own, label in zip(samples, labels, strict=True)]

@@ -15,6 +15,7 @@ from cnn_mr.datasets.labels import VALUES
 from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
 from cnn_mr.datasets.readers import archives
 from cnn_mr.datasets.readers.labels.arrays import labels_of
+from cnn_mr.datasets.readers.labels.limits import check_arrays
 from cnn_mr.datasets.readers.options import PLAIN, Reading
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import MAX_SAMPLES, Images, LabelType, Samples, Source, split_named, words
@@ -41,7 +42,7 @@ class _OnDisk:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.shape = self._mapped().shape
+        self.shape, self.dtype = (mapped := self._mapped()).shape, mapped.dtype
 
     def _mapped(self) -> Any:
         try:
@@ -140,6 +141,7 @@ def as_samples(images: Any, labels: Any, origin: str, names: Any = None, reading
     if len(labels.shape or ()) not in (1, 2) or labels.shape[0] != count:
         raise Error(f"{origin} has {count:,} images, but its labels have the shape {labels.shape}.")
     with _readable(origin), suppress(*[] if reading.needs_labels else [Error]):
+        check_arrays(labels, names, origin)
         names = None if names is None else np.ravel(names[()])
         kind, classes, numbers = labels_of(values := np.asarray(labels[()]), origin, names, reading)
         label_type = "str" if names is not None or kind == VALUES else _type_of(values)

@@ -2,6 +2,7 @@
 
 import io
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -171,3 +172,11 @@ def test_a_pattern_that_backtracks_is_refused(named, tmp_path, monkeypatch, back
 
 def test_a_pattern_whose_group_repeats_finds_its_labels(named, tmp_path):
     assert cnn_mr.prepare(named, tmp_path / "out", label_pattern=r"^(\w)+_\d")["classes"] == ["a", "é"]
+
+
+def test_labels_that_an_hdf5_file_only_declares_are_refused_unread(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = X
+        file.create_dataset("y", (len(X), 2**33), "i8", chunks=(1, 2**10))
+    with pytest.raises(cnn_mr.Error, match=r"a\.h5:x .*past the limit"):
+        cnn_mr.prepare(tmp_path / "a.h5", tmp_path / "out")
