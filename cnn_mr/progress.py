@@ -32,5 +32,7 @@ class Meter:
         elif done < total and seconds - self._logged < 0.1:
             return
         self._logged, counts = seconds, f"{done:,} of {total:,} {self._noun}"
-        left = f", {timedelta(seconds=round((seconds - since) * (total - done) / (done - before)))} left" if done else ""
+        left = (
+            f", {timedelta(seconds=round((seconds - since) * (total - done) / (done - before)))} left" if done else ""
+        )
         log.log(level, "%s %s%s.", self._verb, counts, left, extra={"done": done, "total": total})

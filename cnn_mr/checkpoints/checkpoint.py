@@ -79,6 +79,7 @@ class Metadata(Description):
     replaced the head. `overrides` are the dotted keys of the recipe that the run's options set.
     With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
     Logits are divided by the `temperature` that validation last found. A run that has none is never calibrated.
+    `start` has the validation figures of iteration 0, if that is another model's weights and head, untrained.
     """
 
     iteration: int = 0
@@ -103,6 +104,10 @@ class Metadata(Description):
     overrides: dict[str, Any] = Field(default_factory=dict)
     estimated_statistics: bool = False
     temperature: Positive | None = None
+    start: Record | None = None
+
+    def validated(self) -> list[Record]:
+        return [record for record in (self.start, *self.history) if record and record.validation_loss is not None]
 
 
 @dataclass(frozen=True, eq=False)

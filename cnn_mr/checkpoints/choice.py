@@ -13,9 +13,8 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def better_than_last(latest: Metadata, kept: Collection[int]) -> tuple[Record, Record] | None:
-    """That one's record, and the last. An unfinished run's latest is not validated yet, and goes by the one before."""
-    validated = [record for record in latest.history if record.validation_loss is not None]
-    if not validated:
+    """That one's record, and the last. If the latest is not validated, the one before stands in for it."""
+    if not (validated := latest.validated()):
         return None
     last, samples = validated[-1], validated[-1].validation_samples or _least_samples(validated)
     # Tags and texts may have no sample right as a whole, and quantities have no accuracy.

@@ -12,8 +12,10 @@ from functools import cached_property, partial
 import yaml
 
 from cnn_mr.checkpoints import choice, file
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Record
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Record
 from cnn_mr.datasets import destination
+from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.shard import is_shard
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
 from cnn_mr.storage.audience import Audience
@@ -41,6 +43,7 @@ class Run:
         self.folder = self.output.place
         self._claim: Claim
         self._recipe_written: object = None
+        self.is_disregarded = False
 
     def path(self, iteration: int) -> Location:
         return self.folder / _name(iteration)
@@ -69,14 +72,20 @@ class Run:
     def meant(self) -> Checkpoint:
         """The latest, or one that has proved better."""
         latest = self.latest()
-        if not (records := choice.better_than_last(latest.metadata, self.iterations)):
-            return latest
+        return self.better_than(latest.metadata) or latest
+
+    def better_than(self, latest: Metadata) -> Checkpoint | None:
+        """A kept one that is better on validation beyond chance. It says so."""
+        if not (records := choice.better_than_last(latest, self.iterations)):
+            return None
         try:
             better = file.load(self.path(records[0].iteration))
+        except file.Damaged as error:
+            raise Error(f"{error}\nIt was the run's best. Move it away, and the run means another.") from error
         except Error:
             if vars(self).pop("iterations") == self.iterations:
                 raise
-            return self.meant()
+            return self.meant()  # Its trainer has moved on since the listing.
         log.warning("%s means its %s.", self.folder, choice.in_words(*records))
         return better.amended(temperature=records[0].temperature or better.metadata.temperature)
 
@@ -96,9 +105,9 @@ class Run:
 
     def disregard(self, advice: str) -> None:
         """For a command that will `clear` it, but only once nothing else can refuse."""
-        self.output.require_consent("already holds a run", advice)
+        self.output.require_consent("already holds a run" if self.iterations else "already holds a data set", advice)
         self.output.require_no_input(map(_name, self.iterations))
-        self.iterations = []
+        self.iterations, self.is_disregarded = [], True
 
     def restrict_to(self, audience: Audience) -> None:
         self.output = self.output.for_audience(audience)
@@ -107,14 +116,32 @@ class Run:
     def claimed(self) -> Iterator[None]:
         """Keep other trainers out. Only within this can the run be changed."""
         with self.output.claimed("trainer", keeps_lock=True) as self._claim:
-            vars(self).pop("iterations", None)
+            if not self.is_disregarded:
+                vars(self).pop("iterations", None)
+            (self.output / FEATURES).restrict(destination.files_in(self.folder / FEATURES))
             yield
 
     def clear(self) -> None:
         """Remove what it has learnt. The latest checkpoint goes last, so that an interruption leaves the same run."""
-        features = [f"{FEATURES}/{name}" for name in destination.files_in(self.folder / FEATURES)]
+        vars(self).pop("iterations", None)
+        are_own = self._holds_features() and not (self.output / FEATURES).is_link
+        features = [f"{FEATURES}/{name}" for name in destination.files_in(self.folder / FEATURES) if are_own]
         self._claim.remove([*features, *map(_name, self.iterations)])
-        self.iterations = []
+        self.iterations, self.is_disregarded = [], False
+
+    def require_room_for_features(self) -> None:
+        if destination.files_in(self.folder / FEATURES) and not self._holds_features():
+            raise Error(f"{self.folder / FEATURES} holds something other than a run's features.\nMove it away.")
+
+    def _holds_features(self) -> bool:
+        """Of any run, and perhaps damaged."""
+        try:
+            return DataSet.open(self.folder / FEATURES).manifest.holds == "features"
+        except Error:
+            files = [self.folder / FEATURES / name for name in destination.files_in(self.folder / FEATURES)]
+            return any(
+                b'"holds": "features"' in file.read() if file.name == MANIFEST else is_shard(file) for file in files
+            )
 
     def store(self, checkpoint: Checkpoint) -> None:
         """Keep it, `keep` before it to fall back on, and the best by validation."""
@@ -124,7 +151,8 @@ class Run:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(lambda: checkpoint.weights_sha256)  # It is asked for next, and the disk keeps a core idle.
             self._claim.put({_name(iteration): partial(file.write, checkpoint), **self._copies_for_people(checkpoint)})
-        self.iterations = sorted(kept & {*recent, checkpoint.best_iteration()})
+        best = min(checkpoint.metadata.validated(), key=Record.rank, default=None)
+        self.iterations = sorted(kept & {*recent, checkpoint.best_iteration(), best and best.iteration})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
 
     def replace(self, checkpoint: Checkpoint) -> None:

@@ -1,17 +1,24 @@
 """Opens a model for its answers. A run means its best checkpoint if the last is ruined, and never estimates."""
 
 import logging
-from contextlib import suppress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import accumulate
 
 from cnn_mr.checkpoints import file
+from cnn_mr.checkpoints.checkpoint import Metadata
 from cnn_mr.checkpoints.run import DATASET, Run
 from cnn_mr.commands import Code, StrPath, open_model, runner_for
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
+from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
+from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.statistics import measured, with_statistics
+from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Access
 from cnn_mr.training.recipe import TrainingModel
@@ -20,16 +27,25 @@ from cnn_mr.training.statistics import LEAST_MEASURED, MEASURED_SAMPLES, samples
 
 log = logging.getLogger(__name__)
 
+VALIDATED_SAMPLES = 500
+
 
 def open_to_use(address: StrPath, storage: Access, code: Code = ()) -> TrainingModel:
-    """The user's `code` serves only to measure statistics."""
-    place = storage.locate(address)
-    model = open_model(place, which=Run.meant)
+    """The user's `code` serves only to measure and validate an unfinished run."""
+    model = open_model(place := storage.locate(address))
+    is_a_run = bool(model.metadata.fingerprint) and place.kind() == "folder"
+    run, latest = Run(place if is_a_run else place.parent.parent), model.metadata
+    is_unvalidated = is_a_run and latest.validated() and latest.history[-1].validation_loss is None
+    if is_unvalidated and (dataset := _trained_on(model, run, storage)):
+        log.info("%s is unfinished, so its latest checkpoint is validated first.", place)
+        model = _with_measured_statistics(model, dataset, code, place)
+        with suppress(Error):  # It may have a loss of the user's, whose code is not given.
+            latest = _validated(model, dataset, code, place)
+    if is_a_run and (better := run.better_than(latest)):
+        model = model_of(better)
     if not model.metadata.estimated_statistics:
         return model
-    run = Run(place if (is_a_run := place.kind() == "folder") else place.parent.parent)
     if dataset := _trained_on(model, run, storage):
-        log.info("%s is unfinished, so its batch normalisation is first measured on training samples.", place)
         return _with_measured_statistics(model, dataset, code, place)
     for iteration in reversed(run.iterations if is_a_run else ()):
         earlier = file.load(run.path(iteration))
@@ -51,10 +67,36 @@ def _trained_on(model: TrainingModel, run: Run, storage: Access) -> DataSet | No
 
 
 def _with_measured_statistics(model: TrainingModel, dataset: DataSet, code: Code, origin: object) -> TrainingModel:
-    """On this machine. Shards are shuffled, so the first few will do."""
-    shards = dataset.manifest.shards[: MEASURED_SAMPLES // LEAST_MEASURED]
-    some = replace(dataset, manifest=dataset.manifest.changed(shards=shards))
-    ready = model.with_code(read_modules(code), origin, with_loss=False).for_inference().amended(shards=len(shards))
-    with runner_for("inline", Configuration(mrjob_args=["--no-conf"])) as here:
-        ready, _ = choose_backend(here, "auto", ready)
-        return with_statistics(model, measured(here, some, ready, samples_to_measure(len(shards))))
+    if not model.metadata.estimated_statistics:
+        return model
+    log.info("Measuring batch normalisation on training samples, since %s has only estimates.", origin)
+    some = _first_shards(dataset, MEASURED_SAMPLES // LEAST_MEASURED)
+    with _here(model.with_code(read_modules(code), origin, with_loss=False), some) as (runner, ready):
+        return with_statistics(model, measured(runner, some, ready, samples_to_measure(ready.metadata.shards)))
+
+
+def _validated(model: TrainingModel, dataset: DataSet, code: Code, origin: object) -> Metadata:
+    """With the figures of enough validation samples to tell whether it is ruined."""
+    counts = accumulate(shard.samples.get("validation", 0) for shard in dataset.manifest.shards)
+    some = _first_shards(dataset, 1 + sum(count < VALIDATED_SAMPLES for count in counts))
+    with _here(model.with_code(read_modules(code), origin), some) as (runner, ready):
+        loss, accuracy = loss_and_accuracy(driver.score(runner, some, ready, "validation"))
+    *earlier, last = model.metadata.history
+    last = last.changed(
+        validation_loss=loss if math.isfinite(loss) else math.inf,
+        validation_accuracy=accuracy,
+        validation_samples=model.task.trials(some.manifest.samples("validation")),
+    )
+    return model.metadata.changed(history=(*earlier, last))
+
+
+def _first_shards(dataset: DataSet, count: int) -> DataSet:
+    """Samples are shuffled among the shards, so these stand for all."""
+    return replace(dataset, manifest=dataset.manifest.changed(shards=dataset.manifest.shards[:count]))
+
+
+@contextmanager
+def _here(model: TrainingModel, dataset: DataSet) -> Iterator[tuple[Runner, TrainingModel]]:
+    with runner_for("inline", Configuration(mrjob_args=["--no-conf"])) as runner:
+        ready = model.for_inference().amended(shards=len(dataset.manifest.shards))
+        yield runner, choose_backend(runner, "auto", ready)[0]

@@ -78,8 +78,9 @@ class PartsFolder:
     def claimed(self, plan: Plan, sizes: Sequence[int], skip_bad: bool, audience: Audience) -> Iterator[set[int]]:
         """The parts that are to be done, of which `sizes` count the inputs. All must be committed within the block."""
         self._plan, parts = plan, len(plan.parts)
-        with self._output.for_audience(audience).claimed("predict") as self._claim:
+        with (output := self._output.for_audience(audience)).claimed("predict") as self._claim:
             missing = self._begin(sizes, skip_bad)
+            output.restrict([PLAN, *self._checksums])
             self._done = parts - len(missing)
             if not missing:
                 log.info("%s is up to date.", self._place)

@@ -18,7 +18,7 @@ from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
-from cnn_mr.datasets.manifest import Holding, Inputs, Manifest, Splitting
+from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs, Manifest, Splitting
 from cnn_mr.datasets.pixels import Target, parse_size
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables import is_prose
@@ -122,6 +122,9 @@ class Preparation:
                     units = "groups" if spool.has_groups else "different images"
                     raise Error(f"{called(self.source)} has too few {units} to hold out {self.holdout:g} of them.")
                 contents = task.stored(contents_of(spool, self._inputs(spool, kind)), rows["train"])
+                contents = contents._replace(
+                    photographic=contents.inputs.is_large and self._were_large(samples, preparer)
+                )
                 dataset = write_dataset(contents, rows, self.shards, splitting, preparer.write, destination)
             return dataset, findings(spool, dataset.manifest, rows, workspace.shown)
 
@@ -141,10 +144,27 @@ class Preparation:
         inputs, held = spool.inputs(kind), sources.as_dataset(self.source, self.choice) if spool.is_prepared else None
         return inputs.changed(bits=held.manifest.inputs.bits) if held else inputs
 
+    def _were_large(self, samples: Source, preparer: Preparer) -> bool:
+        """Before they were brought to a large size."""
+        if first_of(training := samples["train"]).prepared and (held := sources.as_dataset(self.source, self.choice)):
+            return held.manifest.is_photographic
+        if not self.target.size:
+            return True
+        if isinstance(training, list):
+            return photographs.are_large(preparer.surveyed_sides([picture.file for picture in training]))
+        return photographs.are_large([training.shape[1:]])
+
     def would_change(self, held: Manifest) -> bool:
         """Whether it asks for other splits or shards than a data set has."""
-        asks_for_splits = self.test is not None or bool(self.holdout) or self.validation is not None
-        return asks_for_splits or self.shards not in (None, len(held.shards))
+        splitting = held.splitting or Splitting(seed=0, holdout=None, validation=None)
+        same_splits = self.holdout in (None, 0, splitting.holdout) and self.validation in (None, splitting.validation)
+        return not (same_splits and self.test is None and self.shards in (None, len(held.shards)))
+
+    def of_a_dataset(self, held: Manifest) -> "Preparation":
+        """To cut that one again. Its images stay as they are, and a new test split is brought to their size."""
+        size = held.inputs.shape[1:] if self.test is not None and held.holds == "pixels" else None
+        has_holdout = held.splitting and held.splitting.holdout == self.holdout
+        return replace(self, target=Target(size), holdout=None if has_holdout else self.holdout)
 
     def without_jobs(self) -> "Preparation":
         return replace(self, choice=self.choice.inline())
@@ -191,7 +211,10 @@ class Preparation:
         return Splitting(seed=self.seed, holdout=self.holdout or None, validation=validation, by="content")
 
     def _spooled(self, samples: Source, preparer: Preparer) -> Spool:
-        task, pictures = task_class(kind_of(samples)), [own for own in samples.values() if isinstance(own, list)]
+        task, pictures = (
+            task_class(kind_of(samples)),
+            [own for split in SPLITS if isinstance(own := samples.get(split), list)],
+        )
 
         def spooled(holds: Holding) -> Spool:
             return Spool(samples, Decoding(self.target, holds, self.skip_bad), preparer, task)
@@ -202,7 +225,8 @@ class Preparation:
             or (self.target.size and not self.keeps_photographs)
         ):
             return spooled("pixels")
-        sides = preparer.surveyed_sides([picture.file for own in pictures for picture in own])
+        # Only the training pictures decide, so that a test split changes no model.
+        sides = preparer.surveyed_sides([picture.file for picture in pictures[0]])
         if photographs.are_large(sides) or (not self.target.size and (len(set(sides)) > 1 or pictures[0][0].prepared)):
             return spooled("photographs")
         try:

@@ -15,14 +15,14 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.choice import better_than_last, in_words
 from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.checkpoints.seen import with_seen
-from cnn_mr.commands import Code, StrPath, each_of, sources
+from cnn_mr.commands import Code, StrPath, each_of, open_model, sources
 from cnn_mr.commands.arguments import checked
 from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.commands.sources import Given
-from cnn_mr.commands.train_data import data_for, started_over
+from cnn_mr.commands.train_data import data_for, nothing_left_waiting, started_over
 from cnn_mr.commands.train_network import with_network
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target, parse_size
@@ -117,7 +117,8 @@ def train(
     files += [recipe] if isinstance(recipe, str | os.PathLike) else []
     inputs = [*preparation.inputs, *map(choice.locate, files), *(files_read(choice.locate(init)) if init else ())]
     run = Run(Output(choice.locate(out).absolute(), inputs, overwrite))
-    if starts_over := run.has_begun() and not resume:
+    has_begun, has_data = run.has_begun(), (run.folder / DATASET).kind() != "missing"
+    if (has_begun and not resume) or (overwrite and has_data and not has_begun):
         run.disregard(_RESUME)
     flags = {LEARNING_RATE: lr, "batch": batch_size, "preprocessing.size": sides and list(sides)}
     request = Request(
@@ -137,9 +138,9 @@ def train(
         code=read_modules(code),
     )
     runner = choice.runner(run.folder)
-    with data_for(given, preparation, run, dry_run, starts_over) as data:
+    with data_for(given, preparation, run, dry_run) as data:
         if not run.iterations:
-            request = with_network(request, data.manifest, choice)
+            request = with_network(request, data.manifest, choice, sides)
         # A bad recipe is reported before the run is written.
         start = _Start(request, data, run, keep, None if run.iterations else first_model(request, data))
         del request
@@ -152,11 +153,9 @@ def train(
                 require_room(runner, model, run),
             )
             return {"runner": choice.name, "would_create": would_create, "iteration_bytes": footprint._asdict()}
-        if starts_over:
-            data = start.data = started_over(run, data)
 
     run.restrict_to(data.folder.readers(run.folder))
-    with curves_in(tensorboard) as draw, run.claimed(), runner:
+    with nothing_left_waiting(run), curves_in(tensorboard) as draw, run.claimed(), runner:
         if run.iterations and not resume:  # Another trainer has been quicker.
             raise Error(f"{out} already holds a run.\n{_RESUME}")
         runner.homes = [run.folder, data.folder]
@@ -168,12 +167,17 @@ def train(
 
         def begun() -> TrainingModel:
             if not (model := start.taken()).metadata.stopped:
-                model = _on_the_nodes(model, runner, data, run, backend)
+                model, hardware = _on_the_nodes(model, runner, start.data, run, backend)
+                if run.is_disregarded:
+                    start.data = started_over(run, start.data)
+                run.store((model := model.amended(dataset=start.data.address)).checkpoint)
+                _announce(model, data, runner.alias, hardware)
                 report(model)
             return model
 
         # No variable here keeps the first weights, so the driver holds only two iterations' at a time.
-        model = drive(runner, data, run, begun(), report)
+        # `begun` comes before the data set, which it may move.
+        model = drive(runner, model=begun(), dataset=start.data, run=run, stored=report)
         if start.had_stopped:
             return _status(run, model.checkpoint)
         draw(model.metadata.history)
@@ -184,14 +188,8 @@ def train(
     if better := better_than_last(model.metadata, run.iterations):
         log.warning("Training has made it worse, so %s means its %s. Try a lower --lr.", out, in_words(*better))
     if samples := data.manifest.samples("test"):
-        command = shlex.join(
-            [
-                "cnn-mr",
-                "evaluate",
-                os.fspath(out),
-                sources.called(dataset) if data is given else f"{os.fspath(out)}/{DATASET}",
-            ]
-        )
+        scored = sources.called(dataset) if data is given else f"{os.fspath(out)}/{DATASET}"
+        command = shlex.join(["cnn-mr", "evaluate", os.fspath(out), scored])
         log.info("To score it on the %s test samples: %s", f"{samples:,}", command)
     return _status(run, model.checkpoint)
 
@@ -215,11 +213,13 @@ class _Start:
         self.had_stopped = bool(model.metadata.stopped)
         if request.init and not self.run.iterations:
             log.info("Starting from %s%s.", request.init.origin, ", with a new last layer" * model.metadata.new_head)
-        return model.amended(dataset=self.data.address, keep=self.keep or model.metadata.keep)
+        return model.amended(keep=self.keep or model.metadata.keep)
 
 
-def _on_the_nodes(model: TrainingModel, runner: Runner, data: DataSet, run: Run, backend: str) -> TrainingModel:
-    """Set to the nodes' back end, and stored."""
+def _on_the_nodes(
+    model: TrainingModel, runner: Runner, data: DataSet, run: Run, backend: str
+) -> tuple[TrainingModel, str]:
+    """Set to the nodes' back end, and what that runs on. It refuses whatever cannot run there."""
     runner.stage(data)
     before = model.metadata.backend
     model, hardware = choose_backend(runner, before if backend == "auto" else backend, model)
@@ -227,10 +227,7 @@ def _on_the_nodes(model: TrainingModel, runner: Runner, data: DataSet, run: Run,
         log.warning("Changing from the %s back end to %s, which rounds differently.", before, model.metadata.backend)
     require_room(runner, model, run)
     check_gpus(runner, min(model.metadata.shards, PROBES), model)
-    model = profiled(runner, model)
-    run.store(model.checkpoint)
-    _announce(model, data, runner.alias, hardware)
-    return model
+    return profiled(runner, model), hardware
 
 
 def _check(backend: str, keep: int | None, lr: float | None, batch_size: int | None) -> None:
@@ -261,10 +258,13 @@ def _as_plain(value: Any) -> Any:
 
 def _to_fine_tune(init: str, run: Run, choice: RunnerChoice, code: Code) -> Pretrained | None:
     """A run has its weights, so it resumes without the hub, or the file, that they came from."""
-    place, origin = choice.locate(init), run.latest().metadata.origin if run.iterations else None
-    if origin and origin.name == str(place) and place.look().kind == "missing":
+    place, begun = choice.locate(init), run.latest().metadata if run.iterations else None
+    if begun and begun.origin and begun.origin.name == str(place) and place.look().kind == "missing":
         return None
-    model = open_to_use(init, choice.storage, code)
+    model = open_model(place) if begun else None
+    if not (begun and model and model.checkpoint.weights_sha256 == begun.init):  # `init` may mean another by now.
+        model = open_to_use(init, choice.storage, code)
+    assert model
     return Pretrained(replace(model, checkpoint=with_seen(model.checkpoint, choice.locate)), init)
 
 

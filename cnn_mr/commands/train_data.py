@@ -26,64 +26,73 @@ _NEXT_DATASET = ".cnn-mr-dataset"
 
 
 @contextmanager
-def data_for(
-    given: DataSet | None, preparation: Preparation, run: Run, dry_run: bool, starts_over: bool
-) -> Iterator[DataSet]:
+def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run: bool) -> Iterator[DataSet]:
     """The `given` data set, or the one in the run's folder that a source, or other splits or shards, are prepared into.
 
     One that was made here is removed again if an error leaves no run to use it.
     """
     if given:
         preparation.reading.require_fitting(given.manifest.inputs, given.folder)
-    held = None if starts_over else _held_by(run)
-    is_own = bool(held and run.iterations and run.latest().metadata.fingerprint == held.manifest.fingerprint)
-    is_cut_again = is_own and held and given and held.manifest.fingerprint != given.manifest.fingerprint
+    held = None if run.is_disregarded else _held_by(run)
+    trained_on = run.latest().metadata.fingerprint if held and run.iterations else None
+    own = held if held and held.manifest.fingerprint == trained_on else None
+    if given and own and given.manifest.fingerprint == trained_on:
+        preparation = replace(preparation, test=None)  # The run's own data set has it already.
+    is_cut_again = given and own and given.manifest.fingerprint != trained_on
     if given and not (is_cut_again or preparation.would_change(given.manifest)):
         yield given
         return
-    if held and is_own:
-        preparation = _as_before(preparation, held.manifest)
+    if own:
+        preparation = _as_before(preparation, own.manifest)
     if given:
-        preparation = replace(preparation, target=Target())
+        preparation = preparation.of_a_dataset(given.manifest)
     if dry_run:
         with _prepared_aside(preparation) as dataset:
-            yield held if held and is_own and _has_the_samples_of(held, dataset) else dataset
+            yield own if own and _has_the_samples_of(own, dataset) else dataset
         return
-    output = replace(
-        run.output / (_NEXT_DATASET if starts_over else DATASET), overwrite=run.output.overwrite and not run.iterations
-    )
+    output = replace(run.output / DATASET, overwrite=run.is_disregarded)
+    if run.is_disregarded:
+        run.output.require_no_input([DATASET])
+        if output.is_link:
+            raise Error(f"{output.place} is a link, and what it leads to is not the run's.\nRemove the link first.")
+        output = replace(output, place=run.folder / _NEXT_DATASET)
     with run.output.removed_if_unused(), output.removed_if_unused():
         try:
             dataset, found = preparation.into(output)
         except Taken as error:
             if not run.iterations:
                 raise
-            dataset, found = _unchanged(held if is_own else None, preparation, run, error), None
-        if not held or output.overwrite:
+            dataset, found = _unchanged(own, preparation, run, error), None
+        if not held:
             _describe(dataset, found or {})
         try:
             yield dataset
         except Error:
-            if not (held or (run.iterations and not starts_over)):
+            if not (held or run.iterations):
                 Destination(output).withdraw(dataset.manifest)
             raise
 
 
+@contextmanager
+def nothing_left_waiting(run: Run) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if run.is_disregarded:
+            run.folder.remove([_NEXT_DATASET])
+
+
 def started_over(run: Run, dataset: DataSet) -> DataSet:
-    """Clears the run, and gives its place to the data set that has been waiting, if one has."""
-    with run.claimed():
-        run.restrict_to(audience := dataset.folder.readers(run.folder))
-        if dataset.folder != run.folder / _NEXT_DATASET:
-            run.clear()
-            return dataset
-        destination = Destination((run.output / DATASET).for_audience(audience))
-        run.output.require_no_input([DATASET])
+    """Clears the claimed run, and gives its place to the data set that has been waiting, if one has."""
+    if dataset.folder != run.folder / _NEXT_DATASET:
         run.clear()
-        with destination.claimed():
-            names = dataset.folder.look().names - {MANIFEST}
-            moved = destination.commit(dataset.manifest, {name: dataset.folder / name for name in sorted(names)})
-        run.folder.remove([_NEXT_DATASET])
-        return moved
+        return dataset
+    with (destination := Destination(run.output / DATASET)).claimed():
+        run.clear()
+        names = sorted(dataset.folder.look().names - {MANIFEST})
+        moved = destination.commit(dataset.manifest, {name: dataset.folder / name for name in names})
+    run.folder.remove([_NEXT_DATASET])
+    return moved
 
 
 def _held_by(run: Run) -> DataSet | None:

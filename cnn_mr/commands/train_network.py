@@ -8,6 +8,7 @@ from cnn_mr.commands.runner_options import RunnerChoice
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import task_for
 from cnn_mr.training.defaults import PRETRAINED
 from cnn_mr.training.overrides import merged
@@ -17,8 +18,10 @@ from cnn_mr.training.request import GivenRecipe, Request
 log = logging.getLogger(__name__)
 
 
-def with_network(request: Request, manifest: Manifest, choice: RunnerChoice) -> Request:
-    """Where it names no network, one is chosen, by the data alone."""
+def with_network(
+    request: Request, manifest: Manifest, choice: RunnerChoice, size: tuple[int, int] | None = None
+) -> Request:
+    """Where it names no network, one is chosen, by the data and the input's `size` alone."""
     task, shape = task_for(manifest.inputs), manifest.inputs.shape
     if request.has_network:
         is_small = manifest.holds == "pixels" and not manifest.inputs.is_large
@@ -26,7 +29,11 @@ def with_network(request: Request, manifest: Manifest, choice: RunnerChoice) -> 
         if is_small and resizing and resizing.crop and "preprocessing.size" not in request.overrides:
             log.info("The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *shape[1:])
         return request
-    if task.takes_photographs and shape.channels in (1, 3) and manifest.inputs.is_large:
+    inputs = manifest.inputs
+    if size and not (manifest.holds == "photographs" and inputs.is_large):  # A source would be stretched to it.
+        inputs = inputs.changed(shape=(shape := Shape(shape.channels, *size)))
+        task = task_for(inputs)
+    if task.takes_photographs and shape.channels in (1, 3) and inputs.is_large:
         return _pretrained(request, choice)
     best = GivenRecipe.named(task.default_recipe).for_task(task)
     log.info(

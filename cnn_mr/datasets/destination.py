@@ -106,6 +106,7 @@ class Destination:
         found = self.folder.look()
         if held := self._manifest_in(found):
             self._require(held.fingerprint == manifest.fingerprint, "other pixels, or in another order")
+            self._output.restrict(files_in(self.folder))
             with suppress(Error):
                 dataset = DataSet.open(self.folder, found)
                 if held.describes_the_same_as(manifest) and dataset.names() == _names_in(files):

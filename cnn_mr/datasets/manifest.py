@@ -107,6 +107,7 @@ class Splitting(Description):
 class Manifest(Description):
     """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text.
 
+    Images are `photographic` if they are large and were not enlarged to that, as characters might be.
     Features have a hash of all that they were `made_from`.
     """
 
@@ -120,6 +121,7 @@ class Manifest(Description):
     splitting: Splitting | None = None
     names_sha256: str | None = None
     made_from: str | None = None
+    photographic: bool = False
 
     @classmethod
     def decode(cls, content: bytes, path: object, may_be_edited: bool = False) -> "Manifest":
@@ -144,7 +146,13 @@ class Manifest(Description):
 
     def describes_the_same_as(self, other: "Manifest") -> bool:
         """Whichever release wrote each."""
-        history: Any = {"format_version": True, "splitting": True, "names_sha256": True, "inputs": {"label_type"}}
+        history: Any = {
+            "format_version": True,
+            "splitting": True,
+            "names_sha256": True,
+            "photographic": True,
+            "inputs": {"label_type"},
+        }
         return self.model_dump(exclude=history) == other.model_dump(exclude=history)
 
     @property
@@ -152,6 +160,11 @@ class Manifest(Description):
         """Equal for data sets with the same classes and the same samples in the same places."""
         content = [self.inputs.shape, self.inputs.classes, [shard.sha256 for shard in self.shards]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    @property
+    def is_photographic(self) -> bool:
+        """Format 2 knew that only by how they are stored."""
+        return self.photographic or (self.holds == "photographs" and self.inputs.is_large)
 
     @property
     def holds(self) -> Holding:

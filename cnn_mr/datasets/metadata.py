@@ -7,7 +7,7 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 # Within a scan, 0xFF is followed by a zero or by the number of a restart.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_END, _JFIF, _ADOBE = 0xD9, 0xE0, 0xEE
+_END, _SCAN, _JFIF, _ADOBE = 0xD9, 0xDA, 0xE0, 0xEE
 # Version 1.1, with square pixels and no thumbnail.
 _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 
@@ -32,8 +32,8 @@ def _jpeg_segments(content: bytes) -> Iterator[bytes]:
     found = _MARKER.search(content, 2)
     while found and (marker := found[0][1]) != _END:
         start = found.start()
-        found = _MARKER.search(content, start + 2 + int.from_bytes(content[start + 2 : start + 4]))
-        segment = content[start : found.start() if found else None]
+        found = _MARKER.search(content, end := start + 2 + int.from_bytes(content[start + 2 : start + 4]))
+        segment = content[start : end if marker != _SCAN else found.start() if found else None]
         if marker == _JFIF and segment[4:9] == b"JFIF\0":
             yield _PLAIN_JFIF
         elif marker == _ADOBE and segment[4:9] == b"Adobe":

@@ -41,11 +41,13 @@ def share_kept(image: Image.Image) -> float:
 
 
 def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograph:
-    (height, width), share = _sides(image), share_kept(image)
+    # Only a JPEG is drafted. Asking another for its orientation may load it, and lose how its pixels were stored.
+    sides, share = _sides(image) if image.format in ("JPEG", "MPO") else None, share_kept(image)
     is_kept = share == 1 and image.format in KEPT_FORMATS and len(content) <= KEPT_BYTES
     is_kept = is_kept and not (bits and is_deep(image))
     image.draft(None, (max(1, int(image.width * share)), max(1, int(image.height * share))))
     image, encoded = upright(image, content, bits), io.BytesIO()
+    height, width = sides or image.size[::-1]
     if share < 1:
         image = image.resize((max(1, round(width * share)), max(1, round(height * share))), Image.Resampling.BICUBIC)
     planes = planes_of(image, None)

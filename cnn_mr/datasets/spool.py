@@ -157,7 +157,7 @@ class Spool:
     def shape(self) -> Shape:
         channels = int(self._shapes[:, 0].max())
         if self.holds == "photographs":
-            return usual_shape(self._how.target.channels or channels, self._shapes[:, 1:])
+            return usual_shape(self._how.target.channels or channels, self._shapes[self.rows["train"], 1:])
         return Shape(channels, *self._shapes[0, 1:].tolist())
 
     def inputs(self, kind: str) -> Inputs:
@@ -174,7 +174,7 @@ class Spool:
         if self.holds == "pixels":
             return inputs
         # Small pictures, such as characters, have no margin to spare, and are stretched.
-        resizing = Resizing(crop=USUAL_CROP if are_large(self._shapes[:, 1:]) else None)
+        resizing = Resizing(crop=USUAL_CROP if are_large(self._shapes[self.rows["train"], 1:]) else None)
         mean, deviation = usual_normalisation(self.shape.channels)
         return inputs.changed(mean=mean, deviation=deviation, resizing=resizing)
 

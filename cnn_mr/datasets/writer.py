@@ -26,7 +26,7 @@ from cnn_mr.storage.location import Content
 
 
 class Contents(NamedTuple):
-    """Everything by row. A running text has only labels. `steps` is as in the manifest."""
+    """Everything by row. A running text has only labels. `steps` and `photographic` are as in the manifest."""
 
     inputs: Inputs
     labels: Labels
@@ -35,6 +35,7 @@ class Contents(NamedTuple):
     steps: int = 1
     holds: Holding = "pixels"
     identities: Identities | None = None
+    photographic: bool = False
 
 
 class Order(NamedTuple):
@@ -104,7 +105,7 @@ def write_shards(
     contents: Contents, dealt: dict[str, list[Rows]], writer: Writer
 ) -> tuple[Manifest, dict[str, Content]]:
     """For each split, `dealt` has each shard's rows. Also returns the files that are to get the shards' names."""
-    inputs, labels, images, _, steps, holds, known = contents
+    inputs, labels, images, _, steps, holds, known, photographic = contents
 
     def order(parts: Sequence[Rows]) -> Order:
         own = ((split, part) for split, part in zip(dealt, parts, strict=True) if len(part))
@@ -118,7 +119,7 @@ def write_shards(
     counts = {split: class_counts(labels[np.concatenate(parts)], len(inputs.classes)) for split, parts in dealt.items()}
     entries = tuple(ShardEntry(**shard.entry) for shard in written)
     files: dict[str, Content] = {shard_name(number): shard.place for number, shard in enumerate(written)}
-    manifest = Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps)
+    manifest = Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps, photographic=photographic)
     if known is not None:
         by_split = {split: known[np.concatenate(parts)] for split, parts in dealt.items()}
         files[IDENTITIES] = identities.encoded(by_split, manifest.fingerprint)

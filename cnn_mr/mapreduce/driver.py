@@ -189,8 +189,12 @@ def _validated(model: TrainingModel, scores: Iterable[Score], headline: Sequence
     loss, accuracy = loss_and_accuracy(scores)
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
-    *earlier, last = model.metadata.history
     temperature, samples = temperature_for(model, scores), model.task.trials(sum(score.samples for score in scores))
+    if not model.metadata.history:
+        start = Record(iteration=0, loss=loss, samples=0, seconds=0, mapper_seconds=(), backend=model.metadata.backend)
+        start = start.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
+        return model.amended(start=start.changed(temperature=temperature))
+    *earlier, last = model.metadata.history
     figures = model.task.figures([score.counts for score in scores]) if headline else {}
     last = last.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
     last = last.changed(temperature=temperature, validation_figures={key: figures[key] for key in headline})

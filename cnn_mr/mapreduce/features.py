@@ -38,6 +38,7 @@ def to_iterate_on(runner: Runner, dataset: DataSet, run: Run, model: TrainingMod
         return dataset
     if stored := stored_features(run.folder, dataset, model):
         return stored
+    run.require_room_for_features()
     log.info("Computing the frozen layers' features of %s samples, once.", f"{samples:,}")
     with runner.depot.folder("features") as folder:
         places, entries = zip(*_computed(runner, dataset, model, SPLITS, samples, folder), strict=True)

@@ -91,7 +91,7 @@ class Hdfs(UserStorage):
         with self._to("write") as (files, path):
             if not files.exists(path):
                 files.mkdirs(path)
-                self._restrict(self.audience)
+                self.restrict()
 
     def _permissions(self) -> tuple[int, str]:
         """Its mode and its group."""
@@ -99,9 +99,9 @@ class Hdfs(UserStorage):
             status = files.getFileStatus(path)
             return status.getPermission().toShort(), f"hdfs {status.getGroup()}"
 
-    def _restrict(self, audience: Audience) -> None:
-        if audience != EVERYONE:
-            mode = restricted(*self._permissions(), audience)
+    def restrict(self) -> None:
+        if self.audience != EVERYONE:
+            mode = restricted(*self._permissions(), self.audience)
             with self._to("write") as (files, path):
                 files.setPermission(path, self._java[f"{_FS}.permission.FsPermission"](f"{mode:04o}"))
 
@@ -184,7 +184,7 @@ class Hdfs(UserStorage):
                 self.parent.make_folder()
                 source = self._java["java.io.FileInputStream"](str(path.absolute()))
                 target = files.create(partial._path)
-                partial._restrict(self.audience)
+                partial.restrict()
                 self._copy(source, target)
                 self._rename(partial)
         except BaseException:
@@ -197,7 +197,7 @@ class Hdfs(UserStorage):
         if isinstance(other, Hdfs):
             with suppress(Refused), self._to("write"):
                 self.parent.make_folder()
-                other._restrict(self.audience)
+                other.for_audience(self.audience).restrict()
                 self._rename(other)
                 return True
         return False

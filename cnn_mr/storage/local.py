@@ -106,6 +106,10 @@ class Local(Location):
     def for_audience(self, audience: Audience) -> "Local":
         return replace(self, audience=audience)
 
+    def restrict(self) -> None:
+        with os_errors(f"restrict {self}"):
+            _restrict(self.path, self.audience)
+
     def make_folder(self) -> None:
         with os_errors(f"write {self}"):
             if not self.path.is_dir():

@@ -54,6 +54,9 @@ class Location(ABC):
         """What is made at or below the result is closed to all others, in storage that has permissions."""
         return self
 
+    def restrict(self) -> None:  # noqa: B027
+        """Close what is there already to all outside its audience."""
+
     def make_folder(self) -> None:  # noqa: B027
         """Unless it exists, or the storage has no empty folders."""
 

@@ -55,6 +55,15 @@ class Output:
     def for_audience(self, audience: Audience) -> Self:
         return replace(self, place=self.place.for_audience(audience))
 
+    @property
+    def is_link(self) -> bool:
+        return isinstance(self.place, Local) and self.place.path.is_symlink()
+
+    def restrict(self, names: Iterable[str]) -> None:
+        """Bring files that an earlier command left in the folder down to this one's audience."""
+        for name in names:
+            (self.place / name).restrict()
+
     # What may be replaced.
 
     @cached_property
@@ -65,7 +74,7 @@ class Output:
     @cached_property
     def _addresses(self) -> set[str]:
         """If it is a link, both that and what it leads to."""
-        link = [f"{self.place.parent.resolved().rstrip('/')}/{self.place.name}"] if _is_link(self.place) else []
+        link = [f"{self.place.parent.resolved().rstrip('/')}/{self.place.name}"] if self.is_link else []
         return {f"{address.rstrip('/')}/" for address in (self.place.resolved(), *link)}
 
     def input_around(self) -> Location | None:
@@ -185,10 +194,6 @@ class _Guarded(Claim):
 def _would_be_lost(place: Location, given: Location) -> Error:
     what = "is one of the inputs" if place.resolved() == given.resolved() else f"belongs to the input {given}"
     return Error(f"{place} {what}, and is never replaced.\nChoose another --out.")
-
-
-def _is_link(place: Location) -> bool:
-    return isinstance(place, Local) and place.path.is_symlink()
 
 
 def _digest(path: Path) -> bytes:

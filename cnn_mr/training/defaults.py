@@ -45,7 +45,7 @@ def for_fine_tuning(manifest: Manifest, task: Task, head_alone: bool, with_optim
         "statistics": "frozen",
         "head_penalty": 1.0 if head_alone else task.fine_tuning_head_penalty,
         "batch": 16,
-        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.inputs.is_large else {},
+        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.is_photographic else {},
         "local_sgd": local_sgd,
         "stop": {"iterations": 1 if head_alone else 4},
     }

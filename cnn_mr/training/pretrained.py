@@ -63,6 +63,8 @@ class Pretrained:
         else:
             fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
             fields |= {name: section.transferable() for name, section in recipe.sections().items()}
+            if not self.needs_new_head(manifest.inputs):  # They are warm already, and stay to fall back on.
+                fields["local_sgd"]["warm_start"] = 0
         if self.model.metadata.origin or not is_same_task:
             fields["loss"] = task.default_loss.fields()
             fields |= {} if task.augments_by_default else {"augmentation": {}}

@@ -68,7 +68,7 @@ def test_what_is_made_of_private_pictures_in_hdfs_is_private(hdfs, pictures, fin
     files = {f"{path.parent.name}/{path.name}": path for path in sorted(pictures.glob("[12]/*"))[::5]}
     (hdfs / "home/in").put(files | {"2/last.png": max(files.values())})
     if closed:
-        (hdfs / closed)._restrict(OWNER)
+        (hdfs / closed).for_audience(OWNER).restrict()
     conf = {"conf_path": HADOOP / "mrjob.conf"}
     cnn_mr.prepare(f"{hdfs}/home/in", f"{hdfs}/out/data", **conf)
     cnn_mr.predict(finished_run, f"{hdfs}/home/in", out=f"{hdfs}/out/a.csv", **conf)

@@ -40,6 +40,27 @@ def test_inspect_and_resume_go_by_the_latest(ruined, dataset, tmp_path, caplog):
     assert cnn_mr.inspect(run)["iteration"] == cnn_mr.train(dataset, run, resume=True)["iteration"] == 3
 
 
+def test_a_run_that_was_stopped_just_after_its_ruin_means_the_checkpoint_before(dataset, recipe, tmp_path):
+    def stop(status):
+        if status["iteration"] == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cnn_mr.train(dataset, tmp_path, recipe=recipe, set=TOO_FAST, progress=stop)
+    assert (cnn_mr.inspect(tmp_path)["iteration"], cnn_mr.evaluate(tmp_path, dataset)["iteration"]) == (1, 0)
+
+
+def test_fine_tuning_that_ruins_a_model_means_the_model_that_it_started_from(finished_run, dataset, tmp_path):
+    result = cnn_mr.train(dataset, tmp_path, init=finished_run, iterations=3, lr=2)
+    assert result["validation_accuracy"] < 0.3
+    assert cnn_mr.diff(tmp_path, finished_run)["identical"]
+
+
+def test_a_run_resumes_from_an_init_whose_meaning_has_changed(ruined, dataset, tmp_path):
+    cnn_mr.train(dataset, tmp_path, init=ruined[0] / "checkpoints/iteration-000003.h5", iterations=1, lr=1e-9)
+    assert cnn_mr.train(dataset, tmp_path, init=ruined[0], resume=True)["iteration"] == 1
+
+
 def chosen(scores, samples, kind="classes", kept=range(9)):
     records = [
         Record(

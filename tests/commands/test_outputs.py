@@ -125,12 +125,16 @@ def test_overwrite_replaces_predictions_of_other_inputs(here):
     assert "photos/3" not in (here / "parts/part-00000.csv").read_text()
 
 
-def test_train_starts_over_only_with_overwrite_and_only_once_nothing_can_refuse(here, recipe):
+def test_train_starts_over_only_with_overwrite_and_only_once_nothing_can_refuse(here, recipe, monkeypatch):
     first = cnn_mr.train("photos", "old", recipe=recipe, iterations=3)
     (here / "old/notes.txt").write_text("mine")
     refused(here, "already holds a run.*\n.*--overwrite", cnn_mr.train, "photos", "old", recipe=recipe)
     broken = {"layers": [{"type": "dense", "units": 7}]}
     refused(here, "the last layer", cnn_mr.train, "photos", "old", recipe=broken, shards=2, overwrite=True)
+    refused(here, "must be a local folder", cnn_mr.train, "photos", "old", tensorboard="s3://a", overwrite=True)
+    with monkeypatch.context() as small_machine:
+        small_machine.setattr("cnn_mr.mapreduce.runners.inline.usable_memory", lambda: 0)
+        refused(here, "would need", cnn_mr.train, "photos", "old", recipe=recipe, shards=2, overwrite=True)
     cnn_mr.train("photos", "old", recipe=recipe, shards=2, overwrite=True, dry_run=True)
     assert cnn_mr.train("photos", "old", overwrite=True, resume=True) == first
 
@@ -147,6 +151,22 @@ def test_a_run_may_start_over_from_its_own_data_set_and_recipe(here, recipe):
     (here / "old/recipe.yaml").write_text(edited)
     cnn_mr.train("old/dataset", "old", recipe="old/recipe.yaml", overwrite=True)
     assert (cnn_mr.inspect("old")["recipe"]["seed"], (here / "old/recipe.yaml").read_text()) == (5, edited)
+
+
+def test_a_data_set_in_a_runs_folder_survives_a_refusal_and_one_behind_a_link_even_overwrite(here, recipe):
+    cnn_mr.prepare("photos", "proj/dataset", holdout=0.2)
+    broken = {"layers": [{"type": "dense", "units": 7}]}
+    refused(here, "the last layer", cnn_mr.train, "photos", "proj", recipe=broken, overwrite=True)
+    for name in "dataset", "features":
+        (here / "run" / name).symlink_to(here / "proj/dataset")
+    refused(here, "is a link", cnn_mr.train, "photos", "run", recipe=recipe, overwrite=True)
+    (here / "run/dataset").unlink()
+    shared = contents(here / "proj")
+    cnn_mr.train("photos", "run", recipe=recipe, iterations=1, overwrite=True)
+    shutil.copytree("run/checkpoints", "trunk/checkpoints")
+    with pytest.raises(cnn_mr.Error, match="holds something other than a run's features"):
+        cnn_mr.train("photos", "run", init="trunk", freeze="all", overwrite=True)
+    assert contents(here / "proj") == shared
 
 
 def test_a_projects_own_recipe_is_not_taken_for_a_runs(here, recipe):

@@ -83,6 +83,23 @@ def test_another_groups_pictures_are_not_opened_to_the_users_own_group(here):
     assert modes(here / "data") == {"0o600"}
 
 
+def test_a_list_may_name_pictures_in_a_hidden_folder(here):
+    (here / "home/photos").rename(hidden := here / "home/.photos")
+    rows = (f".photos/{file.parent.name}/{file.name},{file.parent.name}" for file in hidden.glob("*/*"))
+    (here / "home/labels.csv").write_text("\n".join(["file,label", *rows]))
+    hidden.chmod(0o700)
+    cnn_mr.prepare("home", "data")
+    assert modes(here / "data") == {"0o600"}
+
+
+def test_repeating_a_command_closes_what_it_finds_open(here, finished_run):
+    for mode in 0o755, 0o700:
+        (here / "home/photos").chmod(mode)
+        cnn_mr.prepare("home/photos", "data")
+        cnn_mr.predict(finished_run, "home/photos", out="parts")
+    assert modes(here / "data", here / "parts/part-00000.csv") == {"0o600"}
+
+
 def test_a_file_that_was_made_private_stays_so_when_it_is_replaced(here, finished_run):
     cnn_mr.export(finished_run, "model.onnx")
     os.chmod("model.onnx", 0o600)

@@ -1,5 +1,6 @@
 """The storage, the network and the recipe follow from the data, whether `train` gets a source or a data set."""
 
+import io
 import json
 import shutil
 
@@ -9,6 +10,8 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr.commands import train_network
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.storage import Local
 from tests.samples import cli, fashion, write_photographs
 
 
@@ -41,6 +44,45 @@ def test_large_pixels_are_augmented_as_photographs_are(of_one_size, pretrained, 
     assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["resized_crop"] == 0.5
 
 
+def test_enlarged_images_get_one_network_by_either_route_and_are_not_flipped(
+    pictures, pretrained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(train_network, "PRETRAINED", str(pretrained))
+    for label in "34":
+        shutil.copytree(pictures / label, tmp_path / "in" / label)
+    cnn_mr.prepare(tmp_path / "in", tmp_path / "data")
+    for given in "in", "data":
+        out = tmp_path / f"{given}-run"
+        result = cnn_mr.train(tmp_path / given, out, size=96, freeze="stem.0", iterations=1)
+        assert (result["network"], cnn_mr.inspect(out)["recipe"]["augmentation"]["flip"]) == (str(pretrained), False)
+
+
+def test_the_test_split_does_not_choose_the_network(pictures, tmp_path):
+    for label in "34":
+        shutil.copytree(pictures / label, tmp_path / "in" / label)
+    for number, path in enumerate(sorted(write_photographs(tmp_path / "large", 120).rglob("*.jpg"))):
+        (folder := tmp_path / "test" / "34"[number % 2]).mkdir(parents=True, exist_ok=True)
+        path.rename(folder / path.name)
+    cnn_mr.prepare(tmp_path / "in", tmp_path / "data")
+    for given in "in", "data":
+        options = {"test": tmp_path / "test", "iterations": 1, "set": "local_sgd.warm_start=2"}
+        assert cnn_mr.train(tmp_path / given, tmp_path / f"{given}-run", **options)["network"] == "plates"
+
+
+@pytest.mark.parametrize("side", [100, 600])
+def test_large_pictures_with_a_transparent_colour_or_a_turn_are_stored_as_they_look(tmp_path, side):
+    (exif := Image.Exif())[274] = 6
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)).resize((2 * side, side))
+    for label in "ab":
+        (tmp_path / "in" / label).mkdir(parents=True)
+    noise.quantize(16).save(tmp_path / "in/a/0.png", transparency=0)
+    noise.save(tmp_path / "in/b/0.tif", exif=exif)
+    cnn_mr.prepare(tmp_path / "in", tmp_path / "data", validation=0)
+    [shard], short = DataSet.open(Local(tmp_path / "data")).shards, min(side, 512)
+    sizes = {Image.open(io.BytesIO(stored.tobytes())).size for stored in shard.rows("train", [0, 1])}
+    assert sizes == {(2 * short, short), (short, 2 * short)}
+
+
 def test_small_images_get_one_network_by_either_route_and_it_is_named(tmp_path):
     x, y = fashion("train", 60, step=4)
     np.savez(tmp_path / "a.npz", x=x, y=y)
@@ -66,6 +108,7 @@ def test_train_makes_splits_as_prepare_does_and_resumes_without_being_told_again
     prepared = cnn_mr.prepare(source, tmp_path / "data", **splits)
     assert cnn_mr.inspect(tmp_path / "run/dataset")["fingerprint"] == prepared["fingerprint"]
     assert cnn_mr.train(source, tmp_path / "run", resume=True, iterations=2)["iteration"] == 2
+    assert cnn_mr.train(tmp_path / "run/dataset", tmp_path / "run", resume=True, **splits)["iteration"] == 2
     assert cnn_mr.inspect(tmp_path / "run")["fingerprint"] == prepared["fingerprint"]
 
 

@@ -96,7 +96,7 @@ class Workspace(ExitStack):
     def readers(self, pictures: Iterable[str], beside: Location) -> Audience:
         """Who may read all the sources, and these pictures too, which a list may have named anywhere."""
         folders = (*self._stands_for, *(f"{place}/" for place in self.sources))
-        elsewhere = (file for file in pictures if ".." in file or not file.startswith(folders))
+        elsewhere = (file for file in pictures if "/." in file or not file.startswith(folders))
         users = (file for file in elsewhere if self.shown(file) == file)
         return narrowest([*(place.readers(beside) for place in self.sources), readers_of(users, beside)])
 

@@ -73,7 +73,8 @@ class IterationJob(ShardJob):
         if model.metadata.estimated_statistics:
             measured = measure(model, shard, samples_to_measure(model.metadata.shards))
             model = model.with_values(model.values._replace(statistics=Merged().plus(measured).statistics))
-        if not (model.metadata.history and shard.samples("validation")):
+        is_inherited = model.metadata.init and not model.metadata.new_head and self.iteration.number == 1
+        if not ((model.metadata.history or is_inherited) and shard.samples("validation")):
             return None, measured
         return inference.for_validation(inference.score(model, shard, "validation")), measured
 
