@@ -54,4 +54,5 @@ with tempfile.TemporaryDirectory() as folder:
                     for _ in range(options.rounds)
                 ]
             times = (spread(column, ".1f") for column in zip(*pairs, strict=True))
-            print("", name, busy, *times, spread([ours / one for ours, one in pairs], ".2f"), "", sep=" | ", flush=True)
+            cells = name, str(busy), *times, spread([ours / one for ours, one in pairs], ".2f")
+            print(f"| {' | '.join(cells)} |", flush=True)
