@@ -118,20 +118,24 @@ class Run:
         with self.output.claimed("trainer", keeps_lock=True) as self._claim:
             if not self.is_disregarded:
                 vars(self).pop("iterations", None)
-            (self.output / FEATURES).restrict(destination.files_in(self.folder / FEATURES))
+            self.output.restrict(self._own_features())
             yield
 
     def clear(self) -> None:
         """Remove what it has learnt. The latest checkpoint goes last, so that an interruption leaves the same run."""
         vars(self).pop("iterations", None)
-        are_own = self._holds_features() and not (self.output / FEATURES).is_link
-        features = [f"{FEATURES}/{name}" for name in destination.files_in(self.folder / FEATURES) if are_own]
-        self._claim.remove([*features, *map(_name, self.iterations)])
+        self._claim.remove([*self._own_features(), *map(_name, self.iterations)])
         self.iterations, self.is_disregarded = [], False
 
     def require_room_for_features(self) -> None:
         if destination.files_in(self.folder / FEATURES) and not self._holds_features():
             raise Error(f"{self.folder / FEATURES} holds something other than a run's features.\nMove it away.")
+
+    def _own_features(self) -> list[str]:
+        """Their files. What a link leads to may be shared."""
+        if (self.output / FEATURES).is_link or not self._holds_features():
+            return []
+        return [f"{FEATURES}/{name}" for name in destination.files_in(self.folder / FEATURES)]
 
     def _holds_features(self) -> bool:
         """Of any run, and perhaps damaged."""

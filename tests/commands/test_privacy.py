@@ -100,6 +100,15 @@ def test_repeating_a_command_closes_what_it_finds_open(here, finished_run):
     assert modes(here / "data", here / "parts/part-00000.csv") == {"0o600"}
 
 
+def test_a_private_run_does_not_close_a_shared_data_set_that_it_links_to(here, recipe):
+    cnn_mr.prepare("home/photos", "shared")
+    (here / "home/photos").chmod(0o700)
+    cnn_mr.train("home/photos", "run", recipe=recipe, iterations=1)
+    (here / "run/features").symlink_to(here / "shared")
+    cnn_mr.train("home/photos", "run", resume=True)
+    assert modes(here / "shared") == {"0o644"}
+
+
 def test_a_file_that_was_made_private_stays_so_when_it_is_replaced(here, finished_run):
     cnn_mr.export(finished_run, "model.onnx")
     os.chmod("model.onnx", 0o600)
