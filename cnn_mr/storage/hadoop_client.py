@@ -15,6 +15,7 @@ from typing import Any
 
 from cnn_mr.errors import Error, os_errors
 
+FS = "org.apache.hadoop.fs"
 # By default a client tries a dead host for a quarter of an hour.
 IMPATIENT = {
     "ipc.client.connect.max.retries": 3,
@@ -56,8 +57,11 @@ def java_errors(action: str) -> Iterator[None]:
         try:
             yield
         except Py4JJavaError as error:
-            cause = str(error.java_exception.getMessage()).partition("; For more details")[0].partition("\n")[0]
-            raise Refused(f"cannot {action}: {cause}", error.java_exception.getClass().getSimpleName()) from None
+            thrown = error.java_exception
+            if thrown.getClass().getSimpleName() == "UndeclaredThrowableException":  # It came through a proxy.
+                thrown = thrown.getCause()
+            cause = str(thrown.getMessage()).partition("; For more details")[0].partition("\n")[0]
+            raise Refused(f"cannot {action}: {cause}", thrown.getClass().getSimpleName()) from None
         except Py4JError as error:
             raise Error(f"cannot {action}: Hadoop's client failed ({str(error).splitlines()[0]}).") from error
 
@@ -107,19 +111,19 @@ class HadoopClient:
 
     def release(self, *objects: Any) -> None:
         """Py4J's objects are in cycles, so the JVM would keep a large one until Python next collects its garbage."""
-        for own in objects:
-            self._gateway.detach(own)
+        for reference in objects:
+            self._gateway.detach(reference)
 
-    def array_of(self, kind: str, item: Any) -> Any:
-        array = self._gateway.new_array(self[kind], 1)
-        array[0] = item
+    def array_of(self, kind: str, *items: Any) -> Any:
+        array = self._gateway.new_array(self[kind], len(items))
+        array[:] = items
         return array
 
     @cached_property
     def settings(self) -> Any:
         settings = self["org.apache.hadoop.conf.Configuration"]()
         if self._is_in_a_task:
-            settings.addResource(self["org.apache.hadoop.fs.Path"](os.path.abspath("job.xml")))
+            settings.addResource(self[f"{FS}.Path"](os.path.abspath("job.xml")))
         for name, value in IMPATIENT.items():
             settings.set(name, str(value))
         return settings

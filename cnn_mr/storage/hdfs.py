@@ -1,7 +1,6 @@
 """HDFS, through the cluster's own client, which knows its Kerberos tickets and its name services."""
 
 import os
-import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -9,27 +8,17 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cnn_mr.errors import Error
 from cnn_mr.storage.audience import EVERYONE, LISTING, PASSING, READING, Audience, admitted, narrowest, restricted
-from cnn_mr.storage.hadoop_client import HadoopClient, Refused, client_for, java_errors
+from cnn_mr.storage.hadoop_client import FS, HadoopClient, Refused, client_for, java_errors
+from cnn_mr.storage.hdfs_listing import Status, statuses
 from cnn_mr.storage.local import HIDDEN, PARTIAL
 from cnn_mr.storage.location import Kind, Listing, Location, Span, UserStorage
 
 # What one call brings over from the JVM, whose heap is small on a node.
 PIECE_BYTES = 2**21
-LISTED_AT_ONCE = 10_000
-_FS = "org.apache.hadoop.fs"
-_STATUS = re.compile(r"(.*); isDirectory=(?:true|false; length=([0-9]+)).*; group=(.*?); permission=(.{9})", re.DOTALL)
-
-
-class _Entry(NamedTuple):
-    """A folder has no size."""
-
-    name: str
-    size: int | None
-    readers: Audience
 
 
 @dataclass(frozen=True)
@@ -61,13 +50,12 @@ class Hdfs(UserStorage):
             raise
 
     def look(self) -> Listing:
-        kind = self.kind()
-        return Listing(
-            kind, frozenset(entry.name for entry in self._entries(at_once=False)) if kind == "folder" else frozenset()
-        )
+        if (kind := self.kind()) != "folder":
+            return Listing(kind)
+        return Listing(kind, frozenset(entry.name for entry in self._entries()))
 
     def files(self) -> Iterator[tuple[str, int]]:
-        return ((entry.name, entry.size) for entry in self._below() if entry.size is not None)
+        return ((entry.name, entry.size) for entry in self._below() if not entry.is_folder)
 
     def resolved(self) -> str:
         with self._to("read") as (files, path):
@@ -80,7 +68,9 @@ class Hdfs(UserStorage):
             while not other.startswith(f"{(place := place.parent)}/") and place != place.parent:
                 yield admitted(*place._permissions(), PASSING)
             if kind == "folder":
-                yield from (entry.readers for entry in self._below() if "/." not in f"/{entry.name}")
+                for entry in self._below():
+                    if "/." not in f"/{entry.name}":
+                        yield admitted(entry.mode, f"hdfs {entry.group}", LISTING if entry.is_folder else READING)
 
         return narrowest(gates())
 
@@ -103,36 +93,17 @@ class Hdfs(UserStorage):
         if self.audience != EVERYONE:
             mode = restricted(*self._permissions(), self.audience)
             with self._to("write") as (files, path):
-                files.setPermission(path, self._java[f"{_FS}.permission.FsPermission"](f"{mode:04o}"))
+                files.setPermission(path, self._java[f"{FS}.permission.FsPermission"](f"{mode:04o}"))
 
-    def _below(self) -> Iterator[_Entry]:
-        with self._to("read") as (files, path):
-            is_small = files.getContentSummary(path).getFileCount() <= LISTED_AT_ONCE
-        for entry in self._entries(is_small):
+    def _below(self) -> Iterator[Status]:
+        for entry in self._entries():
             yield entry
-            if entry.size is None:
+            if entry.is_folder:
                 yield from (inner._replace(name=f"{entry.name}/{inner.name}") for inner in (self / entry.name)._below())
 
-    def _entries(self, at_once: bool) -> Iterator[_Entry]:
-        """One text for all is far quicker than calls for each, but takes the JVM's memory."""
+    def _entries(self) -> Iterator[Status]:
         with self._to("read") as (files, path):
-            # The folder's address has a colon, which no name in HDFS can have.
-            start = f"{{path={files.makeQualified(path).toString().rstrip('/')}/"
-            if at_once:
-                statuses = files.listStatus(path)
-                wrapped = self._java.array_of("java.lang.Object", statuses)
-                texts = self._java["java.util.Arrays.deepToString"](wrapped).split(start)[1:] or [""] * len(statuses)
-                self._java.release(statuses, wrapped)
-            else:
-                rest = files.listStatusIterator(path)
-                texts = (rest.next().toString().partition(start)[2] for _ in iter(rest.hasNext, False))
-            for status in map(_STATUS.match, texts):
-                if not status:
-                    raise Error(f"cannot read {self}: this Hadoop lists its files in an unknown form.")
-                name, size, group, rights = status.groups()
-                mode = int("".join("0" if right in "-T" else "1" for right in rights), 2)
-                readers = admitted(mode, f"hdfs {group}", READING if size else LISTING)
-                yield _Entry(name, int(size) if size else None, readers)
+            yield from statuses(self._java, files.listStatusIterator(path))
 
     def size(self) -> int:
         with self._to("read") as (files, path):
@@ -174,8 +145,8 @@ class Hdfs(UserStorage):
         return exactly if stream.hasCapability("in:preadbytebuffer") else after_seeking
 
     def save_as(self, path: Path) -> None:
-        with self._to("read") as (files, own):
-            self._copy(files.open(own), self._java["java.io.FileOutputStream"](str(path.absolute())))
+        with self._to("read") as (files, source):
+            self._copy(files.open(source), self._java["java.io.FileOutputStream"](str(path.absolute())))
 
     def upload(self, path: Path) -> None:
         partial = self.parent / f"{HIDDEN}{self.name}{PARTIAL}"  # The next writer replaces what a killed one leaves.
@@ -204,7 +175,7 @@ class Hdfs(UserStorage):
 
     def _rename(self, other: "Hdfs") -> None:
         paths = (place._files.makeQualified(place._path) for place in (other, self))
-        option = f"{_FS}.Options.Rename"
+        option = f"{FS}.Options.Rename"
         _context(self._java, self._root).rename(*paths, self._java.array_of(option, self._java[f"{option}.OVERWRITE"]))
 
     def create(self, name: str, content: bytes) -> bool:
@@ -229,7 +200,7 @@ class Hdfs(UserStorage):
 
     @property
     def _path(self) -> Any:
-        return self._java[f"{_FS}.Path"](self.address)
+        return self._java[f"{FS}.Path"](self.address)
 
     @property
     def _root(self) -> str:
@@ -248,10 +219,10 @@ class Hdfs(UserStorage):
 
 @cache
 def _file_system(java: HadoopClient, root: str) -> Any:
-    return java[f"{_FS}.Path"](root).getFileSystem(java.settings)
+    return java[f"{FS}.Path"](root).getFileSystem(java.settings)
 
 
 @cache
 def _context(java: HadoopClient, root: str) -> Any:
     """Only this interface can replace a file in one step."""
-    return java[f"{_FS}.FileContext.getFileContext"](_file_system(java, root).getUri(), java.settings)
+    return java[f"{FS}.FileContext.getFileContext"](_file_system(java, root).getUri(), java.settings)

@@ -18,28 +18,46 @@ import cnn_mr
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import inline
 from cnn_mr.mapreduce.runners.inline import InlineRunner
-from cnn_mr.storage import S3, locks
+from cnn_mr.storage import S3, hdfs_listing, locks
 from cnn_mr.storage.audience import OWNER
 from tests.clusters.conftest import HADOOP
 from tests.samples import cli
 
 
 @pytest.mark.parametrize("kind", ["hdfs", "s3"])
-def test_awkward_names_stay_names(request, monkeypatch, kind):
+def test_awkward_names_stay_names(request, kind):
     folder = request.getfixturevalue(kind) / 'it\'s a "run" #1 50% $HOME 京'
     assert folder.look().kind == "missing"
     folder.put({"a": b"1", "sub/[b], {c}; isDirectory=true": b"234"})
     assert not folder.create("a", b"4")
     assert (folder / "a").look().kind == "file"
     assert sorted(folder.files()) == [("a", 1), ("sub/[b], {c}; isDirectory=true", 3)]
-    monkeypatch.setattr("cnn_mr.storage.hdfs.LISTED_AT_ONCE", 0)
-    assert len(list(folder.files())) == 2
     assert [(folder / name).kind() for name in ("a", "sub", "su", "a/b")] == ["file", "folder", "missing", "missing"]
     folder.put({"a": folder / "sub/[b], {c}; isDirectory=true"})
     assert ((folder / "a").read(), list((folder / "a").read_spans([(1, 2), (0, 1)]))) == (b"234", [b"34", b"2"])
     assert not (folder / "sub").look().names
     folder.remove(["sub", "never there"])
     assert folder.look() == ("folder", {"a"})
+
+
+@pytest.mark.parametrize("page", [1, 4, 1000])
+def test_hdfs_lists_every_name_as_it_is_across_pages(hdfs, monkeypatch, page):
+    monkeypatch.setattr(hdfs_listing, "PAGE", page)
+    names = ["line\nbreak\r", "back\\n", '"], ["', "null", "😀 <&>", "%2F ", "a; group=b; permission=rwxrwxrwx", "\t"]
+    (folder := hdfs / f"pages of {page}").put({name: bytes(size) for size, name in enumerate(names)})
+    assert dict(folder.files()) == {name: size for size, name in enumerate(names)}
+    assert folder.look() == ("folder", set(names))
+
+
+def test_a_folder_that_goes_while_it_is_listed_is_named(hdfs):
+    folder = hdfs / "going"
+    # The name node gives 1,000 names at a time, so a longer folder takes a second request.
+    for number in range(1001):
+        (folder / str(number)).make_folder()
+    next(entries := folder._entries())
+    hdfs.remove([folder.name])
+    with pytest.raises(cnn_mr.Error, match=r"cannot read .*going: File .* does not exist"):
+        list(entries)
 
 
 def test_a_node_reads_more_than_its_clients_heap_holds(hdfs):
@@ -167,7 +185,7 @@ def test_nodes_read_a_source_where_it_lies_if_they_can(
     assert jobs == ["ReachJob", *["ListingJob"] * 2 * may_read, "DecodingJob", "WritingJob"]
     jobs.clear()
     found = cnn_mr.predict(finished_run, [f"{s3}/in/{name}" for name in files])
-    assert [own["probability"] for own in found] == [own["probability"] for own in expected[1]]
+    assert [row["probability"] for row in found] == [row["probability"] for row in expected[1]]
     assert (jobs.count("ReachJob"), "sent through this machine: AccessDenied" in caplog.text) == (
         1 + may_read,
         not may_read,
@@ -190,7 +208,9 @@ def test_the_driver_reads_only_the_labels_of_parquet_files(s3, pictures, tmp_pat
 
     monkeypatch.setattr(inline, "InlineRunner", OnNodes)
     monkeypatch.setattr(OnNodes, "run", on_a_node)
-    monkeypatch.setattr(S3, "read_spans", lambda *given: (read.append(len(own)) or own for own in read_spans(*given)))
+    monkeypatch.setattr(
+        S3, "read_spans", lambda *given: (read.append(len(span)) or span for span in read_spans(*given))
+    )
     assert cnn_mr.prepare(f"{s3}/in", tmp_path / "out")["splits"]["train"]["samples"] > 140
     assert 0 < sum(read) < (tmp_path / "a.parquet").stat().st_size / 10
     assert (libraries["DecodingJob"], libraries["WritingJob"]) == (("pyarrow",), ())
