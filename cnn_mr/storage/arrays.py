@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.storage.extents import Extent, Pile, read_extents
+from cnn_mr.storage.extents import Extent, ExtentWriter, read_extents
 
 BLOCK_BYTES = 2**21
 
@@ -78,8 +78,8 @@ def blocks_of(array: AnyArray) -> Iterator[tuple[tuple[int | slice, ...], NDArra
             yield from (((row, *index), block) for index, block in blocks_of(array[row]))
 
 
-def stored(array: AnyArray, pile: Pile) -> StoredArray:
-    return StoredArray(array.dtype, array.shape, _merged(pile.add(block) for _, block in blocks_of(array)))
+def stored(array: AnyArray, writer: ExtentWriter) -> StoredArray:
+    return StoredArray(array.dtype, array.shape, _merged(writer.add(block) for _, block in blocks_of(array)))
 
 
 def concatenated(parts: Sequence[AnyArray]) -> AnyArray:

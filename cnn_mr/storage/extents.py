@@ -29,12 +29,12 @@ class Extent(NamedTuple):
 
 def read_extents(extents: Sequence[Extent]) -> list[bytes]:
     """Each file is opened once."""
-    contents, numbers = [b""] * len(extents), defaultdict(list)
+    contents, by_file = [b""] * len(extents), defaultdict(list)
     for number, extent in enumerate(extents):
         if extent.size:
-            numbers[extent.file].append(number)
-    for file, own in numbers.items():
-        for number, content in zip(own, file.read_spans(extents[number][1:] for number in own), strict=True):
+            by_file[extent.file].append(number)
+    for file, numbers in by_file.items():
+        for number, content in zip(numbers, file.read_spans(extents[number][1:] for number in numbers), strict=True):
             if len(content) != extents[number].size:
                 raise Error(f"{file} was cut short while it was in use.")
             contents[number] = content
@@ -46,7 +46,7 @@ def unique(stem: str) -> str:
     return f"{stem}-{uuid.uuid4().hex[:16]}"
 
 
-class Pile(ExitStack):
+class ExtentWriter(ExitStack):
     """A new file in `folder`, written end to end. Its extents can be read once the `with` block is over."""
 
     def __init__(self, folder: Location, stem: str) -> None:
@@ -55,7 +55,7 @@ class Pile(ExitStack):
         self.file: IO[bytes]
 
     def __enter__(self) -> Self:
-        path = self.place.path if isinstance(self.place, Local) else self.enter_context(temporary_folder()) / "pile"
+        path = self.place.path if isinstance(self.place, Local) else self.enter_context(temporary_folder()) / "extents"
         self.enter_context(os_errors(f"write {path}"))
         with suppress(OSError):  # Opening the file will say why.
             path.parent.mkdir()
@@ -74,3 +74,6 @@ class Pile(ExitStack):
         with path.open("rb") as source:
             shutil.copyfileobj(source, self.file)
         return Extent(self.place, start, self.file.tell() - start)
+
+
+Pile = ExtentWriter

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cnn_mr.errors import os_errors
 from cnn_mr.storage.audience import EVERYONE, LISTING, PASSING, READING, Audience, admitted, narrowest, restricted
-from cnn_mr.storage.location import Content, Listing, Location, Span
+from cnn_mr.storage.location import Content, Listing, Location, Span, write_content
 
 # How the name of something that is still being written begins and ends.
 HIDDEN, PARTIAL = ".cnn-mr-", ".partial"
@@ -32,7 +32,7 @@ def write_to_disk(path: Path, content: Content, audience: Audience) -> None:
     elif isinstance(content, Path):
         shutil.copyfile(content, path)
     else:
-        path.write_bytes(content) if isinstance(content, bytes) else content(path)
+        write_content(path, content)
     _restrict(path, audience)
     with path.open("rb") as file:
         os.fsync(file.fileno())

@@ -17,6 +17,13 @@ Span = tuple[int, int]
 Kind = Literal["missing", "file", "folder"]
 
 
+def write_content(path: Path, content: bytes | Callable[[Path], object]) -> None:
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    else:
+        content(path)
+
+
 class Listing(NamedTuple):
     kind: Kind
     names: frozenset[str] = frozenset()
@@ -106,8 +113,7 @@ class Remote(Location):
                 content.parent.remove([content.name])
             else:
                 with os_errors(f"write {target}"), temporary_folder() as folder:
-                    path = folder / "content"
-                    path.write_bytes(content) if isinstance(content, bytes) else content(path)
+                    write_content(path := folder / "content", content)
                     target.upload(path)
 
     @abstractmethod

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage.audience import EVERYONE, Audience, narrowest
 from cnn_mr.storage.local import Local
-from cnn_mr.storage.location import Content, Location
+from cnn_mr.storage.location import Content, Location, write_content
 from cnn_mr.storage.locks import LOCK, Claim, exclusive
 
 _SEAL = "user.cnn-mr.sha256"
@@ -79,10 +79,10 @@ class Output:
 
     def input_around(self) -> Location | None:
         """The one that it is, or lies in."""
-        around = (
-            given for address, given in self._inputs.items() for own in self._addresses if own.startswith(address)
-        )
-        return next(around, None)
+        for address, given in self._inputs.items():
+            if any(place.startswith(address) for place in self._addresses):
+                return given
+        return None
 
     def input_among(self, name: str) -> Location | None:
         """The one that would be lost with this entry of the folder. The whole folder may lie in a source, unread."""
@@ -111,7 +111,7 @@ class Output:
                 f"{self.place} exists, and is not a file that {kind.noun} could replace.\nChoose another --out."
             )
         if self.overwrite or self.input_around() or not self._holds(kind):
-            edited = ", or has been changed since" * kind.sealed
+            edited = ", or has been changed since" if kind.sealed else ""
             self.require_consent(f"exists, and is not {kind.noun} that cnn-mr wrote{edited}")
         return True
 
@@ -119,7 +119,7 @@ class Output:
         """It appears whole or not at all, and is no more readable than the file that it replaces."""
 
         def written(path: Path) -> None:
-            path.write_bytes(content) if isinstance(content, bytes) else content(path)
+            write_content(path, content)
             if kind.sealed:
                 with suppress(AttributeError, OSError):
                     os.setxattr(path, _SEAL, _digest(path))
