@@ -39,7 +39,7 @@ class Peer:
         betas = inner["beta1"], inner["beta2"]
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(),
-            inner["rate"],
+            inner["learning_rate"],
             betas,
             weight_decay=inner["weight_decay"],
             fused=True,
@@ -88,8 +88,10 @@ def _network(recipe: dict[str, Any], shape: list[int], classes: int) -> Any:
         match layer["type"]:
             case "conv":
                 padding = {"auto": 0, "same": layer["size"] // 2}.get(layer["padding"], layer["padding"])
-                layers.append(torch.nn.LazyConv2d(layer["maps"], layer["size"], layer["stride"], padding, bias=bias))
-                channels = layer["maps"]
+                layers.append(
+                    torch.nn.LazyConv2d(layer["channels"], layer["size"], layer["stride"], padding, bias=bias)
+                )
+                channels = layer["channels"]
             case "dense":
                 layers += [
                     torch.nn.Flatten(),
@@ -104,8 +106,8 @@ def _network(recipe: dict[str, Any], shape: list[int], classes: int) -> Any:
                 layers.append(torch.nn.AdaptiveAvgPool2d(1))
             case "residual":
                 for number in range(layer["blocks"]):
-                    layers.append(_Block(channels, layer["maps"], 1 if number else layer["stride"]))
-                    channels = layer["maps"]
+                    layers.append(_Block(channels, layer["channels"], 1 if number else layer["stride"]))
+                    channels = layer["channels"]
             case "relu":
                 layers.append(torch.nn.ReLU(inplace=True))
             case "max_pool":
@@ -162,7 +164,7 @@ def train(folder: Path, variant: str, rank: int, ranks: int) -> None:
     torch.manual_seed(0)
     peer = Peer(folder, variant)
     method, count = peer.recipe["local_sgd"], len(peer.labels)
-    epochs = method["passes"] * peer.recipe["stop"]["iterations"]
+    epochs = method["epochs"] * peer.recipe["stop"]["iterations"]
     steps = epochs * math.ceil(count / peer.batch)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         peer.optimizer, lambda step: min(1, (1 - step / steps) / method["decay"])

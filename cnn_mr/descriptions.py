@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
 
 
 class Description(BaseModel):
@@ -47,11 +47,6 @@ class UserClass(Description):
         return [self.module]
 
 
-def stored_as(key: str, name: str) -> Any:
-    """A recipe may call a field by its `name`. Runs store it under the `key`, which programs already look for."""
-    return Field(validation_alias=AliasChoices(name, key), serialization_alias=key)
-
-
 def _refuse_yes_and_no(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
@@ -64,8 +59,7 @@ Whole = Annotated[int, Field(ge=0, lt=2**31), _Number]
 Positive = Annotated[float, Field(gt=0), _Number]
 NonNegative = Annotated[float, Field(ge=0), _Number]
 Fraction = Annotated[float, Field(ge=0, lt=1), _Number]
-Channels = Annotated[Count, stored_as("maps", "channels")]
-LearningRate = Annotated[Positive, stored_as("rate", "learning_rate")]
+Channels = Count
 
 # Lets a recipe say `relu` for `{type: relu}`.
 NameAlone = BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)

@@ -34,7 +34,7 @@ def _last_iteration(cluster: Cluster, folder: Path, shards: int, *flags: str) ->
     )
     before, after = run.at("iteration")[-2:]
     settings = {name.strip("-"): value for name, value in zip(flags[::2], flags[1::2], strict=True)}
-    sizes = cnn_mr.train(data, folder / "unused", recipe=RECIPE, dry_run=True, **settings)["iteration_bytes"]  # type: ignore[arg-type]
+    sizes = cnn_mr.train(data, folder / "unused", recipe=RECIPE, dry_run=True, **settings)["iteration_bytes"]
     return {
         "seconds": round(after.seconds - before.seconds, 1),
         "updates, MB": round(run.result["history"][-1]["shuffle_bytes"] / 1e6, 1),

@@ -51,5 +51,5 @@ def _has_lower_loss(record: Record, last: Record, samples: int) -> bool:
 
 
 def _least_samples(records: Sequence[Record]) -> int:
-    """Format 1 does not store their number, but it is a multiple of each accuracy's denominator."""
+    """Where their number is not stored, it is a multiple of each accuracy's denominator."""
     return max(Fraction(record.validation_accuracy or 0).limit_denominator().denominator for record in records)

@@ -1,6 +1,7 @@
 """A checkpoint in HDF5: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…`, `carried/…`, `seen`."""
 
 import hashlib
+import json
 import os
 import weakref
 import zlib
@@ -21,6 +22,7 @@ from cnn_mr.storage.arrays import AnyArray, StoredArray, blocks_of
 from cnn_mr.storage.extents import Extent
 from cnn_mr.storage.location import Span
 from cnn_mr.storage.versions import check_format
+from cnn_mr.upgrade import upgraded
 
 FORMAT_VERSION = 3
 # The groups that are left in the file until they are needed. They can be many times the size of the weights.
@@ -94,7 +96,7 @@ def load(place: Location) -> Checkpoint:
                 deque(digest.blocks_of(name, array), maxlen=0)
             if digest.hexdigest().encode() != attributes[kind]:
                 raise ValueError("its checksum does not match")
-        metadata = Metadata.model_validate_json(np.asarray(arrays["facts"]).item())
+        metadata = Metadata.model_validate(upgraded("checkpoint", json.loads(np.asarray(arrays["facts"]).item())))
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
     weights = {name: np.asarray(array) for name, array in _group(arrays, "weights/").items()}
@@ -108,7 +110,7 @@ def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:
 
 
 class _Crc32:
-    """Enough to find damage. Format 1's SHA-256 is slower than a disk on a CPU that has no instructions for it."""
+    """Enough to find damage. SHA-256, which a file may name instead, is slower than a disk on some CPUs."""
 
     _value = 0
 

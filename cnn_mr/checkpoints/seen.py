@@ -17,23 +17,23 @@ _NONE = np.zeros(0, np.uint64)
 
 def seen_after(dataset: DataSet, init: Checkpoint | None) -> Identities | None:
     """What a run on this data set will have seen. None if that is not known."""
-    if (own := dataset.identities("train")) is None:
+    if (trained_on := dataset.identities("train")) is None:
         return None
     earlier = _NONE if init is None or init.seen is None else np.asarray(init.seen)
-    return np.union1d(earlier, own[:, [GIVEN, STORED]])
+    return np.union1d(earlier, trained_on[:, [GIVEN, STORED]])
 
 
 def with_seen(checkpoint: Checkpoint, locate: Callable[[str], Location], *at_hand: DataSet) -> Checkpoint:
-    """Format 1 does not say, but its data set does, if that is `at_hand` or still where it was."""
+    """If it does not say, its data set does, if that is `at_hand` or still where it was."""
     metadata, candidates = checkpoint.metadata, list(at_hand)
     if checkpoint.seen is not None:
         return checkpoint
     if not metadata.fingerprint:  # Another program's model belongs to no run.
         return replace(checkpoint, seen=_NONE)
     with suppress(Error):
-        if metadata.dataset and all(own.manifest.fingerprint != metadata.fingerprint for own in at_hand):
+        if metadata.dataset and all(given.manifest.fingerprint != metadata.fingerprint for given in at_hand):
             candidates.append(DataSet.open(locate(metadata.dataset)))
-        for dataset in (own for own in candidates if own.manifest.fingerprint == metadata.fingerprint):
+        if dataset := next((known for known in candidates if known.manifest.fingerprint == metadata.fingerprint), None):
             return replace(checkpoint, seen=seen_after(dataset, None))
     return checkpoint
 

@@ -75,8 +75,8 @@ def _line(status: Status) -> str:
         parts.append(_validation(history[-2], task_class(status["kind"]).accuracy_of))
     parts.append(f"{last['samples'] / last['seconds']:,.0f} samples/s")
     if last["iteration"]:
-        pace = statistics.median(record["seconds"] for record in history[-5:] if record["iteration"])
-        parts.append(f"{timedelta(seconds=round(pace * (total - last['iteration'])))} left")
+        seconds = statistics.median(record["seconds"] for record in history[-5:] if record["iteration"])
+        parts.append(f"{timedelta(seconds=round(seconds * (total - last['iteration'])))} left")
     return "  ".join([*parts, last["backend"]])
 
 
@@ -90,8 +90,8 @@ def _validation(record: dict[str, Any], accuracy_of: str) -> str:
 
 
 def _epochs(history: list[dict[str, Any]]) -> str:
-    """The last iteration's, and the whole run's. An earlier release's records have only their samples."""
+    """The last iteration's, and the whole run's."""
     last = history[-1]
-    own = last["epochs"]
-    total = own * sum(record["samples"] for record in history) / last["samples"]
-    return f"{own:{'.3g' if own < 100 else ',.0f'}} epoch{'s' * (own != 1)} ({total:,.1f} in all)"
+    epochs = last["epochs"]
+    total = epochs * sum(record["samples"] for record in history) / last["samples"]
+    return f"{epochs:{'.3g' if epochs < 100 else ',.0f'}} epoch{'s' * (epochs != 1)} ({total:,.1f} in all)"

@@ -4,52 +4,44 @@ import json
 import os
 import sys
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Literal
+from contextlib import AbstractContextManager
+from typing import Any
 
 from cnn_mr.cli.tables import scores
-from cnn_mr.commands.predict import Sink
-from cnn_mr.models.predictions import Columns, Prediction, Table
 from cnn_mr.text import printable
-
-Form = Literal["text", "csv", "json"] | None
 
 
 class _Unwritable(Exception):
     """Carries a failure of stdout past those who would take it for one of their own files'."""
 
 
-@contextmanager
-def printed_rows(form: Form, go_on: bool) -> Iterator[Sink]:
+class RowPrinter(AbstractContextManager["RowPrinter"]):
     """With `go_on`, the rows are wanted in a file too, so a failure of stdout is raised only at the end."""
-    stdout, count, failures = sys.stdout, 0, list[OSError]()
-    table: Table | None = None
 
-    def emit(columns: Columns, result: Prediction) -> None:
-        nonlocal count, table
-        if failures or not form:
-            return
+    def __init__(self, form: str | None, go_on: bool) -> None:
+        self._form, self._go_on, self._stdout = form, go_on, sys.stdout
+        self._failure: OSError | None = None
+        self.rows = 0
+
+    def add(self, result: dict[str, Any]) -> None:
+        if self._form == "json":
+            self.write(((",\n" if self.rows else "[\n") + textwrap.indent(json.dumps(result, indent=2), "  ")).encode())
+        elif self._form == "text":
+            self.write(f"{printable(scores.prediction(result))}\n".encode(self._stdout.encoding, "backslashreplace"))
+        self.rows += 1
+
+    def write(self, content: bytes) -> None:
         try:
-            if form == "csv":
-                table = table or Table(stdout.buffer, columns)
-                table.add(result)
-            elif form == "json":
-                stdout.write((",\n" if count else "[\n") + textwrap.indent(json.dumps(result, indent=2), "  "))
-            else:
-                print(printable(scores.prediction(result)), file=stdout)
-            stdout.flush()
+            self._stdout.buffer.write(content)
+            self._stdout.flush()
         except OSError as error:
-            failures.append(error)
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # Others flush it too.
-            if not go_on:
+            self._failure = error
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stdout.fileno())  # Others flush it too.
+            if not self._go_on:
                 raise _Unwritable from error
-        count += 1
 
-    with suppress(_Unwritable):
-        yield lambda columns: partial(emit, columns)
-    if failures:
-        raise failures[0]
-    if form == "json" and count:
-        print("\n]")
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._failure and kind in (None, _Unwritable):
+            raise self._failure
+        if self._form == "json" and self.rows and not kind:
+            print("\n]")

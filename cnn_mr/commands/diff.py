@@ -6,18 +6,23 @@ import numpy as np
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.commands import StrPath, open_model
-from cnn_mr.commands.arguments import checked
+from cnn_mr.commands import command
+from cnn_mr.commands.opening import open_model
+from cnn_mr.commands.options import Model, StorageOptions
 from cnn_mr.graph.graph import length
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.training.recipe_file import parse_recipe
 
 
-@checked
-def diff(first: StrPath, second: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
+class DiffOptions(StorageOptions):
+    first: Model
+    second: Model
+
+
+@command
+def diff(options: DiffOptions) -> dict[str, Any]:
     """Compare two checkpoints, or runs, layer by layer. Layers are matched by name."""
-    storage = Configuration(conf_path).storage
-    a, b = (open_model(storage.locate(address), which=Run.meant).checkpoint for address in (first, second))
+    places = map(options.locate, (options.first, options.second))
+    a, b = (open_model(place, which=Run.meant).checkpoint for place in places)
     names = dict.fromkeys(name.partition("/")[0] for checkpoint in (a, b) for name in checkpoint.weights)
     layers = [{"name": name, **_compare(a.arrays_of(name), b.arrays_of(name))} for name in names]
     ours, theirs = _settings(a), _settings(b)
@@ -56,7 +61,7 @@ def _compare(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
     metadata = checkpoint.metadata
     flat = {**metadata.inputs.fields(), "fingerprint": metadata.fingerprint, "backend": metadata.backend}
-    # Parsing fills in the keys that an earlier release did not store.
+    # Parsing fills in the keys that it does not store.
     waiting = list(parse_recipe(metadata.recipe, "the checkpoint's recipe").fields().items())
     for key, value in waiting:
         if isinstance(value, dict):

@@ -1,36 +1,35 @@
 """`doctor`: what a runner's nodes can do."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from cnn_mr.commands import StrPath, runner_for
-from cnn_mr.commands.arguments import checked
-from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.commands import command
+from cnn_mr.commands.options import (
+    ClusterOptions,
+    Parallel,
+)
 from cnn_mr.mapreduce.nodes import ask_nodes, check_gpus, fastest_on, warn_of_idle_gpus
+from cnn_mr.options import (
+    Flag,
+)
 
-TASKS = 8
+
+class DoctorOptions(ClusterOptions):
+    workers: Annotated[Parallel | None, Flag("Tasks to send to a cluster. Default: 8.", "N")] = None
 
 
-@checked
-def doctor(
-    *,
-    runner: str = "inline",
-    conf_path: StrPath | None = None,
-    mrjob_args: Sequence[str] = (),
-    workers: int | None = None,
-    environment: StrPath | None = None,
-) -> dict[str, Any]:
-    """Send one tiny job, of `workers` tasks on a cluster, and report each node that ran one.
+@command
+def doctor(options: DoctorOptions) -> dict[str, Any]:
+    """Send one tiny job, and report each node's Python, back end and GPU.
 
-    Raises `Error`, saying what is missing, if a node cannot run cnn-mr at all, or if a GPU computes an op wrongly.
+    It fails, saying what is missing, if a node cannot run cnn-mr at all, or if a GPU computes an op wrongly.
     """
-    with runner_for(runner, Configuration(conf_path, mrjob_args), environment=environment) as chosen:
-        nodes = ask_nodes(chosen, "all", tasks := max(1, workers or TASKS))
+    with options.open_runner() as runner:
+        nodes = ask_nodes(runner, "all", tasks := options.workers or 8)
         if any("cuda" in node.usable for node in nodes):
-            check_gpus(chosen, tasks)
+            check_gpus(runner, tasks)
     warn_of_idle_gpus(nodes)
     return {
-        "runner": runner,
+        "runner": options.runner,
         "backend": fastest_on(nodes),
         "nodes": [
             {

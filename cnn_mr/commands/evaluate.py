@@ -1,24 +1,32 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
-from cnn_mr.commands import Code, StrPath, check_beam, sources
-from cnn_mr.commands.arguments import checked
+from cnn_mr.commands import command, sources
 from cnn_mr.commands.opening import open_to_use
-from cnn_mr.commands.source_options import SourceOptions, taken_apart
-from cnn_mr.commands.sources import Given
+from cnn_mr.commands.options import (
+    Beam,
+    ComputingOptions,
+    Model,
+    RunnerOptions,
+    Samples,
+    SkipBad,
+    Stages,
+    check_beam,
+)
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.pixels import Target
-from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.options import Reading, ReadingOptions
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Source, choose_split, kind_of
@@ -30,6 +38,12 @@ from cnn_mr.mapreduce.pictures import Scout
 from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.model import AnyModel
+from cnn_mr.options import (
+    Flag,
+    Keyword,
+    Switch,
+    Text,
+)
 from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_class
@@ -43,81 +57,61 @@ WHOLE = "all"
 Preparing = Callable[[Source | None], AbstractContextManager[Preparer]]
 
 
-@checked
-def evaluate(
-    checkpoint: StrPath,
-    dataset: Given,
-    *,
-    split: str | None = "test",
-    beam: int = 1,
-    stages: int = 1,
-    skip_bad: bool = False,
-    code: Code = (),
-    backend: str = "auto",
-    **options: Unpack[SourceOptions],
-) -> dict[str, Any]:
-    """Score a checkpoint, or a run, on one split of a data set, or of anything that `prepare` reads.
+class EvaluateOptions(ComputingOptions, ReadingOptions, RunnerOptions):
+    checkpoint: Model
+    dataset: Samples
+    split: Annotated[Text | None, Flag("The samples to score.", "train|validation|test")] = "test"
+    beam: Beam = 1
+    stages: Stages = 1
+    skip_bad: SkipBad = False
+    sparse: Annotated[
+        Switch, Keyword("Give `confusion` as [true, predicted, samples] for each cell that is not zero.")
+    ] = False
 
-    A source that has no test split is scored on its validation split, or else whole.
-    Classes are matched by name. `confusion[true][predicted]` counts samples, in the order of `classes`.
-    Texts are read greedily, or with a `beam` of that many prefixes, and get a `character_error_rate` instead. Their
-    `accuracy` counts those that are right as a whole. Language gets `bits_per_character`, tags
+
+@command
+def evaluate(options: EvaluateOptions) -> dict[str, Any]:
+    """Measure how well a model does on one split.
+
+    A source that has no test split is scored on its validation split, or else whole. Classes are matched by name.
+    `confusion[true][predicted]` counts samples, in the order of `classes`. Texts get a `character_error_rate` instead,
+    and their `accuracy` counts those that are right as a whole. Language gets `bits_per_character`, tags
     `mean_average_precision`, and quantities `mae`, `rmse` and `r2`. `seen` counts the images that it was trained on.
     """
-    result = sparse_evaluation(
-        checkpoint,
-        dataset,
-        split=split,
-        beam=beam,
-        stages=stages,
-        skip_bad=skip_bad,
-        code=code,
-        backend=backend,
-        **options,
-    )
-    if "confusion" in result:
-        result["confusion"] = [row.tolist() for row in result["confusion"].rows()]
-    return result
-
-
-def sparse_evaluation(
-    checkpoint: StrPath,
-    dataset: Given,
-    *,
-    split: str | None,
-    code: Code,
-    backend: str,
-    beam: int = 1,
-    stages: int = 1,
-    skip_bad: bool = False,
-    **options: Unpack[SourceOptions],
-) -> dict[str, Any]:
-    """The result of `evaluate`, with a `Confusion` in place of the lists."""
-    choice, reading = taken_apart(options)
-    model = (
-        open_to_use(checkpoint, choice.storage, code).with_code(read_modules(code), checkpoint).for_inference(stages)
-    )
-    check_beam(beam, model.task, checkpoint)
-    with choice.runner() as runner, Workspace(Scout(runner)) as workspace:
-        if data := sources.as_dataset(dataset, choice):
+    checkpoint, dataset, split = options.checkpoint, options.dataset, options.split
+    model = open_to_use(checkpoint, options.storage, options.code)
+    model = model.with_code(read_modules(options.code), checkpoint).for_inference(options.stages)
+    check_beam(options.beam, model.task, checkpoint)
+    with options.open_runner() as runner, Workspace(Scout(runner)) as workspace:
+        if data := sources.as_dataset(dataset, options):
             split = choose_split(data.manifest.class_counts, split, dataset)
             runner.homes = [data.folder]
         else:
-            [given] = sources.fetched([dataset], choice, runner, workspace)
-            preparing = partial(sources.preparer_for, runner, choice, workspace, Meter("Read"))
+            [given] = sources.fetched([dataset], options, runner, workspace)
+            preparing = partial(sources.preparer_for, runner, options, workspace, Meter("Read"))
             data, split = _as_scored(
-                given, split, model, preparing, workspace, reading.for_model(model.metadata.inputs), skip_bad
+                given,
+                split,
+                model,
+                preparing,
+                workspace,
+                options.reading.for_model(model.metadata.inputs),
+                options.skip_bad,
             )
         classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
-        model, _ = choose_backend(runner, backend, model)
+        model, _ = choose_backend(runner, options.backend, model)
         meter = Meter("Scored", "pictures" if model.task.takes_images else "samples")
-        scores = driver.score(runner, data, model, split, classes, beam, meter)
-        seen = count_seen(model.checkpoint, data, split, choice.locate)
+        scores = driver.score(runner, data, model, split, classes, options.beam, meter)
+        seen = count_seen(model.checkpoint, data, split, options.locate)
 
     if warning := seen_warning(seen, data.manifest.samples(split), split):
         log.warning("%s", warning)
+    figures = model.task.figures([score.counts for score in scores])
+    if "confusion" in figures:
+        rows = figures["confusion"].rows()
+        figures["confusion"] = _cells(rows) if options.sparse else [row.tolist() for row in rows]
     loss, accuracy = loss_and_accuracy(scores)
     return {
         "accuracy": accuracy,
@@ -129,8 +123,12 @@ def sparse_evaluation(
         "iteration": model.metadata.iteration,
         "kind": model.metadata.inputs.kind,
         "classes": list(model.metadata.inputs.classes),
-        **model.task.figures([score.counts for score in scores]),
+        **figures,
     }
+
+
+def _cells(rows: Iterable[NDArray[np.int64]]) -> list[list[int]]:
+    return [[true, int(column), int(row[column])] for true, row in enumerate(rows) for column in row.nonzero()[0]]
 
 
 def _as_scored(

@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import count, tee
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
 
 from PIL.PngImagePlugin import PngInfo
 
 from cnn_mr.checkpoints.run import files_read
-from cnn_mr.commands import Code, StrPath, each_of, require_images
-from cnn_mr.commands.arguments import checked
-from cnn_mr.commands.load import model_here
-from cnn_mr.commands.opening import open_to_use
+from cnn_mr.commands import command
+from cnn_mr.commands.opening import model_here, open_for_answers
+from cnn_mr.commands.options import ComputingOptions, Model, Overwrite, StorageOptions
 from cnn_mr.datasets.pixels import Target, decode_all
 from cnn_mr.datasets.readers.folders import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.readers.options import Reading
@@ -22,48 +21,46 @@ from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Images, Picture, class_name
 from cnn_mr.datasets.whereabouts import contents_at
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.models.heat_maps import explained_cut, heat_maps
 from cnn_mr.models.model import AnyModel
+from cnn_mr.options import (
+    Address,
+    Addresses,
+    Argument,
+    Flag,
+    Text,
+)
 from cnn_mr.reports.pictures import with_heat
-from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.outputs import Output
 
 
-@checked
-def explain(
-    checkpoint: StrPath,
-    images: StrPath | Sequence[StrPath],
-    out: StrPath,
-    *,
-    label: str | None = None,
-    overwrite: bool = False,
-    code: Code = (),
-    backend: str = "auto",
-    conf_path: StrPath | None = None,
-) -> list[dict[str, Any]]:
-    """Write a Grad-CAM heat map of each picture into the folder `out`: for its answer, or for the class `label`.
+class ExplainOptions(ComputingOptions, StorageOptions):
+    checkpoint: Model
+    images: Annotated[Addresses, Argument("Pictures, or folders, archives or lists of them.", "IMAGE...")]
+    out: Annotated[Address, Flag("Where to write the heat maps.", "FOLDER")]
+    label: Annotated[Text | None, Flag("The class to explain. Default: the answer.", "NAME")] = None
+    overwrite: Overwrite = False
+
+
+@command
+def explain(options: ExplainOptions) -> list[dict[str, Any]]:
+    """Draw Grad-CAM heat maps of what has led to each picture's answer.
 
     Each result is what `predict` gives, with `heat_maps`. Each of those has the `label` that it explains, its file as
     `out`, and its `heat`, from 0 to 1, for each position of the feature maps of the `layer`.
     """
-    storage = Configuration(conf_path).storage
-    model = (
-        open_to_use(checkpoint, storage, code)
-        .with_code(read_modules(code), checkpoint, with_loss=False)
-        .for_inference()
-    )
-    require_images(model.task, checkpoint)
+    checkpoint, label, storage = options.checkpoint, options.label, options.storage
+    model = open_for_answers(checkpoint, storage, options.code)
     if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
     model = model if label is None else model.for_labels([class_name(label)])
     if label is not None and (class_name(label) not in model.metadata.inputs.classes or model.graph.output.width > 1):
         raise Error(f"{checkpoint} has no class `{label}` to explain.\n`cnn-mr inspect --json` lists its classes.")
-    places = list(map(storage.locate, each_of(images)))
+    places = list(map(storage.locate, options.images))
     # The maps in a local folder are no part of the input, since the readers pass over them.
     inputs = [place for place in places if not (isinstance(place, Local) and place.path.is_dir())]
-    folder = Output(storage.locate(out), [*inputs, *files_read(storage.locate(checkpoint))], overwrite)
+    folder = Output(storage.locate(options.out), [*inputs, *files_read(storage.locate(checkpoint))], options.overwrite)
     if folder.place.kind() == "file":
         raise Error(f"{folder.place} exists, and is not a folder.\nChoose another --out.")
     if around := folder.input_around():
@@ -71,7 +68,7 @@ def explain(
             f"heat maps in {folder.place} would become part of the input {around}.\nChoose an --out outside it."
         )
     (mark := PngInfo()).add_text("Software", "cnn-mr")
-    model, results = model_here(model, backend), []
+    model, results = model_here(model, options.backend), []
     task, readout, layer = model.task, model.readout(), model.graph.nodes[cut - 1].name
     chosen = None if label is None else [task.focus_on(task.inputs.classes.index(class_name(label)))]
 
@@ -82,14 +79,14 @@ def explain(
         found = heat_maps(model, given, len(pictures), lambda scores: chosen or task.foci(scores, readout))
         taken = {PurePath(picture.file).name.lower() for picture in pictures}
         for picture, image, (scores, maps) in zip(pictures, shown, found, strict=True):
-            own = []
+            drawn = []
             for name, heat in maps:
                 file = _free_name(PurePath(picture.name).stem + f"-{name}" * (len(maps) > 1 or bool(label)), taken)
                 with_heat(image, heat).save(content := io.BytesIO(), "PNG", pnginfo=mark)
                 (folder / file).write(HEAT_MAP, content.getvalue(), audience)
-                own.append({"label": name, "out": str(folder.place / file), "layer": layer, "heat": heat.tolist()})
+                drawn.append({"label": name, "out": str(folder.place / file), "layer": layer, "heat": heat.tolist()})
             [answer] = task.answers(scores[None], readout)
-            results.append({"input": workspace.shown(picture.name), **answer, "heat_maps": own})
+            results.append({"input": workspace.shown(picture.name), **answer, "heat_maps": drawn})
     return results
 
 

@@ -1,13 +1,17 @@
 """`inspect`: what a checkpoint or a data set holds."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from cnn_mr.commands import StrPath, open_model
-from cnn_mr.commands.arguments import checked
+from cnn_mr.commands import command
+from cnn_mr.commands.opening import open_model
+from cnn_mr.commands.options import StorageOptions
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.models.model import AnyModel
+from cnn_mr.options import (
+    Address,
+    Argument,
+)
 from cnn_mr.reports.layers import describe_layers
 
 ESTIMATED = (
@@ -16,10 +20,17 @@ ESTIMATED = (
 )
 
 
-@checked
-def inspect(path: StrPath, *, conf_path: StrPath | None = None) -> dict[str, Any]:
-    """Describe a checkpoint, a run's latest checkpoint, or a data set."""
-    place = Configuration(conf_path).storage.locate(path)
+class InspectOptions(StorageOptions):
+    path: Annotated[Address, Argument("A checkpoint, a run or a data set.", "CHECKPOINT|DATASET")]
+
+
+@command
+def inspect(options: InspectOptions) -> dict[str, Any]:
+    """Show a checkpoint's layers and history, or a data set's classes.
+
+    Of a run, it shows the latest checkpoint.
+    """
+    place = options.locate(options.path)
     if MANIFEST in (found := place.look()).names:
         return describe_dataset(DataSet.open(place, found))
     return describe_model(open_model(place, found))
@@ -71,6 +82,6 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
 
 
 def _units(inputs: Inputs) -> dict[str, Any]:
-    targets = zip(inputs.classes, inputs.units, strict=False)
-    own = {name: {"mean": mean, "deviation": deviation} for name, (mean, deviation) in targets}
-    return {"bits": inputs.bits} | ({"targets": own} if own else {})
+    units = zip(inputs.classes, inputs.units, strict=False)
+    targets = {name: {"mean": mean, "deviation": deviation} for name, (mean, deviation) in units}
+    return {"bits": inputs.bits} | ({"targets": targets} if targets else {})

@@ -2,33 +2,34 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cnn_mr.commands import Code, StrPath, check_beam, require_images, runner_for
-from cnn_mr.commands.arguments import checked
-from cnn_mr.commands.opening import open_to_use
+from cnn_mr.commands import command
+from cnn_mr.commands.opening import model_here, open_for_answers
+from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, StorageOptions, check_beam
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.source import Images, Samples
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.machine import usable_cores
-from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.models import inference
 from cnn_mr.models.embeddings import as_embeddings, cut_before_head
 from cnn_mr.models.model import AnyModel
-from cnn_mr.models.resources import useful_threads
 from cnn_mr.models.scorers import Scorers
-from cnn_mr.runtime.user_code import read_modules
-from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.options import (
+    Keyword,
+    Options,
+)
+
+
+class _Decoding(Options):
+    beam: Beam
 
 
 class Classifier:
@@ -59,12 +60,12 @@ class Classifier:
         trunk = self._model.half(cut_before_head(self._model.graph), 0)
         return trunk, Scorers(trunk)
 
-    @checked
     def predict(self, images: Any, *, beam: int = 1) -> list[Any]:
         """Each image's likeliest class, list of tags, quantity or list of them, or text.
 
         That is read greedily, or with a `beam` of that many prefixes.
         """
+        beam = _Decoding.checked(beam=beam).beam
         check_beam(beam, self._model.task, "this network")
         inputs, count = self._inputs(images)
         with self._scorers.lent(count) as scorer:
@@ -123,28 +124,18 @@ def _as_array(images: Any) -> NDArray[Any]:
     return array
 
 
-@checked
-def load(
-    checkpoint: StrPath,
-    *,
-    code: Code = (),
-    backend: str = "auto",
-    threads: int | None = None,
-    conf_path: StrPath | None = None,
-) -> Classifier:
-    """Open a checkpoint, a run, or a pretrained model, to classify arrays and pictures."""
-    model = open_to_use(checkpoint, Configuration(conf_path).storage, code).for_inference()
-    require_images(model.task, checkpoint)
+class LoadOptions(ComputingOptions, StorageOptions):
+    checkpoint: Model
+    threads: Annotated[Parallel | None, Keyword("Default: as many as the network can use.")] = None
+
+
+@command
+def load(options: LoadOptions) -> Classifier:
+    """Open a checkpoint, a run, or a pretrained model, to classify arrays and pictures in this process."""
+    model = open_for_answers(options.checkpoint, options.storage, options.code)
     # What only training needs is still in the checkpoint's file, which would have to stay open.
     model = model.with_values(model.values, optimizer={}, carried={}, seen=None)
-    return Classifier(model_here(model.with_code(read_modules(code), checkpoint, with_loss=False), backend, threads))
-
-
-def model_here(model: TrainingModel, backend: str = "auto", threads: int | None = None) -> TrainingModel:
-    """Set to compute in this process."""
-    with runner_for("inline", Configuration(mrjob_args=["--no-conf"]), threads=threads) as here:
-        model, _ = choose_backend(here, backend, model)
-    return replace(model, threads=min(max(1, usable_cores() // model.stages), threads or useful_threads(model)))
+    return Classifier(model_here(model, options.backend, options.threads))
 
 
 def fitted_to(model: AnyModel, samples: Samples) -> Iterator[Images]:

@@ -2,25 +2,29 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import accumulate
 
 from cnn_mr.checkpoints import file
-from cnn_mr.checkpoints.checkpoint import Metadata
-from cnn_mr.checkpoints.run import DATASET, Run
-from cnn_mr.commands import Code, StrPath, open_model, runner_for
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.checkpoints.run import DATASET, Run, open_checkpoint
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
 from cnn_mr.mapreduce.statistics import measured, with_statistics
+from cnn_mr.models.importing import import_model
 from cnn_mr.models.inference import loss_and_accuracy
+from cnn_mr.models.resources import useful_threads
 from cnn_mr.runtime.user_code import read_modules
-from cnn_mr.storage import Access
+from cnn_mr.storage import Access, Location
+from cnn_mr.storage.location import Listing
+from cnn_mr.training.pretrained import model_of_imported
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
 from cnn_mr.training.statistics import LEAST_MEASURED, MEASURED_SAMPLES, samples_to_measure
@@ -30,7 +34,33 @@ log = logging.getLogger(__name__)
 VALIDATED_SAMPLES = 500
 
 
-def open_to_use(address: StrPath, storage: Access, code: Code = ()) -> TrainingModel:
+def open_model(
+    place: Location, found: Listing | None = None, which: Callable[[Run], Checkpoint] = Run.latest
+) -> TrainingModel:
+    """`place` is a checkpoint, a run, or another program's model."""
+    found = found or place.look()
+    imported = import_model(place, found)
+    return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found, which))
+
+
+def open_for_answers(address: str, storage: Access, code: Sequence[str], stages: int = 1) -> TrainingModel:
+    """Ready to look at images. It needs none of the user's code for the loss."""
+    model = open_to_use(address, storage, code)
+    if not model.task.takes_images:
+        raise Error(
+            f"{address} is for {model.task.subject}, and takes no images.\nUse `generate`, `evaluate` or `export`."
+        )
+    return model.with_code(read_modules(code), address, with_loss=False).for_inference(stages)
+
+
+def model_here(model: TrainingModel, backend: str = "auto", threads: int | None = None) -> TrainingModel:
+    """Set to compute in this process."""
+    with _runner_here(threads) as runner:
+        model, _ = choose_backend(runner, backend, model)
+    return replace(model, threads=min(max(1, usable_cores() // model.stages), threads or useful_threads(model)))
+
+
+def open_to_use(address: str, storage: Access, code: Sequence[str] = ()) -> TrainingModel:
     """The user's `code` serves only to measure and validate an unfinished run."""
     model = open_model(place := storage.locate(address))
     is_a_run = bool(model.metadata.fingerprint) and place.kind() == "folder"
@@ -66,7 +96,9 @@ def _trained_on(model: TrainingModel, run: Run, storage: Access) -> DataSet | No
     return None
 
 
-def _with_measured_statistics(model: TrainingModel, dataset: DataSet, code: Code, origin: object) -> TrainingModel:
+def _with_measured_statistics(
+    model: TrainingModel, dataset: DataSet, code: Sequence[str], origin: object
+) -> TrainingModel:
     if not model.metadata.estimated_statistics:
         return model
     log.info("Measuring batch normalisation on training samples, since %s has only estimates.", origin)
@@ -75,7 +107,7 @@ def _with_measured_statistics(model: TrainingModel, dataset: DataSet, code: Code
         return with_statistics(model, measured(runner, some, ready, samples_to_measure(ready.metadata.shards)))
 
 
-def _validated(model: TrainingModel, dataset: DataSet, code: Code, origin: object) -> Metadata:
+def _validated(model: TrainingModel, dataset: DataSet, code: Sequence[str], origin: object) -> Metadata:
     """With the figures of enough validation samples to tell whether it is ruined."""
     counts = accumulate(shard.samples.get("validation", 0) for shard in dataset.manifest.shards)
     some = _first_shards(dataset, 1 + sum(count < VALIDATED_SAMPLES for count in counts))
@@ -97,6 +129,10 @@ def _first_shards(dataset: DataSet, count: int) -> DataSet:
 
 @contextmanager
 def _here(model: TrainingModel, dataset: DataSet) -> Iterator[tuple[Runner, TrainingModel]]:
-    with runner_for("inline", Configuration(mrjob_args=["--no-conf"])) as runner:
+    with _runner_here() as runner:
         ready = model.for_inference().amended(shards=len(dataset.manifest.shards))
         yield runner, choose_backend(runner, "auto", ready)[0]
+
+
+def _runner_here(threads: int | None = None) -> Runner:
+    return make_runner("inline", Settings(Configuration(mrjob_args=["--no-conf"]), threads=threads))

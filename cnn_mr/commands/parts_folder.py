@@ -16,6 +16,7 @@ from cnn_mr.storage.location import Content
 from cnn_mr.storage.locks import Claim
 from cnn_mr.storage.outputs import Output
 from cnn_mr.storage.versions import check_format
+from cnn_mr.upgrade import upgraded
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class PartsFolder:
     def _begin(self, sizes: Sequence[int], skip_bad: bool) -> set[int]:
         """A part goes if it or its inputs have changed. One that lacks some it may not skip stays until redone."""
         plan, fields, names = self._plan, self._held(), self._place.look().names
-        held = fields and Plan(*({"layers": plan.layers, **fields}[name] for name in Plan._fields))
+        held = fields and Plan._make(map(fields.get, Plan._fields))._replace(layers=fields["layers"] or plan.layers)
         difference = held and held.difference(plan)
         if difference and any(name.startswith("part-") for name in names):
             self._output.require_consent(f"holds predictions {difference}")
@@ -118,7 +119,7 @@ class PartsFolder:
             part: count
             for part, (was, now) in enumerate(hashes)
             if was == now and _table(part) in names
-            if (count := self._lacking_in(part, sizes[part], names, fields.get("checksums"))) is not None
+            if (count := self._lacking_in(part, sizes[part], names, fields["checksums"])) is not None
         }
         stale = set(filter(_FILES.fullmatch, names)) - {PLAN, SUCCESS, *self._checksums}
         if stale or len(lacking) < len(plan.parts):
@@ -130,7 +131,7 @@ class PartsFolder:
         return set(range(len(plan.parts))) - done.keys()
 
     def _lacking_in(self, part: int, size: int, names: Set[str], recorded: dict[str, str] | None) -> int | None:
-        """How many inputs it has skipped, if its files are as they were written. Format 2's go by their rows."""
+        """How many inputs it has skipped, if its files are as they were written. Without checksums, its rows count."""
         files = {name: (self._place / name).read() for name in (_table(part), _skipped(part)) if name in names}
         checksums = {name: _sha256(content) for name, content in files.items()}
         with suppress(ValueError, TypeError, csv.Error):
@@ -162,8 +163,9 @@ class PartsFolder:
             fields = dict(json.loads(file.read()))
             if fields["format"] == "cnn-mr predictions":
                 check_format(file, "predictions", fields["format"], fields["format_version"], FORMAT_VERSION)
-                is_typed = isinstance(fields["parts"], list) and isinstance(fields.get("checksums", {}), dict)
-                if is_typed and {*fields, "layers"} >= set(Plan._fields):
+                fields = upgraded("predictions", fields)
+                is_typed = isinstance(fields["parts"], list) and isinstance(fields["checksums"], dict | None)
+                if is_typed and fields.keys() >= set(Plan._fields):
                     return fields
         self._output.require_consent(f"has a {PLAN} that is damaged")
         return {}

@@ -2,24 +2,33 @@
 
 import hashlib
 import io
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import IO, Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, PlainValidator
 
 from cnn_mr.checkpoints.run import files_read
-from cnn_mr.commands import Code, StrPath, check_beam, each_of, require_images
-from cnn_mr.commands.arguments import checked
-from cnn_mr.commands.opening import open_to_use
+from cnn_mr.commands import command
+from cnn_mr.commands.opening import open_for_answers
+from cnn_mr.commands.options import (
+    Beam,
+    ComputingOptions,
+    Model,
+    Overwrite,
+    RunnerOptions,
+    SkipBad,
+    Split,
+    Stages,
+    check_beam,
+)
 from cnn_mr.commands.parts_folder import PartsFolder
 from cnn_mr.commands.predicting import Predicting
-from cnn_mr.commands.runner_options import RunnerChoice
-from cnn_mr.commands.source_options import SourceOptions, taken_apart
 from cnn_mr.datasets.cells import pyarrow_for
-from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.readers.unlabelled import inputs_in, is_labelled, labelled_as
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Picture, Samples
@@ -27,182 +36,188 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.pictures import Scout
 from cnn_mr.mapreduce.prediction import Predicted, parts_of
 from cnn_mr.mapreduce.reports import in_order
-from cnn_mr.models.predictions import Columns, ParquetTable, Prediction, Table, Wanted
-from cnn_mr.progress import Progress
-from cnn_mr.runtime.user_code import read_modules
+from cnn_mr.models.predictions import ParquetTable, Prediction, Table, Wanted
+from cnn_mr.options import (
+    Address,
+    Addresses,
+    Argument,
+    Callback,
+    Count,
+    Flag,
+    Keyword,
+    Switch,
+)
 from cnn_mr.storage import Location
 from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks import task_for
 
-Inputs = Annotated[StrPath | Sequence[StrPath], "For arrays, use cnn_mr.load(checkpoint).predict(images)."]
-# Is told a table's columns, and returns the function that takes each row.
-Sink = Callable[[Columns], Callable[[Prediction], object]]
 _TABLES: dict[str, type[Table | ParquetTable]] = {".csv": Table, ".parquet": ParquetTable}
 _NOTHING = "every input is broken, so nothing was predicted."
 
 
-@checked
-def predict(
-    checkpoint: StrPath,
-    inputs: Inputs,
-    *,
-    out: StrPath | None = None,
-    overwrite: bool = False,
-    top: int = 1,
-    beam: int = 1,
-    embeddings: bool = False,
-    split: str | None = None,
-    skip_bad: bool = False,
-    stages: int = 1,
-    code: Code = (),
-    backend: str = "auto",
-    progress: Callable[[int, int], None] | None = None,
-    **options: Unpack[SourceOptions],
-) -> Any:
-    """Classify picture files, folders and archives of them, tables, files of arrays, or a data set's `split`.
-
-    Returns a list. Each result has `input`, `label` and `probability`, and if `top` is more than 1, that many classes
-    under `top`. A text is read greedily, or with a `beam` of that many prefixes, and is the `label`. `progress` is
-    told how many inputs are done, and out of how many. For arrays in memory, see `load`.
-
-    Tags come as `labels` and `probabilities`, and quantities as `values`. Labelled input adds `true_label`,
-    `true_labels` or `true_values`, and `embeddings` adds `embedding`.
-
-    `out` is a .csv or .parquet file to write the results to as well. Or it is a folder, where the tasks write them as
-    parts, and where the same call goes on if it was stopped. Then only a summary is returned.
-    """
-    wanted = Wanted(top, beam, embeddings)
-    request = Request(checkpoint, inputs, *taken_apart(options), wanted, split, skip_bad, stages, code, backend)
-    output = request.output_for(out, overwrite)
-    if output and not is_a_table(out):
-        return request.into_folder(output, progress)
-    results: list[Prediction] = []
-    request.stream(lambda _: results.append, output, progress)
-    return results
+def _as_inputs(value: object) -> object:
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "UO":
+        raise ValueError("a path or a list of paths\nFor arrays, use cnn_mr.load(checkpoint).predict(images).")
+    return value
 
 
-def is_a_table(out: StrPath | None) -> bool:
-    return out is not None and os.fspath(out).lower().endswith(tuple(_TABLES))
+def _as_stream(value: Any) -> Any:
+    if isinstance(value, io.TextIOBase) or not hasattr(value, "write"):
+        raise ValueError("a file that is open to write bytes")
+    return value
 
 
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `predict`."""
-
-    checkpoint: StrPath
-    inputs: StrPath | Sequence[StrPath]
-    choice: RunnerChoice
-    reading: Reading
-    wanted: Wanted
-    split: str | None
-    skip_bad: bool
-    stages: int
-    code: Code
-    backend: str
-
-    def output_for(self, out: StrPath | None, overwrite: bool) -> Output | None:
-        """A table, or else a folder."""
-        if out is None:
-            return None
-        locate, text = self.choice.locate, os.fspath(out)
-        inputs = [*self._places, *files_read(locate(self.checkpoint)), *map(locate, each_of(self.code))]
-        output = Output(place := locate(out), inputs, overwrite)
-        kind, is_named_as_a_file = place.kind(), text == "-" or re.search(r"\w\.[0-9]?[a-zA-Z][a-zA-Z0-9]{0,7}$", text)
-        if not is_a_table(out) and (kind == "file" or (is_named_as_a_file and kind == "missing")):
-            raise Error(f"--out must be a folder, or a file ending in .csv or .parquet, not {place}.")
-        return output
-
-    def stream(self, sink: Sink, out: Output | None, progress: Progress | None) -> int:
-        """Hand on each result in order, as soon as its part is done. Returns their number."""
-        form, count = _TABLES[f".{str(out.place if out else 'csv').rpartition('.')[2].lower()}"], 0
-        if out and form is ParquetTable:
-            pyarrow_for(out.place)
-        if out:
-            out.require_room_for(form.kind)
-
-        def take(number: int, predicted: Predicted | None) -> None:
-            nonlocal count
-            names = job.names_in(part := job.parts[number], predicted)
-            for answer, name in zip(predicted.answers() if predicted else job.answers_here(part), names, strict=False):
-                for emit in emitters:
-                    emit({"input": name, **answer})
-            count += len(names)
-            job.advance(part)
-
-        def run() -> None:
-            job.run(range(len(job.parts)), in_order(take), as_tables=False)
-            if not count:
-                raise Error(_NOTHING)
-
-        def write(path: Path) -> None:
-            with path.open("wb") as file, form(file, job.columns) as table:
-                emitters.append(table.add)
-                run()
-
-        with self._opened(progress) as job:
-            emitters = [sink(job.columns)]
-            out.write(form.kind, write, job.readers(out.place)) if out else run()
-        return count
-
-    def into_folder(self, out: Output, progress: Progress | None) -> dict[str, Any]:
-        folder = PartsFolder(out)
-        with self._opened(progress, out.place) as job, ExitStack() as held:
-            plan, sizes = job.plan(self._places, self.split), [len(part.inputs) for part in job.parts]
-            missing = held.enter_context(folder.claimed(plan, sizes, self.skip_bad, job.readers(out.place)))
-            job.runner.holds_claim = True
-            for part in (part for number, part in enumerate(job.parts) if number not in missing):
-                job.advance(part)
-
-            def take(number: int, predicted: Predicted | None) -> None:
-                names = job.names_in(part := job.parts[number], predicted)
-                if predicted:
-                    shown = job.workspace.shown
-                    skipped = [{"input": shown(part.inputs[row]), "cause": cause} for row, cause in predicted.faults]
-                    folder.commit(number, predicted.place, predicted.sha256, skipped)
-                else:
-                    table = Table(file := io.BytesIO(), job.columns)
-                    for name, answer in zip(names, job.answers_here(part), strict=True):
-                        table.add({"input": name, **answer})
-                    folder.commit(number, file.getvalue(), hashlib.sha256(file.getbuffer()).hexdigest(), [])
-                job.advance(part)
-
-            job.run(sorted(missing), take, as_tables=True)
-            if folder.skipped == job.total:
-                raise Error(_NOTHING)
-        counts = {"predictions": job.total - folder.skipped, "skipped": folder.skipped}
-        return {"out": str(out.place), **counts, "parts": len(job.parts), "new_parts": len(missing)}
+class PredictOptions(ComputingOptions, ReadingOptions, RunnerOptions):
+    checkpoint: Model
+    inputs: Annotated[
+        Addresses,
+        BeforeValidator(_as_inputs),
+        Argument("Pictures, folders, archives, tables or data sets.", "INPUT..."),
+    ]
+    out: Annotated[
+        Address | None, Flag("A .csv or .parquet table to write, or a folder for a CSV from each task.", "FILE|FOLDER")
+    ] = None
+    top: Annotated[Count, Flag("How many classes to give for each.", "K")] = 1
+    beam: Beam = 1
+    embeddings: Annotated[Switch, Flag("Add the vector that the network's head is given.")] = False
+    split: Split = None
+    stages: Stages = 1
+    skip_bad: SkipBad = False
+    overwrite: Overwrite = False
+    progress: Annotated[Callback, Keyword("Is told how many inputs are done, and out of how many.")] = None
+    each: Annotated[Callback, Keyword("Is given each result as it comes. Then only a summary is returned.")] = None
+    csv: Annotated[
+        Annotated[IO[bytes], PlainValidator(_as_stream)] | None,
+        Keyword("A binary file to write the rows to as they come."),
+    ] = None
 
     @property
-    def _places(self) -> list[Location]:
-        return list(map(self.choice.locate, each_of(self.inputs)))
+    def places(self) -> list[Location]:
+        return list(map(self.locate, self.inputs))
 
-    @contextmanager
-    def _opened(self, progress: Progress | None, out: Location | None = None) -> Iterator[Predicting]:
-        if self.wanted.top < 1:
-            raise Error(f"--top must be 1 or more, not {self.wanted.top}.")
-        checkpoint, places = self.checkpoint, self._places
-        model = open_to_use(checkpoint, self.choice.storage, self.code).with_code(
-            read_modules(self.code), checkpoint, with_loss=False
+
+@command
+def predict(options: PredictOptions) -> Any:
+    """Give each image's class, tags, quantities or text.
+
+    The result is a list, whose items have `input`, `label` and `probability`, and with `top`, that many classes under
+    `top`. Tags come as `labels` and `probabilities`, and quantities as `values`. Labelled input adds `true_label`,
+    `true_labels` or `true_values`. For arrays in memory, see `load`.
+
+    If `out` is a folder, the tasks write the results there as parts, and the same call goes on if it was stopped. Then
+    only a summary is returned.
+    """
+    output = _output(options)
+    if output and not is_a_table(options.out):
+        return _into_folder(options, output)
+    results: list[Prediction] = []
+    count = _stream(options, options.each or results.append, output)
+    return {"out": options.out, "predictions": count} if options.each else results
+
+
+def is_a_table(out: str | None) -> bool:
+    return out is not None and out.lower().endswith(tuple(_TABLES))
+
+
+def _output(options: PredictOptions) -> Output | None:
+    """A table, or else a folder."""
+    if (out := options.out) is None:
+        return None
+    inputs = [*options.places, *files_read(options.locate(options.checkpoint)), *map(options.locate, options.code)]
+    output = Output(place := options.locate(out), inputs, options.overwrite)
+    if is_a_table(out):
+        return output
+    kind, is_named_as_a_file = place.kind(), out == "-" or re.search(r"\w\.[0-9]?[a-zA-Z][a-zA-Z0-9]{0,7}$", out)
+    if kind == "file" or (is_named_as_a_file and kind == "missing"):
+        raise Error(f"--out must be a folder, or a file ending in .csv or .parquet, not {place}.")
+    if options.csv:
+        raise Error(f"--csv prints the rows, but with --out {out} the tasks write them.\nChoose one of the two.")
+    return output
+
+
+def _stream(options: PredictOptions, each: Callable[[Prediction], object], out: Output | None) -> int:
+    """Hand on each result in order, as soon as its part is done. Returns their number."""
+    form, count = _TABLES[f".{str(out.place if out else 'csv').rpartition('.')[2].lower()}"], 0
+    if out and form is ParquetTable:
+        pyarrow_for(out.place)
+    if out:
+        out.require_room_for(form.kind)
+
+    def take(number: int, predicted: Predicted | None) -> None:
+        nonlocal count
+        names = job.names_in(part := job.parts[number], predicted)
+        for answer, name in zip(predicted.answers() if predicted else job.answers_here(part), names, strict=False):
+            for emit in emitters:
+                emit({"input": name, **answer})
+        count += len(names)
+        job.advance(part)
+
+    def run() -> None:
+        job.run(range(len(job.parts)), in_order(take), as_tables=False)
+        if not count:
+            raise Error(_NOTHING)
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file, form(file, job.columns) as table:
+            emitters.append(table.add)
+            run()
+
+    with _opened(options) as job:
+        emitters = [Table(options.csv, job.columns).add, each] if options.csv else [each]
+        out.write(form.kind, write, job.readers(out.place)) if out else run()
+    return count
+
+
+def _into_folder(options: PredictOptions, out: Output) -> dict[str, Any]:
+    folder = PartsFolder(out)
+    with _opened(options, out.place) as job, ExitStack() as held:
+        plan, sizes = job.plan(options.places, options.split), [len(part.inputs) for part in job.parts]
+        missing = held.enter_context(folder.claimed(plan, sizes, options.skip_bad, job.readers(out.place)))
+        job.runner.holds_claim = True
+        for part in (part for number, part in enumerate(job.parts) if number not in missing):
+            job.advance(part)
+
+        def take(number: int, predicted: Predicted | None) -> None:
+            names = job.names_in(part := job.parts[number], predicted)
+            if predicted:
+                shown = job.workspace.shown
+                skipped = [{"input": shown(part.inputs[row]), "cause": cause} for row, cause in predicted.faults]
+                folder.commit(number, predicted.place, predicted.sha256, skipped)
+            else:
+                table = Table(file := io.BytesIO(), job.columns)
+                for name, answer in zip(names, job.answers_here(part), strict=True):
+                    table.add({"input": name, **answer})
+                folder.commit(number, file.getvalue(), hashlib.sha256(file.getbuffer()).hexdigest(), [])
+            job.advance(part)
+
+        job.run(sorted(missing), take, as_tables=True)
+        if folder.skipped == job.total:
+            raise Error(_NOTHING)
+    counts = {"predictions": job.total - folder.skipped, "skipped": folder.skipped}
+    return {"out": str(out.place), **counts, "parts": len(job.parts), "new_parts": len(missing)}
+
+
+@contextmanager
+def _opened(options: PredictOptions, out: Location | None = None) -> Iterator[Predicting]:
+    checkpoint, places = options.checkpoint, options.places
+    model = open_for_answers(checkpoint, options.storage, options.code, options.stages)
+    check_beam(options.beam, model.task, checkpoint)
+    if options.top > 1 == model.task.max_answers and model.task.takes_photographs:
+        raise Error(f"--top is for classes and texts, but {checkpoint} is for {model.task.subject}.")
+    reading = options.reading.for_model(model.metadata.inputs).changed(needs_labels=False)
+    model = model.amended(inputs=model.metadata.inputs.changed(bits=reading.bits))
+    with options.open_runner(out) as runner, Workspace(Scout(runner)) as workspace:
+        runner.homes, runner.holds_claim = [out] if out else [], False
+        found, channels = (
+            [own for place in places for own in inputs_in(place, options.split, workspace, reading)],
+            model.graph.input[0],
         )
-        model = model.for_inference(self.stages)
-        require_images(model.task, checkpoint)
-        check_beam(self.wanted.beam, model.task, checkpoint)
-        if self.wanted.top > 1 == model.task.max_answers and model.task.takes_photographs:
-            raise Error(f"--top is for classes and texts, but {checkpoint} is for {model.task.subject}.")
-        reading = replace(self.reading.for_model(model.metadata.inputs), needs_labels=False)
-        model = model.amended(inputs=model.metadata.inputs.changed(bits=reading.bits))
-        with self.choice.runner(out) as runner, Workspace(Scout(runner)) as workspace:
-            runner.homes, runner.holds_claim = [out] if out else [], False
-            found, channels = (
-                [own for place in places for own in inputs_in(place, self.split, workspace, reading)],
-                model.graph.input[0],
-            )
-            for given in found:
-                if not isinstance(given, Picture | Samples):
-                    model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
-                elif isinstance(given, Picture) and channels not in (1, 3):
-                    raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
-            found = [labelled_as(given, model.metadata.inputs.kind) for given in found]
-            top, parts = min(self.wanted.top, model.task.max_answers), list(parts_of(found, model))
-            wanted = self.wanted._replace(top=top, labelled=any(map(is_labelled, found)))
-            yield Predicting(runner, workspace, model, self.backend, wanted, self.skip_bad, parts, progress)
+        for given in found:
+            if not isinstance(given, Picture | Samples):
+                model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
+            elif isinstance(given, Picture) and channels not in (1, 3):
+                raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
+        found = [labelled_as(given, model.metadata.inputs.kind) for given in found]
+        top, parts = min(options.top, model.task.max_answers), list(parts_of(found, model))
+        wanted = Wanted(top, options.beam, options.embeddings, labelled=any(map(is_labelled, found)))
+        yield Predicting(runner, workspace, model, options.backend, wanted, options.skip_bad, parts, options.progress)

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from cnn_mr.commands.load import fitted_to, model_here
+from cnn_mr.commands.load import fitted_to
+from cnn_mr.commands.opening import model_here
 from cnn_mr.commands.parts_folder import Plan
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples

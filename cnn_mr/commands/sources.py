@@ -1,6 +1,5 @@
 """Reads and decodes a source, for `prepare` and for the commands that take one in place of a data set."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cnn_mr.checkpoints.run import CHECKPOINTS
-from cnn_mr.commands import StrPath, dataframes
+from cnn_mr.commands import dataframes
 from cnn_mr.commands.dataframes import DataFrame
-from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.commands.options import RunnerOptions
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
 from cnn_mr.datasets.identities import IDENTITIES
@@ -29,20 +28,20 @@ from cnn_mr.progress import Progress
 from cnn_mr.storage import Location
 
 # A path or an address, arrays of images and labels, or a table of them in Spark.
-Given = StrPath | tuple[ArrayLike, ArrayLike] | DataFrame
+Given = str | tuple[ArrayLike, ArrayLike] | DataFrame
 
 
 def called(given: Given, role: str = "source") -> str:
     if isinstance(given, DataFrame):
         return dataframes.NAME
-    return os.fspath(given) if isinstance(given, str | os.PathLike) else f"the {role} array"
+    return given if isinstance(given, str) else f"the {role} array"
 
 
-def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
+def as_dataset(given: Given, options: RunnerOptions) -> DataSet | None:
     """None if it is a source."""
-    if not isinstance(given, str | os.PathLike):
+    if not isinstance(given, str):
         return None
-    found = (place := choice.locate(given)).look()
+    found = (place := options.locate(given)).look()
     is_ours = (
         any(name.startswith("shard-") and ".parquet" not in name for name in found.names)
         or {CHECKPOINTS, "recipe.yaml"} <= found.names
@@ -51,9 +50,9 @@ def as_dataset(given: Given, choice: RunnerChoice) -> DataSet | None:
     return None if is_source else DataSet.open(place, found)
 
 
-def fetched(sources: Sequence[Given | None], choice: RunnerChoice, runner: Runner, workspace: Workspace) -> list[Any]:
+def fetched(sources: Sequence[Given | None], options: RunnerOptions, runner: Runner, workspace: Workspace) -> list[Any]:
     """All are located first, since the first job takes along only the libraries for the storage that is in use."""
-    places = [choice.locate(given) if isinstance(given, str | os.PathLike) else given for given in sources]
+    places = [options.locate(given) if isinstance(given, str) else given for given in sources]
     places = [dataframes.as_parquet(own, runner, workspace) if isinstance(own, DataFrame) else own for own in places]
     return [workspace.fetch(place) if isinstance(place, Location) else place for place in places]
 
@@ -61,7 +60,7 @@ def fetched(sources: Sequence[Given | None], choice: RunnerChoice, runner: Runne
 def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace, reading: Reading) -> Source:
     if isinstance(given, Path):
         source = readers.read(given, workspace, reading)
-    elif isinstance(given, tuple | list) and len(given) == 2:
+    else:
         readers.refuse_columns(called(given, role), reading)
         try:
             images, labels = as_array(given[0]), _as_labels(given[1], reading)
@@ -73,8 +72,6 @@ def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Worksp
                 "For picture files, give their class folders, or a CSV with the columns `file` and `label`."
             )
         source = {"train": as_samples(images, labels, called(given, role), reading=reading)}
-    else:
-        raise Error(f"the {role} should be a path, or a pair (images, labels) of arrays.")
     for samples in source.values():
         if not has_labels(samples):
             origin = samples.origin if isinstance(samples, Samples) else given
@@ -95,12 +92,12 @@ def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
 
 @contextmanager
 def preparer_for(
-    runner: Runner, choice: RunnerChoice, workspace: Workspace, progress: Progress | None, source: Source | None
+    runner: Runner, options: RunnerOptions, workspace: Workspace, progress: Progress | None, source: Source | None
 ) -> Iterator[Preparer]:
     """Arrays and texts are read by this process, and so their shards are written here too."""
     if runner.is_on_this_machine or (source and all(isinstance(own, list) for own in source.values())):
         yield Preparer(runner, workspace, progress)
         return
-    with choice.inline().runner() as here:
+    with options.inline().open_runner() as here:
         here.staging = runner.staging
         yield Preparer(here, workspace, progress)

@@ -11,7 +11,6 @@ from cnn_mr.commands.prepare import Preparation
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.manifest import Manifest
-from cnn_mr.datasets.pixels import Target
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local
 from cnn_mr.storage.outputs import Output, Taken
@@ -32,23 +31,23 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
     One that was made here is removed again if an error leaves no run to use it.
     """
     if given:
-        preparation.reading.require_fitting(given.manifest.inputs, given.folder)
+        preparation.options.reading.require_fitting(given.manifest.inputs, given.folder)
     held = None if run.is_disregarded else _held_by(run)
     trained_on = run.latest().metadata.fingerprint if held and run.iterations else None
-    own = held if held and held.manifest.fingerprint == trained_on else None
-    if given and own and given.manifest.fingerprint == trained_on:
-        preparation = replace(preparation, test=None)  # The run's own data set has it already.
-    is_cut_again = given and own and given.manifest.fingerprint != trained_on
+    trained = held if held and held.manifest.fingerprint == trained_on else None
+    if given and trained and given.manifest.fingerprint == trained_on:
+        preparation = preparation.changed(test=None)  # The run's own data set has it already.
+    is_cut_again = given and trained and given.manifest.fingerprint != trained_on
     if given and not (is_cut_again or preparation.would_change(given.manifest)):
         yield given
         return
-    if own:
-        preparation = _as_before(preparation, own.manifest)
+    if trained:
+        preparation = _as_before(preparation, trained.manifest)
     if given:
         preparation = preparation.of_a_dataset(given.manifest)
     if dry_run:
         with _prepared_aside(preparation) as dataset:
-            yield own if own and _has_the_samples_of(own, dataset) else dataset
+            yield trained if trained and _has_the_samples_of(trained, dataset) else dataset
         return
     output = replace(run.output / DATASET, overwrite=run.is_disregarded)
     if run.is_disregarded:
@@ -62,7 +61,7 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
         except Taken as error:
             if not run.iterations:
                 raise
-            dataset, found = _unchanged(own, preparation, run, error), None
+            dataset, found = _unchanged(trained, preparation, run, error), None
         if not held:
             _describe(dataset, found or {})
         try:
@@ -104,15 +103,15 @@ def _held_by(run: Run) -> DataSet | None:
 
 def _as_before(preparation: Preparation, held: Manifest) -> Preparation:
     """The options that a run's own data set was made with need not be repeated."""
-    is_stretched = held.holds == "pixels" and task_for(held.inputs).takes_images and not preparation.target.size
-    target = Target(held.inputs.shape[1:]) if is_stretched else preparation.target
-    reading = replace(preparation.reading.for_model(held.inputs), known=())
-    shards, target = preparation.shards or len(held.shards), target._replace(bits=reading.bits)
-    if (splitting := held.splitting) and preparation.holdout is None:
-        preparation = replace(preparation, holdout=splitting.holdout)
-    if splitting and preparation.validation is None and splitting.validation != "auto":
-        preparation = replace(preparation, validation=splitting.validation)
-    return replace(preparation, shards=shards, reading=reading, target=target, skip_bad=True)
+    options, reading = preparation.options, preparation.options.reading.for_model(held.inputs)
+    before: dict[str, Any] = {"shards": len(held.shards), "task": reading.task, "bits": reading.bits}
+    if held.holds == "pixels" and task_for(held.inputs).takes_images:
+        before["size"] = held.inputs.shape[1:]
+    if splitting := held.splitting:
+        before["holdout"] = splitting.holdout
+        before["validation"] = None if splitting.validation == "auto" else splitting.validation
+    left_out = {name: value for name, value in before.items() if getattr(options, name) is None}
+    return preparation.changed(**left_out, skip_bad=True)
 
 
 @contextmanager
@@ -124,10 +123,10 @@ def _prepared_aside(preparation: Preparation) -> Iterator[DataSet]:
 def _unchanged(held: DataSet | None, preparation: Preparation, run: Run, refusal: Taken) -> DataSet:
     """The run's own data set, if the source differs from it only in ways that change no weight.
 
-    Those are a `--test` that is not repeated, and the metadata that format 2 kept in photographs.
+    Those are a `--test` that is not repeated, and metadata that was kept in its photographs.
     """
-    lacks_test = held and preparation.test is None and "test" in held.manifest.class_counts
-    if held and (lacks_test or (held.manifest.holds == "photographs" and held.manifest.format_version < 3)):
+    lacks_test = held and preparation.options.test is None and "test" in held.manifest.class_counts
+    if held and (lacks_test or held.manifest.has_picture_metadata):
         with _prepared_aside(preparation) as dataset:
             if _has_the_samples_of(held, dataset):
                 return held

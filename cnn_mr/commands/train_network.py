@@ -1,62 +1,59 @@
-"""The network that `train` chooses if the user names none."""
+"""The network that `train` starts from: the one that the user names, or else the default for the data."""
 
 import logging
 from dataclasses import replace
 
-from cnn_mr.commands import open_model
-from cnn_mr.commands.runner_options import RunnerChoice
+from cnn_mr.checkpoints.run import Run
+from cnn_mr.checkpoints.seen import with_seen
+from cnn_mr.commands.opening import open_model, open_to_use
+from cnn_mr.commands.train_options import TrainOptions
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
-from cnn_mr.graph.ops.layer import ALL
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.tasks import task_for
-from cnn_mr.training.defaults import PRETRAINED
-from cnn_mr.training.overrides import merged
+from cnn_mr.tasks import task_class
+from cnn_mr.training.defaults import default_network
 from cnn_mr.training.pretrained import Pretrained
-from cnn_mr.training.request import GivenRecipe, Request
+from cnn_mr.training.recipe_file import BUILT_IN
+from cnn_mr.training.request import Request
 
 log = logging.getLogger(__name__)
 
 
-def with_network(
-    request: Request, manifest: Manifest, choice: RunnerChoice, size: tuple[int, int] | None = None
-) -> Request:
-    """Where it names no network, one is chosen, by the data and the input's `size` alone."""
-    task, shape = task_for(manifest.inputs), manifest.inputs.shape
-    if request.has_network:
+def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
+    """A run has its weights, so it resumes without the hub, or the file, that they came from."""
+    if not (init := options.init):
+        return None
+    place, begun = options.locate(init), run.latest().metadata if run.iterations else None
+    if begun and begun.origin and begun.origin.name == str(place) and place.look().kind == "missing":
+        return None
+    model = open_model(place) if begun else None
+    if not (begun and model and model.checkpoint.weights_sha256 == begun.init):  # `init` may mean another by now.
+        model = open_to_use(init, options.storage, options.code)
+    assert model
+    return Pretrained(replace(model, checkpoint=with_seen(model.checkpoint, options.locate)), init)
+
+
+def with_network(request: Request, manifest: Manifest, options: TrainOptions) -> Request:
+    if request.init or request.has_layers:
         is_small = manifest.holds == "pixels" and not manifest.inputs.is_large
         resizing = request.init and request.init.model.metadata.inputs.resizing
         if is_small and resizing and resizing.crop and "preprocessing.size" not in request.overrides:
-            log.info("The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *shape[1:])
+            sides = manifest.inputs.shape[1:]
+            log.info("The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *sides)
         return request
-    inputs = manifest.inputs
-    if size and not (manifest.holds == "photographs" and inputs.is_large):  # A source would be stretched to it.
-        inputs = inputs.changed(shape=(shape := Shape(shape.channels, *size)))
-        task = task_for(inputs)
-    if task.takes_photographs and shape.channels in (1, 3) and inputs.is_large:
-        return _pretrained(request, choice)
-    best = GivenRecipe.named(task.default_recipe).for_task(task)
-    log.info(
-        "Choosing the recipe %s, the built-in one for %s.", best.name, task.summary(len(manifest.inputs.classes), shape)
-    )
-    given = request.recipe
-    return replace(request, recipe=given._replace(fields=merged(best.fields, given.fields)) if given else best)
-
-
-def _pretrained(request: Request, choice: RunnerChoice) -> Request:
-    is_open = request.freeze is None and "freeze" not in (
-        *request.overrides,
-        *(request.recipe.fields if request.recipe else ()),
-    )
+    name, inputs = default_network(manifest, options.size)
+    if name in BUILT_IN:
+        summary = task_class(inputs.kind).summary(len(inputs.classes), inputs.shape)
+        log.info("Choosing the recipe %s, the built-in one for %s.", name, summary)
+        return replace(request, chosen=name)
+    head_alone = " Only its head is trained, which takes one pass. With --init, all layers are."
     log.info(
         "Choosing %s, since these are photographs, where a pretrained network does far better than a new one.%s",
-        PRETRAINED,
-        " Only its head is trained, which takes one pass. With --init, all layers are." * is_open,
+        name,
+        "" if "freeze" in request.stated else head_alone,
     )
     try:
-        init = Pretrained(open_model(choice.locate(PRETRAINED)), PRETRAINED)
+        return replace(request, chosen=name, init=Pretrained(open_model(options.locate(name)), name))
     except Error as error:
         raise Error(
             f"{error} Pass it as --init, with --freeze all.\nTo train without one, pass --recipe resnet --size 64."
         ) from error
-    return replace(request, init=init, keys={**request.keys, "freeze": ALL} if is_open else request.keys)

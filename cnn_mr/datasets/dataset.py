@@ -116,7 +116,7 @@ class DataSet:
         return self.names().get(split) or [f"{split}[{row}]" for row in range(self.manifest.samples(split))]
 
     def identities(self, split: str) -> Identities | None:
-        """In the order of the shards. Format 1 has no file of them, so they are taken from local shards' pixels."""
+        """In the order of the shards. Where there is no file of them, they are taken from local shards' pixels."""
         if (file := self.folder / IDENTITIES).kind() == "file":
             return identities.decoded(file.read(), split, self.manifest.fingerprint, file)
         if not isinstance(self.folder, Local) or self.manifest.holds != "pixels" or not self.has_images:

@@ -47,19 +47,11 @@ class Destination:
     def shards_held(self) -> int | None:
         return len(self._held.shards) if self._held else None
 
-    def as_held(self, splitting: Splitting) -> Splitting:
-        """A data set that an earlier release has divided is divided in its way again."""
-        if not self._held or (self._held.splitting and self._held.splitting.by == splitting.by):
-            return splitting
-        validation = splits.DEFAULT_VALIDATION if splitting.validation == "auto" else splitting.validation
-        return splitting.changed(by="order", validation=validation)
-
     def require_same_options(self, shards: int | None, target: Target, seed: int) -> None:
         if not (held := self._held):
             return
-        # Format 1 gave large images no more shards than small ones.
-        samples, large = held.samples("train"), held.inputs.is_large and held.format_version > 1
-        self._require((shards or splits.default_shards(samples, large)) == len(held.shards), "another number of shards")
+        shards = shards or splits.default_shards(held.samples("train"), held.inputs.is_large)
+        self._require(shards == len(held.shards), "another number of shards")
         self._require(target.size in (None, held.holds == "pixels" and held.inputs.shape[1:]), "images of another size")
         self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
         self._require(target.bits in (None, held.inputs.bits), "another --bits")
@@ -110,11 +102,11 @@ class Destination:
             with suppress(Error):
                 dataset = DataSet.open(self.folder, found)
                 if held.describes_the_same_as(manifest) and dataset.names() == _names_in(files):
-                    if held.splitting and held.splitting.by == "content":
+                    if IDENTITIES in files:
                         identities.decoded((self.folder / IDENTITIES).read(), "train", held.fingerprint, self.folder)
                     if isinstance(self.folder, Local):
                         dataset.verify()
-                    elif held.format_version == manifest.format_version:  # That costs less than fetching them to check.
+                    else:  # That costs less than fetching them to check.
                         self._claim.put({name: files[name] for name in manifest.shard_names})
                     return dataset
         # A different data set loses its manifest first, so that no mixture of the two is ever taken for one.

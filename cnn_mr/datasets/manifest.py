@@ -17,6 +17,7 @@ from cnn_mr.descriptions import Description
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage.versions import check_format
+from cnn_mr.upgrade import upgraded
 
 FORMAT_VERSION = 3
 SPLITS = ("train", "validation", "test")
@@ -95,7 +96,7 @@ class ShardEntry(Description):
 class Splitting(Description):
     """How `prepare` was asked to divide the samples. None keeps the source's own split.
 
-    A running text, and any data set of format 1, is divided `by` the samples' order.
+    Images are divided `by` their content, and a running text by its order.
     """
 
     seed: int
@@ -122,19 +123,23 @@ class Manifest(Description):
     names_sha256: str | None = None
     made_from: str | None = None
     photographic: bool = False
+    # Only `upgraded` sets these, and they are not stored.
+    has_checksum: bool = Field(True, exclude=True)
+    has_picture_metadata: bool = Field(False, exclude=True)
 
     @classmethod
     def decode(cls, content: bytes, path: object, may_be_edited: bool = False) -> "Manifest":
         try:
             fields = json.loads(content)
             check_format(path, "data set", fields.get("format"), fields.get("format_version"), FORMAT_VERSION)
-            checksum = fields.pop("sha256", None)
-            manifest = cls.model_validate(fields)
+            values = {name: value for name, value in fields.items() if name != "sha256"}
+            as_written = cls.model_validate(values).model_dump(mode="json", exclude_unset=True)
+            current = upgraded("data set", fields)
+            checksum, manifest = current.pop("sha256", None), cls.model_validate(current)
         except (ValueError, AttributeError) as error:
             cause = "fields are missing or wrong" if isinstance(error, ValidationError | AttributeError) else error
             raise Error(f"{path} is damaged ({cause}).\nPrepare the data set again.") from error
-        is_unchecked = may_be_edited or (manifest.format_version == 1 and not checksum)
-        if not is_unchecked and checksum != _checksum(manifest.model_dump(mode="json", exclude_unset=True)):
+        if manifest.has_checksum and not may_be_edited and checksum != _checksum(as_written):
             raise Error(
                 f"{path} has been edited or damaged (its checksum does not match).\nPrepare the data set again."
             )
@@ -160,11 +165,6 @@ class Manifest(Description):
         """Equal for data sets with the same classes and the same samples in the same places."""
         content = [self.inputs.shape, self.inputs.classes, [shard.sha256 for shard in self.shards]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-    @property
-    def is_photographic(self) -> bool:
-        """Format 2 knew that only by how they are stored."""
-        return self.photographic or (self.holds == "photographs" and self.inputs.is_large)
 
     @property
     def holds(self) -> Holding:

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from cnn_mr.datasets import splits_by_order
 from cnn_mr.datasets.identities import KEY, Identities
 from cnn_mr.datasets.manifest import SPLITS, Splitting
 from cnn_mr.datasets.source import Labels, Rows
@@ -42,13 +41,9 @@ def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows
         ("test", splitting.holdout, Purpose.TEST_SPLIT),
         ("validation", splitting.validation, Purpose.VALIDATION_SPLIT),
     ):
-        own, draws = rows["train"], Draws(splitting.seed, purpose)
-        if fraction := default_validation(len(own)) if given == "auto" else given:
-            rows["train"], rows[split] = (
-                hold_out(own, strata, spool.identities[:, KEY], fraction, draws)
-                if splitting.by == "content"
-                else splits_by_order.hold_out(own, strata, spool.originals, fraction, draws)
-            )
+        if fraction := default_validation(len(rows["train"])) if given == "auto" else given:
+            keys, draws = spool.identities[:, KEY], Draws(splitting.seed, purpose)
+            rows["train"], rows[split] = hold_out(rows["train"], strata, keys, fraction, draws)
     return {split: rows[split] for split in SPLITS if len(rows.get(split, ()))}
 
 

@@ -48,9 +48,9 @@ def class_counts(labels: Labels, classes: int) -> tuple[int, ...]:
 
 
 def warn_if_edited(dataset: DataSet) -> None:
-    """A manifest of format 1 has no checksum, so its figures are measured again if the shards are at hand."""
+    """A manifest that has no checksum has its figures measured again, if the shards are at hand."""
     manifest, inputs = dataset.manifest, dataset.manifest.inputs
-    if manifest.format_version > 1 or not isinstance(dataset.folder, Local):
+    if manifest.has_checksum or not isinstance(dataset.folder, Local):
         return
     measured: dict[str, object] = {"class_counts": class_counts(dataset.labels("train"), len(inputs.classes))}
     if dataset.has_images:

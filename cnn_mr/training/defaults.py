@@ -1,20 +1,41 @@
-"""What is chosen where the user names no network, or no way to fine-tune one. It was chosen on validation data."""
+"""Every rule by which the data or the starting model decides a recipe. The figures were chosen on validation data."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.manifest import Inputs, Manifest
+from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.tasks import task_for
 from cnn_mr.tasks.task import Task
+from cnn_mr.training.methods.local_sgd import LocalSgdSettings
+from cnn_mr.training.overrides import merged, overridden
+from cnn_mr.training.preprocessing import Preprocessing
+from cnn_mr.training.pretrained import Pretrained
+from cnn_mr.training.recipe import Recipe
+from cnn_mr.training.recipe_file import BUILT_IN, parse_recipe, read_fields
+from cnn_mr.training.request import Request
+
+Fields = dict[str, Any]
 
 PRETRAINED = "timm/convnext_tiny.fb_in22k_ft_in1k"
-FASTEST = 1e-3
 
 
-class _Pace(NamedTuple):
-    """For up to this many `shards`. The more replicas, the fewer steps each takes, and the less noise is in their mean.
+class _FromScratch(NamedTuple):
+    """What `auto` means for up to this many `shards`.
 
-    A high `beta1` would only carry a replica's first gradient too far, in the few steps that it takes.
+    The more replicas, the less noise in their mean, which momentum makes use of, and the fewer steps each takes.
     """
+
+    shards: float
+    outer_momentum: float
+    epochs: int
+    warm_start: int
+
+
+class _FineTuning(NamedTuple):
+    """For up to this many `shards`. A high `beta1` would carry a replica's first gradient too far in its few steps."""
 
     shards: float
     learning_rate: float
@@ -24,28 +45,154 @@ class _Pace(NamedTuple):
     warm_up: int = 0
 
 
-_PACES = [
-    _Pace(1, learning_rate=3e-4, outer_momentum=0.0),
-    _Pace(4, learning_rate=4e-4, outer_momentum=0.4),
-    _Pace(16, learning_rate=1e-3, outer_momentum=0.7, beta1=0.6, warm_up=8),
-    _Pace(math.inf, learning_rate=4e-4, outer_momentum=0.8, decay=0.3),
+_FROM_SCRATCH = [
+    _FromScratch(1, outer_momentum=0.0, epochs=1, warm_start=0),
+    _FromScratch(2, outer_momentum=0.3, epochs=1, warm_start=500),
+    _FromScratch(4, outer_momentum=0.5, epochs=1, warm_start=500),
+    _FromScratch(8, outer_momentum=0.6, epochs=1, warm_start=2000),
+    _FromScratch(16, outer_momentum=0.7, epochs=2, warm_start=2000),
+    _FromScratch(math.inf, outer_momentum=0.8, epochs=2, warm_start=2000),
 ]
+_FINE_TUNING = [
+    _FineTuning(1, learning_rate=3e-4, outer_momentum=0.0),
+    _FineTuning(4, learning_rate=4e-4, outer_momentum=0.4),
+    _FineTuning(16, learning_rate=1e-3, outer_momentum=0.7, beta1=0.6, warm_up=8),
+    _FineTuning(math.inf, learning_rate=4e-4, outer_momentum=0.8, decay=0.3),
+]
+# A few hundred images would otherwise get only a few dozen steps in a whole run.
+LEAST_STEPS, MOST_EPOCHS = 100, 10
+# Networks are pretrained on classes, and must change more to do anything else.
+OTHER_TASKS_FACTOR, MOST_LEARNING_RATE = 2.5, 1e-3
+COMPRESSED_FACTOR = 0.25
 
 
-def for_fine_tuning(manifest: Manifest, task: Task, head_alone: bool, with_optimizer: bool) -> dict[str, Any]:
-    """The keys of the recipe for a network that was pretrained elsewhere."""
-    pace = next(pace for pace in _PACES if len(manifest.shards) <= pace.shards)
-    outer = {"momentum": pace.outer_momentum}
-    local_sgd: dict[str, Any] = {"epochs": 1, "warm_start": 0, "decay": pace.decay, "outer": outer}
-    if with_optimizer:
-        learning_rate = round(min(pace.learning_rate * task.fine_tuning_haste, FASTEST), 9)
-        inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": pace.beta1, "weight_decay": 0.05}
-        local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": pace.warm_up}
+def default_network(manifest: Manifest, size: tuple[int, int] | None) -> tuple[str, Inputs]:
+    """A built-in recipe or a pretrained model, and the inputs that it was chosen for. `size` is the user's."""
+    inputs = manifest.inputs
+    if size and not (manifest.holds == "photographs" and inputs.is_large):  # A source would be stretched to it.
+        inputs = inputs.changed(shape=inputs.shape._replace(height=size[0], width=size[1]))
+    channels, side = inputs.shape.channels, min(inputs.shape[1:])
+    if not task_for(inputs).takes_photographs:
+        return {"texts": "crnn", "language": "language"}[inputs.kind], inputs
+    if channels in (1, 3) and inputs.is_large:
+        return PRETRAINED, inputs
+    if inputs.kind == "classes" and channels == 3 and side >= 32:
+        return "resnet", inputs
+    return "vgg-small" if side >= 24 else "plates" if side >= 4 else "mlp", inputs
+
+
+def recipe_for(request: Request, manifest: Manifest, task: Task, inherited: Fields | None = None) -> Recipe:
+    """The options over the given recipe over the defaults, or over what is `inherited` from a run that is resumed.
+
+    No `auto` or percentage is left in it, so that a later release's defaults cannot change a run.
+    """
+    base = _network_keys(request, manifest, task) if inherited is None else inherited
+    fields = {"loss": task.default_loss.fields()} | merged(base, request.recipe.fields)
+    if "augmentation" in request.recipe.fields:  # It stands for all of that.
+        fields["augmentation"] = request.recipe.fields["augmentation"]
+    if request.recipe.name in BUILT_IN and not task.augments_by_default:
+        fields["augmentation"] = {}
+    keys = fields | dict(request.overrides)
+    if keys.get("method") == "full-batch" and (keys.get("codec", "float32") != "float32" or keys.get("truncate")):
+        fields = merged({"full_batch": {"optimizer": "adam"}}, fields)  # L-BFGS needs exact gradients.
+
+    recipe = parse_recipe(fields, request.name)
+    if isinstance(stages := request.overrides.get("pipeline.stages"), int):
+        recipe = recipe.changed(pipeline=recipe.pipeline.with_stages(stages))
+    recipe = parse_recipe(overridden(recipe.fields(), request.overrides), "the options")
+    if recipe.preprocessing != Preprocessing() and not task.takes_images:
+        raise Error(f"--size and `preprocessing` are for images, but the data set holds {task.subject}.")
+    return _resolved(_with_learning_rate(recipe), manifest, recipe.preprocessing.applied_to(task.inputs))
+
+
+def for_compressed(settings: LocalSgdSettings) -> LocalSgdSettings:
+    """Its weights are nearly right, so the learning rate starts low, and falls from the start."""
+    inner = settings.inner.changed(learning_rate=settings.inner.learning_rate * COMPRESSED_FACTOR)
+    return settings.changed(inner=inner, warm_start=0, decay=1.0)
+
+
+def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
+    """A recipe that has its own layers takes none."""
+    if request.has_layers:
+        return {}
+    if not (init := request.init):
+        return read_fields(request.chosen) | ({} if task.augments_by_default else {"augmentation": {}})
+    freeze = request.stated.get("freeze", ALL if request.chosen else None)
+    fields = init.network_for(manifest.inputs.classes) | {"freeze": freeze}
+    if init.model.metadata.origin:
+        fields |= _for_fine_tuning(manifest, freeze == ALL, _names_optimizer(request.stated))
+    else:
+        fields |= _from_its_run(init, manifest.inputs)
+    if init.model.metadata.origin or manifest.inputs.kind != init.model.metadata.inputs.kind:
+        fields["loss"] = task.default_loss.fields()
+        if not task.augments_by_default:
+            fields["augmentation"] = {}
+    if freeze == ALL:  # So that the features can be computed once.
+        fields["augmentation"] = {}
+    return fields
+
+
+def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool) -> Fields:
+    """For a network that was pretrained elsewhere."""
+    row, kind = next(row for row in _FINE_TUNING if len(manifest.shards) <= row.shards), manifest.inputs.kind
+    local_sgd: Fields = {"epochs": 1, "warm_start": 0, "decay": row.decay, "outer": {"momentum": row.outer_momentum}}
+    if not names_optimizer:
+        factor = 1 if kind == "classes" else OTHER_TASKS_FACTOR
+        learning_rate = round(min(row.learning_rate * factor, MOST_LEARNING_RATE), 9)
+        inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": row.beta1, "weight_decay": 0.05}
+        local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": row.warm_up}
     return {
         "statistics": "frozen",
-        "head_penalty": 1.0 if head_alone else task.fine_tuning_head_penalty,
+        # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
+        "head_penalty": 100.0 if kind == "multi-label" and not head_alone else 1.0,
         "batch": 16,
-        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.is_photographic else {},
+        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.photographic else {},
         "local_sgd": local_sgd,
         "stop": {"iterations": 1 if head_alone else 4},
     }
+
+
+def _from_its_run(init: Pretrained, inputs: Inputs) -> Fields:
+    """For a network that was trained here. What followed from its data or its shards goes back to the default."""
+    stored = init.model.recipe.fields()
+    fields = {name: stored[name] for name in ("statistics", "batch", "augmentation")}
+    kept = "inner", "decay", "base_batch", "warm_up", "first_layer", "clip"
+    fields["local_sgd"] = {name: stored["local_sgd"][name] for name in kept}
+    if not init.needs_new_head(inputs):  # Its weights are warm already, and stay to fall back on.
+        fields["local_sgd"]["warm_start"] = 0
+    if init.model.recipe.full_batch != Recipe.model_fields["full_batch"].default:
+        fields["full_batch"] = stored["full_batch"]
+    return fields
+
+
+def _names_optimizer(stated: Fields) -> bool:
+    inner = section.get("inner") if isinstance(section := stated.get("local_sgd"), Mapping) else None
+    return isinstance(inner, str) or (isinstance(inner, Mapping) and "type" in inner)
+
+
+def _with_learning_rate(recipe: Recipe) -> Recipe:
+    if recipe.learning_rate is None:
+        return recipe
+    moved = {recipe.chosen_method.learning_rate_key: recipe.learning_rate, "learning_rate": None}
+    try:
+        return parse_recipe(overridden(recipe.fields(), moved), "")
+    except Error as error:
+        raise Error(
+            f"{recipe.chosen_method.optimizer().type} has no learning rate for --lr to set.\n"
+            "Choose another optimiser, as in --set full_batch.optimizer=adam."
+        ) from error
+
+
+def _resolved(recipe: Recipe, manifest: Manifest, inputs: Inputs) -> Recipe:
+    shards = len(manifest.shards)
+    row = next(row for row in _FROM_SCRATCH if shards <= row.shards)
+    steps = math.ceil(manifest.samples("train") / shards / recipe.batch)
+    epochs = max(row.epochs, min(MOST_EPOCHS, math.ceil(LEAST_STEPS / steps)))
+    local_sgd = recipe.local_sgd.filled_in(epochs=epochs, warm_start=row.warm_start)
+    iterations, patience = (200, 30) if recipe.method == "full-batch" else (10, 10)
+    return recipe.changed(
+        local_sgd=local_sgd.changed(outer=local_sgd.outer.filled_in(momentum=row.outer_momentum)),
+        stop=recipe.stop.filled_in(iterations=iterations, patience=patience),
+        loss=recipe.loss.resolved(dict(zip(manifest.inputs.classes, manifest.class_counts["train"], strict=True))),
+        augmentation=recipe.augmentation.resolved(inputs.shape),
+    )

@@ -9,9 +9,6 @@ from cnn_mr.errors import Error
 from cnn_mr.training.recipe_file import read_yaml
 from cnn_mr.training.yaml_limits import MAX_DEPTH
 
-# A recipe may use either spelling.
-_STORED_AS = {"channels": "maps", "learning_rate": "rate", "epochs": "passes"}
-
 
 def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
     """Each is KEY=VALUE, and the value is YAML."""
@@ -33,10 +30,10 @@ def overridden(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
             raise Error(f"--set {key[:40]}… is nested past the limit of {MAX_DEPTH} levels.")
         place: Any = result
         for step in steps:
-            own = _index(place, step, key)
-            if isinstance(place, dict) and not isinstance(inner := place.get(own), dict | list):
-                place[own] = {"type": inner} if isinstance(inner, str) else {}
-            place = place[own]
+            index = _index(place, step, key)
+            if isinstance(place, dict) and not isinstance(inner := place.get(index), dict | list):
+                place[index] = {"type": inner} if isinstance(inner, str) else {}
+            place = place[index]
         if last == "type" and isinstance(place, dict) and place.get(last) != overrides[key]:
             for name in place.keys() - {"id", "from"}:  # They were the other type's.
                 del place[name]
@@ -48,21 +45,17 @@ def merged(fields: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     """`given` replaces keys one by one, and goes into sections to do so, unless it changes their `type`."""
     result = dict(fields)
     for key, value in given.items():
-        own = result.get(name := _spelling(result, key))
-        is_section = isinstance(own, dict) and isinstance(value, Mapping)
-        alike = is_section and value.get("type", own.get("type")) == own.get("type")  # type: ignore[union-attr]
-        result[name] = merged(own, value) if alike else value  # type: ignore[arg-type]
+        section = result.get(key)
+        if isinstance(section, Mapping) and isinstance(value, Mapping):
+            is_same_type = value.get("type", section.get("type")) == section.get("type")
+            value = merged(section, value) if is_same_type else value
+        result[key] = value
     return result
-
-
-def _spelling(section: Mapping[str, Any], key: str) -> str:
-    others = (other for pair in _STORED_AS.items() if key in pair for other in pair)
-    return next((other for other in others if other in section), key)
 
 
 def _index(place: Any, step: str, key: str) -> Any:
     if isinstance(place, dict):
-        return _spelling(place, step)
+        return step
     if isinstance(place, list) and step.isdecimal() and 1 <= int(step) <= len(place):
         return int(step) - 1
     raise Error(f"--set {key}: the recipe has no `{step}` there. A list's items count from 1.")

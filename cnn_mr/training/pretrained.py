@@ -1,6 +1,6 @@
 """A model that a new run takes its first weights from."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -9,15 +9,13 @@ import numpy as np
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Origin
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.manifest import Inputs, Manifest
+from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.errors import Error
-from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.importing.imported import Imported
 from cnn_mr.models.model import Model
 from cnn_mr.tasks import task_for
-from cnn_mr.training import defaults
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import parse_recipe
 
@@ -52,31 +50,18 @@ class Pretrained:
     model: TrainingModel
     origin: str
 
-    def fields(self, manifest: Manifest, freeze: object, with_optimizer: bool) -> dict[str, Any]:
-        """The recipe for its network on that data. What followed from its own data or run goes back to the default."""
-        recipe, graph, classes = self.model.recipe, self.model.graph, manifest.inputs.classes
-        stored = recipe.fields()
+    def network_for(self, classes: Sequence[str]) -> dict[str, Any]:
+        """The keys of its recipe that make the network, with a head and a loss for these classes."""
+        graph, outputs, known = self.model.graph, self.model.task.outputs, self.model.metadata.inputs.classes
+        stored = self.model.recipe.fields()
         fields = {name: stored[name] for name in ("layers", "loss", "preprocessing")}
-        task, is_same_task = task_for(manifest.inputs), manifest.inputs.kind == self.model.metadata.inputs.kind
-        if self.model.metadata.origin:
-            fields |= defaults.for_fine_tuning(manifest, task, freeze == ALL, with_optimizer)
-        else:
-            fields |= {name: stored[name] for name in ("statistics", "batch", "augmentation")}
-            fields |= {name: section.transferable() for name, section in recipe.sections().items()}
-            if not self.needs_new_head(manifest.inputs):  # They are warm already, and stay to fall back on.
-                fields["local_sgd"]["warm_start"] = 0
-        if self.model.metadata.origin or not is_same_task:
-            fields["loss"] = task.default_loss.fields()
-            fields |= {} if task.augments_by_default else {"augmentation": {}}
-        if freeze == ALL:  # So that the features can be computed once.
-            fields["augmentation"] = {}
         for node in (node for node in graph.nodes if node.name in graph.head and node.op.mixes_channels):
             layer = fields["layers"][node.entry]
-            if layer["type"] == node.kind and layer.get("units") == self.model.task.outputs:
+            if layer["type"] == node.kind and layer.get("units") == outputs:
                 layer["units"] = "classes"
-            elif layer["type"] == node.kind and layer.get("maps") == self.model.task.outputs:
-                layer["maps"] += len(classes) - len(self.model.metadata.inputs.classes)
-        if (alpha := fields["loss"].get("alpha")) and classes != self.model.metadata.inputs.classes:
+            elif layer["type"] == node.kind and layer.get("channels") == outputs:
+                layer["channels"] += len(classes) - len(known)
+        if (alpha := fields["loss"].get("alpha")) and classes != known:
             fields["loss"]["alpha"] = alpha[0] if isinstance(alpha, list) and len(set(alpha)) == 1 else "balanced"
         return fields
 
@@ -85,23 +70,23 @@ class Pretrained:
 
         Stored pixels keep their size. They were stretched to it, so the pictures that come later must be too.
         """
-        own, given = self.model.metadata.inputs, dataset.manifest.inputs
-        inputs = own.changed(classes=given.classes, bits=given.bits, label_type=given.label_type)
+        known, given = self.model.metadata.inputs, dataset.manifest.inputs
+        inputs = known.changed(classes=given.classes, bits=given.bits, label_type=given.label_type)
         if self.model.task.takes_photographs and task_for(given).takes_photographs and self.needs_new_head(given):
             inputs = inputs.changed(kind=given.kind, units=given.units)
         if given.resizing:
-            inputs = inputs.changed(resizing=own.resizing or Resizing())
+            inputs = inputs.changed(resizing=known.resizing or Resizing())
         elif self.model.task.takes_images:
-            is_converted = given.shape.channels != own.shape.channels
-            shape = given.shape._replace(channels=own.shape.channels)
+            is_converted = given.shape.channels != known.shape.channels
+            shape = given.shape._replace(channels=known.shape.channels)
             inputs = inputs.changed(shape=shape, resizing=Resizing() if is_converted else None)
-        task = task_for(inputs.changed(classes=own.classes))
+        task = task_for(inputs.changed(classes=known.classes))
         task.check_fine_tuning(task_for(given), self.origin, dataset.folder)
         return inputs
 
     def needs_new_head(self, inputs: Inputs) -> bool:
-        own = self.model.for_labels(inputs.classes).metadata.inputs
-        return (inputs.kind, inputs.classes) != (own.kind, own.classes)
+        known = self.model.for_labels(inputs.classes).metadata.inputs
+        return (inputs.kind, inputs.classes) != (known.kind, known.classes)
 
     def carried_into(self, fresh: TrainingModel, recipe: str) -> TrainingModel:
         """Layers are matched by the ids that both recipes have, and otherwise in their order."""
@@ -135,9 +120,9 @@ def _to_match(model: TrainingModel, ids: Set[str | None], with_head: bool) -> li
 
 
 def _form(node: Node) -> str:
-    own_class = f"({node.op.fields()['name']}) " if node.op.user_modules() else ""
+    user_class = f"({node.op.fields()['name']}) " if node.op.user_modules() else ""
     unbiased = node.op.mixes_channels and len(node.parameters) == 1
-    return f"{own_class}of {node.parameters[0].shape}{' without a bias' * unbiased}"
+    return f"{user_class}of {node.parameters[0].shape}{' without a bias' * unbiased}"
 
 
 def _described(node: Node | None) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import AliasChoices, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
@@ -16,6 +16,7 @@ from cnn_mr.errors import Error, os_errors
 from cnn_mr.models.model import model_from
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.yaml_limits import SafeLoader, check_yaml
+from cnn_mr.upgrade import upgraded
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 MAX_BYTES = 2**20
@@ -56,7 +57,7 @@ def read_fields(name: str) -> dict[str, Any]:
     fields = read_yaml(content, path)
     if not isinstance(fields, list | dict):
         raise Error(f"{path} is not a recipe: it should hold keys such as `layers`, or a list of layers.")
-    return {"layers": fields} if isinstance(fields, list) else fields
+    return upgraded("recipe", {"layers": fields} if isinstance(fields, list) else fields)
 
 
 def read_yaml(content: bytes | str, path: object) -> Any:
@@ -93,13 +94,10 @@ def _explain(problem: ErrorDetails, all_problems: list[ErrorDetails], fields: An
             inside = f" in {'.'.join(place[:-1])}" if place[:-1] else ""
             if "custom" in problem["loc"][:-1]:
                 return f"unknown key `{key}`{inside}.\nThe class's own keywords go under `options`."
-            known = _known_keys(problem)
-            if key in known:
-                return f"`{key}` and `{known[key]}` are the same key{inside}.\nKeep one of them."
-            return f"unknown key `{key}`{inside}.{_suggest(key, known)}"
+            return f"unknown key `{key}`{inside}.{_suggest(key, _known_keys(problem))}"
         case "union_tag_invalid":
             tag, tags = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "").split(", ")
-            return f"unknown type `{tag}` in {'.'.join(place)}.{_suggest(tag, dict(zip(tags, tags, strict=True)))}"
+            return f"unknown type `{tag}` in {'.'.join(place)}.{_suggest(tag, tags)}"
         case "union_tag_not_found":
             example = {"loss": "cross_entropy", "inner": "adamw", "optimizer": "lbfgs"}.get(place[-1], "conv")
             return f"{'.'.join(place)} needs a `type`, as in {{type: {example}, …}}."
@@ -134,8 +132,8 @@ def _place(problem: ErrorDetails, fields: Any) -> list[str]:
     return place
 
 
-def _known_keys(problem: ErrorDetails) -> dict[str, str]:
-    """Each spelling of the keys of the description that the unknown key was given to, with the one to suggest."""
+def _known_keys(problem: ErrorDetails) -> list[str]:
+    """Those of the description that the unknown key was given to."""
     model: Any = Recipe
     for step in problem["loc"][:-1]:
         if step in model.model_fields:
@@ -143,12 +141,7 @@ def _known_keys(problem: ErrorDetails) -> dict[str, str]:
             model = annotation if isinstance(annotation, type) and issubclass(annotation, Description) else model
         elif isinstance(step, str):
             model = next(kind for kind in _descendants(Description) if step in _types(kind))
-    known: dict[str, str] = {}
-    for name, field in model.model_fields.items():
-        alias = field.validation_alias
-        spellings = list(map(str, alias.choices)) if isinstance(alias, AliasChoices) else [alias or name]
-        known |= dict.fromkeys(spellings, spellings[0])
-    return known
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _descendants(base: type[Description]) -> list[type[Description]]:
@@ -159,10 +152,6 @@ def _types(model: type[Description]) -> tuple[str, ...]:
     return getattr(model.model_fields["type"].annotation, "__args__", ()) if "type" in model.model_fields else ()
 
 
-def _suggest(word: str, known: Mapping[str, str]) -> str:
+def _suggest(word: str, known: list[str]) -> str:
     close = difflib.get_close_matches(word.lower(), known, n=1)
-    return (
-        f"\nDid you mean `{known[close[0]]}`?"
-        if close
-        else f"\nThe choices are: {', '.join(dict.fromkeys(known.values()))}."
-    )
+    return f"\nDid you mean `{close[0]}`?" if close else f"\nThe choices are: {', '.join(known)}."

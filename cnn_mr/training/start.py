@@ -19,10 +19,10 @@ from cnn_mr.runtime.user_code import Sources, digests
 from cnn_mr.tasks import task_for
 from cnn_mr.tasks.task import Task
 from cnn_mr.training import suitability
-from cnn_mr.training.preprocessing import Preprocessing
+from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
-from cnn_mr.training.recipe_file import BUILT_IN, model_of
-from cnn_mr.training.request import GivenRecipe, Request
+from cnn_mr.training.recipe_file import model_of
+from cnn_mr.training.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +30,14 @@ log = logging.getLogger(__name__)
 def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     manifest, init = dataset.manifest, request.init
     task = task_for(init.inputs_for(dataset) if init else manifest.inputs)
-    name, given = _given(request, task, manifest)
-    recipe = request.applied_to(given.for_task(task))
-    if recipe.preprocessing != Preprocessing() and not task.takes_images:
-        raise Error(f"--size and `preprocessing` are for images, but {dataset.folder} holds {task.subject}.")
+    recipe, name = recipe_for(request, manifest, task), request.name
     task = task_for(recipe.preprocessing.applied_to(task.inputs))
-    if request.stages and given.pipeline.is_cut_for_other_than(request.stages):
+    if recipe.pipeline.cuts == "auto" and isinstance(request.stated.get("pipeline", {}).get("cuts"), list):
         log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", name)
     code = request.code_for(recipe, name, init.model.metadata.code if init else {})
     try:
         recipe, users_weights = _fitted(recipe, task, code)
-        recipe, graph = _settled(recipe, task, manifest)
+        recipe, graph = _settled(recipe, task)
     except Error as error:
         raise Error(f"{name}: {error}") from error
     task.check_labels(graph, manifest, dataset.folder)
@@ -65,21 +62,11 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     )
     values = graph.initial_values(recipe.seed)
     weights = graph.named(values)
-    for own, array in users_weights.items():
-        weights[own][...] = array
+    for parameter, array in users_weights.items():
+        weights[parameter][...] = array
     seen = seen_after(dataset, init.model.checkpoint if init else None)
     fresh = Model(Checkpoint(metadata, weights, code=code, seen=seen), recipe, task, graph, values)
     return init.carried_into(fresh, name) if init else fresh
-
-
-def _given(request: Request, task: Task, manifest: Manifest) -> tuple[str, Recipe]:
-    """What to call the recipe, and the recipe before the options."""
-    init = request.init
-    given = GivenRecipe(init.origin, {}) if init and not request.recipe else request.recipe
-    assert given, "a network has been named or chosen"
-    return given.name, given.for_task(task).completed_by(
-        lambda: init.fields(manifest, request.freeze, not request.names_optimizer) if init else {}
-    )
 
 
 def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:
@@ -89,9 +76,8 @@ def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str
     return recipe.changed(layers=layers), weights
 
 
-def _settled(recipe: Recipe, task: Task, manifest: Manifest) -> tuple[Recipe, Graph]:
-    """With nothing left open, and checked."""
-    recipe = recipe.resolved(manifest, task.inputs.shape)
+def _settled(recipe: Recipe, task: Task) -> tuple[Recipe, Graph]:
+    """With its pipeline cut, and checked."""
     graph = recipe.graph(task)
     task.check_recipe(graph, recipe.augmentation)
     plan = Plan(graph, recipe.loss, recipe.batch, steps=1)
@@ -118,12 +104,7 @@ def resumed(run: Run, request: Request, dataset: DataSet) -> TrainingModel:
     new = _same_but_for_stopping(model, request, run, dataset.manifest, code).stop
 
     longer = new.limit > old.limit
-    if (
-        longer
-        and metadata.stopped == "target_loss"
-        and request.stop.get("target_loss") is None
-        and "stop.target_loss" not in request.overrides
-    ):
+    if longer and metadata.stopped == "target_loss" and "stop.target_loss" not in request.overrides:
         log.info("The target loss of %s has been reached, and no longer applies.", old.target_loss)
         new = new.changed(target_loss=None)
     amended = replace(model, checkpoint=replace(model.checkpoint, code=code))
@@ -152,22 +133,18 @@ def _same_but_for_stopping(
     model: TrainingModel, request: Request, run: Run, manifest: Manifest, code: Sources
 ) -> Recipe:
     """What the command does not mention stays as the run has it."""
-    base = old = model.recipe
-    if request.recipe:
-        given = request.recipe.for_task(model.task).completed_by(old.fields).for_task(model.task)
-        if any(
-            getattr(given.stop, name) not in ("auto", getattr(old.stop, name)) for name in given.stop.model_fields_set
-        ):
-            log.info("The run keeps its own stopping rule. Use --iterations or --target-loss to change it.")
-        # A flag that started the run, such as --seed, need not be repeated.
-        kept = request.keys.keys() - given.model_fields_set | {"stop"}
-        base = given.changed(**{name: getattr(old, name) for name in kept})
-        if request.recipe.name in BUILT_IN:  # An earlier release's gave these in pixels, whatever the image's size.
-            amounts = {name: getattr(old.augmentation, name) for name in given.augmentation.percentages()}
-            base = base.changed(augmentation=given.augmentation.changed(**amounts))
-        base = base.changed(pipeline=given.pipeline.with_stages(request.stages).completed_by(old.pipeline))
-        request = replace(request, overrides=model.metadata.overrides | dict(request.overrides))
-    new = request.applied_to(base).resolved(manifest, model.graph.input)
+    old, stored = model.recipe, model.recipe.fields()
+    inherited, given = stored, dict(request.recipe.fields)
+    stop = given.pop("stop", {})
+    if not isinstance(stop, dict) or any(value not in ("auto", stored["stop"].get(key)) for key, value in stop.items()):
+        log.info("The run keeps its own stopping rule. Use --iterations or --target-loss to change it.")
+    if request.has_layers:  # Such a recipe says what its sections are even where it leaves them out.
+        sections = {name for name, value in stored.items() if isinstance(value, dict)} - {"stop", "pipeline"}
+        inherited = {name: value for name, value in stored.items() if name not in sections}
+    overrides = {**(model.metadata.overrides if request.recipe.name else {}), **request.overrides}
+    request = replace(request, recipe=request.recipe._replace(fields=given), overrides=overrides)
+    new = recipe_for(request, manifest, model.task, inherited)
+    new = new.changed(pipeline=new.pipeline.completed_by(old.pipeline))
     if (
         new.preprocessing.applied_to(model.metadata.inputs) == model.metadata.inputs
         and new.preprocessing.size != "auto"
@@ -175,7 +152,6 @@ def _same_but_for_stopping(
         new = new.changed(preprocessing=old.preprocessing)  # It spells out what the run has anyway.
     if code and new.user_modules() == list(code):
         new, _ = _fitted(new, model.task, code)
-    stored = old.fields()
     for name, value in new.fields().items():
         if name != "stop" and value != stored[name]:
             was = f": {stored[name]}" if isinstance(stored[name], str | int | float) else " (see its recipe.yaml)"

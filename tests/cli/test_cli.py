@@ -56,8 +56,8 @@ def assert_short_error(done, message):
     [
         (["--backend", "cuda"], "the cuda back end cannot run on .*GPU"),
         (["--recipe", "lenet6"], "lenet6 is neither a file nor a built-in recipe"),
-        (["--iterations", "0"], "iterations should be greater"),
-        (["-r", "mesos"], "no runner called mesos"),
+        (["--iterations", "0"], "--iterations must be 1 or more"),
+        (["-r", "mesos"], "--runner must be 'inline', .* not mesos"),
         (["-c", "missing.conf"], "cannot read missing.conf"),
     ],
 )

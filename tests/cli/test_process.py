@@ -73,7 +73,7 @@ def test_a_terminal_that_lacks_a_character_gets_it_spelt_out(hostile_run):
 
 @pytest.mark.parametrize(
     ("module", "program"),
-    [("numpy", COMMAND), ("typer", COMMAND), ("matplotlib", COMMAND), ("mrjob", [sys.executable, "jobs/train.py"])],
+    [("numpy", COMMAND), ("click", COMMAND), ("matplotlib", COMMAND), ("mrjob", [sys.executable, "jobs/train.py"])],
 )
 def test_ctrl_c_during_imports_ends_the_program_quietly(finished_run, tmp_path, module, program):
     (tmp_path / "sitecustomize.py").write_text(INTERRUPTING.format(module=module))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.models import inference, low_rank
 from cnn_mr.storage import Local
 from tests.samples import cli, contents, fashion, recipe_with

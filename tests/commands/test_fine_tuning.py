@@ -13,16 +13,15 @@ from safetensors.numpy import load_file, save_file
 import cnn_mr
 from cnn_mr import Error
 from cnn_mr.backends.native import library
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing import hub
 from cnn_mr.storage import Local
 from cnn_mr.training import head
 from cnn_mr.training.defaults import PRETRAINED
 from cnn_mr.training.optimizers import Sgd
 from cnn_mr.training.pretrained import Pretrained
-from cnn_mr.training.recipe_file import parse_recipe, read_yaml
+from cnn_mr.training.recipe_file import read_yaml
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.oracle.timm_models import SETTINGS, write_model
@@ -178,12 +177,8 @@ def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(photog
     cnn_mr.prepare(photographs, tmp_path)
     data, init = DataSet.open(Local(tmp_path)), Pretrained(open_model(Local(pretrained)), "")
     default = first_model(Request(init=init), data).recipe
-    assert (
-        parse_recipe({"layers": default.fields()["layers"], **read_yaml(documented, "")}, "").resolved(
-            data.manifest, Shape(3, 64, 64)
-        )
-        == default
-    )
+    spelt_out = GivenRecipe("", {"layers": default.fields()["layers"], **read_yaml(documented, "")})
+    assert first_model(Request(spelt_out, init=init), data).recipe == default
     for request in (
         Request(GivenRecipe("", {"local_sgd": {"inner": "sgd"}}), init=init),
         Request(overrides={"local_sgd.inner.type": "sgd"}, init=init),

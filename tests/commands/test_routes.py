@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import cnn_mr
-from cnn_mr.commands import train_network
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.storage import Local
+from cnn_mr.training import defaults
 from tests.samples import cli, fashion, write_photographs
 
 
@@ -26,7 +26,7 @@ def of_one_size(tmp_path_factory):
 def test_photographs_of_one_size_give_one_model_by_either_route(
     of_one_size, pretrained, tmp_path, monkeypatch, with_init
 ):
-    monkeypatch.setattr(train_network, "PRETRAINED", str(pretrained))
+    monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
     options, splits = {"size": 32, "iterations": 1} | ({"init": pretrained} if with_init else {}), {"holdout": 0.2}
     prepared = cnn_mr.prepare(of_one_size, tmp_path / "data", **splits)
     assert prepared["photographs"]
@@ -47,7 +47,7 @@ def test_large_pixels_are_augmented_as_photographs_are(of_one_size, pretrained, 
 def test_enlarged_images_get_one_network_by_either_route_and_are_not_flipped(
     pictures, pretrained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(train_network, "PRETRAINED", str(pretrained))
+    monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
     for label in "34":
         shutil.copytree(pictures / label, tmp_path / "in" / label)
     cnn_mr.prepare(tmp_path / "in", tmp_path / "data")

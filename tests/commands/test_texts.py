@@ -8,12 +8,11 @@ import pytest
 from PIL import Image
 
 import cnn_mr
-from cnn_mr.commands.runner_options import RunnerChoice
-from cnn_mr.commands.train_network import with_network
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.storage import Local
 from cnn_mr.tasks import decoding
 from cnn_mr.tasks.ctc import COLUMNS_A_STEP
+from cnn_mr.training.defaults import default_network
 from cnn_mr.training.request import Request
 from cnn_mr.training.start import first_model
 from tests.samples import cli, recipe_with, write_strips
@@ -123,5 +122,5 @@ def test_a_pipeline_learns_and_reads_too(trained, tmp_path):
 
 def test_crnn_is_the_default_and_makes_a_step_of_four_columns(trained):
     data = DataSet.open(Local(trained[0] / "data"))
-    model = first_model(with_network(Request(), data.manifest, RunnerChoice()), data)
+    model = first_model(Request(chosen=default_network(data.manifest, None)[0]), data)
     assert (model.recipe.loss.type, model.graph.output) == ("ctc", (3 + 1, 1, 24 // COLUMNS_A_STEP))

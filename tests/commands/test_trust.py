@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import cnn_mr
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.storage import Local
 from tests.samples import ROOT, cli, fashion, write_pictures
 

@@ -14,7 +14,7 @@ from cnn_mr.backends import BACKENDS
 from cnn_mr.backends.backend import EMULATED
 from cnn_mr.backends.native import memory
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local

@@ -91,13 +91,15 @@ def test_the_same_data_set_is_left_as_it_is(pictures, out, options):
     assert left_as_it_is(pictures, out, **options)
 
 
-def test_so_is_one_that_format_1_has_split_in_its_own_way(tmp_path):
+def test_one_that_format_1_has_split_in_its_own_way_is_refused_and_left_whole(tmp_path):
     old, images = shutil.copytree(ROOT / "tests/formats/1/pictures", tmp_path / "old"), tmp_path / "in"
     for split, names in (dataset := DataSet.open(Local(old))).names().items():
         for name, image in zip(names, np.concatenate(list(dataset.images(split))), strict=True):
             (images / name).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image[0]).save(images / name)
-    assert left_as_it_is(images, old, shards=2, holdout=0.25, validation=0.2)
+    with pytest.raises(cnn_mr.Error, match="already holds another data set"):
+        cnn_mr.prepare(images, old, shards=2, holdout=0.25, validation=0.2)
+    assert contents(old) == contents(ROOT / "tests/formats/1/pictures")
 
 
 def test_skipped_pictures_do_not_make_it_another_data_set(pictures, made, out, tmp_path):

@@ -59,16 +59,6 @@ def test_the_inner_learning_rate_is_flat_and_then_falls_to_zero():
     assert LocalSgdSettings(decay=0.4).decayed(np.array([0, 0.6, 0.8, 1])) == pytest.approx([1, 1, 0.5, 0])
 
 
-def test_defaults_follow_the_shard_count_but_never_override_a_recipe():
-    alone, many = LocalSgdSettings().resolved(1, 500), LocalSgdSettings(epochs=5).resolved(32, 500)
-    assert (alone.outer.momentum, alone.epochs, alone.warm_start) == (0, 1, 0)
-    assert (many.outer.momentum, many.epochs, many.warm_start) == (0.8, 5, 2000)
-
-
-def test_small_shards_get_more_epochs():
-    assert [LocalSgdSettings().resolved(4, steps).epochs for steps in (1, 25, 100)] == [10, 4, 1]
-
-
 def test_the_learning_rate_scales_with_the_batch_after_a_warm_up_that_spans_the_warm_start():
     settings = LocalSgdSettings(base_batch=16, warm_up=4, warm_start=2, decay=0)
     assert [settings.factors(n, 9, 3, batch=64).tolist() for n in range(3)] == [[1, 2], [3, 4, 4], [4, 4, 4]]

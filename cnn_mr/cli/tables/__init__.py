@@ -47,7 +47,7 @@ def metrics_in(figures: Result) -> list[Metric]:
 
 
 def accuracy_in_words(accuracy: float, samples: int | None, noun: str, between: str = "") -> str:
-    """An earlier release's runs do not say of how many samples."""
+    """A run may not have stored the number of samples."""
     if not samples:
         return f"{accuracy:.2%}"
     return f"{accuracy:.2%} on {counted(samples, noun)}{between}, 95% interval {in_words(accuracy, samples)}"

@@ -1,15 +1,22 @@
 """What `evaluate`, `predict`, `explain` and `demo` print."""
 
+import numpy as np
 from rich.cells import cell_len
 from rich.table import Table
 
 from cnn_mr.cli.tables import Parts, Result, accuracy_in_words, counted, figure, metrics_in, table
-from cnn_mr.commands.evaluate import WHOLE
 from cnn_mr.tasks import task_class
 from cnn_mr.tasks.confusion import Confusion
 
 MATRIX_WIDTH = 80
 MISTAKES = 15
+
+
+def with_confusion(result: Result) -> Result:
+    """With a matrix in place of a sparse result's cells."""
+    if "confusion" not in result:
+        return result
+    return result | {"confusion": Confusion(len(result["classes"]), *np.array(result["confusion"]).T)}
 
 
 def evaluation(result: Result) -> Parts:
@@ -25,7 +32,7 @@ def evaluation(result: Result) -> Parts:
 
 
 def _each(noun: str, figures: Result, styles: dict[str, str]) -> Table:
-    rows = ([name, *(figure(own[key], style) for key, style in styles.items())] for name, own in figures.items())
+    rows = ([name, *(figure(row[key], style) for key, style in styles.items())] for name, row in figures.items())
     return table([noun, *(key.replace("_", " ") for key in styles)], rows)
 
 
@@ -66,7 +73,7 @@ def _accuracy(result: Result) -> str:
         figures = (
             f"accuracy{task.accuracy_of}: {accuracy_in_words(accuracy, samples, task.trial_noun, f' (loss {loss})')}"
         )
-    return figures if result["split"] == WHOLE else f"{result['split']} {figures}"
+    return figures if result["split"] == "all" else f"{result['split']} {figures}"
 
 
 def demo(result: Result) -> Parts:
@@ -92,10 +99,15 @@ def _values(values: dict[str, float]) -> str:
 
 
 def explanations(results: list[Result]) -> Parts:
-    yield from (f"{prediction(own)} → {', '.join(heat['out'] for heat in own['heat_maps'])}" for own in results)
+    yield from (
+        f"{prediction(result)} → {', '.join(heat['out'] for heat in result['heat_maps'])}" for result in results
+    )
 
 
-def parts(result: Result) -> Parts:
+def predicted(result: Result) -> Parts:
+    if "parts" not in result:
+        yield f"Wrote {counted(result['predictions'], 'prediction')} to {result['out']}."
+        return
     yield f"{result['out']} has {counted(result['predictions'], 'prediction')}, in {counted(result['parts'], 'part')}."
     if result["skipped"]:
         yield f"Skipped {counted(result['skipped'], 'broken file')}. The _skipped-*.json there name them."

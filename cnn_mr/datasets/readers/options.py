@@ -2,50 +2,74 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from cnn_mr.datasets.labels import TAGS, VALUES, tags_in
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Samples
 from cnn_mr.errors import Error
+from cnn_mr.options import Flag, Integer, Options, Text, as_list, as_text, flag_for
 
 KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A column is given by its name, or its number from 1.
+def _as_column(value: object) -> str:
+    is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return as_text(str(value) if is_number else value, "a column's name or number")
 
-    `known` are the classes of the model that the source is for. Without `needs_labels`, a source may have none. A list
-    that names pictures in several splits' folders means those of `split`.
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError) as error:
+        raise Error(f"--encoding `{name}` is unknown.\nName one such as cp1251, gbk or cp932.") from error
+    return name
+
+
+def _with_a_group(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise Error(f"--label-pattern is not a regular expression ({error}).") from error
+    if not groups:
+        raise Error(r"--label-pattern needs brackets around the label, as in '^(.+)_\d+\.'.")
+    return pattern
+
+
+Column = Annotated[str, PlainValidator(_as_column)]
+Columns = Annotated[tuple[Column, ...], BeforeValidator(as_list)]
+Encoding = Annotated[Text, AfterValidator(_known_encoding)]
+Pattern = Annotated[Text, AfterValidator(_with_a_group)]
+
+
+class ReadingOptions(Options):
+    """Every command that reads a source has these."""
+
+    task: Annotated[Literal[*KINDS] | None, Flag(f"What the labels are: {', '.join(KINDS)}.", "T")] = None  # type: ignore[valid-type]
+    file_column: Annotated[Column | None, Flag("The column of pictures, by name or by number from 1.", "C")] = None
+    label_column: Annotated[Columns, Flag("The column of labels. Repeat it for several.", "C")] = ()
+    group_column: Annotated[Column | None, Flag("Keep each patient, site or video of it in one split.", "C")] = None
+    label_pattern: Annotated[Pattern | None, Flag("Find labels in file names, within its brackets.", "REGEX")] = None
+    encoding: Annotated[Encoding | None, Flag("Of text that is not UTF-8, UTF-16 or Windows-1252.", "E")] = None
+    bits: Annotated[Integer | None, Field(ge=8, le=16), Flag("How many of their 16 bits pictures use.", "N")] = None
+
+    @property
+    def reading(self) -> "Reading":
+        return Reading.model_construct(**self.keywords(ReadingOptions))
+
+
+class Reading(ReadingOptions):
+    """`known` are the classes of the model that the source is for. Without `needs_labels`, a source may have none.
+
+    A list that names pictures in several splits' folders means those of `split`.
     """
 
-    file_column: str | None = None
-    label_column: Sequence[str] = ()
-    group_column: str | None = None
-    label_pattern: str | None = None
-    task: str | None = None
-    encoding: str | None = None
-    bits: int | None = None
     known: Sequence[str] = ()
     needs_labels: bool = True
     split: str = "train"
-
-    def __post_init__(self) -> None:
-        if self.task not in (None, *KINDS):
-            raise Error(f"--task must be classification, multi-label or regression, not `{self.task}`.")
-        if self.bits is not None and not 8 <= self.bits <= 16:
-            raise Error(f"--bits must be from 8 to 16, not {self.bits}.")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except (LookupError, ValueError) as error:
-            raise Error(f"--encoding `{self.encoding}` is unknown.\nName one such as cp1251, gbk or cp932.") from error
-        try:
-            if self.label_pattern is not None and not re.compile(self.label_pattern).groups:
-                raise Error(r"--label-pattern needs brackets around the label, as in '^(.+)_\d+\.'.")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise Error(f"--label-pattern is not a regular expression ({error}).") from error
 
     @property
     def kind(self) -> str | None:
@@ -54,18 +78,18 @@ class Reading:
     def for_model(self, inputs: Inputs) -> Self:
         """What the user leaves open is as it was for the model's own data."""
         task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES) else None)
-        return replace(self, task=task, bits=self.bits or inputs.bits, known=inputs.classes)
+        return self.changed(task=task, bits=self.bits or inputs.bits, known=inputs.classes)
 
     def beside(self, training: Samples | list[Picture], split: str) -> Self:
         """For the source of another split, whose cells may not show what separates tags."""
         if self.kind != TAGS or isinstance(training, Samples):
-            return replace(self, split=split)
-        return replace(self, split=split, known=sorted({tag for own in training for tag in tags_in(own.label)}))
+            return self.changed(split=split)
+        return self.changed(split=split, known=sorted({tag for own in training for tag in tags_in(own.label)}))
 
     def flags(self, *names: str) -> list[str]:
         """Those of these options, or of all, that are given."""
-        names = names or ("file_column", "label_column", "group_column", "label_pattern", "task", "encoding", "bits")
-        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name)]
+        names = names or tuple(ReadingOptions.model_fields)
+        return [flag_for(name) for name in names if getattr(self, name)]
 
     def require_fitting(self, inputs: Inputs, dataset: object) -> None:
         """A data set has been read already, and can only be told what it knows."""
@@ -79,4 +103,4 @@ class Reading:
         return self.flags("file_column", "label_column", "group_column")
 
 
-PLAIN = Reading()
+PLAIN = Reading.model_construct()

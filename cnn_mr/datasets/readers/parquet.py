@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
@@ -155,7 +154,7 @@ def _columns(file: _File, cells: Any, taken: set[str | None], reading: Reading) 
         else:
             columns.append(Column(name, number, partial(cells, name)))
     named = reading.label_column or (["target"] if "target" in parts else [])
-    return columns, replace(reading, label_column=[title for own in named for title in parts.get(own, [own])])
+    return columns, reading.changed(label_column=[title for own in named for title in parts.get(own, [own])])
 
 
 def _cells(file: _File, column: str, workspace: Workspace) -> list[str]:

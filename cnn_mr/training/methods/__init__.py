@@ -5,7 +5,7 @@ from typing import Any, Literal
 from cnn_mr.descriptions import Description
 from cnn_mr.training.methods.full_batch import FullBatch, FullBatchSettings
 from cnn_mr.training.methods.local_sgd import LocalSgd, LocalSgdSettings
-from cnn_mr.training.methods.method import Method, Settings
+from cnn_mr.training.methods.method import Method
 from cnn_mr.training.methods.ring import Ring
 
 METHODS: dict[str, type[Method[Any]]] = {"local-sgd": LocalSgd, "ring": Ring, "full-batch": FullBatch}
@@ -22,6 +22,3 @@ class MethodKeys(Description):
     def chosen_method(self) -> Method[Any]:
         method = METHODS[self.method]
         return method(getattr(self, method.section))
-
-    def sections(self) -> dict[str, Settings]:
-        return {method.section: getattr(self, method.section) for method in METHODS.values()}

@@ -4,76 +4,44 @@ gradient, and takes a Nesterov step (as in DiLoCo, Douillard et al. 2023)."""
 import itertools
 import math
 from collections.abc import Iterator
-from types import MappingProxyType
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from cnn_mr.datasets.stream import Block
-from cnn_mr.descriptions import Count, Description, Fraction, LearningRate, NonNegative, Positive, Whole, stored_as
+from cnn_mr.descriptions import Count, Description, Fraction, NonNegative, Positive, Whole
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
 from cnn_mr.randomness import Draws, Purpose
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.runtime.update import StepKernel, Update
-from cnn_mr.training.methods.method import Assignment, Method, Settings
+from cnn_mr.training.methods.method import Assignment, Method
 from cnn_mr.training.optimizers import InnerOptimizer
 from cnn_mr.training.optimizers.adam import AdamW
 from cnn_mr.training.optimizers.optimizer import Optimizer
 from cnn_mr.training.optimizers.sgd import Sgd
 
-# What `auto` means: (up to this many shards, outer momentum, epochs, warm-start steps). The more replicas, the less
-# noise in their mean, which momentum makes use of, and the fewer steps each takes in an epoch.
-# They were chosen on validation data.
-_BY_SHARDS = [
-    (1, 0.0, 1, 0),
-    (2, 0.3, 1, 500),
-    (4, 0.5, 1, 500),
-    (8, 0.6, 1, 2000),
-    (16, 0.7, 2, 2000),
-    (math.inf, 0.8, 2, 2000),
-]
-# A few hundred images would otherwise get only a few dozen steps in a whole run.
-LEAST_STEPS, MOST_EPOCHS = 100, 10
-FINE_TUNING_SHARE = 0.25
-
 
 class Outer(Description):
-    learning_rate: LearningRate = 1.0
+    learning_rate: Positive = 1.0
     momentum: Fraction | Literal["auto"] = "auto"
 
 
-class LocalSgdSettings(Settings):
+class LocalSgdSettings(Description):
     """The `inner` optimiser's state starts at zero in every iteration."""
 
     inner: InnerOptimizer = AdamW()
     outer: Outer = Outer()
-    epochs: Annotated[Count | Literal["auto"], stored_as("passes", "epochs")] = "auto"
+    epochs: Count | Literal["auto"] = "auto"
     warm_start: Whole | Literal["auto"] = "auto"
     decay: Annotated[NonNegative, Field(le=1)] = 0.3
     base_batch: Count | None = None
     warm_up: Whole = 0
     first_layer: Annotated[NonNegative, Field(le=1)] = 1.0
     clip: Positive | None = None
-
-    def resolved(self, shards: int, steps_an_epoch: int) -> Self:
-        _, momentum, epochs, warm_start = next(row for row in _BY_SHARDS if shards <= row[0])
-        epochs = max(epochs, min(MOST_EPOCHS, math.ceil(LEAST_STEPS / steps_an_epoch)))
-        outer = self.outer.filled_in(momentum=momentum)
-        return self.filled_in(epochs=epochs, warm_start=warm_start).changed(outer=outer)
-
-    def for_nearly_right_weights(self) -> Self:
-        """The learning rate starts low, and falls from the start."""
-        inner = self.inner.changed(learning_rate=self.inner.learning_rate * FINE_TUNING_SHARE)
-        return self.changed(inner=inner, warm_start=0, decay=1.0)
-
-    def transferable(self) -> dict[str, Any]:
-        return {
-            name: self.fields()[name] for name in ("inner", "decay", "base_batch", "warm_up", "first_layer", "clip")
-        }
 
     def shares(self, graph: Graph) -> NDArray[np.float32] | None:
         """Each weight's share of the learning rate. It rises evenly from `first_layer` to 1, layer by layer."""
@@ -104,7 +72,6 @@ class LocalSgdSettings(Settings):
 class LocalSgd(Method[LocalSgdSettings]):
     section, goal = "local_sgd", Goal.TRAIN
     learning_rate_key = "local_sgd.inner.learning_rate"
-    default_stop = MappingProxyType({"iterations": 10, "patience": 10})
 
     def local_update(self, work: Assignment) -> tuple[Array, Tally]:
         settings, executor, values = self.settings, work.executor, work.values

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.loader import Loader
@@ -28,26 +28,6 @@ class Replica(NamedTuple):
     state: Stored
 
 
-class Settings(Description):
-    """A section of a recipe."""
-
-    def resolved(self, shards: int, steps_an_epoch: int) -> Self:
-        """With a value for every `auto`."""
-        return self
-
-    def for_lossy_codec(self) -> Self:
-        """With other defaults, where the usual ones need exact updates."""
-        return self
-
-    def for_nearly_right_weights(self) -> Self:
-        """For fine-tuning a network that has only been compressed."""
-        return self
-
-    def transferable(self) -> dict[str, Any]:
-        """The fields that a run on other data takes over with `--init`."""
-        return self.fields()
-
-
 @dataclass(frozen=True)
 class Assignment:
     """One mapper's work in one iteration. `iteration` counts from 1; 0 is the warm start.
@@ -67,7 +47,7 @@ class Assignment:
     augmentation: Augmentation
 
 
-SettingsType = TypeVar("SettingsType", bound=Settings)
+SettingsType = TypeVar("SettingsType", bound=Description)
 
 
 @dataclass(frozen=True)
@@ -76,12 +56,10 @@ class Method(ABC, Generic[SettingsType]):
 
     # The recipe's key for its settings.
     section: ClassVar[str]
-    # The dotted key that --lr sets.
+    # The dotted key that the recipe's `learning_rate` stands for.
     learning_rate_key: ClassVar[str]
     # What its mappers replay a plan for.
     goal: ClassVar[Goal]
-    # What `auto` means in the recipe's `stop`.
-    default_stop: ClassVar[Mapping[str, int]]
     # Whether the checkpoint carries rows of its own, each of which only a few tasks read.
     carries_rows: ClassVar[bool] = False
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.descriptions import Fraction, LearningRate, NonNegative, Positive
+from cnn_mr.descriptions import Fraction, NonNegative, Positive
 from cnn_mr.graph.calls import AdamStep
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Vector
@@ -19,7 +19,7 @@ class _Adam(Optimizer):
     (Kingma and Ba 2015; Loshchilov and Hutter 2019).
     """
 
-    learning_rate: LearningRate = 0.002
+    learning_rate: Positive = 0.002
     beta1: Fraction = 0.9
     beta2: Fraction = 0.999
     epsilon: Positive = 1e-8
@@ -52,6 +52,6 @@ class AdamW(_Adam):
 
 class Adam(_Adam):
     type: Literal["adam"] = "adam"
-    learning_rate: LearningRate = 0.005
+    learning_rate: Positive = 0.005
     beta2: Fraction = 0.99
     weight_decay: NonNegative = 0.0

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cnn_mr.descriptions import Fraction, LearningRate, Positive
+from cnn_mr.descriptions import Fraction, Positive
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.training.optimizers.optimizer import Optimizer, Point, Step
 
@@ -13,7 +13,7 @@ class Rprop(Optimizer):
     """Each weight has its own step, which grows while its gradient keeps its sign  (iRprop−, Igel and Hüsken 2000)."""
 
     type: Literal["rprop"] = "rprop"
-    learning_rate: LearningRate = 0.001
+    learning_rate: Positive = 0.001
     grow: Positive = 1.2
     shrink: Fraction = 0.5
     min_step: Positive = 1e-7

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.descriptions import Fraction, LearningRate, NonNegative
+from cnn_mr.descriptions import Fraction, NonNegative, Positive
 from cnn_mr.graph.calls import SgdStep
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Vector
@@ -18,7 +18,7 @@ class _Sgd(Optimizer):
     With `nesterov`, the step is along g + momentum·v  (Sutskever et al. 2013).
     """
 
-    learning_rate: LearningRate = 0.02
+    learning_rate: Positive = 0.02
     momentum: Fraction = 0.9
     weight_decay: NonNegative = 0.0
     nesterov: bool = False
@@ -51,10 +51,10 @@ class Sgd(_Sgd):
 
 class Momentum(_Sgd):
     type: Literal["momentum"] = "momentum"
-    learning_rate: LearningRate = 0.05
+    learning_rate: Positive = 0.05
 
 
 class GradientDescent(_Sgd):
     type: Literal["gradient_descent"] = "gradient_descent"
-    learning_rate: LearningRate = 0.1
+    learning_rate: Positive = 0.1
     momentum: Fraction = 0.0

@@ -1,0 +1,61 @@
+"""Brings what an earlier format stored to today's form, as it is opened. No other code knows an old name or format."""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+Kind = Literal["recipe", "checkpoint", "data set", "predictions"]
+
+# Each old key of a recipe, with the sections that had it. Dropout's `rate` was never renamed.
+_RENAMED = [
+    (r"layers\.\d+", "maps", "channels"),
+    (r"local_sgd", "passes", "epochs"),
+    (r"local_sgd\.inner|local_sgd\.outer|full_batch\.optimizer", "rate", "learning_rate"),
+]
+
+
+def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """`stored` has yet to be validated, and what is malformed in it is left for that to find.
+
+    A field that was only added needs nothing here: its default is what the earlier formats meant.
+    """
+    fields = copy.deepcopy(dict(stored))
+    match kind:
+        case "recipe":
+            _rename(fields, "")
+        case "checkpoint":
+            _rename(fields.get("recipe"), "")
+            overrides = dict(fields.get("overrides", {}))
+            fields["overrides"] = dict(_override(key, value) for key, value in overrides.items())
+        case "data set" if fields["format_version"] < 3:
+            has_photographs = fields["shards"][0].get("holds") == "photographs"
+            fields["photographic"] = has_photographs and min(fields["inputs"]["shape"][1:]) >= 96
+            fields["has_picture_metadata"] = has_photographs
+            fields["has_checksum"] = fields["format_version"] > 1 or "sha256" in fields
+        case "predictions" if fields["format_version"] < 3:
+            fields |= {"layers": None, "checksums": None}
+    return fields
+
+
+def _new_name(section: str, key: object) -> Any:
+    return next((new for sections, old, new in _RENAMED if key == old and re.fullmatch(sections, section)), key)
+
+
+def _rename(value: object, section: str) -> None:
+    """In place. A key that is there under both names keeps the old one, and is refused."""
+    if section.count(".") > 1 or not isinstance(value, dict | list):
+        return
+    if isinstance(value, dict):
+        for key in list(value):
+            if (name := _new_name(section, key)) not in value:
+                value[name] = value.pop(key)
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value, 1):
+        _rename(inner, f"{section}.{key}".removeprefix("."))
+
+
+def _override(key: str, value: object) -> tuple[str, object]:
+    key = "learning_rate" if key == "--lr" else key.replace("[", ".").replace("]", "")
+    _rename(value, key)
+    section, dot, last = key.rpartition(".")
+    return section + dot + _new_name(section, last), value
