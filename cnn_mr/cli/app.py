@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import click
+from pydantic.fields import FieldInfo
 
 import cnn_mr
 from cnn_mr.cli.views import PRINTING, VIEWS
@@ -54,10 +55,11 @@ def printing_flags(name: str) -> dict[str, str]:
     return {form: text for form, text in PRINTING.items() if form == "json" or name == "predict"}
 
 
-def described(flag: Flag, default: object) -> str:
+def described(flag: Flag, field: FieldInfo) -> str:
     """Its help, with what the declaration says besides."""
     parts = [flag.help, f"Sets `{flag.sets}`." if flag.sets else ""]
-    if isinstance(default, str | int | float) and default is not False and default != "":
+    parts += [f"At most {limit.le:,}." for limit in field.metadata if hasattr(limit, "le")]
+    if isinstance(default := field.default, str | int | float) and default is not False and default != "":
         parts.append(f"Default: {default}.")
     return " ".join(filter(None, parts))
 
@@ -70,7 +72,7 @@ def _parameter(keyword: str, flag: Flag, model: type[Options]) -> click.Paramete
     return click.Option(
         [keyword, flag_for(keyword), *filter(None, [flag.short])],
         metavar=flag.value or None,
-        help=described(flag, field.default),
+        help=described(flag, field),
         required=field.is_required(),
         is_flag=not flag.value,
         multiple=field.default == (),

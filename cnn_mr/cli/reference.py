@@ -37,7 +37,7 @@ def _section(name: str) -> Iterator[str]:
     yield "| Command line | Python | Meaning |\n|---|---|---|"
     for keyword, flag in model.declared().items():
         spelt = _spelt(keyword, flag) if name in VIEWS else ""
-        yield _row(spelt, keyword, described(flag, model.model_fields[keyword].default))
+        yield _row(spelt, keyword, described(flag, model.model_fields[keyword]))
     if name in VIEWS:
         yield from (_row(f"--{form}", "", text) for form, text in printing_flags(name).items())
 

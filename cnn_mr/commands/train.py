@@ -25,6 +25,7 @@ from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks.intervals import interval
 from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
 from cnn_mr.training.start import first_model, resumed
 
@@ -139,7 +140,8 @@ def _on_the_nodes(
 
 def _run_for(options: TrainOptions, preparation: Preparation) -> Run:
     """Refuses an `out` that is in use."""
-    files = [*options.code, options.recipe] if isinstance(options.recipe, str) else options.code
+    is_a_file = isinstance(options.recipe, str) and options.recipe not in BUILT_IN
+    files = [*options.code, str(options.recipe)] if is_a_file else options.code
     inputs = [*preparation.inputs, *map(options.locate, files)]
     if options.init:
         inputs += files_read(options.locate(options.init))

@@ -59,10 +59,16 @@ class TrainOptions(ComputingOptions, DataOptions):
     ] = None
     set: Annotated[
         Settings,
-        Flag("Any key of the recipe, as in local_sgd.epochs=2. The value is YAML. Repeat it for several.", "KEY=VALUE"),
+        Flag(
+            "Any key of the recipe, as in local_sgd.epochs=2. The value is YAML, and lists count from 1. "
+            "A new `type` resets the keys beside it. Repeat it for several.",
+            "KEY=VALUE",
+        ),
     ] = ()
-    keep: Annotated[Count | None, Flag("Checkpoints to keep besides the latest and the best. Default: 1.", "N")] = None
-    tensorboard: Annotated[Address | None, Flag("Also write TensorBoard's event files.", "DIR")] = None
+    keep: Annotated[Count | None, Flag("Earlier checkpoints to keep, besides the best. Default: 1.", "N")] = None
+    tensorboard: Annotated[Address | None, Flag("Also write TensorBoard's event files. Needs that extra.", "DIR")] = (
+        None
+    )
     resume: Annotated[Switch, Flag("Go on with the run in --out, if there is one.")] = False
     dry_run: Annotated[Switch, Flag("Say what it would create and take, and touch nothing.")] = False
     progress: Annotated[

@@ -213,8 +213,8 @@ def test_options_change_the_recipe_and_need_not_be_repeated(dataset, recipe, tmp
         "train", dataset, "--out", tmp_path, "--recipe", recipe, "--iterations", 1, *options.split()
     ).returncode
     stored = cnn_mr.inspect(tmp_path)["recipe"]
-    assert (stored["batch"], stored["layers"][0]["maps"], stored["local_sgd"]["passes"]) == (8, 2, 2)
-    assert stored["local_sgd"]["inner"].items() >= {"type": "sgd", "rate": 0.01}.items()
+    assert (stored["batch"], stored["layers"][0]["channels"], stored["local_sgd"]["epochs"]) == (8, 2, 2)
+    assert stored["local_sgd"]["inner"].items() >= {"type": "sgd", "learning_rate": 0.01}.items()
     assert cnn_mr.train(dataset, tmp_path, recipe=recipe, resume=True, iterations=2)["iteration"] == 2
     with pytest.raises(Error, match="another `local_sgd`"):
         cnn_mr.train(dataset, tmp_path, resume=True, lr=0.02)
@@ -230,7 +230,7 @@ def test_options_change_the_recipe_and_need_not_be_repeated(dataset, recipe, tmp
         ({"set": {"preprocessing.mean": [0.1, 0.2]}}, "has 2 numbers, but the input has 3 channels"),
         ({"set": {"preprocessing.mean": 128}}, "divide it by 255"),
         ({"lr": 0.1, "method": "full-batch"}, "lbfgs has no learning rate"),
-        ({"lr": -1}, "--lr must be a positive number"),
+        ({"lr": -1}, "--lr must be more than 0"),
         ({"size": 8}, "does not fit 3×8×8 images"),
         ({"freeze": "stem.9"}, "Did you mean `stem."),
         ({"init": None}, "cannot be downloaded.*\n.*hf download.*\n.*--recipe"),

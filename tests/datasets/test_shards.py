@@ -82,7 +82,11 @@ def test_another_data_set_is_never_overwritten(source, dataset):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"shards": 600}, "cannot fill 600 shards"), ({"shards": 0}, "--shards must"), ({"validation": 10}, "a fraction")],
+    [
+        ({"shards": 600}, "cannot fill 600 shards"),
+        ({"shards": 0}, "--shards must"),
+        ({"validation": 10}, "--validation must be less than 1"),
+    ],
 )
 def test_impossible_options_are_refused(source, tmp_path, options, message):
     with pytest.raises(cnn_mr.Error, match=message):

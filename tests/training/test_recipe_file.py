@@ -1,10 +1,8 @@
-import re
-
 import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.recipe_file import BUILT_IN, parse_recipe, read_recipe
+from cnn_mr.training.recipe_file import read_recipe
 from tests.samples import ROOT, SMALL_RECIPE, fashion
 
 LAST = "{type: dense, units: classes}"
@@ -15,8 +13,8 @@ LAST = "{type: dense, units: classes}"
     [
         (f"layers: [{LAST}]\nbacth: 3", "unknown key `bacth`.\nDid you mean `batch`"),
         (f"layer: [{LAST}]", "\nDid you mean `layers`"),
-        ("- relu\n- {type: conv, map: 3}", r"unknown key `map` in layers\[2\].\nDid you mean `channels`"),
-        ("[{type: conv, maps: 3, channels: 3}]", "`maps` and `channels` are the same key"),
+        ("- relu\n- {type: conv, chanels: 3}", r"unknown key `chanels` in layers\[2\].\nDid you mean `channels`"),
+        ("[{type: conv, maps: 3, channels: 3}]", "unknown key `maps`"),
         ("[{type: relu, id: input}]", r"layers\[1\].id should be a name other than `input`"),
         ("[{type: relu, id: a/b}]", r"layers\[1\].id should be a letter"),
         ("[{type: relu, form: a}]", "\nDid you mean `from`"),
@@ -60,15 +58,16 @@ def test_an_exponent_without_a_point_is_a_number(tmp_path):
     assert read_recipe(str(tmp_path / "r.yaml")).local_sgd.inner.learning_rate == 0.001
 
 
-def test_both_names_of_a_key_give_one_recipe_which_is_stored_under_the_shorter():
+def test_a_recipe_file_with_the_old_names_is_the_same_recipe(tmp_path):
     def recipe(channels, learning_rate, epochs):
         local_sgd = {"inner": {"type": "sgd", learning_rate: 0.5}, "outer": {learning_rate: 0.7}, epochs: 3}
-        return parse_recipe({"layers": [{"type": "conv", channels: 2}], "local_sgd": local_sgd}, "").fields()
+        (tmp_path / "r.yaml").write_text(str({"layers": [{"type": "conv", channels: 2}], "local_sgd": local_sgd}))
+        return read_recipe(str(tmp_path / "r.yaml")).fields()
 
-    stored = recipe("channels", "learning_rate", "epochs")
-    assert stored == recipe("maps", "rate", "passes")
-    assert (stored["layers"][0]["maps"], stored["local_sgd"]["inner"]["rate"]) == (2, 0.5)
-    assert stored["local_sgd"]["passes"] == 3
+    stored = recipe("maps", "rate", "passes")
+    assert stored == recipe("channels", "learning_rate", "epochs")
+    assert (stored["layers"][0]["channels"], stored["local_sgd"]["inner"]["learning_rate"]) == (2, 0.5)
+    assert stored["local_sgd"]["epochs"] == 3
 
 
 def test_a_runs_own_recipe_repeats_the_run(dataset, finished_run, tmp_path):
@@ -101,8 +100,6 @@ def test_lenet5_shifts_images_by_a_share_of_their_size(tmp_path, shape, shift):
     assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["shift"] == shift
 
 
-def test_a_run_that_began_with_a_shift_in_pixels_resumes_under_the_recipes_name(dataset, tmp_path):
-    (tmp_path / "earlier.yaml").write_text(re.sub(r"shift: \d+%", "shift: 2", BUILT_IN["lenet5"].read_text()))
-    cnn_mr.train(dataset, tmp_path / "run", recipe=tmp_path / "earlier.yaml", iterations=1)
-    cnn_mr.train(dataset, tmp_path / "run", recipe="lenet5", iterations=2, resume=True)
-    assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["shift"] == 2
+def test_a_run_may_be_called_as_a_built_in_recipe_is(dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cnn_mr.train(dataset, "mlp", recipe="mlp", iterations=1)["stopped"]
