@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import Backend, Mark, Precision, Replay, Unavailable
+from cnn_mr.backends.bfloat16 import widened
 from cnn_mr.backends.cuda import device
 from cnn_mr.backends.cuda.launch import MAX_OPERANDS, Launch, Operands, Wait
 from cnn_mr.backends.cuda.launches import compiled, launches
@@ -62,7 +63,7 @@ class CudaBackend(Backend):
         channels, height, width = tensor.shape
         values = self.read(tensor)
         if isinstance(tensor, Rounded):
-            values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+            values = widened(values.view(np.uint16))
         return values.reshape(tensor.batch, height, width, -1)[..., :channels].transpose(0, 3, 1, 2).copy()
 
     def stage(self, vector: Vector, key: Hashable, read: Callable[[], NDArray[np.uint8]]) -> Callable[[], None]:
@@ -84,9 +85,9 @@ class CudaBackend(Backend):
     def capture(self, sequence: Iterable[Launch | Wait]) -> Replay:
         """One CUDA graph. Nothing may compile, allocate or wait during a capture, so all that is done first."""
         sequence, streams = list(sequence), self._device.selected().streams
-        own = [launch for launch in sequence if isinstance(launch, Launch)]
-        kernels = self._device.kernels.of(own, self._threads)
-        bound = iter([(kernels[launch.kernel], self._arguments(launch.arguments)) for launch in own])
+        kernel_launches = [launch for launch in sequence if isinstance(launch, Launch)]
+        kernels = self._device.kernels.of(kernel_launches, self._threads)
+        bound = iter([(kernels[launch.kernel], self._arguments(launch.arguments)) for launch in kernel_launches])
         self._stream.begin_capture()
         try:
             for entry in sequence:
@@ -133,7 +134,7 @@ class CudaBackend(Backend):
                 return (self._array(value),)
             case Operands(memory, numbers, sizes):
                 operands = np.zeros(1, OPERANDS)  # CuPy passes a host array of one item by value.
-                operands["pointers"][0, : len(memory)] = [self._array(own).data.ptr for own in memory]
+                operands["pointers"][0, : len(memory)] = [self._array(place).data.ptr for place in memory]
                 operands["numbers"][0, : len(numbers)], operands["sizes"] = numbers, sizes
                 return (operands,)
             case tuple():

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
+from cnn_mr.backends.bfloat16 import narrowed, widened
 from cnn_mr.backends.numpy.kernels import conv
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.ops.window import Window
 
 
 def _rounded(values: Array) -> Array:
-    """To the nearest bfloat16, and of two the even one."""
-    bits = values.astype(np.float32).view(np.uint32)
-    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).astype(values.dtype)
+    return widened(narrowed(values)).astype(values.dtype)
 
 
 def _conv_forward(x: Array, w: Array, b: Array, y: Array, window: Window) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from cnn_mr.backends.bfloat16 import widened
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing
 from cnn_mr.errors import Error, os_errors
@@ -119,9 +120,8 @@ def _tensors(path: Path, shown: object) -> dict[str, Array]:
         raise Error(f"{shown} has a damaged {WEIGHTS} ({error}).\nDownload it again.") from error
     tensors = {}
     for name, tensor in stored:
-        if tensor["dtype"] == "BF16":  # NumPy has no such type, but it is the upper half of a float32.
-            values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-            tensors[name] = values.reshape(tensor["shape"])
+        if tensor["dtype"] == "BF16":
+            tensors[name] = widened(np.frombuffer(tensor["data"], "<u2")).reshape(tensor["shape"])
         elif tensor["dtype"] in _FLOATS:
             tensors[name] = np.frombuffer(tensor["data"], _FLOATS[tensor["dtype"]]).reshape(tensor["shape"])
     return tensors

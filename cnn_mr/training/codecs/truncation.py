@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cnn_mr.backends.bfloat16 import widened
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.training.codecs.bfloat16 import widened
 from cnn_mr.training.codecs.codec import Codec, Payload
 
 # A gap is as many of these bytes as fit into it, and then its rest.
