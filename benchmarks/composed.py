@@ -31,9 +31,9 @@ def mosaics(paths: Sequence[Path], random: np.random.Generator) -> Iterator[tupl
     for path in paths:
         others = [other for other in paths if other.parent != path.parent]
         pair, mosaic = (path, others[random.integers(len(others))]), Image.new("RGB", (SIDE, SIDE))
-        for place, own in enumerate(pair):
-            mosaic.paste(_fitted(own, SIDE // 2), (place * SIDE // 2, 0))
-        yield mosaic, "|".join(own.parent.name for own in pair)
+        for place, photograph in enumerate(pair):
+            mosaic.paste(_fitted(photograph, SIDE // 2), (place * SIDE // 2, 0))
+        yield mosaic, "|".join(photograph.parent.name for photograph in pair)
 
 
 def angles(paths: Sequence[Path], random: np.random.Generator) -> Iterator[tuple[Image.Image, str]]:

@@ -58,7 +58,7 @@ def measured(folder: Path, millions: int, shards: int, method: str) -> dict[str,
         while trainer.poll() is None:
             with suppress(psutil.Error):
                 workers = max(
-                    workers, *(peak_bytes(own.pid) / 1e6 for own in psutil.Process(trainer.pid).children()), 0
+                    workers, *(peak_bytes(worker.pid) / 1e6 for worker in psutil.Process(trainer.pid).children()), 0
                 )
             driver = max(driver, peak_bytes(trainer.pid) / 1e6)
             disk = max(disk, bytes_under(temporary) + bytes_under(folder / "run", "*.partial"))
@@ -67,7 +67,9 @@ def measured(folder: Path, millions: int, shards: int, method: str) -> dict[str,
             time.sleep(0.05)
         history = json.loads(trainer.communicate()[0])["history"]
     updates = history[-1]["shuffle_bytes"]
-    outside = [stored[own["iteration"]] - stored[own["iteration"] - 1] - own["map_seconds"] for own in history[1:]]
+    outside = [
+        stored[record["iteration"]] - stored[record["iteration"] - 1] - record["map_seconds"] for record in history[1:]
+    ]
     peer = [seconds_to_write_and_read(temporary, shards, updates // shards) for _ in range(3)]
     return {
         "case": f"{millions} million weights, {shards} shards, {method}",

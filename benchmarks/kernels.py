@@ -55,8 +55,8 @@ def measure(case: Case, instruction_set: str | None = None) -> list[dict[str, An
     update, _ = Update(recipe.local_sgd.inner).lower(plan.cursor, 1, plan.weights, plan.gradient, plan.shares)
     step = plan.program(Goal.TRAIN, update)[:-1]
     rows, plain, lowered = [], unfused(step), plan.lowered(Goal.TRAIN)
-    layers = [own.node.name for own in lowered for _ in own.forward]
-    layers += [own.node.name for own in reversed(lowered) for _ in own.backward] + [""]
+    layers = [layer.node.name for layer in lowered for _ in layer.forward]
+    layers += [layer.node.name for layer in reversed(lowered) for _ in layer.backward] + [""]
     for call, more in with_relus(step):
         at = plain.index(call)
         seconds = best_seconds(partial(backend.bind([Fused(tuple(plain[at : at + 1 + any(more)]))])))

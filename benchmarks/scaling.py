@@ -82,8 +82,10 @@ def sizes(data: Path, folder: Path) -> dict[str, Any]:
                 for way, dataset in (("serial", serial), ("1 worker", sharded), ("2 workers", sharded)):
                     timed = iterations(dataset[size], 3, **options, **WAYS.get(way, WAYS["inline"]))
                     points.append({"method": method, "way": way, "samples": size, "seconds": _median_seconds(timed)})
-            own = [point for point in points if point["method"] == method and point["way"] == "serial"]
-            sample = float(np.polyfit([point["samples"] for point in own], [point["seconds"] for point in own], 1)[0])
+            alone = [point for point in points if point["method"] == method and point["way"] == "serial"]
+            sample = float(
+                np.polyfit([point["samples"] for point in alone], [point["seconds"] for point in alone], 1)[0]
+            )
             few, many = (iterations(tiny[shards], 5, **options, **WAYS["1 worker"]) for shards in tiny)
             task = statistics.median(run.mapper_seconds for run in many) / 32 - 40 * sample
             shard = (_median_seconds(many) - _median_seconds(few)) / 30

@@ -43,12 +43,12 @@ def compose(kind: str, data: Path, out: Path, counts: dict[str, int] = COUNTS) -
             (out / split).mkdir(parents=True)
             for name in (f"{split}/{index:05d}.png" for index in range(count)):
                 chosen = [random.choice(rows) for rows in choices[: 7 if kind == "plates" else random.integers(3, 6)]]
-                own = [Image.fromarray(pixels) for pixels in images[chosen]]
-                own = [
+                glyphs = [Image.fromarray(pixels) for pixels in images[chosen]]
+                glyphs = [
                     _distorted(picture, random) if split == "train" and random.random() < 0.8 else picture
-                    for picture in own
+                    for picture in glyphs
                 ]
-                _strip(own, len(places), random).save(out / name)
+                _strip(glyphs, len(places), random).save(out / name)
                 rows.append((name, "".join(labels[chosen]), split))
     with (out / "texts.csv").open("w", encoding="utf-8", newline="") as table:
         csv.writer(table).writerows(rows)

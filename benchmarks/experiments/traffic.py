@@ -25,7 +25,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     )
     table, axes = [["Way", "Update bytes", "MNIST", "Flowers"]], figure.subplots()
     for way, options in WAYS.items():
-        own, on_flowers = [outcomes[way, seed].accuracy for seed in SEEDS], "-"
+        accuracies, on_flowers = [outcomes[way, seed].accuracy for seed in SEEDS], "-"
         if options.get("codec") in ("float32", "int8"):
             out = folder / options["codec"]
             history = cnn_mr.train(flowers, out, init=MOBILE, size=160, shards=SHARDS, runner="local", **options)[
@@ -33,7 +33,7 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
             ]
             on_flowers = f"{Outcome(cnn_mr.evaluate(out, flowers), history).accuracy:.2%}"
         sent = [outcomes[key, 0].history[-1]["shuffle_bytes"] for key in (way, next(iter(WAYS)))]
-        spread = f"{mean(own):.2%} ({100 * min(own):.2f} to {100 * max(own):.2f})"
+        spread = f"{mean(accuracies):.2%} ({100 * min(accuracies):.2f} to {100 * max(accuracies):.2f})"
         table.append([way, f"{sent[0] / sent[1]:.3f}", spread, on_flowers])
         axes.plot(*outcomes[way, 0].curve(), label=way.replace("`", ""))
     axes.set(xlabel="iteration", ylabel="validation accuracy on MNIST, %")

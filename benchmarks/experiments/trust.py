@@ -39,22 +39,22 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
     cnn_mr.prepare(data / "mnist", folder / "mnist")
     runs = [
         ("MNIST, `lenet5`", folder / "mnist", {"recipe": "lenet5"}),
-        *((title, flowers, own) for title, own in FLOWERS.items()),
+        *((title, flowers, options) for title, options in FLOWERS.items()),
     ]
     for number, (title, source, options) in enumerate(runs):
         status = cnn_mr.train(source, folder / str(number), **options)
         file.write(file.load(Local(Path(status["checkpoint"]))).amended(temperature=None), raw := folder / "raw.h5")
         before, after = (cnn_mr.evaluate(model, source) for model in (raw, status["checkpoint"]))
         axes.plot(
-            *([own[key] for own in after["calibration"]] for key in ("probability", "accuracy")), ".", label=title
+            *([bucket[key] for bucket in after["calibration"]] for key in ("probability", "accuracy")), ".", label=title
         )
-        errors = (f"{own['expected_calibration_error']:.3f}" for own in (before, after))
+        errors = (f"{figures['expected_calibration_error']:.3f}" for figures in (before, after))
         table.append([title, f"{after['accuracy']:.2%}", str(status["temperature"]), *errors, ""])
     listed, swapped, total = with_swaps(flowers)
     for row, options in zip(table[2:], FLOWERS.values(), strict=True):
         cnn_mr.train(listed, out := folder / row[0], **options)
         suspects = cnn_mr.report(out, folder / "report.html")["suspects"][: math.floor(TOP * total)]
-        row[-1] = f"{len(swapped & {own['input'] for own in suspects})} of {len(swapped)}"
+        row[-1] = f"{len(swapped & {suspect['input'] for suspect in suspects})} of {len(swapped)}"
     axes.set(xlabel="probability", ylabel="accuracy")
     axes.legend(fontsize=8)
     return table

@@ -53,4 +53,4 @@ def flowers(data: Path, folder: Path) -> dict[str, Any]:
     ways = "native in float32", "cuda in float32", "cuda in bfloat16"
     with ThreadPoolExecutor(len(ways)) as pool:
         scores = list(pool.map(accuracy, ways))
-    return dict(zip(ways, scores, strict=True)) | {"passed": all(abs(own - scores[0]) <= 0.01 for own in scores)}
+    return dict(zip(ways, scores, strict=True)) | {"passed": all(abs(score - scores[0]) <= 0.01 for score in scores)}

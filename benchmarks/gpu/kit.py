@@ -39,7 +39,9 @@ def requirements() -> list[str]:
 def chosen_flowers(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
     """The whole test split, and photographs from all over the training split."""
     train, test = (
-        sorted((own for own in archive if own.isfile() and f"/{split}/" in own.name), key=lambda own: own.name)
+        sorted(
+            (entry for entry in archive if entry.isfile() and f"/{split}/" in entry.name), key=lambda entry: entry.name
+        )
         for split in ("train", "test")
     )
     return [train[number * len(train) // TRAINING_FLOWERS] for number in range(TRAINING_FLOWERS)] + test
@@ -73,7 +75,7 @@ def gather(kit: Path, data: Path, python_version: str) -> None:
     for path in data.glob("mnist/*"):
         shutil.copyfile(path, kit / "data/mnist" / path.name)
     with tarfile.open(data / FLOWERS) as archive, tarfile.open(kit / "data" / FLOWERS, "w:gz") as chosen:
-        for member in (*chosen_flowers(archive), *(own for own in archive if "LICENSE" in own.name)):
+        for member in (*chosen_flowers(archive), *(entry for entry in archive if "LICENSE" in entry.name)):
             chosen.addfile(member, archive.extractfile(member))
     _gather_model(kit / "data" / MODEL)
     size = sum(path.stat().st_size for path in kit.rglob("*") if path.is_file())
@@ -84,7 +86,7 @@ def install(folder: Path, wheels: Path | None, cuda: str) -> None:
     """Into an environment that sees this Python's packages, so that pip adds only what is missing."""
     venv.create(folder, clear=True, symlinks=True, with_pip=not find_spec("pip"))
     # --system-site-packages would pass over this Python's own, if it is itself a virtual environment.
-    ours = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    ours = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     (packages / "at-hand.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in ours))
     cupy = [] if find_spec("cupy") else _listed("options.extras_require", f"cuda{cuda}")

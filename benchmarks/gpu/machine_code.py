@@ -68,7 +68,7 @@ def faults(architecture: str, module: dict[str, Launch]) -> list[str]:
     found = [f"{name} has {size} bytes of local memory" for name, size in result.local_bytes.items() if size]
     found += [f"{name} was not compiled" for name in module.keys() - result.local_bytes.keys()]
     in_bfloat16 = [
-        name for name, own in module.items() if re.search(r"Product<Conv\w+<[^>]+>, Array<Half", own.definition)
+        name for name, launch in module.items() if re.search(r"Product<Conv\w+<[^>]+>, Array<Half", launch.definition)
     ]
     code = disassembled(result.cubin) if in_bfloat16 else {}
     for name in in_bfloat16:
@@ -89,7 +89,7 @@ def main() -> None:
     plans += [(plan_of(name), Goal.SCORE) for name in options.networks]
     for architecture in options.target or TARGETS:
         for precision in TARGETS[architecture]:
-            modules = compiler.modules_of([own for plan in plans for own in launches_of(*plan, precision)])
+            modules = compiler.modules_of([launch for plan in plans for launch in launches_of(*plan, precision)])
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 tasks = [pool.submit(faults, architecture, module) for module in ({}, *modules)]
             found = [fault for task in tasks for fault in task.result()]

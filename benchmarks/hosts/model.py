@@ -24,19 +24,19 @@ class Hardware(NamedTuple):
     bits: float
     job: float
 
-    def link_bytes(self, own: Iteration) -> float:
+    def link_bytes(self, work: Iteration) -> float:
         """The four stages follow each other, and each lasts as long as its busiest link takes."""
-        nodes = min(self.nodes, own.shards)
-        reducing = min(self.nodes, own.reducers)
-        checkpoint = own.weights + own.state
-        to_mappers = own.weights * max(1, nodes / self.storage_hosts)
-        shuffle = own.shards * own.update * (1 - 1 / self.nodes) / min(nodes, reducing)
+        nodes = min(self.nodes, work.shards)
+        reducing = min(self.nodes, work.reducers)
+        checkpoint = work.weights + work.state
+        to_mappers = work.weights * max(1, nodes / self.storage_hosts)
+        shuffle = work.shards * work.update * (1 - 1 / self.nodes) / min(nodes, reducing)
         # Reducers read the state and write it with the weights. Then the driver fetches both, and stores them.
-        return to_mappers + shuffle + (own.state + checkpoint) / min(reducing, self.storage_hosts) + 2 * checkpoint
+        return to_mappers + shuffle + (work.state + checkpoint) / min(reducing, self.storage_hosts) + 2 * checkpoint
 
-    def seconds(self, own: Iteration) -> float:
-        waves = math.ceil(own.shards / (self.nodes * self.cores))
-        return self.job + waves * own.compute / own.shards + 8 * self.link_bytes(own) / self.bits
+    def seconds(self, work: Iteration) -> float:
+        waves = math.ceil(work.shards / (self.nodes * self.cores))
+        return self.job + waves * work.compute / work.shards + 8 * self.link_bytes(work) / self.bits
 
 
 def imagenet(seconds_a_sample: float = 1 / 16, job: float = 27) -> list[list[str]]:

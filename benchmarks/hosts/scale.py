@@ -30,8 +30,8 @@ def varied(pictures: Path, folder: Path) -> Path:
 def _as_a_tar(cluster: Cluster, folders: Sequence[Path], scratch: Path) -> str:
     (folder := scratch / f"tar{len(folders)}").mkdir()
     with tarfile.open(folder / "pictures.tar", "w") as archive:
-        for own in folders:
-            archive.add(own, "pictures")
+        for pictures in folders:
+            archive.add(pictures, "pictures")
     return f"{cluster.upload(folder, f'scale/{folder.name}')}/pictures.tar"
 
 
@@ -56,13 +56,13 @@ def measure(cluster: Cluster, pictures: Path, in_a_tar: bool) -> dict[str, Any]:
     for command in ("prepare", "predict"):
         few, many = both = [run[command] for run in runs]
         figures[command] = {
-            "jobs": [len(own.jobs) for own in both],
-            "seconds": [round(own.marks[-1].seconds) for own in both],
-            "driver's link, MB": [round(own.marks[-1].driver_bytes / 1e6, 1) for own in both],
+            "jobs": [len(run.jobs) for run in both],
+            "seconds": [round(run.marks[-1].seconds) for run in both],
+            "driver's link, MB": [round(run.marks[-1].driver_bytes / 1e6, 1) for run in both],
             "share of the added bytes": round(
                 (many.marks[-1].driver_bytes - few.marks[-1].driver_bytes) / sum(added), 4
             ),
-            "driver's memory, MB": [round(own.peak_bytes / 1e6) for own in both],
+            "driver's memory, MB": [round(run.peak_bytes / 1e6) for run in both],
             "bytes of memory for each added picture": round((many.peak_bytes - few.peak_bytes) / len(added)),
         }
     return figures

@@ -127,7 +127,7 @@ class Subject:
     def _seconds(self, way: Way, work: Work, samples: int) -> tuple[float, float]:
         """For one mapper's `samples`, and the stages' mean busy share."""
         settings = self._graph, self._recipe.loss, self._inputs, self._recipe.batch, samples
-        executors = [Executor(NativeBackend(way.threads), *settings, placement=way.layout) for _ in range(way.mappers)]
+        executors = [Executor(NativeBackend(way.threads), *settings, layout=way.layout) for _ in range(way.mappers)]
         chosen, size = np.arange(samples) % len(self._labels), executors[0].block_size
         blocks = [self._block(chosen[at : at + size]) for at in range(0, samples, size)]
         started = time.perf_counter()

@@ -52,6 +52,6 @@ with tempfile.TemporaryDirectory() as folder:
         "threads": partial(on_one_core, roofline.show_threads),
     }
     for name, _, network in (wanted.partition(":") for wanted in options.only):
-        for own in [network] if network else NETWORKS:
-            measurements[name](own)
+        for chosen in [network] if network else NETWORKS:
+            measurements[name](chosen)
             sys.stdout.flush()

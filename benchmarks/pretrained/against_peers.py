@@ -49,7 +49,7 @@ class Bench:
         """Two at a time, since each takes gigabytes. The faster goes on to the next race."""
         best, *others = self.variants
         for variant in others:
-            rates = race({own: self._pytorch(network, own, precision) for own in (best, variant)}, RACE_SECONDS)
+            rates = race({side: self._pytorch(network, side, precision) for side in (best, variant)}, RACE_SECONDS)
             print(f"{network}, PyTorch:", ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items()), flush=True)
             best = max(rates, key=rates.__getitem__)
         return best
@@ -93,9 +93,9 @@ class Bench:
             "timm": Contender([self.python, HERE / "timm_script.py", name, self.photographs], 2, KEEPING),
         }
         run_to_their_ends(sides)
-        for side, own in sides.items():
-            share = own.seconds / sides["timm"].seconds
-            print(f"{side}: {own.seconds:.0f} s to {own.marks[-1][1]:.2%}, {share:.2f} of timm's")
+        for side, contender in sides.items():
+            share = contender.seconds / sides["timm"].seconds
+            print(f"{side}: {contender.seconds:.0f} s to {contender.marks[-1][1]:.2%}, {share:.2f} of timm's")
 
     def _pytorch(self, network: str, variant: str, precision: str, environment: dict[str, str] = KEEPING) -> Contender:
         return self._peer("train", network, BATCH, *variant.split(), precision, environment=environment)

@@ -36,4 +36,7 @@ def predict(name: str, batch: int) -> None:
 
 if __name__ == "__main__":
     work, name, batch, *more = sys.argv[1:]
-    train(name, int(batch), *more) if work == "train" else predict(name, int(batch))
+    if work == "train":
+        train(name, int(batch), *more)
+    else:
+        predict(name, int(batch))

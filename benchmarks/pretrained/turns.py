@@ -68,8 +68,8 @@ class Contender:
     def _signal(self, number: int) -> None:
         """Workers have sessions of their own, so a signal to the process group would miss them."""
         if self._process.poll() is None:
-            own = psutil.Process(self._process.pid)
-            for process in (own, *own.children(recursive=True)):
+            leader = psutil.Process(self._process.pid)
+            for process in (leader, *leader.children(recursive=True)):
                 with suppress(psutil.NoSuchProcess):
                     process.send_signal(number)
 
@@ -78,20 +78,20 @@ def race(contenders: Mapping[str, Contender], seconds: float, steps: int = 1) ->
     """Samples a second. Each warms up alone. Then all go on until each has had that many `seconds` and `steps`."""
     with _started(contenders):
         for contender in contenders.values():
-            _in_turns([contender], lambda own: bool(own.marks))
+            _in_turns([contender], lambda side: bool(side.marks))
         warm = {contender: contender.seconds for contender in contenders.values()}
-        _in_turns(list(warm), lambda own: len(own.marks) > steps and own.seconds >= warm[own] + seconds)
+        _in_turns(list(warm), lambda side: len(side.marks) > steps and side.seconds >= warm[side] + seconds)
         return {name: contender.samples_a_second() for name, contender in contenders.items()}
 
 
 def warm_up(contender: Contender) -> None:
     with contender.started():
-        _in_turns([contender], lambda own: bool(own.marks))
+        _in_turns([contender], lambda side: bool(side.marks))
 
 
 def run_to_their_ends(contenders: Mapping[str, Contender]) -> None:
     with _started(contenders):
-        _in_turns(list(contenders.values()), lambda own: False)
+        _in_turns(list(contenders.values()), lambda _: False)
 
 
 @contextmanager

@@ -10,12 +10,15 @@ from cnn_mr.graph.tensors import Buffer, Tensor
 
 
 def assign_buffers(
-    calls: Sequence[Call], room: Callable[[Tensor], int] = lambda tensor: tensor.shape.size, in_place: bool = True
-) -> list[Call]:
-    """The calls, with their tensors in shared buffers. A tensor that is read before it is written keeps its own.
+    stretches: Sequence[Sequence[Call]],
+    room: Callable[[Tensor], int] = lambda tensor: tensor.shape.size,
+    in_place: bool = True,
+) -> list[list[Call]]:
+    """Stretches of calls that run one after another, with their tensors in shared buffers.
 
-    `room` gives the values that one sample of a tensor takes.
+    A tensor that is read before it is written keeps its own. `room` gives the values that one sample of a tensor takes.
     """
+    calls = [call for stretch in stretches for call in stretch]
     plain = unfused(calls)
     last_use = {tensor.name: number for number, call in enumerate(plain) for tensor in call.tensors()}
     pool, private, number = _FreeList(), set[str](), 0
@@ -33,22 +36,18 @@ def assign_buffers(
         for tensor in group.tensors():
             if tensor.name in held and last_use[tensor.name] < number:
                 pool.give_back(held.pop(tensor.name))
-    placed = _placer(places, pool.sizes)
-    return [call.mapped(placed) for call in calls]
 
-
-def buffers_of(calls: Iterable[Call]) -> set[Buffer]:
-    return {tensor.buffer for call in calls for tensor in call.tensors()}
-
-
-def _placer(places: dict[str, int], sizes: Sequence[int]) -> Callable[[Any], Any]:
     def placed(value: Any) -> Any:
         if not isinstance(value, Tensor) or value.name not in places:
             return value
         place = places[value.name]
-        return replace(value, shared=Buffer(f"shared {place}", value.batch, sizes[place]))
+        return replace(value, shared=Buffer(f"shared {place}", value.batch, pool.sizes[place]))
 
-    return placed
+    return [[call.mapped(placed) for call in stretch] for stretch in stretches]
+
+
+def buffers_of(calls: Iterable[Call]) -> set[Buffer]:
+    return {tensor.buffer for call in calls for tensor in call.tensors()}
 
 
 class _FreeList:

@@ -12,14 +12,14 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from cnn_mr.graph.tensors import Tensor, Vector
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Call:
-    """A kernel's name and arguments."""
+    """A kernel's name and arguments. Every subclass is a frozen dataclass, whose fields are those arguments."""
 
     # The fields whose tensors it writes. It reads the others.
     writes: ClassVar[tuple[str, ...]] = ()
@@ -27,6 +27,9 @@ class Call:
     may_overwrite: ClassVar[tuple[str, ...]] = ()
     # No back end has a kernel for it. Python carries it out, as it does a user's NumPy code.
     on_host: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @classmethod
     def kernel_name(cls) -> str:
@@ -54,7 +57,6 @@ class Call:
         return type(self)(*map(change, vars(self).values()))
 
 
-@dataclass(frozen=True)
 class Fused(Call):
     """Calls that a back end may run as one kernel, or side by side. No buffer is reused among them, except in place."""
 
@@ -94,7 +96,6 @@ class Augment(IntEnum):
     SEED = 8  # For dropout.
 
 
-@dataclass(frozen=True)
 class LoadBatch(Call):
     """y = pixel × scale + offset. Sample i is image order[i], changed as augmentations[i] says."""
 
@@ -109,7 +110,6 @@ class LoadBatch(Call):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class LoadFeatures(Call):
     """Sample i is row order[i] of `features`, whose bytes are float32."""
 
@@ -121,7 +121,6 @@ class LoadFeatures(Call):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class StoreScores(Call):
     """Copy the batch's outputs, flattened, to their samples' rows of `scores`."""
 
@@ -130,12 +129,10 @@ class StoreScores(Call):
     scores: Vector
 
 
-@dataclass(frozen=True)
 class NextBatch(Call):
     cursor: Vector
 
 
-@dataclass(frozen=True)
 class Accumulate(Call):
     """total += gradient, in float64."""
 
@@ -143,7 +140,6 @@ class Accumulate(Call):
     total: Vector
 
 
-@dataclass(frozen=True)
 class Average(Call):
     """gradient = total / the samples present in the cursor's batch, which is of `batch`. Then total = 0."""
 
@@ -153,7 +149,6 @@ class Average(Call):
     batch: int
 
 
-@dataclass(frozen=True)
 class SumSquares(Call):
     """The float64 `sums` add up to the square of the gradient's length. The back end shares it out."""
 
@@ -161,7 +156,6 @@ class SumSquares(Call):
     sums: Vector
 
 
-@dataclass(frozen=True)
 class ClipGradient(Call):
     """Shortens a gradient whose length, by `SumSquares`, is past the `limit`."""
 
@@ -170,7 +164,6 @@ class ClipGradient(Call):
     limit: float
 
 
-@dataclass(frozen=True)
 class OptimizerStep(Call):
     """`schedule` holds the same count of numbers for each batch of the block, starting with its learning rate.
 
@@ -184,7 +177,6 @@ class OptimizerStep(Call):
     shares: Vector
 
 
-@dataclass(frozen=True)
 class SgdStep(OptimizerStep):
     velocity: Vector
     momentum: float
@@ -192,7 +184,6 @@ class SgdStep(OptimizerStep):
     nesterov: bool
 
 
-@dataclass(frozen=True)
 class AdamStep(OptimizerStep):
     """After the learning rate, `schedule` has 1 / (1 − beta1ᵗ) and 1 / (1 − beta2ᵗ)."""
 

@@ -55,12 +55,9 @@ def _places(graph: Graph, node: Node, at: Operands, gradient: Vector) -> dict[st
     """Normalising by a batch's own mean cancels a bias. Its gradient is rounding noise, which Adam would blow up."""
     readers = graph.readers(node)
     is_centred = bool(readers) and all(map(graph.measures, readers))
-    return {
-        own.name: discarded(own.size)
-        if own.shifts and is_centred
-        else replace(at.parameters[own.name], vector=gradient)
-        for own in node.parameters
-    }
+    places = {name: replace(place, vector=gradient) for name, place in at.parameters.items()}
+    cancelled = (parameter for parameter in node.parameters if parameter.shifts and is_centred)
+    return places | {parameter.name: discarded(parameter.size) for parameter in cancelled}
 
 
 def _without_dead(calls: Sequence[Call], needed: set[Tensor], gradient: Vector) -> list[Call]:

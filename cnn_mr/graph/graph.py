@@ -144,12 +144,16 @@ class Graph:
         values = self.zeros()
         named = self.named(values)
         for number, node in enumerate(self.nodes):
-            own = node.op.initial_values(node.input, Draws(seed, Purpose.INITIAL_WEIGHTS, number))
-            for name, array in own.items():
+            initial = node.op.initial_values(node.input, Draws(seed, Purpose.INITIAL_WEIGHTS, number))
+            for name, array in initial.items():
                 named[f"{node.name}/{name}"].flat[:] = array.ravel()
             if node.normalised_channels:
                 named[f"{node.name}/variance"][:] = 1
         return values
+
+    def contents(self, values: Values) -> dict[Vector, Floats]:
+        """What to write to a back end."""
+        return {vector: array for vector, array in zip(self.vectors, values, strict=True) if vector.size}
 
     def named(self, values: Values) -> dict[str, Floats]:
         """Views of the values, by names such as `conv1/weight`."""
@@ -158,8 +162,8 @@ class Graph:
             for parameter, place in zip(node.parameters, self.parameters_of(node).values(), strict=True):
                 views[f"{node.name}/{parameter.name}"] = arrays[place.vector][place.span].reshape(parameter.shape)
             if (place := self.statistics_of(node)).size:
-                own = arrays[place.vector][place.span]
-                views[f"{node.name}/mean"], views[f"{node.name}/variance"] = own[0::2], own[1::2]
+                pairs = arrays[place.vector][place.span]
+                views[f"{node.name}/mean"], views[f"{node.name}/variance"] = pairs[0::2], pairs[1::2]
         return views
 
     def flat(self, named: Mapping[str, Floats]) -> Values:
@@ -213,7 +217,9 @@ class Graph:
         self._parameters, self._statistics, self._starts = {}, {}, [dict(used)]
         for node in self.nodes:
             vector = self.weights if self.trains(node) else self.frozen
-            self._parameters[node.name] = {own.name: take(vector, own.size) for own in node.parameters}
+            self._parameters[node.name] = {
+                parameter.name: take(vector, parameter.size) for parameter in node.parameters
+            }
             vector = self.statistics if self.measures(node) else self.frozen
             self._statistics[node.name] = take(vector, 2 * node.normalised_channels)
             self._starts.append(dict(used))

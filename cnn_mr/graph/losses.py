@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from cnn_mr.graph.tensors import Shape, Tensor, Vector
 LEAST_SCORE = 1e-6
 
 
-@dataclass(frozen=True)
 class LossCall(Call):
     """Writes each sample's loss, and the gradient of the batch's mean loss, or of its sum if not `mean`.
 
@@ -36,19 +34,16 @@ class LossCall(Call):
     mean: bool
 
 
-@dataclass(frozen=True)
 class CrossEntropyLoss(LossCall):
     """−Σ t log softmax(x), where t = (1 − smoothing) × one-hot + smoothing / classes."""
 
     smoothing: float
 
 
-@dataclass(frozen=True)
 class SquaredErrorLoss(LossCall):
     """½ Σ (x − one-hot)²."""
 
 
-@dataclass(frozen=True)
 class FocalLoss(LossCall):
     """−alpha[label] × weight × log p, where p is the label's probability under softmax(x).
 
@@ -62,7 +57,6 @@ class FocalLoss(LossCall):
     midpoint: float
 
 
-@dataclass(frozen=True)
 class CtcLoss(LossCall):
     """−log of the probability, under softmax(x), of all the paths through the steps that spell a sample's labels.
 
@@ -75,19 +69,16 @@ class CtcLoss(LossCall):
     paths: Tensor
 
 
-@dataclass(frozen=True)
 class BinaryCrossEntropyLoss(LossCall):
     """−Σ t log logistic(x) + (1 − t) log logistic(−x). `labels` has a float32 t for each output of each sample."""
 
 
-@dataclass(frozen=True)
 class HuberLoss(LossCall):
     """Σ ½ d² where d = x − t is within ±delta, and else delta × (|d| − ½ delta). `labels` has a t for each output."""
 
     delta: float
 
 
-@dataclass(frozen=True)
 class CustomLossCall(LossCall):
     on_host = True
 
@@ -152,8 +143,8 @@ class CrossEntropy(Loss):
     def floor(self, classes: int) -> float:
         """The entropy of the smoothed label."""
         other = self.label_smoothing / classes
-        own = 1 - self.label_smoothing + other
-        entropy = -own * math.log(own) - (classes - 1) * other * math.log(other) if other else 0.0
+        label = 1 - self.label_smoothing + other
+        entropy = -label * math.log(label) - (classes - 1) * other * math.log(other) if other else 0.0
         # L-BFGS computes with the loss, and C libraries differ in a logarithm's last bit.
         return round(entropy, 9)
 
@@ -194,8 +185,8 @@ class _ClassWeighted(Loss):
     def resolved(self, counts: Mapping[str, int]) -> Self:
         match self.alpha:
             case dict(named):
-                for name in (name for name in named if name not in counts):
-                    raise Error(f"loss.alpha names the class `{name}`, which the data set does not have.")
+                if unknown := [name for name in named if name not in counts]:
+                    raise Error(f"loss.alpha names the class `{unknown[0]}`, which the data set does not have.")
                 each = tuple(named.get(name, 1.0) for name in counts)
             case tuple(each):
                 if len(each) != len(counts):

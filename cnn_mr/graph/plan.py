@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import islice
 from typing import NamedTuple, Protocol
 
 from cnn_mr.errors import Error
@@ -156,6 +155,4 @@ class Passes(Protocol):
 
 def compiled(plan: Plan, *stretches: Sequence[Call]) -> list[list[Call]]:
     """Stretches of calls that run one after another, each fused by itself, and all with their buffers assigned."""
-    fused = [fuse(stretch) for stretch in stretches]
-    assigned = iter(assign_buffers([call for stretch in fused for call in stretch]))
-    return [list(islice(assigned, len(stretch))) for stretch in fused]
+    return assign_buffers([fuse(stretch) for stretch in stretches])

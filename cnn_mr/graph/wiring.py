@@ -99,17 +99,16 @@ def _sources(layers: Sequence[Layer]) -> list[list[int]]:
 
 def _in_order(layers: Sequence[Layer], sources: Sequence[Sequence[int]]) -> list[int]:
     """As near to the recipe's own order as the inputs allow."""
-    sorter = graphlib.TopologicalSorter({entry: set(own) - {-1} for entry, own in enumerate(sources)})
+    sorter = graphlib.TopologicalSorter({entry: set(inputs) - {-1} for entry, inputs in enumerate(sources)})
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
         path = " → ".join(layers[entry].id or f"layer {entry + 1}" for entry in cycle)
         raise Error(f"{_called(layers, cycle[0])} is in a cycle: {path}.\nNo layer can read its own output.") from None
-    for entry in sorted(set(range(len(layers) - 1)).difference(*sources)):
-        raise Error(
-            f"nothing reads {_called(layers, entry)}.\nRemove it, or give it an `id` and name that in a `from`."
-        )
+    if unread := set(range(len(layers) - 1)).difference(*sources):
+        called = _called(layers, min(unread))
+        raise Error(f"nothing reads {called}.\nRemove it, or give it an `id` and name that in a `from`.")
     order, ready = [], list[int]()
     while sorter.is_active():
         for entry in sorter.get_ready():

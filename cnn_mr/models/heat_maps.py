@@ -12,6 +12,7 @@ from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, forward_calls
 from cnn_mr.models.inference import finite, outputs
 from cnn_mr.models.model import AnyModel
+from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.tasks.task import Focus, Scores
 
@@ -61,9 +62,7 @@ class _Rest:
     def __init__(self, model: AnyModel, cut: int) -> None:
         graph = model.recipe.changed(freeze=None, statistics="frozen").graph(model.task)
         plan, self._backend = Plan(graph, model.recipe.loss, batch=1, steps=1), NumpyBackend()
-        given = zip(graph.vectors, graph.flat(model.checkpoint.weights), strict=True)
-        for vector, values in (*given, (plan.cursor, np.array([0, 1]))):
-            self._backend.write(vector, values)
+        write_for_one_batch(self._backend, plan, graph.flat(model.checkpoint.weights))
         lowered = plan.lowered(Goal.DIFFERENTIATE)
         del lowered[-1].forward[-1]  # The loss.
         self._maps, self._last = lowered[cut - 1], lowered[-1]

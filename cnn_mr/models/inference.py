@@ -14,6 +14,7 @@ from cnn_mr.errors import Error
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.model import AnyModel
+from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.tasks.calibration import best_temperature
@@ -65,7 +66,7 @@ def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:
     """None if its answers are not calibrated."""
     if not (model.metadata.temperature and model.recipe.loss.takes_logits and "costs" in scores[0].counts):
         return None
-    return best_temperature((own.counts["costs"] for own in scores), sum(own.samples for own in scores))
+    return best_temperature((shard.counts["costs"] for shard in scores), sum(shard.samples for shard in scores))
 
 
 def batched(model: AnyModel, blocks: Iterable[stream.Block]) -> Iterator[stream.Block]:
@@ -113,9 +114,9 @@ def node_outputs(model: AnyModel, images: Images) -> Iterator[tuple[Node, NDArra
     """Every node and its feature maps for a few images, up to the first whose code is not at hand."""
     backend, inputs, code = NumpyBackend(), model.metadata.inputs, model.checkpoint.code
     plan = Plan(model.graph, model.recipe.loss, len(images), steps=1)
-    given = {plan.pixels: images, plan.order: range(len(images)), plan.cursor: (0, len(images))}
-    given |= {plan.scale: inputs.scale, plan.offset: inputs.offset}
-    for vector, values in (*given.items(), *zip(model.graph.vectors, model.values, strict=True)):
+    write_for_one_batch(backend, plan, model.values)
+    given = {plan.pixels: images, plan.order: range(len(images)), plan.scale: inputs.scale, plan.offset: inputs.offset}
+    for vector, values in given.items():
         backend.write(vector, np.asarray(values))
     for lowered in plan.lowered(Goal.PREDICT):
         if not all(module in code for module in lowered.node.op.user_modules()):

@@ -14,6 +14,7 @@ from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal, forward_calls
 from cnn_mr.graph.wiring import Node
 from cnn_mr.models.model import AnyModel, Model, RecipeType, model_from
+from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.host_calls import bind
 
 # A matrix that would get less is too small to gain, and loses most.
@@ -84,13 +85,10 @@ def seconds_a_sample(models: Sequence[AnyModel], entries: Collection[int]) -> li
     timers = []
     for model in models:
         backend, plan = model.backend(), model.plan()
-        for vector, array in zip(model.graph.vectors, model.values, strict=True):
-            if vector.size:
-                backend.write(vector, array)
-        backend.write(plan.cursor, np.array([0, plan.batch]))
+        write_for_one_batch(backend, plan, model.values)
         lowered = plan.lowered(Goal.PREDICT)
         del lowered[0].forward[0], lowered[-1].forward[-1]  # Loading the batch and storing the scores.
-        for chosen in ([own for own in lowered if own.node.entry in entries], lowered):
+        for chosen in ([layer for layer in lowered if layer.node.entry in entries], lowered):
             [calls] = backend.compiled(plan, forward_calls(chosen))
             timers.append((backend, bind(backend, calls, 1, model.checkpoint.code), plan.batch))
 

@@ -15,7 +15,6 @@ from cnn_mr.graph.graph import Graph, Values
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.models import imagenet
 from cnn_mr.models.network_recipe import NetworkRecipe
-from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.runtime.user_code import Sources, needed
@@ -116,10 +115,9 @@ class Model(Generic[RecipeType]):
 
     def executor(self, samples: int, batch: int | None = None) -> Executor:
         recipe, inputs, code = self.recipe, self.metadata.inputs, self.checkpoint.code
-        placement = recipe.pipeline.layout(self.graph) or OneBackend(self.metadata.batch_parts)
-        return Executor(
-            self.backend(), self.graph, recipe.loss, inputs, batch or recipe.batch, samples, code, placement
-        )
+        layout, parts = recipe.pipeline.layout(self.graph), self.metadata.batch_parts
+        batch = batch or recipe.batch
+        return Executor(self.backend(), self.graph, recipe.loss, inputs, batch, samples, code, layout, parts)
 
     def batch_to_score(self, samples: int) -> int:
         """Stages have their micro-batches, and users' code is promised whole batches."""

@@ -53,14 +53,12 @@ def as_onnx(model: AnyModel) -> bytes:
     graph = helper.make_graph([], "cnn-mr", [given], [result])
 
     first = _Exporter(graph, INPUT, [], inputs.shape)
-    mean, deviation = (np.array(own, np.float32).reshape(-1, 1, 1) for own in (inputs.mean, inputs.deviation))
+    mean, deviation = np.array([inputs.mean, inputs.deviation], np.float32).reshape(2, -1, 1, 1)
     outputs = {INPUT: first.add("Div", first.add("Sub", INPUT, mean), deviation)}
     for node in model.graph.nodes:
-        sources, arrays = (
-            [outputs[name] for name in node.sources],
-            map(checkpoint.arrays_of, (node.name, *node.sources)),
-        )
-        exporter = _Exporter(graph, node.name, sources, node.input, next(arrays), next(arrays))
+        sources = [outputs[name] for name in node.sources]
+        arrays, source_arrays = checkpoint.arrays_of(node.name), checkpoint.arrays_of(node.sources[0])
+        exporter = _Exporter(graph, node.name, sources, node.input, arrays, source_arrays)
         outputs[node.name] = node.op.export(exporter)
     last = _Exporter(graph, OUTPUT, [], model.graph.output)
     last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.graph import Values
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.activity import Activity
@@ -61,23 +62,8 @@ class Engine(Protocol):
     def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]: ...
 
 
-class Placement(Protocol):
-    """How a network is spread over back ends."""
-
-    def engine(self, backend: Backend, plan: Plan, code: Sources) -> Engine: ...
-
-
-class OneBackend(NamedTuple):
-    """One with memory of its own takes each batch in `parts`."""
-
-    parts: int = 1
-
-    def engine(self, backend: Backend, plan: Plan, code: Sources) -> Engine:
-        return Serial(backend, plan, self.parts, code)
-
-
 class Serial:
-    """All nodes on one back end, one batch after another."""
+    """All nodes on one back end, one batch after another. A GPU takes each batch in `parts`."""
 
     activity: Activity | None = None
 
@@ -109,6 +95,13 @@ class Serial:
             if len(results) > 1:
                 yield results.pop(0)()
         yield from (result() for result in results)
+
+
+def write_for_one_batch(backend: Backend, plan: Plan, values: Values) -> None:
+    """For calls that are bound without an engine: the network's values, and a cursor that points at a whole batch."""
+    for vector, array in plan.graph.contents(values).items():
+        backend.write(vector, array)
+    backend.write(plan.cursor, np.array([0, plan.batch]))
 
 
 def upload(backend: Backend, plan: Plan, block: Block) -> Callable[[], None]:

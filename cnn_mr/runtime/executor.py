@@ -17,7 +17,8 @@ from cnn_mr.graph.losses import Loss
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.runtime.activity import Activity
-from cnn_mr.runtime.engine import Load, OneBackend, Placement, Result
+from cnn_mr.runtime.engine import Engine, Load, Result, Serial
+from cnn_mr.runtime.pipeline.engine import Layout, Pipelined
 from cnn_mr.runtime.update import Update
 from cnn_mr.runtime.user_code import NO_CODE, Sources
 
@@ -47,12 +48,13 @@ class Executor:
         batch: int,
         samples: int,
         code: Sources = NO_CODE,
-        placement: Placement | None = None,
+        layout: Layout | None = None,
+        parts: int = 1,
     ) -> None:
         """`samples` is the most that one epoch will bring. No block may have more than `block_size`."""
         per_block = block_samples(max(graph.input_bytes, 4 * graph.output.size))
         self._plan = plan = Plan(graph, loss, batch, steps=max(1, min(per_block // batch, math.ceil(samples / batch))))
-        self._engine = (placement or OneBackend()).engine(backend, plan, code)
+        self._engine: Engine = Pipelined(backend, plan, layout, code) if layout else Serial(backend, plan, parts, code)
         self._floor = loss.floor(graph.output.channels)
         self._scored: Values | None = None
         self.batch, self.block_size = batch, batch * plan.steps
@@ -98,8 +100,8 @@ class Executor:
         def until_done(schedule: NDArray[np.float64]) -> Iterator[Load]:
             for whole in blocks:
                 block = whole.head(len(schedule) * self.batch)
-                own, schedule = np.split(schedule, [math.ceil(len(block.labels) / self.batch)])
-                yield Load(block, own)
+                steps, schedule = np.split(schedule, [math.ceil(len(block.labels) / self.batch)])
+                yield Load(block, steps)
                 if not len(schedule):
                     return
 
@@ -110,9 +112,8 @@ class Executor:
 
     def _write(self, values: Values) -> None:
         self._scored = None
-        for vector, array in zip(self._plan.graph.vectors, values, strict=True):
-            if vector.size:
-                self._engine.write(vector, array)
+        for vector, array in self._plan.graph.contents(values).items():
+            self._engine.write(vector, array)
 
     def _run(self, goal: Goal, values: Values, loads: Iterable[Load], update: Update | None = None) -> Tally:
         self._write(values)

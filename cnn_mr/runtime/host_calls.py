@@ -26,8 +26,8 @@ def bind(backend: Backend, calls: Sequence[Call], parts: int, sources: Sources) 
     steps: list[Callable[[], None]] = []
     for on_host, group in groupby(calls, attrgetter("on_host")):
         if on_host:
-            own = (call for call in group if isinstance(call, HostCall))
-            steps += [partial(_run, backend, call, UserObject(call.code, sources)) for call in own]
+            host_calls = (call for call in group if isinstance(call, HostCall))
+            steps += [partial(_run, backend, call, UserObject(call.code, sources)) for call in host_calls]
         else:
             steps.append(partial(backend.bind(list(group)), 1))
 
@@ -56,8 +56,8 @@ def _run(backend: Backend, call: HostCall, user: UserObject) -> None:
         labels, losses = (Slice(vector, first * steps, count * steps) for vector in (call.labels, call.losses))
         scores = x[:, :, 0].mT.reshape(-1, classes)
         shapes = {"losses": (len(scores),), "gradients": scores.shape}
-        own, gradients = user.arrays("loss", (scores, backend.read(labels)), **shapes)
-        backend.write(losses, own)
+        values, gradients = user.arrays("loss", (scores, backend.read(labels)), **shapes)
+        backend.write(losses, values)
         write(call.dx, (gradients / (len(scores) if call.mean else steps)).reshape(count, steps, classes).mT)
         return
     weights = [backend.read(call.w).reshape(call.weight_shape)] if call.w else []

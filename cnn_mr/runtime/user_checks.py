@@ -2,22 +2,20 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CustomLoss, Loss
 from cnn_mr.graph.ops.custom import CustomLayer
 from cnn_mr.graph.ops.layer import Layer
+from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.graph.wiring import nodes_of
 from cnn_mr.runtime.user_code import Sources, UserObject
 
 log = logging.getLogger(__name__)
 
-Array = NDArray[Any]
 SAMPLES = 3
 STEP, TOLERANCE = 1e-5, 0.02
 
@@ -32,12 +30,11 @@ def fitted_layers(
         if isinstance(layer := layers[entry], CustomLayer):
             random = np.random.default_rng([seed, len(weights) + 1])
             output, weights[entry] = _try_layer(UserObject(layer, sources), shape, random)
-            fitted[entry] = layer.changed(output=output, weights=next((own.shape for own in weights[entry]), None))
+            fitted[entry] = layer.changed(output=output, weights=weights[entry][0].shape if weights[entry] else None)
         return fitted[entry]
 
-    nodes = nodes_of(layers, image, classes, fit)
-    named = {f"{node.name}/weight": own.astype(np.float32) for node in nodes for own in weights.get(node.entry, ())}
-    return tuple(fitted), named
+    nodes = [node for node in nodes_of(layers, image, classes, fit) if weights.get(node.entry)]
+    return tuple(fitted), {f"{node.name}/weight": weights[node.entry][0].astype(np.float32) for node in nodes}
 
 
 def try_loss(loss: Loss, classes: int, sources: Sources) -> None:

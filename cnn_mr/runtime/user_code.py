@@ -52,7 +52,7 @@ def digests(sources: Sources) -> dict[str, str]:
 
 def needed(given: Sources, modules: Sequence[str], origin: object, known: Mapping[str, str]) -> dict[str, str]:
     """Those of `given` that `origin` names. `known` are the digests that it was trained with."""
-    for name in (name for name in modules if name not in given):
+    if name := next((module for module in modules if module not in given), None):
         raise Error(
             f"{origin} needs the Python module {name}.\nIf you trust it, name its file, as in --code {name}.py."
         )

@@ -54,7 +54,7 @@ class Problem:
         batch=4,
         samples=7,
         code=None,
-        placement=None,
+        layout=None,
         stepwise=False,
         freeze=None,
         frozen_statistics=False,
@@ -64,7 +64,8 @@ class Problem:
         shape = Shape(*shape)
         head = {"type": "step_dense" if stepwise else "dense", "units": "classes"}
         self.graph = Graph(LAYERS.validate_python([*layers, head]), shape, classes, freeze, frozen_statistics)
-        self.batch, self.samples, self.code, self.placement = batch, samples, code or {}, placement
+        self.batch, self.samples, self.code, self.layout = batch, samples, code or {}, layout
+        self.parts = 1
         self.loss = (loss or CrossEntropy(label_smoothing=0.1)).resolved({str(n): 1 + n for n in range(classes)})
         draws = Draws(0, Purpose.AUGMENTATION)
         mean, deviation = random.uniform(100, 150, shape.channels), random.uniform(60, 90, shape.channels)
@@ -101,7 +102,7 @@ class Problem:
 
     def executor(self, backend):
         sizes = self.batch, self.samples
-        return Executor(backend(), self.graph, self.loss, self.inputs, *sizes, self.code, self.placement)
+        return Executor(backend(), self.graph, self.loss, self.inputs, *sizes, self.code, self.layout, self.parts)
 
     def score(self, backend):
         [(_, scores, tally)] = self.executor(backend).score(self.values, [self.block])
@@ -128,7 +129,7 @@ class Problem:
     def assert_agrees_with_the_reference(self, backend):
         for actual, expected in zip(self.score(backend), self.score(reference), strict=True):
             assert_close(actual, expected)
-        gradients = (self.by_parameter(self.gradient(own)) for own in (backend, reference))
+        gradients = (self.by_parameter(self.gradient(side)) for side in (backend, reference))
         for actual, expected in zip(*gradients, strict=True):
             assert_close(actual, expected)
 
@@ -142,7 +143,7 @@ class Problem:
 
         assert_close(own_loss, loss(weights))
         places = self.by_parameter(np.arange(len(weights)))
-        chosen = np.concatenate([np.random.default_rng(0).permutation(own)[:entries] for own in places])
+        chosen = np.concatenate([np.random.default_rng(0).permutation(place)[:entries] for place in places])
         nudges = [step * (np.arange(len(weights)) == place) for place in chosen]
         slopes = [(loss(weights + nudge) - loss(weights - nudge)) / (2 * step) for nudge in nudges]
         assert_close(gradient[chosen], slopes)

@@ -118,10 +118,12 @@ def test_it_agrees_with_the_reference_on_random_shapes(instruction_sets, layers,
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, name):
-    fused_multiply_add = [own for own in instruction_sets if own != "portable"] or ["portable"]
+    fused_multiply_add = [kernels for kernels in instruction_sets if kernels != "portable"] or ["portable"]
     problem = network(name)
-    backends = [partial(ChannelsLastBackend, threads, own) for own in fused_multiply_add for threads in (1, 2, 64)]
-    assert len({problem.trained(own, AdamW()).tobytes() + problem.score(own)[0].tobytes() for own in backends}) == 1
+    backends = [
+        partial(ChannelsLastBackend, threads, kernels) for kernels in fused_multiply_add for threads in (1, 2, 64)
+    ]
+    assert len({problem.trained(side, AdamW()).tobytes() + problem.score(side)[0].tobytes() for side in backends}) == 1
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -168,10 +170,10 @@ def test_weights_that_change_are_packed_again(instruction_sets):
 def test_stages_keep_its_scores_and_train_as_the_reference_does(instruction_sets, name):
     problem = network(name, samples=8)
     expected = problem.score(ChannelsLastBackend)[0]
-    problem.placement = Layout([unit.start for unit in units(problem.graph)[1:]])
+    problem.layout = Layout([unit.start for unit in units(problem.graph)[1:]])
     assert np.array_equal(problem.score(ChannelsLastBackend)[0], expected)
     moved = (
-        problem.trained(own, Sgd(learning_rate=0.01)) - problem.weights for own in (ChannelsLastBackend, reference)
+        problem.trained(side, Sgd(learning_rate=0.01)) - problem.weights for side in (ChannelsLastBackend, reference)
     )
     assert_close(*moved, 1e-3)
 

@@ -18,7 +18,6 @@ from cnn_mr.datasets import stream
 from cnn_mr.graph.plan import Plan
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.runtime.update import Update
 from cnn_mr.storage import Local
 from cnn_mr.training.optimizers import AdamW
@@ -44,7 +43,9 @@ def test_the_shim_exposes_a_missing_wait_for_copies(shim, monkeypatch):
 
 def test_the_shim_exposes_a_missing_wait_between_streams(shim, monkeypatch):
     wait = cuda_shim.Stream.wait_event
-    monkeypatch.setattr(cuda_shim.Stream, "wait_event", lambda own, event: event.follows is None or wait(own, event))
+    monkeypatch.setattr(
+        cuda_shim.Stream, "wait_event", lambda stream, event: event.follows is None or wait(stream, event)
+    )
     shim()
     with pytest.raises(AssertionError, match="Not equal"):
         Problem([dense(5)]).assert_agrees_with_the_reference(CudaBackend)
@@ -75,7 +76,7 @@ def test_bfloat16_needs_tensor_cores_that_have_it(shim):
 def test_a_split_batch_takes_the_same_steps(cuda, parts):
     problem, optimizer = Problem([conv(3, 2), "tanh"], batch=7, samples=16), AdamW(epsilon=1e-3)
     expected = problem.trained(reference, optimizer) - problem.weights
-    problem.placement = OneBackend(parts)
+    problem.parts = parts
     assert_close(problem.trained(CudaBackend, optimizer) - problem.weights, expected, 1e-4)
     problem.assert_agrees_with_the_reference(CudaBackend)
 
@@ -83,7 +84,7 @@ def test_a_split_batch_takes_the_same_steps(cuda, parts):
 def test_each_part_of_a_split_batch_is_normalised_as_a_batch(cuda):
     layers = [conv(3, 2), "batch_norm", "tanh"]
     split, small = (Problem(layers, batch=batch, samples=11) for batch in (8, 4))
-    split.placement = OneBackend(2)
+    split.parts = 2
     assert_close(split.gradient(CudaBackend), small.gradient(reference))
 
 

@@ -53,8 +53,8 @@ def test_tensor_cores_multiply_what_is_rounded(cuda, layer):
     problem = rounding_problem(layer, stepwise=True)
     rounding, oracle = partial(cuda, precision="bfloat16"), partial(NumpyBackend, real="float64", precision="bfloat16")
     sides = [
-        (problem.score(own)[0], *problem.by_parameter(problem.gradient(own))[::2])
-        for own in (rounding, oracle, reference)
+        (problem.score(side)[0], *problem.by_parameter(problem.gradient(side))[::2])
+        for side in (rounding, oracle, reference)
     ]
     for actual, rounded, exact in zip(*sides, strict=True):
         assert np.linalg.norm(actual - rounded) < 0.1 * np.linalg.norm(exact - rounded)
@@ -116,8 +116,10 @@ def test_each_kind_of_kernel_compiles_without_spills_and_products_use_tensor_cor
     """The longest of each kind and tiling. `make gpu-compile` takes them all."""
     need(importlib.util.find_spec("cupy"), "CuPy is not installed")
     kinds, precision = {}, machine_code.TARGETS[architecture][-1]
-    launches = [own for name in NETWORKS for own in machine_code.launches_of(plan_of(name), Goal.TRAIN, precision)]
-    for launch in sorted(launches, key=lambda own: len(own.definition)):
+    launches = [
+        launch for name in NETWORKS for launch in machine_code.launches_of(plan_of(name), Goal.TRAIN, precision)
+    ]
+    for launch in sorted(launches, key=lambda launch: len(launch.definition)):
         kinds[launch.kernel.rpartition("_")[0], launch.shared_bytes] = launch
     modules = [{}, *compiler.modules_of(list(kinds.values()))]
     assert [fault for module in modules for fault in machine_code.faults(architecture, module)] == []

@@ -4,8 +4,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from cnn_mr.backends import NativeBackend, Unavailable, native
-from cnn_mr.backends.native import build, fusion
+from cnn_mr.backends import NativeBackend, Unavailable
+from cnn_mr.backends.native import base, build, fusion
 from cnn_mr.graph.calls import unfused
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends.problem import Problem, conv, dense
@@ -32,7 +32,7 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, o
     backends = [partial(NativeBackend, threads, name) for name in fused_multiply_add for threads in (1, 2, 3, 7)]
     problem = every_kernel()
     results = {
-        problem.trained(own, optimizer, clip=0.1).tobytes() + problem.gradient(own).tobytes() for own in backends
+        problem.trained(side, optimizer, clip=0.1).tobytes() + problem.gradient(side).tobytes() for side in backends
     }
     assert len(results) == 1
 
@@ -40,7 +40,7 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets, o
 def test_fusing_relu_does_not_change_the_bits(instruction_sets, monkeypatch):
     problem = every_kernel()
     with_fusion = problem.gradient(NativeBackend)
-    monkeypatch.setattr(native, "with_relus", lambda calls: fusion.with_relus(unfused(calls)))
+    monkeypatch.setattr(base, "with_relus", lambda calls: fusion.with_relus(unfused(calls)))
     assert np.array_equal(problem.gradient(NativeBackend), with_fusion)
 
 

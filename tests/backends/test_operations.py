@@ -206,7 +206,7 @@ def test_each_weight_gets_its_share_of_the_learning_rate(backend, optimizer):
     problem = Problem([conv(3, 3), "tanh"])
     shares = np.linspace(0, 1, len(problem.weights), dtype=np.float32)
     whole, shared = (
-        problem.first_step(backend, problem.weights, Update(optimizer, None, own))[1] for own in (None, shares)
+        problem.first_step(backend, problem.weights, Update(optimizer, None, factors))[1] for factors in (None, shares)
     )
     assert_close(shared, whole * shares, 1e-4)
 

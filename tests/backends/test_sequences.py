@@ -15,7 +15,6 @@ from cnn_mr.backends.numpy.kernels import recurrence
 from cnn_mr.graph.losses import CrossEntropy, Ctc, Focal, LossCall, SquaredError
 from cnn_mr.graph.ops.recurrent import Cell
 from cnn_mr.graph.tensors import Shape, Tensor, Vector
-from cnn_mr.runtime.engine import OneBackend
 from cnn_mr.runtime.pipeline.stage_plan import _Send
 from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
@@ -64,14 +63,14 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets):
 def test_a_gpu_works_beside_the_recurrence_and_the_shim_exposes_a_missing_wait(instruction_sets, monkeypatch, reverse):
     cupy = cuda_shim.install(monkeypatch, reverse=reverse)
     problem = stacked(batch=6, samples=6)
-    problem.placement = OneBackend(2)
+    problem.parts = 2
     assert_close(problem.gradient(CudaBackend), problem.gradient(reference))
     assert cupy.counts["choices of branch"] > 4
 
     # The recurrence no longer waits for its projections, though the graph's end still does.
     launches = AroundRecurrence.launches
     early = Wait(MAIN, AHEAD)
-    monkeypatch.setattr(AroundRecurrence, "launches", lambda *own: sorted(launches(*own), key=early.__eq__))
+    monkeypatch.setattr(AroundRecurrence, "launches", lambda *given: sorted(launches(*given), key=early.__eq__))
     if not reverse:
         with pytest.raises(AssertionError, match="Not equal"):
             assert_close(problem.gradient(CudaBackend), problem.gradient(reference))
@@ -84,8 +83,8 @@ def by_enumeration(scores, text):
     total, visits = 0, np.zeros_like(scores)
     for path in itertools.product(range(classes), repeat=steps):
         if [label for label, _ in itertools.groupby(path) if label != classes - 1] == text:
-            total += (own := probabilities[path, range(steps)].prod())
-            visits[path, range(steps)] += own
+            total += (share := probabilities[path, range(steps)].prod())
+            visits[path, range(steps)] += share
     return -math.log(total), probabilities - visits / total
 
 

@@ -79,6 +79,6 @@ def test_fusion_and_shared_buffers_change_no_bit(instruction_sets, monkeypatch, 
 def test_a_pipeline_with_every_cut_changes_no_bit(graph):
     problem = problem_of(graph)
     expected = problem.gradient(reference), problem.trained(reference, Sgd())
-    problem.placement = Layout([unit.start for unit in units(problem.graph)[1:]], 1, INTERMITTENT)
+    problem.layout = Layout([unit.start for unit in units(problem.graph)[1:]], 1, INTERMITTENT)
     assert np.array_equal(problem.gradient(reference), expected[0])
     assert np.array_equal(problem.trained(reference, Sgd()), expected[1])

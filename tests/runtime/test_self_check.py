@@ -34,7 +34,7 @@ def test_every_op_passes(cuda, precision):
 
 def test_the_specimens_have_every_kernel_of_an_op_or_a_loss():
     def kinds(base):
-        return {own for kind in base.__subclasses__() for own in kinds(kind)} or {base}
+        return {leaf for kind in base.__subclasses__() for leaf in kinds(kind)} or {base}
 
     homes = "cnn_mr.graph.ops", "cnn_mr.graph.losses"
     wanted = {kind for kind in kinds(Call) if kind.__module__.startswith(homes) and not kind.on_host}

@@ -109,7 +109,7 @@ class Device:
         array.get(stream=self.compute, out=pinned, blocking=False)
         arrived = self.compute.record()
         # If its result is never asked for, the pinned memory must still be nobody else's until the copy has ended.
-        self._downloads = [*(own for own in self._downloads if not own[0].done), (arrived, pinned)]
+        self._downloads = [*(download for download in self._downloads if not download[0].done), (arrived, pinned)]
 
         def collect() -> NDArray[Any]:
             arrived.synchronize()

@@ -64,7 +64,7 @@ def _read_from_memory(call: Call) -> set[Tensor]:
     if not isinstance(call, Step):
         return set(call.inputs())
     terms = (part for part in call.whole.walk() if isinstance(part, Term) and part.name not in ("At", "Store"))
-    return {part for own in terms for part in own.parameters if isinstance(part, Tensor)}
+    return {part for reader in terms for part in reader.parameters if isinstance(part, Tensor)}
 
 
 def _merged(stretch: Sequence[Call]) -> list[Call]:

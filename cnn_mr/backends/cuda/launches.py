@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 
 from cnn_mr.backends.backend import Precision
 from cnn_mr.backends.cuda import ordinary
@@ -25,16 +24,15 @@ PROGRAMS_KEPT = 8
 @lru_cache(PROGRAMS_KEPT)
 def compiled(stretches: tuple[tuple[Call, ...], ...], precision: Precision) -> list[list[Call]]:
     groups = [grouped(stretch) for stretch in fused(translated(stretches, precision))]
-    assigned = iter(assign_buffers([call for stretch in groups for call in stretch], room, in_place=False))
-    return [list(islice(assigned, len(stretch))) for stretch in groups]
+    return assign_buffers(groups, room, in_place=False)
 
 
 def memory_for(plan: Plan, precision: Precision) -> tuple[int, int]:
     """The bytes that training takes whatever the batch, and for each of its samples. It leaves out partial sums."""
     program = plan.program(Goal.TRAIN, passes=lambda _, *stretches: compiled(tuple(map(tuple, stretches)), precision))
     steps = (call for call in unfused(program) if isinstance(call, Step))
-    made = {own for step in steps for own in step.arguments() if isinstance(own, Vector)}
-    filters = sum(own.size * (2 if own.dtype == "bfloat16" else 4) for own in made)
+    made = {vector for step in steps for vector in step.arguments() if isinstance(vector, Vector)}
+    filters = sum(vector.size * (2 if vector.dtype == "bfloat16" else 4) for vector in made)
     return plan.parameter_bytes() + filters, 4 * sum(buffer.size for buffer in buffers_of(program))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 from cnn_mr.backends.cuda import ordinary
@@ -18,7 +18,6 @@ from cnn_mr.graph.ops.recurrent import EACH_STEP, RecurrenceForward
 MOST_PARTS, LEAST_STEPS = 4, 8
 
 
-@dataclass(frozen=True)
 class WithGradients(Fused):
     """Its first steps are weights' gradients. They run beside the others, which carry the backward pass on."""
 
@@ -29,7 +28,6 @@ class WithGradients(Fused):
         yield Wait(MAIN, BEHIND)
 
 
-@dataclass(frozen=True)
 class AroundRecurrence(Fused):
     """A projection, its recurrence, and perhaps the layer on each step of its output."""
 
@@ -39,7 +37,7 @@ class AroundRecurrence(Fused):
         assert isinstance(recurrence, RecurrenceForward)
         length = recurrence.previous.shape.width
         count = min(MOST_PARTS, length // LEAST_STEPS)
-        ranges = [range(*ends) for ends in pairwise(math.ceil(length * own / count) for own in range(count + 1))]
+        ranges = [range(*ends) for ends in pairwise(math.ceil(length * number / count) for number in range(count + 1))]
         yield Wait(AHEAD, MAIN)
         for steps in ranges:
             yield from _for_steps(projection, steps, part._replace(stream=AHEAD))
@@ -48,7 +46,8 @@ class AroundRecurrence(Fused):
             for reader in readers:
                 yield Wait(BEHIND, MAIN)
                 yield from _for_steps(reader, steps, part._replace(stream=BEHIND))
-        yield from [Wait(MAIN, BEHIND)] * len(readers)
+        if readers:
+            yield Wait(MAIN, BEHIND)
 
 
 def grouped(stretch: Sequence[Call]) -> list[Call]:

@@ -1,7 +1,7 @@
 """A step is a specialised kernel, the grid that it runs on, and what it does with its results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,6 @@ Stores = tuple[tuple[Tensor, Term], ...]
 PIXELWISE = term("EachRun", GIVEN, STORES)
 
 
-@dataclass(frozen=True)
 class Step(Call):
     """Each of its `stores` writes an expression of what the kernel computed. The kernel itself writes what it `keeps`.
 
@@ -53,7 +52,7 @@ class Step(Call):
         return replace(self, kernel=change(self.kernel), stores=stores)
 
     def mapped(self, change: Callable[[Any], Any]) -> Self:
-        step = self.rewritten(lambda own: own.mapped(lambda part: change(part) if isinstance(part, Memory) else part))
+        step = self.rewritten(lambda tree: tree.mapped(lambda part: change(part) if isinstance(part, Memory) else part))
         stores = tuple((change(target), value) for target, value in step.stores)
         return replace(step, stores=stores, keeps=tuple(map(change, self.keeps)))
 

@@ -1,120 +1,39 @@
-"""The CPU back end: C++ kernels with 16 samples in the SIMD lanes, as [group][channel][row][column][sample]."""
+"""The CPU back end: C++ kernels with samples in the SIMD lanes. It hands photographs to the other layout."""
 
-import ctypes
-import math
-import struct
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from numpy.typing import NDArray
-
-from cnn_mr.backends.backend import Backend, Replay
-from cnn_mr.backends.native import library
-from cnn_mr.backends.native.fusion import with_relus
-from cnn_mr.backends.native.memory import CACHE_LINE, aligned_zeros, lent_to
-from cnn_mr.backends.native.team import Stretch, Team
+from cnn_mr.backends.backend import Backend, Precision
+from cnn_mr.backends.native.base import LibraryBackend
+from cnn_mr.backends.native.channels_last import ChannelsLastBackend
+from cnn_mr.backends.native.choice import suits_channels_last
+from cnn_mr.backends.native.lanes import LANES, read_lanes, write_lanes
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
+from cnn_mr.graph.graph import Graph
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.tensors import Tensor
 
-LANES = 16
 
-
-class NativeBackend(Backend):
-    def __init__(self, threads: int = 1, instruction_set: str | None = None, folder: Path = library.INSTALLED) -> None:
-        self._team, self._folder = Team(threads), folder
-        self._instruction_set = instruction_set or library.usable_instruction_sets(folder)[0]
-        self._library = library.load(folder, self._instruction_set)
-        self._arrays: dict[Buffer | Vector, NDArray[Any]] = {}
-
-    def describe(self) -> str:
-        return self._instruction_set
+class NativeBackend(LibraryBackend):
+    def suited_to(self, precision: Precision, graph: Graph | None = None) -> Backend:
+        if precision == "float32" and not (graph and suits_channels_last(graph)):
+            return self
+        return ChannelsLastBackend(self._team.threads, self._instruction_set, self._folder, precision)
 
     def batch_to_score(self, samples: int, batch: int) -> int:
         return min(batch, LANES) if samples <= LANES else batch
 
-    def write(self, vector: Vector | Slice, values: NDArray[Any]) -> None:
-        self._array(vector)[: values.size] = values.ravel()
-
-    def read(self, vector: Vector | Slice) -> NDArray[Any]:
-        return self._array(vector)[: vector.size].copy()
-
-    def write_tensor(self, tensor: Tensor, values: NDArray[Any]) -> None:
-        for group, lanes in enumerate(self._array(tensor).reshape(-1, tensor.shape.size, LANES)):
-            own = values[group * LANES :][:LANES]
-            lanes[:, : len(own)] = own.reshape(len(own), -1).T
-            lanes[:, len(own) :] = 0  # Another tensor may have left something there, which a gradient would add up.
-
-    def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
-        transposed = self._array(tensor).reshape(-1, tensor.shape.size, LANES).mT.copy()
-        return transposed.reshape(-1, *tensor.shape)[: tensor.batch]
-
-    def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
-        # The program is each call's kernel address and size, then its struct: see kernels/library.cpp.
-        self._borrow(calls)
-        tables: list[NDArray[Any]] = []
-        instructions = self._instructions(calls, tables)
-        encoded = [struct.pack("=Qq", self._address(call), len(fields)) + fields for call, fields in instructions]
-        program, sizes = ctypes.create_string_buffer(b"".join(encoded)), (ctypes.c_int64(1), ctypes.c_int64(1))
-        well_formed = self._library.measure(program, len(encoded), *map(ctypes.byref, sizes))
-        assert well_formed, "a call's fields do not match its struct"
-        barrier, shared = aligned_zeros(2 * CACHE_LINE, "uint8"), aligned_zeros(sizes[0].value, "uint8")
-        own = [aligned_zeros(sizes[1].value, "uint8") for _ in range(self._team.threads)]
-        memory = [[array.ctypes.data_as(ctypes.c_void_p) for array in (barrier, shared, mine)] for mine in own]
-
-        def work(stretch: Stretch, thread: int, kept_alive: object = tables) -> None:
-            self._library.replay(program, len(encoded), *memory[thread], ctypes.byref(stretch), thread)
-
-        return self._team.replay_of(work, len(encoded))
-
     def for_stage(self, number: int) -> Self:
         return type(self)(self._team.threads, self._instruction_set, self._folder)
 
-    def copy(self, source: Tensor | Vector, to: Self, target: Tensor | Vector) -> None:
-        to._array(target)[...] = self._array(source)
+    def write_tensor(self, tensor: Tensor, values: Array) -> None:
+        write_lanes(self._array(tensor), tensor, values)
 
-    def _borrow(self, calls: Sequence[Call]) -> None:
-        """The shared buffers, which are written before they are read."""
-        shared = (tensor.shared for call in calls for tensor in call.tensors())
-        missing = [buffer for buffer in dict.fromkeys(shared) if buffer and buffer not in self._arrays]
-        self._arrays.update(
-            zip(missing, lent_to(self, [_whole_lanes(own.batch) * own.size for own in missing]), strict=True)
-        )
-
-    def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
-        """Each kernel's call and struct. Arrays that only the structs point to are added to `tables`."""
-        return ((call, self._pack((*vars(call).values(), *more))) for call, more in with_relus(program))
-
-    def _address(self, call: Call) -> int | None:
-        return ctypes.cast(getattr(self._library, f"run_{type(call).__name__}"), ctypes.c_void_p).value
+    def read_tensor(self, tensor: Tensor) -> Array:
+        return read_lanes(self._array(tensor), tensor)
 
     def _room(self, tensor: Tensor) -> int:
         return tensor.shape.size
 
-    def _pack(self, value: object) -> bytes:
-        """Every field takes 8 bytes, so the C structs have no padding."""
-        match value:
-            case Tensor():
-                return self._pack((self._array(value).ctypes.data, value.batch, *value.shape))
-            case Vector() | Slice():
-                return self._pack((self._array(value).ctypes.data, value.size))
-            case tuple():
-                return b"".join(map(self._pack, value))
-            case _:
-                return struct.pack("=d" if isinstance(value, float) else "=q", value)
-
-    def _array(self, memory: Tensor | Vector | Slice) -> NDArray[Any]:
-        if isinstance(memory, Slice):
-            return self._array(memory.vector)[memory.start :]
-        if isinstance(memory, Tensor):
-            if (buffer := memory.buffer) not in self._arrays:
-                size = _whole_lanes(buffer.batch) * max(buffer.size, self._room(memory))
-                self._arrays[buffer] = aligned_zeros(size, "float32")
-            return self._arrays[buffer][: _whole_lanes(memory.batch) * self._room(memory)]
-        if memory not in self._arrays:
-            self._arrays[memory] = aligned_zeros(_whole_lanes(memory.size), memory.dtype)
-        return self._arrays[memory]
-
-
-def _whole_lanes(count: int) -> int:
-    return math.ceil(count / LANES) * LANES
+    def _instructions(self, program: Sequence[Call], tables: list[Array]) -> Iterator[tuple[Call, bytes]]:
+        return self._ordinary_instructions(program)

@@ -1,7 +1,6 @@
 """Functions that are applied to each neuron on its own."""
 
 import math
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
@@ -28,7 +27,6 @@ class Function(IntEnum):
         return self in (Function.HARD_SWISH, Function.SILU, Function.GELU)
 
 
-@dataclass(frozen=True)
 class ActivationForward(Call):
     writes, may_overwrite = ("y",), ("x",)
 
@@ -37,7 +35,6 @@ class ActivationForward(Call):
     function: Function
 
 
-@dataclass(frozen=True)
 class ActivationBackward(Call):
     """`kept` is the forward pass's output, whose memory the input can share, unless the function `keeps_input`."""
 

@@ -1,7 +1,6 @@
 """The sum of several layers' outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
@@ -10,7 +9,6 @@ from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
-@dataclass(frozen=True)
 class AddTensors(Call):
     """y = a + b. It also adds up the gradients that a tensor gets from its readers."""
 

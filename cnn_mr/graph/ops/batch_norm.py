@@ -1,19 +1,15 @@
 """Batch normalisation (Ioffe and Szegedy 2015)."""
 
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import Field
 
 from cnn_mr.descriptions import Positive
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Mode, Op, Operands, Parameter
+from cnn_mr.graph.ops.op import Exporter, Gradients, Mode, Normalisation, Operands
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
-from cnn_mr.randomness import Draws
 
 
-@dataclass(frozen=True)
 class BatchNormForward(Call):
     """Normalises each channel over the samples that are present, and gives the other places zero.
 
@@ -34,7 +30,6 @@ class BatchNormForward(Call):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class BatchNormBackward(Call):
     """The input's gradient needs the same sums as the parameters', so one call gives both."""
 
@@ -50,7 +45,6 @@ class BatchNormBackward(Call):
     dx: Tensor
 
 
-@dataclass(frozen=True)
 class FixedNormForward(Call):
     """Normalises by given statistics: [channel][mean, variance]."""
 
@@ -64,7 +58,6 @@ class FixedNormForward(Call):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class FixedNormBackward(Call):
     writes, may_overwrite = ("dx",), ("dy",)
 
@@ -78,7 +71,7 @@ class FixedNormBackward(Call):
     epsilon: float
 
 
-class BatchNorm(Op):
+class BatchNorm(Normalisation):
     """y = weight × (x − mean) / √(variance + epsilon) + bias, for each channel.
 
     In training, the mean and variance are the batch's own, and the running statistics move towards them by `momentum`.
@@ -88,12 +81,6 @@ class BatchNorm(Op):
     type: Literal["batch_norm"] = "batch_norm"
     momentum: Annotated[Positive, Field(le=1)] = 0.1
     epsilon: Positive = 1e-5
-
-    def parameters(self, shape: Shape) -> list[Parameter]:
-        return [Parameter("weight", (shape.channels,)), Parameter("bias", (shape.channels,))]
-
-    def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
-        return {"weight": np.ones(shape.channels)}
 
     def normalised_channels(self, shape: Shape) -> int:
         return shape.channels

@@ -1,7 +1,6 @@
 """Several layers' channels, one after another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
@@ -10,7 +9,6 @@ from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
-@dataclass(frozen=True)
 class CopyChannels(Call):
     """Channel c of y becomes channel c + shift of x. Where x has no such channel, y stays as it is."""
 

@@ -1,7 +1,6 @@
 """Convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from cnn_mr.descriptions import Channels, Count, Whole
@@ -13,7 +12,6 @@ from cnn_mr.graph.tensors import Shape, Slice, Tensor, discarded, zeros
 from cnn_mr.randomness import Draws
 
 
-@dataclass(frozen=True)
 class ConvForward(Call):
     """Cross-correlation. w: [output channel][input channel][row][column]."""
 
@@ -26,7 +24,6 @@ class ConvForward(Call):
     window: Window
 
 
-@dataclass(frozen=True)
 class ConvBackward(Call):
     writes = ("dx",)
 
@@ -36,7 +33,6 @@ class ConvBackward(Call):
     window: Window
 
 
-@dataclass(frozen=True)
 class ConvGradient(Call):
     x: Tensor
     dy: Tensor
@@ -45,7 +41,6 @@ class ConvGradient(Call):
     window: Window
 
 
-@dataclass(frozen=True)
 class GroupedConvForward(Call):
     """Each of the `groups` of output channels sees its own group of input channels. In w, only those are listed."""
 
@@ -59,7 +54,6 @@ class GroupedConvForward(Call):
     groups: int
 
 
-@dataclass(frozen=True)
 class GroupedConvBackward(Call):
     writes = ("dx",)
 
@@ -70,7 +64,6 @@ class GroupedConvBackward(Call):
     groups: int
 
 
-@dataclass(frozen=True)
 class GroupedConvGradient(Call):
     x: Tensor
     dy: Tensor

@@ -1,7 +1,6 @@
 """A user's own layer. This only names it: `runtime/host_calls.py` runs it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from cnn_mr.descriptions import Count, UserClass
@@ -11,7 +10,6 @@ from cnn_mr.graph.ops.op import Exporter, Gradients, Op, Operands, Parameter
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
 
-@dataclass(frozen=True)
 class CustomCall(Call):
     on_host = True
 
@@ -22,14 +20,12 @@ class CustomCall(Call):
     weight_shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class CustomForward(CustomCall):
     writes = ("y",)
 
     y: Tensor
 
 
-@dataclass(frozen=True)
 class CustomBackward(CustomCall):
     writes = ("dx",)
 

@@ -1,7 +1,6 @@
 """Dense layers, over a whole input or over each step of a sequence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -15,7 +14,6 @@ from cnn_mr.graph.tensors import Shape, Slice, Tensor, discarded, zeros
 from cnn_mr.randomness import Draws
 
 
-@dataclass(frozen=True)
 class DenseForward(Call):
     """w: [output][input], with the input flattened as (channel, row, column)."""
 
@@ -27,7 +25,6 @@ class DenseForward(Call):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class DenseBackward(Call):
     writes = ("dx",)
 
@@ -36,7 +33,6 @@ class DenseBackward(Call):
     dx: Tensor
 
 
-@dataclass(frozen=True)
 class DenseGradient(Call):
     x: Tensor
     dy: Tensor

@@ -1,6 +1,5 @@
 """Dropout (Srivastava et al. 2014) and stochastic depth (Huang et al. 2016)."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from cnn_mr.descriptions import Fraction
@@ -9,7 +8,6 @@ from cnn_mr.graph.ops.op import Exporter, Gradients, Mode, Op, Operands
 from cnn_mr.graph.tensors import Tensor, Vector
 
 
-@dataclass(frozen=True)
 class DropoutMask(Call):
     """y = x × scale, or zero where a 24-bit hash of (the sample's seed, layer, neuron) is below `threshold`.
 

@@ -1,18 +1,15 @@
 """Layer normalisation (Ba et al. 2016) over the channels of each pixel, as in ConvNeXt."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from cnn_mr.descriptions import Positive
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Op, Operands, Parameter
-from cnn_mr.graph.tensors import Shape, Slice, Tensor
-from cnn_mr.randomness import Draws
+from cnn_mr.graph.ops.op import Exporter, Gradients, Normalisation, Operands
+from cnn_mr.graph.tensors import Slice, Tensor
 
 
-@dataclass(frozen=True)
 class LayerNormForward(Call):
     """`saved` has two channels: each pixel's mean, and 1 / its deviation."""
 
@@ -26,7 +23,6 @@ class LayerNormForward(Call):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class LayerNormBackward(Call):
     """With n the normalised input and g = w × dy: dx = (g − mean(g) − n × mean(g × n)) / deviation."""
 
@@ -39,7 +35,6 @@ class LayerNormBackward(Call):
     dx: Tensor
 
 
-@dataclass(frozen=True)
 class LayerNormGradient(Call):
     x: Tensor
     dy: Tensor
@@ -48,17 +43,11 @@ class LayerNormGradient(Call):
     db: Slice
 
 
-class LayerNorm(Op):
+class LayerNorm(Normalisation):
     """y = weight × (x − mean) / √(variance + epsilon) + bias, with a weight and a bias for each channel."""
 
     type: Literal["layer_norm"] = "layer_norm"
     epsilon: Positive = 1e-6
-
-    def parameters(self, shape: Shape) -> list[Parameter]:
-        return [Parameter("weight", (shape.channels,)), Parameter("bias", (shape.channels,))]
-
-    def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
-        return {"weight": np.ones(shape.channels)}
 
     def forward(self, at: Operands) -> list[Call]:
         w, b = at.parameters.values()

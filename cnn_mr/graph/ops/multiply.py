@@ -1,7 +1,6 @@
 """The product of two layers' outputs, such as feature maps and the gates of a squeeze-and-excitation block."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from cnn_mr.graph.calls import Call
@@ -9,7 +8,6 @@ from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
-@dataclass(frozen=True)
 class MultiplyTensors(Call):
     """y = x × gate. A gate of one channel, or of one neuron for each channel, is repeated to fit."""
 
@@ -20,7 +18,6 @@ class MultiplyTensors(Call):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class GateGradient(Call):
     """dgate = Σ x × dy, over the neurons that each of the gate's was repeated for."""
 

@@ -150,6 +150,16 @@ class Op(Layer):
         return left, right
 
 
+class Normalisation(Op):
+    """It has a weight and a bias for each channel, which start out changing nothing."""
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        return [Parameter("weight", (shape.channels,)), Parameter("bias", (shape.channels,))]
+
+    def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
+        return {"weight": np.ones(shape.channels)}
+
+
 def lecun_uniform(draws: Draws, fan_in: float, size: int) -> Array:
     """With a variance of 1 / fan_in (LeCun et al. 1998)."""
     weights = np.empty(size, np.float32)

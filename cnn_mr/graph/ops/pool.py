@@ -1,7 +1,6 @@
 """Max and average pooling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -20,7 +19,6 @@ class Pooling(IntEnum):
     AVERAGE_INSIDE = 2  # Of the input's own values.
 
 
-@dataclass(frozen=True)
 class PoolForward(Call):
     writes = ("y",)
 
@@ -30,7 +28,6 @@ class PoolForward(Call):
     pooling: Pooling
 
 
-@dataclass(frozen=True)
 class PoolBackward(Call):
     """Of equal maxima, the first in reading order takes the gradient."""
 

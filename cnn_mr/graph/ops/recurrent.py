@@ -6,7 +6,6 @@ once, and so is every weight's gradient. Only `Recurrence` goes step by step.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
@@ -50,7 +49,6 @@ class Cell(IntEnum):
         return (1, 4, 2)[self]
 
 
-@dataclass(frozen=True)
 class RecurrenceForward(Call):
     """The serial part of a recurrent layer, in one direction: 0 is from the first step, and 1 from the last.
 
@@ -75,7 +73,6 @@ class RecurrenceForward(Call):
     keep: bool
 
 
-@dataclass(frozen=True)
 class RecurrenceBackward(Call):
     """Only the state's gradient goes back through time. The weights' follows from `ds` and `dinner`, all at once."""
 

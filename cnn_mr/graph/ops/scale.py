@@ -20,7 +20,8 @@ class Scale(Op):
     bias: bool = False
 
     def parameters(self, shape: Shape) -> list[Parameter]:
-        return [Parameter(name, (shape.channels,)) for name in ("weight", "bias")[: 1 + self.bias]]
+        weight = Parameter("weight", (shape.channels,))
+        return [weight, Parameter("bias", (shape.channels,))] if self.bias else [weight]
 
     def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
         return {"weight": np.full(shape.channels, self.initial)}

@@ -36,9 +36,9 @@ def import_model(place: Location, found: Listing) -> tuple[Imported, Origin] | N
         if found.kind == "file" and lowered.endswith(".safetensors"):
             return _from_timm(name, lambda file: workspace.fetch(place if file == WEIGHTS else place.parent / file))
         if WEIGHTS in found.names or (CONFIG in found.names and CHECKPOINTS not in found.names):
-            for file in sorted(found.names) if WEIGHTS not in found.names else ():
-                if file.lower().endswith(_PICKLES):
-                    raise _pickled(place / file)
+            pickles = [file for file in found.names if file.lower().endswith(_PICKLES)]
+            if pickles and WEIGHTS not in found.names:
+                raise _pickled(place / min(pickles))
             return _from_timm(name, lambda file: workspace.fetch(place / file))
     return None
 

@@ -42,7 +42,7 @@ class Network:
         """A linear layer over the channels has a weight of two dimensions."""
         channels, seen, size, *_ = *self.unused[f"{name}.weight"].shape, 1, 1
         groups = 1 if source or not self.channels else self.channels // seen
-        geometry = {"size": size, "stride": stride, "padding": size // 2 * padded, "groups": groups}
+        geometry = {"size": size, "stride": stride, "padding": size // 2 if padded else 0, "groups": groups}
         self.channels = channels
         return self.add("conv", name, *source, channels=channels, bias=f"{name}.bias" in self.unused, **geometry)
 
@@ -63,8 +63,8 @@ def resnet(net: Network) -> None:
         for number, block in enumerate(net.blocks(f"layer{stage}")):
             stride, depth = 2 if stage > 1 and not number else 1, 3 if net.has(f"{block}.conv3") else 2
             for n in range(1, depth + 1):
-                own = stride if n == depth - 1 else 1
-                body = net.normalised(f"{block}.conv{n}", f"{block}.bn{n}", "relu" if n < depth else "", stride=own)
+                step = stride if n == depth - 1 else 1
+                body = net.normalised(f"{block}.conv{n}", f"{block}.bn{n}", "relu" if n < depth else "", stride=step)
             if net.has(f"{block}.downsample"):
                 x = net.normalised(f"{block}.downsample.0", f"{block}.downsample.1", "", x, stride=stride)
             net.add("add", f"{block}.add", body, x)
@@ -85,7 +85,7 @@ def _inverted_block(net: Network, block: str, stride: int, activation: str, gate
         for module, function in zip(("conv_reduce", "conv_expand"), gate, strict=True):
             net.add(function, net.dense(f"{block}.se.{module}") + ".act")
         net.add("multiply", f"{block}.se", filtered, net.last)
-    body = net.normalised(f"{block}.conv_pw{'l' * expands}", next(norms))
+    body = net.normalised(f"{block}.conv_pwl" if expands else f"{block}.conv_pw", next(norms))
     if (stride, net.channels) == (1, channels):
         net.add("add", block, body, x)
 

@@ -21,6 +21,7 @@ from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
 from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, forward_calls
 from cnn_mr.graph.tensors import Tensor, Vector
+from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.runtime.pipeline.allocation import best_cuts, units
 from cnn_mr.runtime.update import StepKernel, Update
@@ -54,18 +55,18 @@ class _Unit(NamedTuple):
 def _lowered(plan: Plan, goal: Goal) -> list[_Unit]:
     lowered, found = plan.lowered(goal), []
     for nodes in units(plan.graph):
-        own, weights = lowered[nodes.start : nodes.stop], plan.graph.span(plan.weights, nodes)
-        found.append(_Unit(forward_calls(own), backward_calls(own), weights.stop - weights.start, own[-1].y))
+        layers, weights = lowered[nodes.start : nodes.stop], plan.graph.span(plan.weights, nodes)
+        found.append(_Unit(forward_calls(layers), backward_calls(layers), weights.stop - weights.start, layers[-1].y))
     return found
 
 
 def estimated(plan: Plan, goal: Goal) -> Costs:
     """The same on every machine and back end."""
-    found, directions = _lowered(plan, goal), 1 + goal.goes_backward
+    found, directions = _lowered(plan, goal), 2 if goal.goes_backward else 1
     return Costs(
         [sum(map(_estimate, unit.forward)) for unit in found],
         [sum(map(_estimate, unit.backward)) for unit in found],
-        [PER_WEIGHT * unit.weights * goal.goes_backward for unit in found],
+        [PER_WEIGHT * unit.weights if goal.goes_backward else 0 for unit in found],
         [PER_CROSSING * directions * plan.batch * unit.y.shape.size for unit in found],
     )
 
@@ -96,7 +97,7 @@ def timed(backend: Backend, plan: Plan, goal: Goal, optimizer: StepKernel | None
 
     Noise only ever adds, so the least time counts.
     """
-    found, directions = _lowered(plan, goal), 1 + goal.goes_backward
+    found, directions = _lowered(plan, goal), 2 if goal.goes_backward else 1
 
     def update(number: int, unit: _Unit) -> list[Call]:
         weights, gradient = (Vector(f"{name} {number}", unit.weights) for name in ("weights", "gradient"))
@@ -107,10 +108,7 @@ def timed(backend: Backend, plan: Plan, goal: Goal, optimizer: StepKernel | None
     stretches = backend.compiled(plan, *(unit.forward for unit in found), *(unit.backward for unit in reversed(found)))
     stretches += [update(number, unit) for number, unit in enumerate(found)]
     replays = [bind(backend, stretch, 1, code) for stretch in stretches]
-    for vector, array in zip(plan.graph.vectors, plan.graph.initial_values(0), strict=True):
-        if vector.size:
-            backend.write(vector, array)
-    backend.write(plan.cursor, np.array([0, plan.batch]))
+    write_for_one_batch(backend, plan, plan.graph.initial_values(0))
     rounds = []
     for _ in range(ROUNDS):
         marks = [backend.mark()]

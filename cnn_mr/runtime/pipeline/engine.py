@@ -13,7 +13,7 @@ from cnn_mr.backends.backend import Backend
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.runtime.activity import Activity, Stopwatch, activity_of
-from cnn_mr.runtime.engine import Engine, Load, Result
+from cnn_mr.runtime.engine import Load, Result
 from cnn_mr.runtime.pipeline.queues import Channel, CircularQueue, Closed
 from cnn_mr.runtime.pipeline.schedule import CONTINUOUS, Schedule
 from cnn_mr.runtime.pipeline.stage import Link, Orders, Stage
@@ -31,9 +31,6 @@ class Layout(NamedTuple):
     micro_batches: int = 1
     schedule: Schedule = CONTINUOUS
 
-    def engine(self, backend: Backend, plan: Plan, code: Sources) -> Engine:
-        return Pipelined(backend, plan, self, code)
-
 
 class Pipelined:
     """A stage's back end holds its own nodes' weights, and no others."""
@@ -42,20 +39,25 @@ class Pipelined:
         self._plan, self._layout, self._code = plan, layout, code
         self._ranges = [range(*ends) for ends in pairwise([0, *layout.cuts, len(plan.graph.nodes)])]
         self._backends = [backend, *map(backend.for_stage, range(1, len(self._ranges)))]
-        self._parts = [(own, StagePlan(plan, nodes)) for own, nodes in zip(self._backends, self._ranges, strict=True)]
+        self._parts = [
+            (stage_backend, StagePlan(plan, nodes))
+            for stage_backend, nodes in zip(self._backends, self._ranges, strict=True)
+        ]
         self.activity: Activity | None = None
 
     def write(self, vector: Vector, values: NDArray[Any]) -> None:
-        for backend, own in self._parts:
-            if vector not in own.spans:
+        for backend, stage in self._parts:
+            if vector not in stage.spans:
                 backend.write(vector, values)
-            elif (part := own.own(vector)).size:
-                backend.write(part, values[own.spans[vector]])
+            elif (part := stage.part_of(vector)).size:
+                backend.write(part, values[stage.spans[vector]])
 
     def read(self, vector: Vector) -> NDArray[Any]:
         if vector == self._plan.moments:  # Each stage leaves the others' at zero.
             return np.asarray(sum(backend.read(vector) for backend in self._backends))
-        return np.concatenate([backend.read(own.own(vector)) for backend, own in self._parts if own.weights.size])
+        return np.concatenate(
+            [backend.read(stage.part_of(vector)) for backend, stage in self._parts if stage.weights.size]
+        )
 
     def run(self, goal: Goal, loads: Iterable[Load], update: Update | None = None) -> Iterator[Result]:
         # Without updates there is no reason to divide a batch or to drain, and the results stay the unpipelined ones.

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cnn_mr.backends.native.lanes import LANES
 from cnn_mr.descriptions import Count, Description
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
@@ -18,8 +19,6 @@ from cnn_mr.runtime.pipeline.schedule import CONTINUOUS, INTERMITTENT
 log = logging.getLogger(__name__)
 
 MAX_STAGES = 64
-# Smaller micro-batches would leave the native kernels' lanes empty.
-LANES = 16
 MICRO_BATCHES_A_STAGE = 4
 # With fewer in a batch, handing it from one core to the next takes longer than computing it.
 MULTIPLICATIONS_A_STAGE = 20_000_000
@@ -79,6 +78,7 @@ class Pipeline(Description):
         """Each one costs a pass over the weights. A pipeline that drains needs many to keep busy. One that does not
         needs only enough that no gradient is more than one update stale."""
         wanted = self.stages - 1 if self.mode == "continuous" else MICRO_BATCHES_A_STAGE * self.stages
+        # Smaller micro-batches would leave the native kernels' lanes empty.
         return max((parts for parts in range(1, wanted + 1) if batch % (parts * LANES) == 0), default=1)
 
     def normalised_batch(self, batch: int, goal: Goal) -> int:

@@ -54,7 +54,7 @@ class Stage:
     """Everything is allocated and bound before the thread starts."""
 
     def __init__(self, number: int, backend: Backend, plan: StagePlan, orders: Orders) -> None:
-        self.backend, self._number, self._plan, self._orders = backend, number, plan, orders
+        self.backend, self._plan, self._orders = backend, plan, orders
         self.loads = Channel[Load | None]()
         self.before: Link | None = None
         self.after: Link | None = None
@@ -72,7 +72,7 @@ class Stage:
         self._schedule = None
         if learns and orders.update:
             batch, steps = plan.whole.batch * parts, plan.whole.steps // parts
-            vectors = plan.weights, plan.gradient, plan.own(plan.whole.shares)
+            vectors = plan.weights, plan.gradient, plan.part_of(plan.whole.shares)
             step, self._schedule = orders.update.lower(plan.step_cursor, steps, *vectors)
             mean = [Average(plan.step_cursor, plan.gradient_sum, plan.gradient, batch)] if parts > 1 else []
             self._update = backend.bind([*mean, *step, NextBatch(plan.step_cursor)])

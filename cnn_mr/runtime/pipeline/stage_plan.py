@@ -1,7 +1,7 @@
 """One stage's part of a plan: the same calls, on the stage's own weights and on buffers for each slot."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cnn_mr.graph.calls import Accumulate, Call, NextBatch, unfused
@@ -24,7 +24,6 @@ class Slot(NamedTuple):
     weights: Vector
 
 
-@dataclass(frozen=True)
 class _Send(Call):
     """Stands for a queue's work while buffers are assigned, as does `_Receive`."""
 
@@ -33,7 +32,6 @@ class _Send(Call):
     tensor: Tensor
 
 
-@dataclass(frozen=True)
 class _Receive(Call):
     writes, on_host = ("tensor",), True
 
@@ -41,7 +39,7 @@ class _Receive(Call):
 
 
 class StagePlan:
-    """It has its `own` copies of the `spans` of the plan's vectors that belong to these `nodes`.
+    """It has its own copies of the `spans` of the plan's vectors that belong to these `nodes`.
 
     Backward passes lag behind and may be in an earlier block, so they have their own cursor and augmentations.
     """
@@ -52,29 +50,31 @@ class StagePlan:
         like_weights = plan.weights, plan.gradient, plan.gradient_sum, plan.shares
         self.spans = dict.fromkeys(like_weights, graph.span(plan.weights, nodes))
         self.spans[graph.frozen] = graph.span(graph.frozen, nodes)
-        self.weights, self.gradient, self.gradient_sum = map(self.own, (plan.weights, plan.gradient, plan.gradient_sum))
+        self.weights, self.gradient, self.gradient_sum = map(
+            self.part_of, (plan.weights, plan.gradient, plan.gradient_sum)
+        )
         self.late_cursor = _copy(plan.cursor, "backward")
         self.late_augmentations = _copy(plan.augmentations, "backward")
         self.step_cursor = _copy(plan.cursor, "step")
 
-    def own(self, vector: Vector) -> Vector:
+    def part_of(self, vector: Vector) -> Vector:
         return replace(vector, size=self.spans[vector].stop - self.spans[vector].start)
 
     def slots(
         self, lowered: Sequence[Lowered], passes: Passes, count: int, stash: bool, accumulate: bool
     ) -> list[Slot]:
         """With `stash`, each slot has a copy of the weights. To `accumulate` is to add gradients to their sum."""
-        plan, own = self.whole, lowered[self._nodes.start : self._nodes.stop]
+        plan, layers = self.whole, lowered[self._nodes.start : self._nodes.stop]
         x, dx = (None, None) if self.is_first else lowered[self._nodes.start - 1][1:3]
-        y, dy = (None, None) if self.is_last else own[-1][1:3]
+        y, dy = (None, None) if self.is_last else layers[-1][1:3]
         add = [Accumulate(self.gradient, self.gradient_sum)] if accumulate and self.weights.size else []
         stretches = passes(
             plan,
             [_Receive(x)] if x else [],
-            [*forward_calls(own), NextBatch(plan.cursor)],
+            [*forward_calls(layers), NextBatch(plan.cursor)],
             [_Send(y)] if y else [],
             [_Receive(dy)] if dy else [],
-            [*backward_calls(own), *add, NextBatch(plan.cursor)],
+            [*backward_calls(layers), *add, NextBatch(plan.cursor)],
             [_Send(dx)] if dx else [],
         )
         late = {plan.cursor: self.late_cursor, plan.augmentations: self.late_augmentations}
@@ -88,7 +88,7 @@ class StagePlan:
 
             def moved(value: Any) -> Any:
                 if isinstance(value, Slice) and value.vector in self.spans:
-                    vector = weights if value.vector == plan.weights else self.own(value.vector)
+                    vector = weights if value.vector == plan.weights else self.part_of(value.vector)
                     return Slice(vector, value.start - self.spans[value.vector].start, value.size)
                 if isinstance(value, Tensor) and value.buffer in kept:
                     return replace(value, shared=value.buffer._replace(name=f"{value.buffer.name} ({number})"))

@@ -36,7 +36,7 @@ class RandomBatch:
             if array.ndim == 1:  # Biases and layer scales start at about zero, which would hide what they multiply.
                 sign = 1 if name.endswith("/variance") else self._random.choice([-1, 1])
                 array += sign * self._random.uniform(0.05, 0.25, array.shape)
-        return dict(zip(graph.vectors, values, strict=True))
+        return graph.contents(values)
 
     def _pixels(self) -> Contents:
         plan, size = self._plan, (self._samples, self._plan.graph.input.size)
@@ -45,7 +45,7 @@ class RandomBatch:
         # Without a brightness of its own, each sample would pool to the same features.
         pixels = self._random.integers(0, 128, size) + self._random.integers(0, 128, (self._samples, 1))
         normalisation = {plan.scale: 1 / 64, plan.offset: -2.0}
-        return {plan.pixels: pixels} | {vector: np.full(vector.size, own) for vector, own in normalisation.items()}
+        return {plan.pixels: pixels} | {vector: np.full(vector.size, value) for vector, value in normalisation.items()}
 
     def _labels(self) -> NDArray[Any]:
         plan, (classes, _, steps) = self._plan, self._plan.graph.output

@@ -7,7 +7,7 @@ wrong kernel's own. The GPU's batch is a few samples over and over, and the CPU 
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,6 @@ LEAST_SHARE = 0.05
 LAYERS_NAMED = 4
 
 
-@dataclass(frozen=True)
 class _Rounding(Call):
     """The CPU's products read the GPU's own copy of x in bfloat16."""
 
@@ -56,10 +55,10 @@ class Comparison:
         self._repeats, lowered = plan.batch // self._samples, plan.lowered(goal, mean=True)
         [self._program] = self._gpu.compiled(plan, [*forward_calls(lowered), *backward_calls(lowered)])
         self._whole = self._gpu.bind([call for call in self._program if not call.on_host])
-        places = [(own.node.name, "output", call) for own in lowered for call in own.forward]
-        places += [(own.node.name, "gradient", call) for own in reversed(lowered) for call in own.backward]
+        places = [(layer.node.name, "output", call) for layer in lowered for call in layer.forward]
+        places += [(layer.node.name, "gradient", call) for layer in reversed(lowered) for call in layer.backward]
         rounded = set[Tensor]()
-        self._places = [(name, kind, own) for name, kind, call in places for own in self._for_the_cpu(call, rounded)]
+        self._places = [(name, kind, part) for name, kind, call in places for part in self._for_the_cpu(call, rounded)]
         # For each layer, the least length by which its gradients are judged.
         self._floors = defaultdict[str, float](float)
         batch = RandomBatch(plan, self._samples, seed)
@@ -97,13 +96,13 @@ class Comparison:
 
     def _stored_by_the_gpu(self, wanted: set[str]) -> Iterator[dict[str, NDArray[Any]]]:
         """After each of its calls, the tensors that are then whole."""
-        last_writes = {own.name: number for number, call in enumerate(self._program) for own in call.outputs()}
+        last_writes = {tensor.name: number for number, call in enumerate(self._program) for tensor in call.outputs()}
         for number, call in enumerate(self._program):
             if call.on_host:
                 for y in call.outputs():
                     values = np.zeros((y.batch, *y.shape), np.float32)
-                    own = self._random.standard_normal((self._samples, *y.shape))
-                    values[: self._samples * self._repeats] = np.tile(own, (self._repeats, 1, 1, 1))
+                    noise = self._random.standard_normal((self._samples, *y.shape))
+                    values[: self._samples * self._repeats] = np.tile(noise, (self._repeats, 1, 1, 1))
                     self._gpu.write_tensor(y, values)
             else:
                 self._gpu.bind([call])(1)
@@ -115,14 +114,14 @@ class Comparison:
         return replace(tensor, batch=repeats * self._samples)
 
     def _repeated_difference(self, actual: NDArray[Any], expected: NDArray[Any], least: float = 0.0) -> str | None:
-        found = (difference(own, expected.ravel(), least) for own in actual.reshape(-1, expected.size))
+        found = (difference(repeat, expected.ravel(), least) for repeat in actual.reshape(-1, expected.size))
         return next(filter(None, found), None)
 
     def _difference_in_tensors(self) -> str | None:
-        calls = assign_buffers([call.mapped(self._few) for *_, call in self._places])
+        [calls] = assign_buffers([[call.mapped(self._few) for *_, call in self._places]])
         read = {tensor.name for call in calls for tensor in call.inputs()}
         last_writes = {tensor.name: number for number, call in enumerate(calls) for tensor in call.outputs()}
-        stored = {own.name for call in self._program for own in call.outputs()} & read
+        stored = {tensor.name for call in self._program for tensor in call.outputs()} & read
         from_the_gpu, results = self._stored_by_the_gpu(stored), dict[str, NDArray[Any]]()
         # The layers that a tensor has passed since the last comparison. The GPU has fused those.
         passed = defaultdict[str, list[str]](list)
@@ -130,8 +129,8 @@ class Comparison:
             layers = list(dict.fromkeys(name for tensor in call.inputs() for name in passed[tensor.name]))
             layers += [] if isinstance(call, _Rounding) and layers else [layer]
             if kind == "gradient" and (dy := vars(call).get("dy")):
-                own = CANCELLING * length(self._cpu.read_tensor(dy))
-                self._floors[layer] = max([own, *(self._floors[earlier] for earlier in passed[dy.name])])
+                least = CANCELLING * length(self._cpu.read_tensor(dy))
+                self._floors[layer] = max([least, *(self._floors[earlier] for earlier in passed[dy.name])])
             if not (call.on_host or isinstance(call, _Rounding)):
                 self._cpu.bind([call])(1)
             for y in call.outputs():
@@ -171,13 +170,13 @@ class Comparison:
         """Those over the batch: the parameters' gradients, and the statistics."""
         plan, graph = self._plan, self._plan.graph
         for node in filter(graph.trains, graph.nodes if self._goal.goes_backward else []):
-            places = {name: replace(own, vector=plan.gradient) for name, own in graph.parameters_of(node).items()}
+            places = {name: replace(place, vector=plan.gradient) for name, place in graph.parameters_of(node).items()}
             whole = math.hypot(*(length(self._cpu.read(place)) for place in places.values()))
             least = max(self._floors[node.name], LEAST_SHARE * whole)
             sums = {f"the gradient of the {name}": (place, least) for name, place in places.items()}
             if graph.measures(node):
-                own = graph.statistics_of(node)
-                sums["a statistic"] = Slice(plan.moments, own.start * 3 // 2, own.size * 3 // 2), 0
+                statistics = graph.statistics_of(node)
+                sums["a statistic"] = Slice(plan.moments, statistics.start * 3 // 2, statistics.size * 3 // 2), 0
             for what, (place, floor) in sums.items():
                 if found := difference(self._gpu.read(place) / self._repeats, self._cpu.read(place), floor):
                     return f"{what} of {_named([node.name])} {found}"

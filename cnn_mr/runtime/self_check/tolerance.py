@@ -23,4 +23,6 @@ def difference(
     if not np.isfinite(actual).all():
         return f"is not a finite number, unlike {other}"
     share = length(np.subtract(actual, expected, dtype=np.float64)) / max(length(expected), least_length, NEGLIGIBLE)
-    return f"{DIFFERS} {other} by {min(share, 10):.0%}{' or more' * (share > 10)}" if share > TOLERANCE else None
+    if share > 10:
+        return f"{DIFFERS} {other} by 1000% or more"
+    return f"{DIFFERS} {other} by {share:.0%}" if share > TOLERANCE else None

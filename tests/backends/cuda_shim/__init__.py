@@ -1,4 +1,4 @@
-"""A stand-in for the few parts of CuPy that the cuda back end uses. It runs the real kernel source on the CPU."""
+"""An imitation of the few parts of CuPy that the cuda back end uses. It runs the real kernel source on the CPU."""
 
 import ctypes
 import hashlib
@@ -184,14 +184,14 @@ class Kernel:
         assert 1 <= threads <= 1024
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= MOST_SHARED_BYTES
         # CuPy checks nothing here, and a GPU would compute with garbage.
-        passed = [f"{own.dtype.char}{'*' if isinstance(own, DeviceArray) else ' '}" for own in arguments]
+        passed = [f"{given.dtype.char}{'*' if isinstance(given, DeviceArray) else ' '}" for given in arguments]
         assert "".join(passed) == self._signature, self._name
         # Arguments may hold bare addresses. On a GPU, memory that is freed is not reused before its stream gets there.
         kept = list(self._cupy.allocations.values())
         self._cupy.current[-1].enqueue(partial(self._run, arguments, kept, blocks, threads, shared_mem))
 
     def _run(self, arguments, _kept, *sizes):
-        values = [np.array(own.ptr if isinstance(own, DeviceArray) else own) for own in arguments]
+        values = [np.array(given.ptr if isinstance(given, DeviceArray) else given) for given in arguments]
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         entry = getattr(self._library, f"{self._name}_entry")
         is_sound = self._library.launch(entry, pointers, *sizes, self._cupy.reverse)

@@ -63,7 +63,7 @@ def main():
         # Stack traces are most of a file, and name this machine's folders.
         model = onnx.load(path, load_external_data=False)
         for owner in (model.graph, *model.graph.node):
-            kept = [own for own in owner.metadata_props if own.key.endswith("name_scopes")]
+            kept = [entry for entry in owner.metadata_props if entry.key.endswith("name_scopes")]
             owner.ClearField("metadata_props")
             owner.metadata_props.extend(kept)
         path.write_bytes(model.SerializeToString())

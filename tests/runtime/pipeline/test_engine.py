@@ -36,7 +36,7 @@ def test_forward_passes_and_exact_gradients_keep_their_bits(backend):
 
     problem = Problem([conv(3, 3), "batch_norm", "relu", {"type": "residual", "channels": 3}], batch=2, samples=11)
     expected = results(problem)
-    problem.placement = Layout(every_cut(problem))
+    problem.layout = Layout(every_cut(problem))
     for actual, wanted in zip(results(problem), expected, strict=True):
         assert np.array_equal(actual, wanted)
 
@@ -44,7 +44,7 @@ def test_forward_passes_and_exact_gradients_keep_their_bits(backend):
 def test_intermittent_training_is_unpipelined_training(backend):
     problem = Problem(PLAIN, batch=6, samples=15)
     expected = problem.trained(reference, Sgd(learning_rate=0.3))
-    problem.placement = Layout(every_cut(problem)[::2], 3, INTERMITTENT)
+    problem.layout = Layout(every_cut(problem)[::2], 3, INTERMITTENT)
     assert_close(problem.trained(backend, Sgd(learning_rate=0.3)), expected)
 
 
@@ -53,14 +53,14 @@ def test_any_cut_and_any_last_batch_give_the_unpipelined_weights(data, micro_bat
     problem = Problem(PLAIN, batch=6, samples=samples)
     expected = problem.trained(reference, AdamW(learning_rate=0.01))
     cuts = sorted(data.draw(st.sets(st.sampled_from(every_cut(problem)), min_size=1)))
-    problem.placement = Layout(cuts, micro_batches, schedule)
+    problem.layout = Layout(cuts, micro_batches, schedule)
     assert_close(problem.trained(reference, AdamW(learning_rate=0.01)), expected, 1e-9)
 
 
 def test_each_micro_batch_is_normalised_on_its_own():
     problem = Problem(DEEP, batch=4, samples=4)
     expected = sum(problem.gradient_of(reference, problem.weights, slice(at, at + 2)) for at in (0, 2)) / 4
-    problem.placement = Layout(every_cut(problem), 2, INTERMITTENT)
+    problem.layout = Layout(every_cut(problem), 2, INTERMITTENT)
     assert_close(problem.first_step(reference, problem.weights)[1], expected, 1e-6)
 
 
@@ -80,14 +80,14 @@ def test_continuous_training_is_as_stale_as_its_schedule_says(backend, micro_bat
         versions.append(versions[-1] - learning_rate * factor * total / (3 if pieces[first].start else 4))
 
     unpipelined = problem.trained(reference, Sgd(learning_rate=learning_rate, momentum=0))
-    problem.placement = Layout(cuts, micro_batches, CONTINUOUS)
+    problem.layout = Layout(cuts, micro_batches, CONTINUOUS)
     assert_close(problem.trained(backend, Sgd(learning_rate=learning_rate, momentum=0)), versions[-1])
     assert np.abs(unpipelined - versions[-1]).max() > 1e-2
 
 
 def test_timing_and_threads_change_no_bit(instruction_sets):
     problem = Problem(DEEP, batch=32, samples=200)
-    problem.placement = Layout(every_cut(problem)[1::2], 2)
+    problem.layout = Layout(every_cut(problem)[1::2], 2)
     results = [problem.trained(lambda n=threads: NativeBackend(n), AdamW()) for threads in (1, 1, 1, 2)]
     assert len({weights.tobytes() for weights in results}) == 1
 
@@ -100,11 +100,13 @@ def test_a_stage_holds_only_its_own_weights_and_allocates_nothing_as_it_goes():
             super().__init__()
             made.append(self)
 
-    problem = Problem([dense(20)], placement=Layout([1], 2))
+    problem = Problem([dense(20)], layout=Layout([1], 2))
     for blocks in (1, 5):
         problem.executor(Watched).train(problem.values, [problem.block] * blocks, Update(Sgd()), np.ones(2 * blocks))
     held = [set(backend._arrays) for backend in made]
-    sizes = [{own.size for own in memory if isinstance(own, Vector) and "weights" in own.name} for memory in held]
+    sizes = [
+        {array.size for array in memory if isinstance(array, Vector) and "weights" in array.name} for memory in held
+    ]
     assert sizes[:2] == [{85 * 20}, {21 * 3}]
     assert held[:2] == held[2:]
 
@@ -126,7 +128,7 @@ def test_an_error_in_one_stage_stops_them_all_with_that_error(failing, training)
                 raise Error("this one")
             super().copy(*arguments)
 
-    problem, before = Problem([dense(4), dense(4)], placement=Layout([1, 2], 2)), set(threading.enumerate())
+    problem, before = Problem([dense(4), dense(4)], layout=Layout([1, 2], 2)), set(threading.enumerate())
     executor, blocks = problem.executor(Failing), [problem.block] * 50
     work = partial(executor.train, update=Update(Sgd()), factors=np.ones(100)) if training else executor.measure
     with pytest.raises(Error, match="this one"):
@@ -139,7 +141,7 @@ def test_the_stages_end_when_the_caller_leaves():
         yield from [problem.block] * 4
         raise KeyboardInterrupt
 
-    problem, before = Problem([dense(4)], placement=Layout([1])), set(threading.enumerate())
+    problem, before = Problem([dense(4)], layout=Layout([1])), set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         problem.executor(reference).differentiate(problem.values, interrupted())
     next(problem.executor(reference).score(problem.values, [problem.block] * 9))
@@ -149,7 +151,7 @@ def test_the_stages_end_when_the_caller_leaves():
 @pytest.mark.parametrize(("stages", "micro_batches"), [(2, 2), (3, 6), (4, 1)])
 @pytest.mark.parametrize("schedule", [CONTINUOUS, INTERMITTENT, GPIPE])
 def test_the_activity_has_every_pass_in_order(schedule, stages, micro_batches):
-    problem = Problem([dense(4)] * 3, batch=6, samples=12, placement=Layout(range(1, stages), micro_batches, schedule))
+    problem = Problem([dense(4)] * 3, batch=6, samples=12, layout=Layout(range(1, stages), micro_batches, schedule))
     executor = problem.executor(reference)
     executor.train(problem.values, [problem.block], Update(Sgd()), np.ones(2))
     busy, timeline = executor.activity()
@@ -164,7 +166,7 @@ def test_the_activity_has_every_pass_in_order(schedule, stages, micro_batches):
 
 
 def test_stages_take_a_gpu_each_and_wait_for_each_other(instruction_sets, monkeypatch):
-    problem = Problem([dense(4)], placement=Layout([1], 2, INTERMITTENT))
+    problem = Problem([dense(4)], layout=Layout([1], 2, INTERMITTENT))
     expected = problem.trained(reference, Sgd())
     cuda_shim.install(monkeypatch, gpus=[f"{id(problem)} {name}" for name in "ab"])
     assert [stage.describe()[-1] for stage in (CudaBackend(), CudaBackend().for_stage(1))] == ["a", "b"]

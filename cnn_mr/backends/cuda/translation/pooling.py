@@ -22,7 +22,7 @@ def steps(call: Call, stretch: Stretch) -> list[Step]:
         return [pixelwise(call.dx, times(term("BySample", y), 1 / x.shape.area))]
 
     has_winners = call.pooling is Pooling.MAX and x in stretch.unpooled
-    winners = (Tensor(f"maxima of {x.name} in {window} to {y.shape}", y.batch, y.shape),) * has_winners
+    winners = (Tensor(f"maxima of {x.name} in {window} to {y.shape}", y.batch, y.shape),) if has_winners else ()
 
     def kernel(name: str, given: Tensor) -> Term:
         source = term(name, geometry(x.shape, y.shape, window), call.pooling, at(given), *(winners or [NOTHING]))

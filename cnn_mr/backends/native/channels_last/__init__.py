@@ -2,8 +2,6 @@
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.backends.backend import EMULATED, Precision, Replay
-from cnn_mr.backends.native import NativeBackend, library
-from cnn_mr.backends.native.channels_last import calls, layout
+from cnn_mr.backends.native import library
+from cnn_mr.backends.native.base import LibraryBackend
+from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.calls import Arithmetic
 from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, room
 from cnn_mr.backends.native.channels_last.scheduling import scheduled
 from cnn_mr.backends.native.channels_last.sweep import Band, Sweep, band_places
 from cnn_mr.backends.native.channels_last.translation import Translation
+from cnn_mr.backends.native.lanes import read_lanes, whole_lanes, write_lanes
 from cnn_mr.graph.buffers import assign_buffers
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.plan import Plan
@@ -31,7 +31,6 @@ _WITH = {
 }
 
 
-@dataclass(frozen=True)
 class _Preparations(Call):
     """Calls that read only weights, and so run only after those have been written."""
 
@@ -41,7 +40,7 @@ class _Preparations(Call):
         return type(self)(tuple(call.mapped(change) for call in self.calls))
 
 
-class ChannelsLastBackend(NativeBackend):
+class ChannelsLastBackend(LibraryBackend):
     def __init__(
         self,
         threads: int = 1,
@@ -73,8 +72,7 @@ class ChannelsLastBackend(NativeBackend):
         found = scheduled(translated, plan.cursor, threads)
         if not any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch):
             found = [_with_preparations_apart(stretch) for stretch in found]
-        assigned = iter(assign_buffers([call for stretch in found for call in stretch], room, in_place=False))
-        return [list(islice(assigned, len(stretch))) for stretch in found]
+        return assign_buffers(found, room, in_place=False)
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         if not calls or not isinstance(first := calls[0], _Preparations):
@@ -100,10 +98,10 @@ class ChannelsLastBackend(NativeBackend):
         if is_channels_last(tensor):
             self._planes(tensor)[...] = values
         else:
-            super().write_tensor(tensor, values)
+            write_lanes(self._array(tensor), tensor, values)
 
     def read_tensor(self, tensor: Tensor) -> NDArray[Any]:
-        return self._planes(tensor).copy() if is_channels_last(tensor) else super().read_tensor(tensor)
+        return self._planes(tensor).copy() if is_channels_last(tensor) else read_lanes(self._array(tensor), tensor)
 
     def _planes(self, tensor: Tensor) -> NDArray[Any]:
         channels, height, width = tensor.shape
@@ -120,12 +118,12 @@ class ChannelsLastBackend(NativeBackend):
             elif isinstance(call, calls.Kernel):
                 yield call, self._fields(call, self._maps)
             else:
-                yield from super()._instructions([call], tables)
+                yield from self._ordinary_instructions([call])
 
     def _sweep(self, sweep: Sweep, tables: list[NDArray[Any]]) -> bytes:
         tiling, job = sweep.tiling, sweep.tiling.job
         rows, channels = zip(tiling.largest(far=False), tiling.largest(far=True), strict=True)
-        pitches = [pitch(layout.blocks(own) * layout.LANES) for own in channels]
+        pitches = [pitch(whole_lanes(count)) for count in channels]
         places, floats = band_places(sweep, lambda band: rows[band.far] * band.shape.width * pitches[band.far])
 
         def maps(value: Tensor | Band | None) -> tuple[int, ...]:
@@ -142,16 +140,17 @@ class ChannelsLastBackend(NativeBackend):
             for step, swapped in zip(sweep.calls, sweep.swapped, strict=True)
             for fields in [self._fields(step, maps)]
         )
-        stored = {own: None for own in sweep.operands() if isinstance(own[0], Tensor) and is_channels_last(own[0])}
+        operands = dict.fromkeys(sweep.operands())
+        stored = [(value, far) for value, far in operands if isinstance(value, Tensor) and is_channels_last(value)]
         streamed = self._pack(tuple((self._maps(tensor), far) for tensor, far in stored))
         ends = np.cumsum([0, *map(len, tiling.tasks)], dtype=np.int64)
         contents = (steps, len(steps)), (tiling.items.tobytes(), len(tiling.items)), (ends.tobytes(), len(ends))
         vectors = (table(*content) for content in (*contents, (streamed, len(stored))))
-        return self._pack((sweep.cursor, *vectors, job.batch, job.own.height, job.far.height, floats))
+        return self._pack((sweep.cursor, *vectors, job.batch, job.near.height, job.far.height, floats))
 
     def _fields(self, call: Call, maps: Callable[[Any], tuple[int, ...]]) -> bytes:
         values = vars(call).values()
-        return self._pack(tuple(maps(own) if isinstance(own, Tensor | Band | None) else own for own in values))
+        return self._pack(tuple(maps(value) if isinstance(value, Tensor | Band | None) else value for value in values))
 
     def _maps(self, tensor: Tensor | None) -> tuple[int, ...]:
         if not tensor:

@@ -8,7 +8,7 @@ from cnn_mr.graph.calls import Call
 
 
 class Centre(NamedTuple):
-    """The steps that a sweep is tiled for. One that is `swapped` has the sweep's far side for its own."""
+    """The steps that a sweep is tiled for. One that is `swapped` has the sweep's far side for its near one."""
 
     tiling: Tiling
     step: Step

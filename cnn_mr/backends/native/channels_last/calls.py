@@ -1,6 +1,5 @@
 """The fields of the structs in kernels/channels_last, which say what each does. A missing tensor is None."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, NamedTuple
 
@@ -48,12 +47,10 @@ class Filters(NamedTuple):
         return 16 * copies * (blocks(columns) * (terms | 1) | 1)
 
 
-@dataclass(frozen=True)
 class Kernel(Call):
     """All threads run it together."""
 
 
-@dataclass(frozen=True)
 class Step(Call):
     """One thread runs it on one item of a sweep."""
 
@@ -61,7 +58,6 @@ class Step(Call):
     far: ClassVar[tuple[str, ...]] = ()
 
 
-@dataclass(frozen=True)
 class Pixelwise(Step):
     """It can be part of any sweep that has its shape."""
 
@@ -75,7 +71,6 @@ class Pixelwise(Step):
         return False
 
 
-@dataclass(frozen=True)
 class Affine(Pixelwise):
     writes, may_overwrite = ("y",), ("x", "addend")
 
@@ -90,7 +85,6 @@ class Affine(Pixelwise):
         return not self.addend
 
 
-@dataclass(frozen=True)
 class Slope(Pixelwise):
     writes, may_overwrite = ("dx",), ("dy", "x")
 
@@ -101,7 +95,6 @@ class Slope(Pixelwise):
     function: Function
 
 
-@dataclass(frozen=True)
 class Denormalise(Pixelwise):
     writes, may_overwrite = ("dx",), ("dy",)
 
@@ -115,7 +108,6 @@ class Denormalise(Pixelwise):
         return True
 
 
-@dataclass(frozen=True)
 class Gate(Pixelwise):
     writes, may_overwrite = ("y",), ("x",)
 
@@ -129,7 +121,6 @@ class Gate(Pixelwise):
         return True
 
 
-@dataclass(frozen=True)
 class Sums(Pixelwise):
     writes = ("sums",)
 
@@ -140,7 +131,6 @@ class Sums(Pixelwise):
     of: Shape
 
 
-@dataclass(frozen=True)
 class Moments(Pixelwise):
     writes = ("sums",)
 
@@ -149,7 +139,6 @@ class Moments(Pixelwise):
     of: Shape
 
 
-@dataclass(frozen=True)
 class _Forward(Step):
     writes = ("y",)
     far: ClassVar[tuple[str, ...]] = ("x",)
@@ -162,27 +151,22 @@ class _Forward(Step):
     window: Window
 
 
-@dataclass(frozen=True)
 class Convolve(_Forward):
     arithmetic: Arithmetic
 
 
-@dataclass(frozen=True)
 class Expand(Convolve):
     far: ClassVar[tuple[str, ...]] = ()
 
 
-@dataclass(frozen=True)
 class Winograd(_Forward):
     pass
 
 
-@dataclass(frozen=True)
 class DepthwiseForward(_Forward):
     pass
 
 
-@dataclass(frozen=True)
 class WinogradGradient(Step):
     writes, far = ("sums",), ("x",)
 
@@ -193,12 +177,10 @@ class WinogradGradient(Step):
     window: Window
 
 
-@dataclass(frozen=True)
 class ConvolveGradient(WinogradGradient):
     arithmetic: Arithmetic
 
 
-@dataclass(frozen=True)
 class Scatter(Step):
     writes, far = ("dx",), ("dy",)
 
@@ -210,7 +192,6 @@ class Scatter(Step):
     arithmetic: Arithmetic
 
 
-@dataclass(frozen=True)
 class DepthwiseBackward(Step):
     writes, far = ("dx", "sums"), ("dy",)
 
@@ -223,7 +204,6 @@ class DepthwiseBackward(Step):
     window: Window
 
 
-@dataclass(frozen=True)
 class Pool(Step):
     writes, far = ("y", "taken"), ("x",)
 
@@ -234,7 +214,6 @@ class Pool(Step):
     pooling: Pooling
 
 
-@dataclass(frozen=True)
 class Unpool(Step):
     writes, far = ("dx",), ("dy", "taken")
 
@@ -245,7 +224,6 @@ class Unpool(Step):
     pooling: Pooling
 
 
-@dataclass(frozen=True)
 class NormalisePixels(Step):
     writes = ("y",)
 
@@ -256,7 +234,6 @@ class NormalisePixels(Step):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class NormalisePixelsBackward(Step):
     writes = ("dx", "sums")
 
@@ -269,7 +246,6 @@ class NormalisePixelsBackward(Step):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class PackFilters(Kernel):
     writes = ("packed",)
 
@@ -278,7 +254,6 @@ class PackFilters(Kernel):
     filters: Filters
 
 
-@dataclass(frozen=True)
 class UnpackGradient(Kernel):
     sums: Tensor
     dw: Slice
@@ -286,7 +261,6 @@ class UnpackGradient(Kernel):
     slots: int
 
 
-@dataclass(frozen=True)
 class DenseOfOne(Kernel):
     writes = ("y",)
 
@@ -297,7 +271,6 @@ class DenseOfOne(Kernel):
     filters: Filters
 
 
-@dataclass(frozen=True)
 class ImageTotals(Kernel):
     writes = ("y",)
 
@@ -308,7 +281,6 @@ class ImageTotals(Kernel):
     mean: bool
 
 
-@dataclass(frozen=True)
 class BatchTotals(Kernel):
     cursor: Vector
     sums: Tensor
@@ -318,7 +290,6 @@ class BatchTotals(Kernel):
     db: Slice
 
 
-@dataclass(frozen=True)
 class BatchCoefficients(Kernel):
     cursor: Vector
     sums: Tensor
@@ -331,7 +302,6 @@ class BatchCoefficients(Kernel):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class FixedCoefficients(Kernel):
     w: Slice
     b: Slice
@@ -340,7 +310,6 @@ class FixedCoefficients(Kernel):
     epsilon: float
 
 
-@dataclass(frozen=True)
 class LoadPixels(Kernel):
     writes = ("y",)
 
@@ -353,7 +322,6 @@ class LoadPixels(Kernel):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class ToLanes(Kernel):
     writes = ("y",)
 
@@ -362,7 +330,6 @@ class ToLanes(Kernel):
     y: Tensor
 
 
-@dataclass(frozen=True)
 class FromLanes(Kernel):
     writes = ("y",)
 

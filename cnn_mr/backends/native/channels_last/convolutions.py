@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
 from cnn_mr.backends.native.channels_last.calls import NOTHING, Arithmetic, Filters, Form
-from cnn_mr.backends.native.channels_last.layout import LANES, is_wide, workspace
+from cnn_mr.backends.native.channels_last.layout import is_wide, workspace
 from cnn_mr.backends.native.channels_last.tiling import POINTWISE, Job, tiled
+from cnn_mr.backends.native.lanes import LANES
 from cnn_mr.graph.ops.window import Window
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
@@ -94,9 +95,9 @@ class Convolution:
         return calls.PackFilters(w, workspace(f"filters for {output.name}", self.batch, filters.floats), filters)
 
     def _job(self, backward: bool = False, sums: bool = False) -> Job:
-        own, far = (self.x, self.y) if backward else (self.y, self.x)
+        near, far = (self.x, self.y) if backward else (self.y, self.x)
         tile, mixes = 16 if self._filters.form is Form.WINOGRAD else 1, not self.is_depthwise
         splits_far = mixes and sums and not backward
         return Job(
-            self.batch, own, far, self.window, backward, self._filters.floats, tile, sums, mixes, False, splits_far
+            self.batch, near, far, self.window, backward, self._filters.floats, tile, sums, mixes, False, splits_far
         )

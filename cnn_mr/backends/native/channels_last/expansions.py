@@ -18,7 +18,7 @@ def with_expansions_inside(calls: Sequence[Call], users: Counter[Tensor]) -> lis
     """`users` counts the calls that have each tensor, and is kept up to date."""
     result: list[Call] = []
     for call in calls:
-        before = next((own for own in reversed(result) if isinstance(own, Sweep)), None)
+        before = next((earlier for earlier in reversed(result) if isinstance(earlier, Sweep)), None)
         if before and isinstance(call, Sweep) and _can_take(call, before, users):
             expand, *others = before.calls
             steps, swapped = (Expand(**vars(expand)), *others, *call.calls), (True,) * len(before.calls) + call.swapped
@@ -34,7 +34,7 @@ def _can_take(sweep: Sweep, before: Sweep, users: Counter[Tensor]) -> bool:
     match before.calls, sweep.calls[0]:
         case [Convolve(x, y=y) as expand, Affine(addend=None) as last], DepthwiseForward(wide) if wide == last.y:
             job, items = sweep.tiling.job, sweep.tiling.items
-            rows = (items[:, 5] - items[:, 4]).sum() / sweep.tiling.own_parts / (job.batch * job.far.height)
+            rows = (items[:, 5] - items[:, 4]).sum() / sweep.tiling.near_parts / (job.batch * job.far.height)
             is_pointwise = expand.window == POINTWISE and x.shape[1:] == y.shape[1:]
             readers = sum(wide in step.inputs() for step in sweep.calls)
             has_one_reader = (users[y], users[wide], readers) == (1, 2, 1)

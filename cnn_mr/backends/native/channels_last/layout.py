@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from cnn_mr.backends.native.lanes import LANES, whole_lanes
 from cnn_mr.graph.tensors import Shape, Tensor
 
-LANES = 16
 # A picture's few channels are not padded. Only a convolution reads such a tensor as it is.
 THIN = 4
 # As in kernels/channels_last/maps.h.
@@ -46,4 +46,4 @@ def room(tensor: Tensor) -> int:
 
 def workspace(name: str, batch: int, floats: int) -> Tensor:
     """Memory of any layout. As a tensor, it gets a buffer for only as long as it is needed."""
-    return Tensor(name, batch, Shape(math.ceil(floats / (blocks(batch) * LANES)), 1, 1))
+    return Tensor(name, batch, Shape(math.ceil(floats / whole_lanes(batch)), 1, 1))

@@ -28,7 +28,7 @@ class _Open:
 
     def takes(self, step: Pixelwise) -> bool:
         """Not if several items have one region."""
-        return step.shape == self.tiling.job.own and not self.tiling.job.splits_far
+        return step.shape == self.tiling.job.near and not self.tiling.job.splits_far
 
     def writes(self, tensor: Tensor) -> bool:
         return any(tensor in step.outputs() for step, _ in self.steps)
@@ -84,8 +84,8 @@ class _Schedule:
     def _is_last(self, step: Step, tensor: Tensor) -> bool:
         """Whether no later step reads it."""
         assert self._open
-        readers = [step, *(own for own, _ in self._open.steps)]
-        return sum(own.inputs().count(tensor) for own in readers) == self._readers[tensor]
+        readers = [step, *(earlier for earlier, _ in self._open.steps)]
+        return sum(reader.inputs().count(tensor) for reader in readers) == self._readers[tensor]
 
     def _add(self, step: Step, swapped: bool) -> None:
         """After the steps for any of its inputs that were postponed."""
@@ -130,7 +130,7 @@ def _without_dead(stretches: Sequence[Sequence[Entry]]) -> list[list[Entry]]:
 
 
 def _with_bands(sweep: Sweep, users: Counter[Tensor]) -> Sweep:
-    own = {tensor for tensor in sweep.outputs() if is_channels_last(tensor) and users[tensor] == 1}
+    private = {tensor for tensor in sweep.outputs() if is_channels_last(tensor) and users[tensor] == 1}
     far = {value for value, is_far in sweep.operands() if is_far and isinstance(value, Tensor)}
-    bands = {tensor: Band(tensor.name, tensor.shape, tensor in far) for tensor in own}
+    bands = {tensor: Band(tensor.name, tensor.shape, tensor in far) for tensor in private}
     return sweep.mapped(lambda value: bands.get(value, value) if isinstance(value, Tensor) else value)

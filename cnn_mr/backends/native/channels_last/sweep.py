@@ -19,9 +19,8 @@ class Band:
     far: bool
 
 
-@dataclass(frozen=True)
 class Sweep(Fused):
-    """For each step, whether it is `swapped`: whether its own side is the sweep's far one."""
+    """For each step, whether it is `swapped`: whether its near side is the sweep's far one."""
 
     swapped: tuple[bool, ...]
     cursor: Vector

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.backends.native.channels_last.layout import LANES, STRIP_ROWS, blocks, strips
+from cnn_mr.backends.native.channels_last.layout import STRIP_ROWS, blocks, strips
+from cnn_mr.backends.native.lanes import LANES
 from cnn_mr.graph.ops.window import Window
 from cnn_mr.graph.tensors import Shape
 
@@ -32,14 +33,15 @@ Table = NDArray[np.int64]
 
 
 class Job(NamedTuple):
-    """A sweep's items divide the `own` side. Its `window` slides over the `far` side, or if `backward`, the own.
+    """A sweep's items divide the `near` side. Its `window` slides over the `far` side, or if `backward`, the near.
 
     It reads `weights` floats, each once for every `pixels_a_term`. With `sums`, it adds up as many.
-    If it `mixes` channels, an own channel needs all the far ones. If it is `whole`, it needs all the own ones too.
+    If it `mixes` channels, a near channel needs all the far ones. If it is `whole`, it needs all the near ones too.
+    The kernels call the near side `own`.
     """
 
     batch: int
-    own: Shape
+    near: Shape
     far: Shape
     window: Window = POINTWISE
     backward: bool = False
@@ -52,12 +54,12 @@ class Job(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return self.batch * (self.far if self.backward else self.own).area // self.pixels_a_term
+        return self.batch * (self.far if self.backward else self.near).area // self.pixels_a_term
 
     @property
     def band_strips(self) -> int:
-        floats = (self.own.size + self.far.size) / strips(self.own)
-        terms = self.terms / self.batch / strips(self.own)
+        floats = (self.near.size + self.far.size) / strips(self.near)
+        terms = self.terms / self.batch / strips(self.near)
         least = PIXELS_FOR_WEIGHTS / min(2, self.pixels_a_term) / terms if self.weights > CACHED_WEIGHTS else 1
         halo = (self.window.reach[0] - 1) / STRIP_ROWS
         return max(1, round(BAND_FLOATS / floats), round(least), math.ceil(halo))
@@ -65,7 +67,7 @@ class Job(NamedTuple):
     @property
     def slots(self) -> int:
         wanted = min(MOST_SLOTS, max(1, SLOT_FLOATS // self.weights, self.terms // SLOT_PIXELS))
-        return 1 << min(wanted, self.batch * strips(self.own)).bit_length() - 1
+        return 1 << min(wanted, self.batch * strips(self.near)).bit_length() - 1
 
 
 @dataclass(frozen=True)
@@ -74,35 +76,35 @@ class Tiling:
 
     job: Job
     groups: int
-    own_parts: int = 1
+    near_parts: int = 1
     far_parts: int = 1
 
     def cost(self, threads: int) -> float:
         """Until the last thread is done."""
-        job, tasks = self.job, self.groups * self.own_parts * self.far_parts
-        own, far = _largest_share(job.own.channels, self.own_parts), _largest_share(job.far.channels, self.far_parts)
-        weights, all_strips = job.weights * own * far, job.batch * strips(job.own)
-        own_strips = math.ceil(all_strips / self.groups)
-        floats = job.batch * (job.own.size * own + job.far.size * (far if job.mixes else own))
-        work = (weights * job.terms * (1 + (job.sums and job.backward)) + FETCH * floats) * own_strips / all_strips
-        return math.ceil(tasks / threads) * (work + FETCH / 2 * weights * math.ceil(own_strips / job.band_strips))
+        job, tasks = self.job, self.groups * self.near_parts * self.far_parts
+        near, far = _largest_share(job.near.channels, self.near_parts), _largest_share(job.far.channels, self.far_parts)
+        weights, all_strips = job.weights * near * far, job.batch * strips(job.near)
+        near_strips = math.ceil(all_strips / self.groups)
+        floats = job.batch * (job.near.size * near + job.far.size * (far if job.mixes else near))
+        work = (weights * job.terms * (1 + (job.sums and job.backward)) + FETCH * floats) * near_strips / all_strips
+        return math.ceil(tasks / threads) * (work + FETCH / 2 * weights * math.ceil(near_strips / job.band_strips))
 
     @cached_property
     def tasks(self) -> list[Table]:
         """Each one's items, as rows of the C++ struct."""
         job, tasks = self.job, []
-        each = strips(job.own)
+        each = strips(job.near)
         for slot, (first, last) in enumerate(pairwise(_cuts(0, job.batch * each, self.groups))):
             # Bands of whole images have no rows in common.
             unit = each if job.band_strips >= each and first % each == last % each == 0 else 1
             count = min(math.ceil((last - first) / job.band_strips), (last - first) // unit)
             image, strip = np.divmod(np.array(_cuts(first // unit, last // unit, count)) * unit, each)
-            rows = image * job.own.height + strip * STRIP_ROWS
+            rows = image * job.near.height + strip * STRIP_ROWS
             items = np.zeros((count, 10), np.int64)
             items[:, 0], items[:, 1], (items[:, 4], items[:, 5]) = rows[:-1], rows[1:], self._far_rows(rows)
             items[:, 8], items[0, 9] = slot, job.sums
-            for own, far in product(_parts(job.own, self.own_parts), _parts(job.far, self.far_parts)):
-                items[:, 2:4], items[:, 6:8] = own, far if job.mixes else own
+            for near, far in product(_parts(job.near, self.near_parts), _parts(job.far, self.far_parts)):
+                items[:, 2:4], items[:, 6:8] = near, far if job.mixes else near
                 tasks.append(items.copy())
         return tasks
 
@@ -117,7 +119,9 @@ class Tiling:
 
     def _far_rows(self, cuts: Table) -> tuple[Table, Table]:
         job, stride, top, reach = self.job, self.job.window.stride_y, self.job.window.top, self.job.window.reach[0]
-        (first_image, first), (last_image, last) = (np.divmod(own, job.own.height) for own in (cuts[:-1], cuts[1:] - 1))
+        (first_image, first), (last_image, last) = (
+            np.divmod(rows, job.near.height) for rows in (cuts[:-1], cuts[1:] - 1)
+        )
         if job.backward:
             first, last = -((reach - 1 - top - first) // stride), (last + top) // stride + 1
         else:
@@ -129,11 +133,11 @@ class Tiling:
 @lru_cache(maxsize=1024)
 def tiled(job: Job, threads: int) -> Tiling:
     """The cheapest way."""
-    most = min(job.batch * strips(job.own), TASKS_A_THREAD * threads) if threads > 1 else 1
+    most = min(job.batch * strips(job.near), TASKS_A_THREAD * threads) if threads > 1 else 1
     groups = [job.slots] if job.sums else [most >> halvings for halvings in range(most.bit_length())]
-    own = _counts(1 if job.whole else min(threads, blocks(job.own.channels)))
+    near = _counts(1 if job.whole else min(threads, blocks(job.near.channels)))
     far = _counts(min(threads, blocks(job.far.channels)) if job.splits_far else 1)
-    return min((Tiling(job, *choice) for choice in product(groups, own, far)), key=lambda way: way.cost(threads))
+    return min((Tiling(job, *choice) for choice in product(groups, near, far)), key=lambda way: way.cost(threads))
 
 
 def _counts(most: int) -> list[int]:

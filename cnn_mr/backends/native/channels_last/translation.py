@@ -9,16 +9,9 @@ from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later, calls_of
 from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Arithmetic, Gate, Pixelwise
 from cnn_mr.backends.native.channels_last.convolutions import Convolution, has_steps
-from cnn_mr.backends.native.channels_last.layout import (
-    LANES,
-    InLanes,
-    blocks,
-    is_channels_last,
-    is_wide,
-    strips,
-    workspace,
-)
+from cnn_mr.backends.native.channels_last.layout import InLanes, is_channels_last, is_wide, strips, workspace
 from cnn_mr.backends.native.channels_last.tiling import Job, tiled
+from cnn_mr.backends.native.lanes import whole_lanes
 from cnn_mr.graph.calls import Call, LoadBatch
 from cnn_mr.graph.ops import conv
 from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward
@@ -57,8 +50,8 @@ class Translation:
         while waiting:
             call = waiting.pop(0)
             steps = self._convolution(call, waiting) or self._pooling(call) or self._norm(call, waiting)
-            entries += (own := steps or self._pixelwise(call) or self._ordinary(call))
-            self._makers |= {step.outputs()[0]: step for step in own if isinstance(step, Pixelwise)}
+            entries += (translated := steps or self._pixelwise(call) or self._ordinary(call))
+            self._makers |= {step.outputs()[0]: step for step in translated if isinstance(step, Pixelwise)}
         return entries
 
     def _convolution(self, call: Call, waiting: list[Call]) -> list[Entry]:
@@ -69,21 +62,23 @@ class Translation:
             return Convolution(x.batch, x.shape, y.shape, window, groups > 1, self._threads, self._arithmetic)
 
         match call:
-            case conv.ConvForward(x, w, b, y) | conv.GroupedConvForward(x, w, b, y) if own := layer(x, y, call.window):
-                return own.forward(x, w, NOTHING if b == zeros(b.size) else b, y)
+            case conv.ConvForward(x, w, b, y) | conv.GroupedConvForward(x, w, b, y) if convolution := layer(
+                x, y, call.window
+            ):
+                return convolution.forward(x, w, NOTHING if b == zeros(b.size) else b, y)
             case DenseForward(x, w, b, y) if x.batch == x.shape.area == 1:
                 filters = calls.Filters(y.shape.size, x.shape.size, 1)
                 packed = workspace(f"filters for {y.name}", 1, filters.floats)
                 return [calls.PackFilters(w, packed, filters), calls.DenseOfOne(x, packed, b, y, filters)]
             case conv.ConvGradient(x, dy, dw, db) | conv.GroupedConvGradient(x, dy, dw, db):
-                if not (own := layer(x, dy, call.window)):
+                if not (convolution := layer(x, dy, call.window)):
                     return []
                 bias = [] if db == discarded(db.size) else self._totals(dy, None, NOTHING, NOTHING, db)
                 match waiting[:1]:
                     case [conv.ConvBackward(_, w, dx) | conv.GroupedConvBackward(_, w, dx)] if is_wide(x.shape):
                         waiting.pop(0)
-                        return bias + own.backward(x, dy, dw, w, dx)
-                return bias + own.backward(x, dy, dw, None, None)
+                        return bias + convolution.backward(x, dy, dw, w, dx)
+                return bias + convolution.backward(x, dy, dw, None, None)
         return []
 
     def _pooling(self, call: Call) -> list[Entry]:
@@ -110,14 +105,14 @@ class Translation:
         whole_pixels = Job(x.batch, x.shape, x.shape, whole=True)
         match call:
             case BatchNormForward(cursor, _, w, b, y, _, moments, keep, epsilon):
-                sums, own = _strip_sums(y), _coefficients(w)
-                finish = calls.BatchCoefficients(cursor, sums, x.shape, w, b, own, moments, keep, epsilon)
-                return [calls.Moments(x, sums, x.shape), finish, Affine(x, own, None, y)]
+                sums, coefficients = _strip_sums(y), _coefficients(w)
+                finish = calls.BatchCoefficients(cursor, sums, x.shape, w, b, coefficients, moments, keep, epsilon)
+                return [calls.Moments(x, sums, x.shape), finish, Affine(x, coefficients, None, y)]
             case FixedNormForward(_, w, b, statistics, y, epsilon):
                 prepare = calls.FixedCoefficients(w, b, statistics, _coefficients(w), epsilon)
                 return [Affine(x, _coefficients(w), None, y), Earlier(prepare)]
             case BatchNormBackward(_, _, dy, w, _, dw, db, dx):
-                at_once = (own for entry in self._totals(dy, x, _coefficients(w), dw, db) for own in calls_of(entry))
+                at_once = (part for entry in self._totals(dy, x, _coefficients(w), dw, db) for part in calls_of(entry))
                 return [*at_once, calls.Denormalise(x, dy, _coefficients(w), dx)]
             case FixedNormBackward(_, dy, w, _, dw, db, dx):
                 return [
@@ -207,11 +202,10 @@ def _gates_channels(gate: Tensor, x: Tensor) -> bool:
 
 
 def _coefficients(w: Slice) -> Vector:
-    return Vector(f"coefficients of {w}", COEFFICIENTS * blocks(w.size) * LANES)
+    return Vector(f"coefficients of {w}", COEFFICIENTS * whole_lanes(w.size))
 
 
 def _strip_sums(owner: Tensor, shape: Shape | None = None) -> Tensor:
     shape = shape or owner.shape
-    return workspace(
-        f"strips for {owner.name}", owner.batch, owner.batch * strips(shape) * 2 * blocks(shape.channels) * LANES
-    )
+    floats = owner.batch * strips(shape) * 2 * whole_lanes(shape.channels)
+    return workspace(f"strips for {owner.name}", owner.batch, floats)

@@ -8,7 +8,7 @@ from cnn_mr.graph.ops.activation import Function
 from cnn_mr.graph.ops.op import Array
 
 
-def _logistic(x: Array) -> Array:
+def logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
@@ -31,7 +31,7 @@ def activation_forward(x: Array, y: Array, function: Function) -> None:
         case Function.TANH:
             y[...] = np.tanh(x)
         case Function.SIGMOID:
-            y[...] = _logistic(x)
+            y[...] = logistic(x)
         case Function.RELU6:
             y[...] = np.clip(x, 0, 6)
         case Function.HARD_SIGMOID:
@@ -39,7 +39,7 @@ def activation_forward(x: Array, y: Array, function: Function) -> None:
         case Function.HARD_SWISH:
             y[...] = x * _hard_logistic(x)
         case Function.SILU:
-            y[...] = x * _logistic(x)
+            y[...] = x * logistic(x)
         case Function.GELU:
             y[...] = x * _normal(x)
 
@@ -60,6 +60,6 @@ def activation_backward(kept: Array, dy: Array, dx: Array, function: Function) -
         case Function.HARD_SWISH:
             dx[...] = dy * np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0)
         case Function.SILU:
-            dx[...] = dy * _logistic(x) * (1 + x * _logistic(-x))
+            dx[...] = dy * logistic(x) * (1 + x * logistic(-x))
         case Function.GELU:
             dx[...] = dy * (_normal(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi))

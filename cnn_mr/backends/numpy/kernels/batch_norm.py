@@ -20,8 +20,8 @@ def batch_norm_forward(
     saved[0::2], saved[1::2] = mean, 1 / np.sqrt(variance + epsilon)
     y[:count] = (x[:count] - _per_channel(mean)) * _per_channel(w * saved[1::2]) + _per_channel(b)
     y[count:] = 0
-    own = np.column_stack([np.ones(len(w)), mean, variance + np.square(mean, dtype=np.float64)])
-    moments[:] = keep * moments + count * own.ravel()
+    of_batch = np.column_stack([np.ones(len(w)), mean, variance + np.square(mean, dtype=np.float64)])
+    moments[:] = keep * moments + count * of_batch.ravel()
 
 
 def batch_norm_backward(

@@ -2,12 +2,9 @@
 
 import numpy as np
 
+from cnn_mr.backends.numpy.kernels.activation import logistic
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.ops.recurrent import Cell
-
-
-def _sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _step(cell: Cell, p: list[Array], s: list[Array], h: Array) -> tuple[Array, list[Array]]:
@@ -17,11 +14,11 @@ def _step(cell: Cell, p: list[Array], s: list[Array], h: Array) -> tuple[Array, 
             h = np.tanh(p[0] + s[0])
             return h, [h]
         case Cell.GRU:
-            r, z = _sigmoid(p[0] + s[0]), _sigmoid(p[1] + s[1])
+            r, z = logistic(p[0] + s[0]), logistic(p[1] + s[1])
             n = np.tanh(p[2] + r * s[2])
             return (1 - z) * n + z * h, [r, z, n, s[2]]
         case Cell.LRU:
-            f, c = _sigmoid(p[0] + s[0]), np.tanh(p[1])
+            f, c = logistic(p[0] + s[0]), np.tanh(p[1])
             return (1 - f) * h + f * c, [f, c]
 
 
@@ -42,7 +39,7 @@ def _step_back(cell: Cell, gates: list[Array], h: Array, dh: Array) -> tuple[lis
             return [df, dh * f * (1 - c * c)], [df], dh * (1 - f)
 
 
-def _own(tensor: Array, direction: int, count: int) -> Array:
+def _of_direction(tensor: Array, direction: int, count: int) -> Array:
     """One direction's channels, as a view of [sample][channel][step]."""
     return tensor.reshape(*tensor.shape[:2], -1)[:, direction * count :][:, :count]
 
@@ -62,7 +59,8 @@ def recurrence_forward(
     keep: bool,
 ) -> None:
     _, units, _, steps = previous.shape
-    x, y, h = _own(x, direction, cell.projected * units), _own(y, direction, units), start[:, :, 0, 0]
+    x, y = _of_direction(x, direction, cell.projected * units), _of_direction(y, direction, units)
+    h = start[:, :, 0, 0]
     left, right = np.split(w.reshape(-1, rank or units), [len(b)])
     for t in range(steps)[:: -1 if direction else 1]:
         previous[:, :, 0, t] = fed = h
@@ -86,11 +84,8 @@ def recurrence_backward(
     rank: int,
 ) -> None:
     _, units, _, steps = previous.shape
-    dx, dy, dh = (
-        _own(dx, direction, cell.projected * units),
-        _own(dy, direction, units),
-        np.zeros_like(dstart[..., 0, 0]),
-    )
+    dx, dy = _of_direction(dx, direction, cell.projected * units), _of_direction(dy, direction, units)
+    dh = np.zeros_like(dstart[..., 0, 0])
     left, right = np.split(w.reshape(-1, rank or units), [ds.shape[1]])
     for done, t in enumerate(range(steps)[:: 1 if direction else -1]):
         if done < dy.shape[2]:

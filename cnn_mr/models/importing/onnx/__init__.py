@@ -37,11 +37,8 @@ def read_onnx(path: Path, shown: object) -> Imported:
     mean, deviation = _normalisation(file, images, shown)
     classes, resizing = _classes(file, last.sizes["C"]), _resizing(file, shown)
     inputs = Inputs(shape=Shape(*file.shape[1:]), mean=mean, deviation=deviation, classes=classes, resizing=resizing)
-    return (
-        _as_ours(file, Imported(layers, arrays, inputs, loss), shown)
-        if file.is_ours
-        else Imported(layers, arrays, inputs, loss)
-    )
+    imported = Imported(layers, arrays, inputs, loss)
+    return _as_ours(file, imported, shown) if file.is_ours else imported
 
 
 def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
@@ -51,7 +48,7 @@ def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
         if not (ending := file.ending):
             return imported._replace(inputs=Inputs(**fields))
         inputs = Inputs(**fields | {"kind": file.metadata["kind"], "units": ending.units})
-        if len(inputs.units) != len(inputs.classes) * (inputs.kind == VALUES):
+        if len(inputs.units) != (len(inputs.classes) if inputs.kind == VALUES else 0):
             raise ValueError
         temperature = TypeAdapter(Annotated[FiniteFloat, Field(gt=0)]).validate_json(file.metadata["temperature"])
     except (ValueError, KeyError) as error:
@@ -63,8 +60,9 @@ def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
 def _normalisation(file: File, images: list[Layer], shown: object) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """What the file expects of its caller, followed by what it does to its input itself."""
     channels = file.shape[1]
-    channel, weight, bias = (images[0].arrays[name] for name in ("channel", "weight", "bias"))
-    is_one = all(np.array_equal(own, images[0].arrays[name]) for image in images for name, own in image.arrays.items())
+    first = images[0].arrays
+    channel, weight, bias = first["channel"], first["weight"], first["bias"]
+    is_one = all(np.array_equal(array, first[name]) for image in images for name, array in image.arrays.items())
     if not (is_one and np.array_equal(channel, range(channels)) and weight.all()):
         raise Error(
             f"{shown} reorders or leaves out its input's channels, or scales them in more than one way.\n"

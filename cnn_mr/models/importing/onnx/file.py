@@ -63,9 +63,8 @@ class Node:
             if math.prod(max(1, side) for side in self.operands[operand].shape) > MOST_SETTINGS:
                 raise ValueError(attribute)
             return self.operands[operand].tolist()
-        value = next(
-            (helper.get_attribute_value(own) for own in self.proto.attribute if own.name == attribute), default
-        )
+        values = (helper.get_attribute_value(given) for given in self.proto.attribute if given.name == attribute)
+        value = next(values, default)
         return value.decode() if isinstance(value, bytes) else value
 
 
@@ -98,13 +97,13 @@ def read_file(path: Path, shown: object) -> File:
 
 
 def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> File:
-    opset = max((own.version for own in model.opset_import if own.domain in STANDARD_DOMAINS), default=0)
+    opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
     if not (opset and model.graph.output):
         raise damaged(shown, "it has no complete network")
     if opset < OLDEST_OPSET:
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
     graph = flat_graph(model, size, shown)
-    is_ours, metadata = model.producer_name == "cnn-mr", {own.key: own.value for own in model.metadata_props}
+    is_ours, metadata = model.producer_name == "cnn-mr", {entry.key: entry.value for entry in model.metadata_props}
     ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None
     output = ending.scores if ending else graph.output[0].name
     needed, nodes = {output}, []
@@ -120,7 +119,7 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
     constants = {tensor.name: _array(tensor, folder, budget, shown) for tensor in initializers}
     for tensor in attributes:
         tensor.CopyFrom(numpy_helper.from_array(_array(tensor, folder, budget, shown)))
-    inputs = [own for own in graph.input if own.name not in constants and own.name in needed]
+    inputs = [value for value in graph.input if value.name not in constants and value.name in needed]
     if len(inputs) != 1:
         raise Error(f"{shown} takes {len(inputs)} inputs.\nExport a classifier of pictures, with its parameters.")
     sides = _sides(inputs[0], is_ours, shown)
@@ -147,9 +146,10 @@ def _array(tensor: onnx.TensorProto, folder: Path, budget: Budget, shown: object
     try:
         array = numpy_helper.to_array(tensor, str(folder))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        for location in (own.value for own in tensor.external_data if own.key == "location"):
+        if locations := [entry.value for entry in tensor.external_data if entry.key == "location"]:
             raise Error(
-                f"{shown} keeps its weights in {_printable(location)}, which is missing, cut short or unreadable.\n"
+                f"{shown} keeps its weights in {_printable(locations[0])}, "
+                "which is missing, cut short or unreadable.\n"
                 "Copy that file, and not a link to it, into the same folder."
             ) from error
         raise
@@ -177,8 +177,8 @@ def _module(node: onnx.NodeProto) -> str:
     # A convolution that has absorbed a batch normalisation is given that one's scope.
     if weights and node.op_type == "Conv":
         return str(weights[0])
-    for scopes in (own.value for own in node.metadata_props if own.key == "pkg.torch.onnx.name_scopes"):
-        return str(["", *re.findall(r"'([^']*)'", scopes)[:-1]][-1])
+    if scopes := [entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"]:
+        return str(["", *re.findall(r"'([^']*)'", scopes[0])[:-1]][-1])
     # In `/layer1/layer1.0/conv1/Conv`, a numbered module repeats its parent's name.
     parts: list[str] = []
     for part in filter(None, node.name[-_LONGEST_NAME:].split("/")[:-1]):

@@ -123,13 +123,17 @@ def new_layer(
     """The op itself checks the settings and gives the shapes."""
     require(all(source.type != ENDING for source in sources), "reads a softmax, which can only end a network")
     require(len(sources) <= MAX_INPUTS, f"has {len(sources):,} inputs, past the limit of {MAX_INPUTS}")
-    op, shapes, arrays = _OP.validate_python({"type": kind, **settings}), [own.shape for own in sources], arrays or {}
+    op, shapes, arrays = (
+        _OP.validate_python({"type": kind, **settings}),
+        [source.shape for source in sources],
+        arrays or {},
+    )
     try:
         output = op.output_shape(shapes)
     except Misfit as misfit:
         raise Refusal(f"takes {' and '.join(map(str, shapes))}, but our `{kind}` {misfit}") from None
-    expected = {own.name: own.shape for own in op.parameters(shapes[0])}
-    fits = min(output) > 0 and all(own.shape == expected.get(name, output[:1]) for name, own in arrays.items())
+    expected = {parameter.name: parameter.shape for parameter in op.parameters(shapes[0])}
+    fits = min(output) > 0 and all(array.shape == expected.get(name, output[:1]) for name, array in arrays.items())
     require(fits, f"{MISFIT} of {shapes[0]}")
     require(output.size <= MAX_VALUES, f"gives {output} values, past the limit of {MAX_VALUES:,}")
     require(output.channels <= MAX_CHANNELS, f"gives {output.channels:,} channels, past the limit of {MAX_CHANNELS:,}")

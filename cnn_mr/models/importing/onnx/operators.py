@@ -68,7 +68,7 @@ def _layer_norm(node: Node, x: Tensor) -> Tensor:
     is_of_channels = "".join(x.axes[node.get("axis", -1) :]) == x.layer.longer_than_one("C")
     require(is_of_channels, "normalises over something other than each pixel's channels")
     given = zip(("weight", "bias"), node.operands[1:], strict=False)
-    arrays = {name: _per_channel(x, own) for name, own in given if own is not None}
+    arrays = {name: _per_channel(x, operand) for name, operand in given if operand is not None}
     return same_axes("layer_norm", node, x, arrays, epsilon=as_written(node.get("epsilon", 1e-5)))
 
 
@@ -137,14 +137,14 @@ def _affine(node: Node, x: Tensor, factor: Array | None = None, bias: Array | No
     if bias is not None:
         arrays["bias"] = arrays.get("bias", 0) + bias
         settings = settings | ({"bias": True} if layer.type in ("conv", "dense", "scale") else {})
-    checked = {name: floats(own) for name, own in arrays.items() if name != "channel"}
+    checked = {name: floats(array) for name, array in arrays.items() if name != "channel"}
     return Tensor(replace(layer, settings=settings, arrays=arrays if layer.type == INPUT else checked), x.axes)
 
 
 def joined(node: Node, a: Tensor, b: Tensor) -> Tensor:
     """Their sum or product, as the node says."""
     rank = max(len(a.axes), len(b.axes))
-    pairs = list(zip(*(("",) * (rank - len(own.axes)) + own.axes for own in (a, b)), strict=True))
+    pairs = list(zip(*(("",) * (rank - len(term.axes)) + term.axes for term in (a, b)), strict=True))
     axes = tuple(first or second for first, second in pairs)
     are_aligned = all(first == second or not (first and second) for first, second in pairs)
     require(are_aligned and len(set("".join(axes))) == len("".join(axes)), "pairs axes that mean different things")
@@ -167,7 +167,7 @@ def _concat(node: Node, x: Tensor) -> Tensor:
     require(is_of_channels, "joins along something other than channels")
     layer = new_layer("concat", node.module, [part.layer for part in parts])
     if all(source.type == INPUT for source in layer.sources):
-        arrays = {name: np.concatenate([own.arrays[name] for own in layer.sources]) for name in x.layer.arrays}
+        arrays = {name: np.concatenate([source.arrays[name] for source in layer.sources]) for name in x.layer.arrays}
         if len(set(arrays["channel"])) == layer.sizes["C"]:  # Otherwise it repeats them, as from grey to RGB.
             layer = Layer(INPUT, layer.sizes, arrays=arrays)
     return layer.output(arrangements.pop())
@@ -178,7 +178,7 @@ def _picked(x: Tensor, axis: int, indices: Array) -> Tensor:
     axis = range(len(x.axes))[axis]
     if not np.array_equal(indices.ravel(), np.arange(x.shape[axis])):
         require(x.layer.type == INPUT and x.has_channels_at(axis), "takes a part of a layer's output")
-        arrays = {name: own[indices.ravel()] for name, own in x.layer.arrays.items()}
+        arrays = {name: array[indices.ravel()] for name, array in x.layer.arrays.items()}
         x = Layer(INPUT, x.layer.sizes | {"C": indices.size}, arrays=arrays).output(x.axes)
     return x.reshaped([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 

@@ -94,8 +94,8 @@ def fused(node: Node, makers: Mapping[str, Node]) -> Tensor | None:
     for pattern, build in _PATTERNS:
         for match in _matches(pattern, node.proto.output[0], None, Match({}, ()), makers):
             if isinstance(x := match.named["x"], Tensor):
-                for error in (own for own in match.named.values() if isinstance(own, Exception)):
-                    raise error
+                if errors := [value for value in match.named.values() if isinstance(value, Exception)]:
+                    raise errors[0]
                 return build(match, x)
     return None
 
@@ -118,5 +118,5 @@ def _matches(pattern: Any, name: str, value: Any, match: Match, makers: Mapping[
         for order in (operands, operands[::-1]) if node.operator in ("Add", "Mul") else (operands,):
             found = [match._replace(nodes=(*match.nodes, node))]
             for part, operand in zip(pattern[1:], order, strict=False):
-                found = [longer for own in found for longer in _matches(part, *operand, own, makers)]
+                found = [longer for shorter in found for longer in _matches(part, *operand, shorter, makers)]
             yield from found

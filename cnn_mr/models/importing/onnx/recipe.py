@@ -30,10 +30,10 @@ def as_recipe(last: Layer, keep_names: bool) -> tuple[list[dict[str, Any]], dict
         names = [ids.get(source, INPUT) for source in layer.sources]
         wiring = {} if names == [previous] else {"from": names}
         entries.append({"type": layer.type, "id": (previous := ids[layer]), **wiring, **layer.settings})
-        own = layer.arrays
+        parameters = layer.arrays
         if layer.type == "layer_norm":  # Ours always has both.
-            own = {"weight": np.ones(layer.sizes["C"]), "bias": np.zeros(layer.sizes["C"])} | own
-        arrays |= {f"{ids[layer]}/{name}": np.array(array, np.float32, order="C") for name, array in own.items()}
+            parameters = {"weight": np.ones(layer.sizes["C"]), "bias": np.zeros(layer.sizes["C"])} | parameters
+        arrays |= {f"{ids[layer]}/{name}": np.array(array, np.float32, order="C") for name, array in parameters.items()}
     return entries, arrays, list(needed.difference(layers))
 
 

@@ -86,10 +86,10 @@ def _check_operators(file: File, shown: object) -> None:
 def _outputs(node: Node, makers: dict[str, Node], budget: Budget) -> list[Any]:
     if layer := fused(node, makers):
         return [layer]
-    for error in (own for own in node.operands if isinstance(own, Error)):
-        raise error
+    if errors := [operand for operand in node.operands if isinstance(operand, Error)]:
+        raise errors[0]
     budget.read(_bytes_read(node), node)
-    varying = [own for own in node.operands[: BLIND.get(node.operator)] if isinstance(own, Tensor | Padded)]
+    varying = [operand for operand in node.operands[: BLIND.get(node.operator)] if isinstance(operand, Tensor | Padded)]
     if not varying:
         return folded(node, budget)
     require(node.operator not in PARTS, f"is not a part of {PARTS.get(node.operator)}")

@@ -34,7 +34,7 @@ def _unpadded(x: Tensor | Padded) -> tuple[Layer, Array, float]:
     return _feature_maps(inner), pads, fill
 
 
-def _own_pads(node: Node, sides: Array, reach: Array, stride: Array) -> Array:
+def _stated_pads(node: Node, sides: Array, reach: Array, stride: Array) -> Array:
     mode = node.get("auto_pad", "NOTSET")
     if mode in ("NOTSET", "VALID"):
         return np.array(node.get("pads", [0] * 4))
@@ -47,21 +47,21 @@ def _own_pads(node: Node, sides: Array, reach: Array, stride: Array) -> Array:
 
 def _brief(values: Array) -> int | list[int]:
     """As a recipe would have a size, a stride or a padding."""
-    own = [int(value) for value in values]
-    return own[0] if len(set(own)) == 1 else own[:2] if own[:2] == own[2:] else own
+    numbers = [int(value) for value in values]
+    return numbers[0] if len(set(numbers)) == 1 else numbers[:2] if numbers[:2] == numbers[2:] else numbers
 
 
 def _conv(node: Node, x: Tensor | Padded) -> Tensor:
     source, pads, fill = _unpadded(x)
     require(fill == 0, "is padded with something other than zeros")
     given = zip(("weight", "bias"), node.operands[1:], strict=False)
-    arrays = {name: floats(own) for name, own in given if own is not None}
+    arrays = {name: floats(operand) for name, operand in given if operand is not None}
     # PyTorch's newer exporter gives nameless zeros to a convolution that has no bias.
     if "bias" in arrays and not arrays["bias"].any() and node.proto.input[2].startswith("val_"):
         del arrays["bias"]
     size = np.array(arrays["weight"].shape[2:])
     stride, dilation = (np.array(node.get(name, [1, 1])) for name in ("strides", "dilations"))
-    pads = pads + _own_pads(node, pads[:2] + source.shape[1:] + pads[2:], (size - 1) * dilation + 1, stride)
+    pads = pads + _stated_pads(node, pads[:2] + source.shape[1:] + pads[2:], (size - 1) * dilation + 1, stride)
     settings: dict[str, Any] = {"size": _brief(size), "stride": _brief(stride), "padding": _brief(pads)}
     settings |= {"dilation": _brief(dilation), "groups": node.get("group", 1), "bias": "bias" in arrays}
     return new_layer("conv", node.module, [source], arrays, channels=len(arrays["weight"]), **settings).output()
@@ -72,19 +72,19 @@ def _pool(node: Node, x: Tensor | Padded) -> Tensor:
     require(set(node.get("dilations", [1])) == {1}, "is dilated")
     size, stride = np.array(node.get("kernel_shape")), np.array(node.get("strides", [1, 1]))
     sides = outer[:2] + source.shape[1:] + outer[2:]
-    own = _own_pads(node, sides, size, stride)
-    windows, rest = np.divmod(own[:2] + sides + own[2:] - size + stride, stride)
+    inner = _stated_pads(node, sides, size, stride)
+    windows, rest = np.divmod(inner[:2] + sides + inner[2:] - size + stride, stride)
     if node.get("ceil_mode"):
-        windows += (rest > 0) & (windows * stride < own[:2] + sides)
-    pads, kind = outer + own, "max_pool" if node.operator == "MaxPool" else "average_pool"
+        windows += (rest > 0) & (windows * stride < inner[:2] + sides)
+    pads, kind = outer + inner, "max_pool" if node.operator == "MaxPool" else "average_pool"
     settings: dict[str, Any] = {"size": _brief(size), "stride": _brief(stride), "padding": _brief(pads[:2])}
     if kind == "max_pool":
         never_wins = fill < -1e38 or (fill == 0 and source.type in ("relu", "relu6"))
         require(never_wins or not outer.any(), "is padded with values that could be the largest")
     else:
-        includes_own = bool(node.get("count_include_pad"))
-        settings["count_padding"] = includes_own or bool(outer.any())
-        is_even = np.array_equal(pads[:2], pads[2:]) and (includes_own or not own.any()) and fill == 0
+        includes_inner = bool(node.get("count_include_pad"))
+        settings["count_padding"] = includes_inner or bool(outer.any())
+        is_even = np.array_equal(pads[:2], pads[2:]) and (includes_inner or not inner.any()) and fill == 0
         require(is_even or not settings["count_padding"], "counts padding that is uneven, or is not zeros")
     # Padding at the bottom and the right only decides how many windows there are, and so does `ceil_mode`.
     for ceil_mode in (bool(node.get("ceil_mode")), not node.get("ceil_mode")):
@@ -111,7 +111,9 @@ def _reduce(node: Node, x: Tensor) -> Tensor:
     else:
         size = [x.layer.sizes[letter] if letter in letters else 1 for letter in "HW"]
         layer = new_layer("average_pool" if is_mean else "max_pool", node.module, [x.layer], size=size)
-    return layer.output(own for axis, own in enumerate(x.axes) if node.get("keepdims", 1) or axis not in reduced)
+    return layer.output(
+        letters for axis, letters in enumerate(x.axes) if node.get("keepdims", 1) or axis not in reduced
+    )
 
 
 OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded]] = {
