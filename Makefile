@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-busy experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-busy experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -39,6 +39,10 @@ lint: $(VENV)/installed-dev ## Check style, types and the direction of imports
 format: $(VENV)/installed-dev ## Format the Python code
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+docs: $(VENV)/installed-dev ## Write the reference of commands, and build the manual in build/site
+	$(BIN)/python -m cnn_mr.cli.reference > docs/reference/commands.md
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/installed ## Measure against PyTorch, and the scaling (set CNN_MR_DATA and TORCH_PYTHON)
 	$(BIN)/python -m benchmarks --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)"

@@ -136,7 +136,7 @@ def test_every_way_of_predicting_shows_the_network_the_same_pixels(photographs, 
     )
 
     cnn_mr.export(tuned, tmp_path / "model.onnx")
-    documented = (ROOT / "docs/results.md").read_text().split("```python\n")[1].partition("```")[0]
+    documented = (ROOT / "docs/export.md").read_text().split("```python\n")[1].partition("```")[0]
     names = {}
     exec(
         documented.replace('"model.onnx"', repr(str(tmp_path / "model.onnx"))).replace(
