@@ -10,13 +10,12 @@ from cnn_mr.cli import main
 from cnn_mr.mapreduce.runners.runner import Runner
 
 
-def _given(runner: Runner, work: Any, given: Any = Runner._given) -> Any:
-    if work.mappers:
-        print(f"job {work.job.__name__}", file=sys.stderr, flush=True)
-    return given(runner, work)
+def _announced(runner: Runner, work: Any, run: Any = Runner.run) -> Any:
+    print(f"job {work.job.__name__}", file=sys.stderr, flush=True)
+    return run(runner, work)
 
 
 if __name__ == "__main__":
-    Runner._given = _given  # type: ignore[method-assign, assignment]
+    Runner.run = _announced  # type: ignore[method-assign, assignment]
     atexit.register(lambda: print(f"peak {peak_bytes(os.getpid())}", file=sys.stderr))
     main()

@@ -39,8 +39,7 @@ def options_of(function: Callable[[Given], Any]) -> type[Given]:
 
 def __getattr__(name: str) -> Any:
     from cnn_mr.commands.opening import open_model
-    from cnn_mr.mapreduce.runners import Settings, make_runner
 
-    if name not in ("open_model", "runner_for"):
+    if name != "open_model":
         raise AttributeError(name)
-    return open_model if name == "open_model" else lambda runner, *a, **k: make_runner(runner, Settings(*a, **k))
+    return open_model

@@ -7,7 +7,8 @@ from cnn_mr.commands.options import (
     ClusterOptions,
     Parallel,
 )
-from cnn_mr.mapreduce.nodes import ask_nodes, check_gpus, fastest_on, warn_of_idle_gpus
+from cnn_mr.mapreduce.jobs.probe import Probe, ask_nodes, fastest_on, warn_of_idle_gpus
+from cnn_mr.mapreduce.jobs.self_check import check_gpus
 from cnn_mr.options import (
     Flag,
 )
@@ -24,7 +25,7 @@ def doctor(options: DoctorOptions) -> dict[str, Any]:
     It fails, saying what is missing, if a node cannot run cnn-mr at all, or if a GPU computes an op wrongly.
     """
     with options.open_runner() as runner:
-        nodes = ask_nodes(runner, "all", tasks := options.workers or 8)
+        nodes = ask_nodes(runner, Probe("all"), tasks := options.workers or 8)
         if any("cuda" in node.usable for node in nodes):
             check_gpus(runner, tasks)
     warn_of_idle_gpus(nodes)

@@ -32,10 +32,11 @@ from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Source, choose_split, kind_of
 from cnn_mr.datasets.spool import Decoding, Spool
 from cnn_mr.datasets.writer import contents_of, write_shards
-from cnn_mr.mapreduce import driver
-from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.pictures import Scout
+from cnn_mr.mapreduce.jobs.listing import RemoteLister
+from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.jobs.scoring import Scoring, score
 from cnn_mr.mapreduce.preparation import Preparer
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import (
@@ -82,10 +83,9 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     model = open_to_use(checkpoint, options.storage, options.code)
     model = model.with_code(read_modules(options.code), checkpoint).for_inference(options.stages)
     check_beam(options.beam, model.task, checkpoint)
-    with options.open_runner() as runner, Workspace(Scout(runner)) as workspace:
+    with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
         if data := sources.as_dataset(dataset, options):
             split = choose_split(data.manifest.class_counts, split, dataset)
-            runner.homes = [data.folder]
         else:
             [given] = sources.fetched([dataset], options, runner, workspace)
             preparing = partial(sources.preparer_for, runner, options, workspace, Meter("Read"))
@@ -103,12 +103,12 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         runner.stage(data)
         model, _ = choose_backend(runner, options.backend, model)
         meter = Meter("Scored", "pictures" if model.task.takes_images else "samples")
-        scores = driver.score(runner, data, model, split, classes, options.beam, meter)
+        [scores] = score(runner, [Trial(model, data)], Scoring(split, [classes], options.beam), meter)
         seen = count_seen(model.checkpoint, data, split, options.locate)
 
     if warning := seen_warning(seen, data.manifest.samples(split), split):
         log.warning("%s", warning)
-    figures = model.task.figures([score.counts for score in scores])
+    figures = model.task.figures([shard.counts for shard in scores])
     if "confusion" in figures:
         rows = figures["confusion"].rows()
         figures["confusion"] = _cells(rows) if options.sparse else [row.tolist() for row in rows]

@@ -12,12 +12,13 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import DATASET, Run, open_checkpoint
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
+from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.jobs.scoring import Scoring, score
 from cnn_mr.mapreduce.machine import usable_cores
-from cnn_mr.mapreduce.nodes import choose_backend
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
-from cnn_mr.mapreduce.statistics import measured, with_statistics
+from cnn_mr.mapreduce.shards import Trial, first_shards
 from cnn_mr.models.importing import import_model
 from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.models.resources import useful_threads
@@ -27,7 +28,7 @@ from cnn_mr.storage.location import Listing
 from cnn_mr.training.pretrained import model_of_imported
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
-from cnn_mr.training.statistics import LEAST_MEASURED, MEASURED_SAMPLES, samples_to_measure
+from cnn_mr.training.statistics import LEAST_MEASURED, MEASURED_SAMPLES
 
 log = logging.getLogger(__name__)
 
@@ -102,17 +103,19 @@ def _with_measured_statistics(
     if not model.metadata.estimated_statistics:
         return model
     log.info("Measuring batch normalisation on training samples, since %s has only estimates.", origin)
-    some = _first_shards(dataset, MEASURED_SAMPLES // LEAST_MEASURED)
+    some = first_shards(dataset, MEASURED_SAMPLES // LEAST_MEASURED)
     with _here(model.with_code(read_modules(code), origin, with_loss=False), some) as (runner, ready):
-        return with_statistics(model, measured(runner, some, ready, samples_to_measure(ready.metadata.shards)))
+        [statistics] = measured(runner, [Trial(ready, some)])
+    return with_statistics(model, statistics)
 
 
 def _validated(model: TrainingModel, dataset: DataSet, code: Sequence[str], origin: object) -> Metadata:
     """With the figures of enough validation samples to tell whether it is ruined."""
     counts = accumulate(shard.samples.get("validation", 0) for shard in dataset.manifest.shards)
-    some = _first_shards(dataset, 1 + sum(count < VALIDATED_SAMPLES for count in counts))
+    some = first_shards(dataset, 1 + sum(count < VALIDATED_SAMPLES for count in counts))
     with _here(model.with_code(read_modules(code), origin), some) as (runner, ready):
-        loss, accuracy = loss_and_accuracy(driver.score(runner, some, ready, "validation"))
+        [scores] = score(runner, [Trial(ready, some)], Scoring("validation"))
+    loss, accuracy = loss_and_accuracy(scores)
     *earlier, last = model.metadata.history
     last = last.changed(
         validation_loss=loss if math.isfinite(loss) else math.inf,
@@ -120,11 +123,6 @@ def _validated(model: TrainingModel, dataset: DataSet, code: Sequence[str], orig
         validation_samples=model.task.trials(some.manifest.samples("validation")),
     )
     return model.metadata.changed(history=(*earlier, last))
-
-
-def _first_shards(dataset: DataSet, count: int) -> DataSet:
-    """Samples are shuffled among the shards, so these stand for all."""
-    return replace(dataset, manifest=dataset.manifest.changed(shards=dataset.manifest.shards[:count]))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The options that several commands share."""
 
-import platform
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -16,7 +15,7 @@ from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.splits import MAX_SHARDS
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.runners import RUNNERS, Runner, Settings, make_runner
+from cnn_mr.mapreduce.runners import RUNNERS, PendingClaim, Runner, Settings, make_runner
 from cnn_mr.mapreduce.runners.runner import MAX_PARALLEL
 from cnn_mr.options import (
     Address,
@@ -33,7 +32,7 @@ from cnn_mr.options import (
     as_list,
 )
 from cnn_mr.runtime.pipeline.settings import MAX_STAGES
-from cnn_mr.storage import Access, Local, Location
+from cnn_mr.storage import Access, Location
 from cnn_mr.tasks.decoding import MAX_BEAM
 from cnn_mr.tasks.task import Task
 
@@ -106,10 +105,9 @@ class ClusterOptions(StorageOptions):
     def settings(self) -> Settings:
         return Settings(self.configuration, environment=Path(self.environment) if self.environment else None)
 
-    def open_runner(self, out: Location | None = None) -> Runner:
-        """`out` is the run or data set that the jobs are for, which the caller keeps claimed while they run."""
-        owner = f"{platform.node()} {out.absolute()}" if isinstance(out, Local) else str(out or "")
-        return make_runner(self.runner, replace(self.settings, owner=owner))
+    def open_runner(self, out: Location | None = None, claim: PendingClaim | None = None) -> Runner:
+        """`out` is the run or data set that the jobs are for, which the caller has claimed, or will `claim`."""
+        return make_runner(self.runner, replace(self.settings, out=out, claim=claim))
 
 
 class RunnerOptions(ClusterOptions):

@@ -33,9 +33,10 @@ from cnn_mr.datasets.readers.unlabelled import inputs_in, is_labelled, labelled_
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Picture, Samples
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.pictures import Scout
-from cnn_mr.mapreduce.prediction import Predicted, parts_of
+from cnn_mr.mapreduce.jobs.listing import RemoteLister
+from cnn_mr.mapreduce.jobs.prediction import Predicted, parts_of
 from cnn_mr.mapreduce.reports import in_order
+from cnn_mr.mapreduce.runners import PendingClaim
 from cnn_mr.models.predictions import ParquetTable, Prediction, Table, Wanted
 from cnn_mr.options import (
     Address,
@@ -169,11 +170,11 @@ def _stream(options: PredictOptions, each: Callable[[Prediction], object], out: 
 
 
 def _into_folder(options: PredictOptions, out: Output) -> dict[str, Any]:
-    folder = PartsFolder(out)
-    with _opened(options, out.place) as job, ExitStack() as held:
+    folder, claim = PartsFolder(out), PendingClaim()
+    with _opened(options, out.place, claim) as job, ExitStack() as held:
         plan, sizes = job.plan(options.places, options.split), [len(part.inputs) for part in job.parts]
         missing = held.enter_context(folder.claimed(plan, sizes, options.skip_bad, job.readers(out.place)))
-        job.runner.holds_claim = True
+        claim.set_result(None)
         for part in (part for number, part in enumerate(job.parts) if number not in missing):
             job.advance(part)
 
@@ -198,7 +199,9 @@ def _into_folder(options: PredictOptions, out: Output) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(options: PredictOptions, out: Location | None = None) -> Iterator[Predicting]:
+def _opened(
+    options: PredictOptions, out: Location | None = None, claim: PendingClaim | None = None
+) -> Iterator[Predicting]:
     checkpoint, places = options.checkpoint, options.places
     model = open_for_answers(checkpoint, options.storage, options.code, options.stages)
     check_beam(options.beam, model.task, checkpoint)
@@ -206,8 +209,7 @@ def _opened(options: PredictOptions, out: Location | None = None) -> Iterator[Pr
         raise Error(f"--top is for classes and texts, but {checkpoint} is for {model.task.subject}.")
     reading = options.reading.for_model(model.metadata.inputs).changed(needs_labels=False)
     model = model.amended(inputs=model.metadata.inputs.changed(bits=reading.bits))
-    with options.open_runner(out) as runner, Workspace(Scout(runner)) as workspace:
-        runner.homes, runner.holds_claim = [out] if out else [], False
+    with options.open_runner(out, claim) as runner, Workspace(RemoteLister(runner)) as workspace:
         found, channels = (
             [own for place in places for own in inputs_in(place, options.split, workspace, reading)],
             model.graph.input[0],

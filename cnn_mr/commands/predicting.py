@@ -15,8 +15,8 @@ from cnn_mr.commands.parts_folder import Plan
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.nodes import choose_backend
-from cnn_mr.mapreduce.prediction import Part, Predicted, predict_parts
+from cnn_mr.mapreduce.jobs.prediction import Part, Predicted, Prediction, predict_parts
+from cnn_mr.mapreduce.jobs.probe import choose_backend
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.models.predictions import Columns, Wanted, with_truth
 from cnn_mr.progress import Progress
@@ -98,11 +98,10 @@ class Predicting:
             take(number, None)
         parts = [self.parts[number] for number in sent]
         for dataset, *_ in (part.source for part in parts if isinstance(part.source, tuple)):
-            self.runner.homes += [] if dataset.folder in self.runner.homes else [dataset.folder]
             self.runner.stage(dataset)
         if parts:
             model, _ = choose_backend(self.runner, self.backend, self.model)
-            given = {"wanted": self.wanted, "skip_bad": self.skip_bad, "as_tables": as_tables}
+            given = Prediction(self.wanted, self.skip_bad, as_tables)
             predict_parts(self.runner, model, parts, given, self.workspace, lambda task, own: take(sent[task], own))
 
     def answers_here(self, part: Part) -> Iterator[Answer]:

@@ -28,9 +28,9 @@ from cnn_mr.datasets.source import Rows, Source, first_of, kind_of
 from cnn_mr.datasets.spool import Decoding, MixedSizes, Spool
 from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.pictures import Scout
+from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.preparation import Preparer
-from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.runners import PendingClaim, Runner
 from cnn_mr.options import (
     Address,
     Argument,
@@ -106,11 +106,10 @@ class Preparation:
 
     def into(self, output: Output) -> tuple[DataSet, dict[str, Any] | None]:
         """The data set, and what was found in its images."""
-        runner, destination = self.options.open_runner(output.place), Destination(output)
+        runner, destination = self.options.open_runner(output.place, PendingClaim()), Destination(output)
         if not self.keeps_photographs:
             destination.require_same_options(self.options.shards, self.target, self.seed)
-        runner.homes, runner.holds_claim = [output.place], False
-        with runner, Workspace(Scout(runner)) as workspace:
+        with runner, Workspace(RemoteLister(runner)) as workspace:
             given, second = sources.fetched([self.source, self.options.test], self.options, runner, workspace)
             if isinstance(given, Path) and is_prose(given, workspace, self.options.reading):
                 contents, rows, splitting = self._of_text(given, second, workspace)
@@ -144,8 +143,9 @@ class Preparation:
     ) -> Iterator[Preparer]:
         pictures = (picture for split in (samples or {}).values() if isinstance(split, list) for picture in split)
         destination.restrict_to(workspace.readers((picture.file for picture in pictures), destination.folder))
-        with destination.claimed() as runner.staging:
-            runner.holds_claim = True
+        with destination.claimed() as staging:
+            assert runner.settings.claim
+            runner.settings.claim.set_result(staging)
             with sources.preparer_for(runner, self.options, workspace, self.progress, samples) as preparer:
                 yield preparer
 

@@ -15,7 +15,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce.features import stored_features
+from cnn_mr.mapreduce.jobs.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import (
     Address,

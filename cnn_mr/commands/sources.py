@@ -98,6 +98,5 @@ def preparer_for(
     if runner.is_on_this_machine or (source and all(isinstance(own, list) for own in source.values())):
         yield Preparer(runner, workspace, progress)
         return
-    with options.inline().open_runner() as here:
-        here.staging = runner.staging
+    with options.inline().open_runner(claim=runner.settings.claim) as here:
         yield Preparer(here, workspace, progress)

@@ -17,8 +17,11 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.footprint import require_room
-from cnn_mr.mapreduce.nodes import check_gpus, choose_backend, profiled
-from cnn_mr.mapreduce.runners.runner import PROBES, Runner
+from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.jobs.profiling import profiled
+from cnn_mr.mapreduce.jobs.self_check import check_gpus
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.work import PROBES
 from cnn_mr.progress import Meter
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
@@ -55,9 +58,8 @@ def train(options: TrainOptions) -> dict[str, Any]:
         if options.dry_run:
             if (model := start.taken()).metadata.stopped:
                 return {"runner": options.runner, "would_create": {}}
-            runner.stages = model.stages
             would_create, footprint = (
-                {"run": str(run.folder), **runner.rehearse(data)},
+                {"run": str(run.folder), **runner.rehearse(data, model.stages)},
                 require_room(runner, model, run),
             )
             return {"runner": options.runner, "would_create": would_create, "iteration_bytes": footprint._asdict()}
@@ -66,7 +68,6 @@ def train(options: TrainOptions) -> dict[str, Any]:
     with nothing_left_waiting(run), curves_in(options.tensorboard) as draw, run.claimed(), runner:
         if run.iterations and not options.resume:  # Another trainer has been quicker.
             raise Error(f"{out} already holds a run.\n{_RESUME}")
-        runner.homes = [run.folder, data.folder]
 
         def report(model: TrainingModel) -> None:
             draw(model.metadata.history)

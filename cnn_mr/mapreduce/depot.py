@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from cnn_mr.errors import Error
+from cnn_mr.models.model import AnyModel
 from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import AnyArray, StoredArray, stored
-from cnn_mr.storage.extents import Pile, unique
+from cnn_mr.storage.extents import ExtentWriter, unique
 
 # A smaller array travels with the job itself.
 STORED_FROM_BYTES = 2**14
@@ -26,7 +27,7 @@ class Depot:
         self._copies: dict[int | bytes, StoredArray] = {}
 
     def folder_for_arrays(self, stem: str) -> Location:
-        """It lasts for as long as the arrays that are given to `sweep` lie in it."""
+        """It lasts for as long as a model that is given to `sweep` has arrays in it."""
         self._kept.add(name := unique(stem))
         return self._root / name
 
@@ -50,21 +51,24 @@ class Depot:
             return np.asarray(array)
         digest = hashlib.sha256(array.data).digest() if isinstance(array, np.ndarray) else b""
         if (copy := self._copies.get(digest)) is None:
-            with Pile(self.folder_for_arrays("array"), "array") as pile:
-                copy = stored(array, pile)
+            with ExtentWriter(self.folder_for_arrays("array"), "array") as writer:
+                copy = stored(array, writer)
             self._copies |= {digest: copy} if digest else {}
         self._remember(array, copy)
         return copy
 
     def fetched(self, array: AnyArray) -> np.typing.NDArray[np.float32]:
         """In the driver's memory. Later jobs get the tasks' own copy."""
-        own = np.asarray(array)
+        in_memory = np.asarray(array)
         if isinstance(array, StoredArray):
-            self._remember(own, array)
-        return own
+            self._remember(in_memory, array)
+        return in_memory
 
-    def sweep(self, arrays: Iterable[AnyArray]) -> None:
-        """Remove the folders that none of these lies in."""
+    def sweep(self, models: Iterable[AnyModel]) -> None:
+        """Remove the folders in which none of these has an array. They must be all the models that are still in use."""
+        arrays = list[AnyArray]()
+        for model in models:
+            arrays += [*model.values, *model.checkpoint.optimizer.values(), *model.checkpoint.carried.values()]
         copies = (copy for copy in map(self._copy_of, arrays) if copy is not None)
         used = {folder for copy in copies for folder in self._folders_of(copy)}
         self._root.remove(self._kept - used)
@@ -83,4 +87,4 @@ class Depot:
     def _remember(self, array: AnyArray, copy: StoredArray) -> None:
         self._copies[key := id(array)] = copy
         depot = weakref.ref(self)
-        weakref.finalize(array, lambda: (own := depot()) and own._copies.pop(key, None))
+        weakref.finalize(array, lambda: (alive := depot()) and alive._copies.pop(key, None))

@@ -11,23 +11,19 @@ from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.checkpoint import Record
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.mapreduce import exchange, features
-from cnn_mr.mapreduce.jobs.iteration import Report
-from cnn_mr.mapreduce.jobs.scoring import ScoringJob
-from cnn_mr.mapreduce.parcel import Parcel, arrays_of
-from cnn_mr.mapreduce.reports import run_metered
+from cnn_mr.mapreduce.estimates import Estimates
+from cnn_mr.mapreduce.jobs.features import to_iterate_on
+from cnn_mr.mapreduce.jobs.head import fit_heads
+from cnn_mr.mapreduce.jobs.iteration import Outcome, Report, run_iteration
+from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
+from cnn_mr.mapreduce.jobs.scoring import Scoring, score
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.mapreduce.statistics import Estimates, measured, with_statistics
-from cnn_mr.mapreduce.work import Needs, Work
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.models.inference import Score, loss_and_accuracy, temperature_for
-from cnn_mr.progress import Progress
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.training import head
-from cnn_mr.training.contribution import in_shard_order
-from cnn_mr.training.iteration import Iteration
 from cnn_mr.training.recipe import TrainingModel
 
 
@@ -46,13 +42,17 @@ def drive(
         return model
     estimates = Estimates(run)
     try:
-        started, samples = time.perf_counter(), features.to_iterate_on(runner, dataset, run, model)
+        started, samples = time.perf_counter(), to_iterate_on(runner, dataset, run, model)
         if head.to_fit(model):
             model = _with_fitted_head(runner, dataset, samples, model, started)
             run.store(model.checkpoint)
             stored(model)
         while not (reason := model.recipe.stop.reason(model.checkpoint)):
-            model = iterate(runner, samples, model, estimates.note)
+            [result] = iterate(runner, [Trial(model, samples)], estimates.note)
+            if isinstance(result, Diverged):
+                raise result
+            model = result
+            runner.depot.sweep([model])
             run.store(model.checkpoint)
             stored(model)
         model = _finished(runner, samples, model)
@@ -76,18 +76,32 @@ def drive(
 
 
 def iterate(
-    runner: Runner, dataset: DataSet, model: TrainingModel, note: Callable[[int, Array], None] = lambda *_: None
-) -> TrainingModel:
-    """Run one job, which also validates `model`, and return the next. `note` is told of statistics measured for it."""
-    iteration, started, before = Iteration.after(model), time.perf_counter(), model.values
-    outcome = exchange.outcome_of(iteration, runner.run(exchange.work_for(iteration, model, dataset, runner.depot)))
-    weights, statistics, reports = runner.depot.fetched(outcome.shared.weights), outcome.statistics, outcome.reports
+    runner: Runner, trials: Sequence[Trial], note: Callable[[Trial, Array], None] = lambda *_: None
+) -> list[TrainingModel | Diverged]:
+    """Run one job, which also validates the trials' models, and return the next of each.
 
-    model = _validated(model, [Score(*report.validation) for report in reports if report.validation])
-    if outcome.measured is not None:
-        if not np.isfinite(outcome.measured).all():
+    `note` is told of statistics that were measured for a model. The caller sweeps the depot between jobs.
+    """
+    started, results = time.perf_counter(), list[TrainingModel | Diverged]()
+    for trial, outcome in zip(trials, run_iteration(runner, trials), strict=True):
+        try:
+            results.append(_next_model(runner, trial, outcome, started, note))
+        except Diverged as diverged:
+            results.append(diverged)
+    return results
+
+
+def _next_model(
+    runner: Runner, trial: Trial, outcome: Outcome, started: float, note: Callable[[Trial, Array], None]
+) -> TrainingModel:
+    iteration, before, weights = outcome.iteration, trial.model.values, runner.depot.fetched(outcome.shared.weights)
+    reports, statistics, old_statistics = outcome.summary
+
+    model = _validated(trial.model, [report.validation for report in reports if report.validation])
+    if old_statistics is not None:
+        if not np.isfinite(old_statistics).all():
             raise Diverged(from_the_start=True)
-        note(model.metadata.iteration, outcome.measured)
+        note(trial, old_statistics)
     if not math.isfinite(outcome.loss):  # Mappers that take no steps measure it at the checkpoint's own weights.
         raise Diverged(from_the_start=not iteration.method.inner_optimizer())
     change = model.graph.change(before.weights, weights)
@@ -96,13 +110,13 @@ def iterate(
     if not (all(map(math.isfinite, change.values())) and np.isfinite(statistics).all()):
         raise Diverged(from_the_start=False)
 
-    samples = sum(report.samples for report in reports)
-    activity = Activity.over([Activity(*report.activity) for report in reports if report.activity])
+    samples = sum(report.tally.samples for report in reports)
+    activity = Activity.over([report.activity for report in reports if report.activity])
     record = Record(
         iteration=iteration.number,
         loss=outcome.loss,
         samples=samples,
-        epochs=round(samples / dataset.manifest.samples("train"), 6),
+        epochs=round(samples / trial.dataset.manifest.samples("train"), 6),
         seconds=round(time.perf_counter() - started, 4),
         mapper_seconds=tuple(round(report.seconds, 4) for report in reports),
         backend=model.metadata.backend,
@@ -112,24 +126,24 @@ def iterate(
         stages_busy=tuple(activity.busy),
     )
     values = before._replace(weights=weights, statistics=statistics)
-    model = model.with_values(values, optimizer=outcome.shared.state, carried=outcome.carried).amended(
+    return model.with_values(values, optimizer=outcome.shared.state, carried=outcome.carried).amended(
         iteration=record.iteration,
         history=(*model.metadata.history, record),
         change=change,
         timeline=tuple(activity.timeline),
         estimated_statistics=bool(statistics.size) and iteration.method.averages_networks(model.metadata.shards),
     )
-    runner.depot.sweep(arrays_of(model))
-    return model
 
 
 def _finished(runner: Runner, dataset: DataSet, model: TrainingModel) -> TrainingModel:
     """With the statistics that its own weights give on all training samples, and validated."""
     if model.graph.statistics.size:
-        model = with_statistics(model, measured(runner, dataset, model))
-        if not np.isfinite(model.values.statistics).all():
+        [statistics] = measured(runner, [Trial(model, dataset)], on_all_samples=True)
+        if not np.isfinite(statistics).all():
             raise Diverged(from_the_start=True)
-    return _validated(model, score(runner, dataset, model, "validation"), model.task.headline)
+        model = with_statistics(model, statistics)
+    [scores] = score(runner, [Trial(model, dataset)], Scoring("validation"))
+    return _validated(model, scores, model.task.headline)
 
 
 def _with_fitted_head(
@@ -139,7 +153,7 @@ def _with_fitted_head(
     head_alone = head.to_fit(model)
     assert head_alone
     given = samples if head_alone.frozen_cut == model.frozen_cut else dataset
-    fitted, tally = features.fitted(runner, given, head_alone)
+    [(fitted, tally)] = fit_heads(runner, [Trial(head_alone, given)])
     if not math.isfinite(tally.loss):
         raise Diverged(from_the_start=False)
     seconds = round(time.perf_counter() - started, 4)
@@ -163,39 +177,20 @@ def _covered(reports: Iterable[Report]) -> float:
     return seconds
 
 
-def score(
-    runner: Runner,
-    dataset: DataSet,
-    model: TrainingModel,
-    split: str,
-    classes: Labels | None = None,
-    beam: int = 1,
-    progress: Progress | None = None,
-) -> list[Score]:
-    """`classes` has the network's number for each class of the data set, if they differ."""
-    if not dataset.manifest.samples(split):
-        return []
-    shards, given = len(dataset.manifest.shards), {"split": split, "classes": classes, "beam": beam}
-    needs, parcel = Needs.to_run(model)._replace(mapper_uses_storage=False), Parcel.of(model, runner.depot)
-    work = Work(ScoringJob, shards, dataset, given, needs, parcel)
-    output = run_metered(runner, work, dataset.manifest.samples(split), progress) if progress else runner.run(work)
-    return list(in_shard_order((Score(*value) for _, value in output), range(shards)))
-
-
 def _validated(model: TrainingModel, scores: Iterable[Score], headline: Sequence[str] = ()) -> TrainingModel:
-    scores = [score for score in scores if score.samples]
+    scores = [shard for shard in scores if shard.samples]
     if not scores:
         return model
     loss, accuracy = loss_and_accuracy(scores)
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
-    temperature, samples = temperature_for(model, scores), model.task.trials(sum(score.samples for score in scores))
+    temperature, samples = temperature_for(model, scores), model.task.trials(sum(shard.samples for shard in scores))
     if not model.metadata.history:
         start = Record(iteration=0, loss=loss, samples=0, seconds=0, mapper_seconds=(), backend=model.metadata.backend)
         start = start.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
         return model.amended(start=start.changed(temperature=temperature))
     *earlier, last = model.metadata.history
-    figures = model.task.figures([score.counts for score in scores]) if headline else {}
+    figures = model.task.figures([shard.counts for shard in scores]) if headline else {}
     last = last.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
     last = last.changed(temperature=temperature, validation_figures={key: figures[key] for key in headline})
     return model.amended(history=(*earlier, last), temperature=temperature or model.metadata.temperature)

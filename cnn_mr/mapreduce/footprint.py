@@ -42,12 +42,12 @@ class Footprint(NamedTuple):
         replicas = iteration.replicas * weights * (1 + iteration.optimizer.state_size)
         remainders = mappers * weights * iteration.codec.keeps_remainder
         # Where each shard has a replica, it is read by its mapper, by the next reducer, and by the driver for the mean.
-        own_replicas = mappers * weights * method.carries_rows
+        shards_replicas = mappers * weights * method.carries_rows
         mean = weights * method.carries_rows
         checkpoint = everything - weights + mean + replicas + remainders
         checkpoint += 0 if model.checkpoint.seen is None else model.checkpoint.seen.nbytes
-        driver = replicas + remainders + own_replicas + mean + checkpoint * run_is_remote
-        tasks = mappers * weights + 2 * (replicas + remainders + own_replicas) + updates
+        driver = replicas + remainders + shards_replicas + mean + checkpoint * run_is_remote
+        tasks = mappers * weights + 2 * (replicas + remainders + shards_replicas) + updates
         return cls(
             mapper_memory=needs.mapper_mb * MB,
             reducer_memory=needs.reducer_mb * MB,

@@ -1,9 +1,23 @@
-"""How many cores and how much memory this process may use."""
+"""What a machine offers: the cores and the memory that this process may use, and a node's back ends."""
 
 import math
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Node(NamedTuple):
+    """`usable` describes each back end that works, and `unusable` says why the others do not."""
+
+    host: str
+    python: str
+    cores: int
+    has_gpu: bool
+    usable: dict[str, str]
+    unusable: dict[str, str]
+    memory: dict[str, int | None]
+    devices: dict[str, int]
 
 
 def usable_cores() -> int:

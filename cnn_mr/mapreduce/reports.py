@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.jobs.base import REPORTS
+from cnn_mr.mapreduce.jobs.base import REPORTS, Output
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.mapreduce.work import Work
 from cnn_mr.progress import Progress
 
 # Is told a task's number, and its report.
-Take = Callable[[int, Any], None]
+Take = Callable[[int, Output], None]
 
 
-def run_reporting(runner: Runner, work: Work, take: Take) -> Output:
+def run_reporting(runner: Runner, work: Work[Any, Any, Output], take: Take[Output]) -> list[Output]:
     """`take` gets one report from each mapper, however often it has run. If `take` raises, the job is cancelled."""
     assert work.folder
     folder, taken = work.folder / REPORTS, set[int]()
@@ -25,7 +25,7 @@ def run_reporting(runner: Runner, work: Work, take: Take) -> Output:
         for name in names:
             if (number := int(name.partition("-")[0])) not in taken:
                 taken.add(number)
-                take(number, runner.wire.read((folder / name).read())[1])
+                take(number, runner.wire_for(work).read((folder / name).read())[1])
         folder.remove(names)
 
     output = runner.run(replace(work, meanwhile=look))
@@ -35,7 +35,7 @@ def run_reporting(runner: Runner, work: Work, take: Take) -> Output:
     return output
 
 
-def run_metered(runner: Runner, work: Work, total: int, progress: Progress) -> Output:
+def run_metered(runner: Runner, work: Work[Any, Any, Output], total: int, progress: Progress) -> list[Output]:
     """For a job whose mappers tell of their `progress` through `total` samples. A repeated task's count once."""
     done: dict[int, int] = {}
 
@@ -50,16 +50,16 @@ def run_metered(runner: Runner, work: Work, total: int, progress: Progress) -> O
     progress(0, total)
     with runner.depot.folder("progress") as folder:
         needs = work.needs._replace(mapper_uses_storage=True)
-        output = runner.run(replace(work, given={**work.given, "progress": folder}, needs=needs, meanwhile=look))
+        output = runner.run(replace(work, progress=folder, needs=needs, meanwhile=look))
     progress(total, total)
     return output
 
 
-def in_order(take: Take) -> Take:
+def in_order(take: Take[Output]) -> Take[Output]:
     """A report that comes early waits for those before it."""
-    early, done = dict[int, Any](), 0
+    early, done = dict[int, Output](), 0
 
-    def take_in_turn(number: int, report: Any) -> None:
+    def take_in_turn(number: int, report: Output) -> None:
         nonlocal done
         early[number] = report
         while done in early:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import IO
+from typing import IO, NamedTuple, Self
 
 from cnn_mr.mapreduce.wire import Buffer
 
@@ -19,9 +19,21 @@ _HEAD_BYTES = 64
 Record = tuple[bytes, bytes]
 
 
-def key_of(partition: int, rest: str = "") -> str:
-    """Hadoop hashes a key as a number in base 31. Spelt in that base, consecutive partitions go to a reducer each."""
-    return "".join(chr(ord("A") + partition // 31**place % 31) for place in (2, 1, 0)) + rest
+class Key(NamedTuple):
+    """A job's model, and a slice of its work. The keys of one `partition` meet at one reducer."""
+
+    model: int = 0
+    slice: int = 0
+    partition: int = 0
+
+    def __str__(self) -> str:
+        """Hadoop hashes a key as a number in base 31. Spelt so, consecutive partitions go to a reducer each."""
+        digits = "".join(chr(ord("A") + self.partition // 31**place % 31) for place in (2, 1, 0))
+        return f"{digits}{self.model:05d}.{self.slice:08d}.{self.partition}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*map(int, text[PARTITION_BYTES:].split(".")))
 
 
 def partition_of(key: bytes) -> int:
@@ -62,6 +74,6 @@ def sorted_from(paths: Iterable[str], reducer: int, reducers: int) -> Iterator[R
                 if partition_of(key) % reducers == reducer:
                     index.append((key, path, start, size))
                 end = start + size
-    for path, own in groupby(sorted(index), itemgetter(1)):
+    for path, entries in groupby(sorted(index), itemgetter(1)):
         with open(path, "rb", buffering=0) as file:
-            yield from ((key, os.pread(file.fileno(), size, start)) for key, _, start, size in own)
+            yield from ((key, os.pread(file.fileno(), size, start)) for key, _, start, size in entries)

@@ -3,12 +3,14 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import pybase64
 from numpy.typing import NDArray
 
+from cnn_mr.descriptions import Description
 from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import StoredArray
 from cnn_mr.storage.extents import Extent
@@ -21,16 +23,19 @@ Buffer = bytes | memoryview
 
 
 class Wire:
-    """Floats survive exactly, and tuples arrive as lists. A place in storage travels as its address.
+    """Floats survive exactly, and a place in storage travels as its address.
+
+    A named tuple or a `Description` arrives as itself if it is among the `declared` types, or their fields' types. No
+    other class can be made from what is read. Any other tuple arrives as a plain one.
 
     It is an mrjob protocol, whose lines have the arrays in base64. `pack` and `unpack` are for engines that take bytes.
     """
 
-    def __init__(self, locate: Callable[[str], Location]) -> None:
-        self._locate = locate
+    def __init__(self, locate: Callable[[str], Location], *declared: Any) -> None:
+        self._locate, self._records = locate, _records_in(declared)
 
     def write(self, key: str, value: Any) -> bytes:
-        header, arrays = _encoded(value)
+        header, arrays = self._encoded(value)
         if len(header) >= COMPRESSED_FROM_BYTES:
             header = b"z" + pybase64.b64encode(zlib.compress(header))
         return b"\t".join([key.encode(), header, *(pybase64.b64encode(array.data) for array in arrays)])
@@ -44,7 +49,7 @@ class Wire:
 
     def pack(self, value: Any) -> list[Buffer]:
         """In pieces, which spares copying them."""
-        header, arrays = _encoded(value)
+        header, arrays = self._encoded(value)
         parts: list[Buffer] = [header, *(array.data for array in arrays)]
         pieces: list[Buffer] = [np.array([len(parts), *map(len, parts)], "<i8").tobytes()]
         for part in parts:
@@ -59,31 +64,61 @@ class Wire:
             start += size + -size % _ALIGNMENT
         return self._decoded(bytes(parts[0]), parts[1:])
 
+    def _encoded(self, value: Any) -> tuple[bytes, list[NDArray[np.uint8]]]:
+        arrays = list[NDArray[np.uint8]]()
+        return json.dumps(self._as_json(value, arrays)).encode(), arrays
+
+    def _as_json(self, item: Any, arrays: list[NDArray[np.uint8]]) -> Any:
+        match item:
+            case None | str() | int() | float():
+                return item
+            case list():
+                return [self._as_json(member, arrays) for member in item]
+            case dict():
+                return {key: self._as_json(member, arrays) for key, member in item.items()}
+            case tuple():
+                name = type(item).__name__ if self._records.get(type(item).__name__) is type(item) else None
+                return {"$tuple": self._as_json(list(item), arrays), "type": name}
+            case Description():
+                return {"$description": item.fields(), "type": type(item).__name__}
+            case Location():
+                return {"$place": str(item.absolute())}
+            case StoredArray():
+                extents = [[self._as_json(file, arrays), start, size] for file, start, size in item.extents]
+                return {"$stored": extents, "dtype": item.dtype.str, "shape": item.shape}
+        arrays.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
+        return {"$array": len(arrays) - 1, "dtype": item.dtype.str, "shape": item.shape}
+
     def _decoded(self, header: bytes, arrays: Sequence[Buffer]) -> Any:
         def restore(fields: dict[str, Any]) -> Any:
             match fields:
                 case {"$place": address}:
                     return self._locate(address)
-                case {"$stored": extents, "dtype": dtype, "shape": shape}:
-                    return StoredArray(np.dtype(dtype), tuple(shape), tuple(map(Extent._make, extents)))
                 case {"$array": number, "dtype": dtype, "shape": shape}:
                     if 0 in shape:  # Hadoop may drop a line's empty last field.
                         return np.empty(shape, dtype)
                     return np.frombuffer(arrays[number], dtype).reshape(shape)
+                case {"$tuple": members, "type": name}:
+                    return self._records[name]._make(members) if name else tuple(members)
+                case {"$stored": extents, "dtype": dtype, "shape": shape}:
+                    return StoredArray(np.dtype(dtype), tuple(shape), tuple(map(Extent._make, extents)))
+                case {"$description": values, "type": name}:
+                    return self._records[name].model_validate(values)
             return fields
 
         return json.loads(header, object_hook=restore)
 
 
-def _encoded(value: Any) -> tuple[bytes, list[NDArray[np.uint8]]]:
-    arrays = []
-
-    def refer(item: Any) -> dict[str, Any]:
-        if isinstance(item, Location):
-            return {"$place": str(item.absolute())}
-        if isinstance(item, StoredArray):
-            return {"$stored": item.extents, "dtype": item.dtype.str, "shape": item.shape}
-        arrays.append(np.ascontiguousarray(item).reshape(-1).view(np.uint8))
-        return {"$array": len(arrays) - 1, "dtype": item.dtype.str, "shape": item.shape}
-
-    return json.dumps(value, default=refer).encode(), arrays
+@cache
+def _records_in(declared: tuple[Any, ...]) -> dict[str, Any]:
+    records, waiting = dict[str, Any](), list(declared)
+    while waiting:
+        kind = waiting.pop()
+        if not (isinstance(kind, type) and issubclass(kind, tuple | Description)):
+            waiting += get_args(kind)
+        elif kind.__name__ not in records:
+            records[kind.__name__] = kind
+            waiting += get_type_hints(kind).values() if issubclass(kind, tuple) else ()
+        elif records[kind.__name__] is not kind:
+            raise TypeError(f"a job declares two records called {kind.__name__}")
+    return records

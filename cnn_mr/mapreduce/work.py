@@ -1,14 +1,15 @@
 """One job, as the driver hands it to a runner."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.stream import BLOCK_BYTES
-from cnn_mr.mapreduce.jobs.base import Job
-from cnn_mr.mapreduce.parcel import Parcel
+from cnn_mr.mapreduce.jobs.base import Given, Input, Job, MapReduceJob, Output
+from cnn_mr.mapreduce.shipped import ShippedModel
 from cnn_mr.models import resources
 from cnn_mr.models.model import AnyModel
 from cnn_mr.storage import Location
@@ -20,8 +21,10 @@ INTERPRETER_MB = 200
 CUDA_RUNTIME_MB = 1500
 # Room for a few copies of a large photograph.
 DECODER_MB = 400
-
-Output = list[tuple[str, Any]]
+# For a task that needs a GPU to itself: one that is timed, or whose memory is not estimated.
+WHOLE_GPU = sys.maxsize
+# MapReduce cannot address nodes. A few tasks sample a cluster, and more would make every run wait.
+PROBES = 4
 
 
 class Needs(NamedTuple):
@@ -36,6 +39,13 @@ class Needs(NamedTuple):
     mapper_uses_storage: bool = True
     # What each stage of a mapper reserves on its GPU.
     gpu_bytes: int = 0
+    # Of a mapper's pipeline. Every stage has threads of its own.
+    stages: int = 1
+
+    @classmethod
+    def of_all(cls, needs: Iterable["Needs"]) -> "Needs":
+        """A job's tasks all get the same, so it is what the most demanding needs."""
+        return cls._make(map(max, zip(*needs, strict=True)))
 
     @classmethod
     def to_run(cls, model: AnyModel) -> "Needs":
@@ -46,6 +56,7 @@ class Needs(NamedTuple):
             mapper_mb=INTERPRETER_MB + math.ceil(mapper / MB),
             useful_threads=resources.useful_threads(model),
             gpu_bytes=resources.gpu_bytes(model),
+            stages=model.stages,
         )
 
     @classmethod
@@ -64,32 +75,43 @@ class Needs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
-    """A job with `mappers` tasks. They get a shard each if `inputs` is a data set, and else one of the `inputs` each.
+class Work(Generic[Given, Input, Output]):
+    """A job with `mappers` tasks, which get one of the `inputs` each. Those may be made as they are needed.
 
-    All tasks are `given` the same values, and may write in `folder`. Every mapper reads the `cached` arrays whole.
-    The runner calls `meanwhile` now and then while it waits. A job that `probes` is there to find the nodes that fail.
-    `libraries` are the extras that its tasks import.
+    All tasks get what is `given` and the `models`, and may write in `folder`. They note their `progress` in that one.
+    If the inputs are the shards of each model's data set in turn, those `datasets` let an engine run tasks near them.
+    Every mapper reads the `cached` arrays whole. The runner calls `meanwhile` now and then while it waits.
+    A job that `probes` describes the nodes, or finds those that fail. `libraries` are the extras that tasks import.
     """
 
-    job: type[Job]
+    job: type[Job[Given, Input, Output]]
+    given: Given
+    inputs: Iterable[Input]
     mappers: int
-    inputs: DataSet | Iterable[Any] | None = None
-    given: Mapping[str, Any] = field(default_factory=dict)
     needs: Needs = field(default_factory=Needs)
-    model: Parcel | None = None
+    models: Sequence[ShippedModel] = ()
     folder: Location | None = None
+    progress: Location | None = None
+    datasets: Sequence[DataSet] = ()
     cached: Sequence[AnyArray] = ()
     meanwhile: Callable[[], None] | None = None
     probes: bool = False
     libraries: tuple[str, ...] = ()
 
     @property
+    def job_name(self) -> str:
+        """By which another process imports it."""
+        return f"{self.job.__module__}:{self.job.__name__}"
+
+    @property
     def reduces(self) -> bool:
-        return "reducer" in vars(self.job)
+        return issubclass(self.job, MapReduceJob)
 
     @property
     def cached_files(self) -> list[Location]:
-        arrays = [*(self.model.values if self.model else ()), *self.cached]
+        arrays = [*(array for model in self.models for array in model.values), *self.cached]
         files = (extent.file for array in arrays if isinstance(array, StoredArray) for extent in array.extents)
         return [file for file in dict.fromkeys(files) if isinstance(file, Location)]
+
+
+AnyWork = Work[Any, Any, Any]

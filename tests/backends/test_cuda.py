@@ -13,16 +13,20 @@ from cnn_mr.backends import Unavailable
 from cnn_mr.backends.cuda import CudaBackend, device
 from cnn_mr.backends.cuda.launch import Launch
 from cnn_mr.backends.cuda.launches import memory_for
-from cnn_mr.commands import open_model, runner_for
+from cnn_mr.commands import open_model
 from cnn_mr.datasets import stream
 from cnn_mr.graph.plan import Plan
-from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.nodes import choose_backend
+from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.jobs.scoring import ScoringJob
+from cnn_mr.mapreduce.runners.inline import InlineRunner
+from cnn_mr.mapreduce.runners.local import LocalRunner
+from cnn_mr.mapreduce.work import Needs, Work
 from cnn_mr.runtime.update import Update
 from cnn_mr.storage import Local
 from cnn_mr.training.optimizers import AdamW
 from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, dense, reference
+from tests.mapreduce.trials import runner_called
 from tests.samples import recipe_with
 
 
@@ -123,11 +127,14 @@ def test_a_small_gpu_splits_the_batch_and_the_run_keeps_that_split(shim, dataset
 @pytest.mark.parametrize(
     ("gpus", "gigabytes", "stages", "room"), [("0", 1, 1, 1), ("0", 4, 1, 5), ("01", 1, 1, 2), ("0123", 1, 2, 2)]
 )
-def test_no_more_workers_start_than_fit_into_the_gpus(shim, finished_run, gpus, gigabytes, stages, room):
+def test_no_more_workers_start_than_fit_into_the_gpus(shim, finished_run, monkeypatch, gpus, gigabytes, stages, room):
     shim(gpus=gpus, total=gigabytes * 2**30)
-    with runner_for("inline", Configuration()) as runner:
-        choose_backend(runner, "cuda", open_model(Local(finished_run)).for_inference(stages))
-    assert runner.room == room
+    for name, plenty in {"usable_cores": 64, "usable_memory": 2**40}.items():
+        monkeypatch.setattr(f"cnn_mr.mapreduce.runners.local.{name}", lambda plenty=plenty: plenty)
+    monkeypatch.setattr(LocalRunner, "_run_tasks", InlineRunner._run_tasks)  # The shim is in this process.
+    with runner_called("local") as runner:
+        model, _ = choose_backend(runner, "cuda", open_model(Local(finished_run)).for_inference(stages))
+        assert runner._tasks_at_once(Work(ScoringJob, None, [], 64, Needs.to_run(model))) == room
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="seats are Linux's abstract sockets")

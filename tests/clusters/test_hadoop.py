@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 
 import cnn_mr
-from cnn_mr.commands import runner_for
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce import driver
-from cnn_mr.mapreduce.configuration import Configuration
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.storage import Local
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
+from tests.mapreduce.trials import assert_the_same_together_as_alone, runner_called
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
 
@@ -123,8 +123,13 @@ def iterate(runner, data, recipe, conf=None, *mrjob_args):
     model = first_model(Request(GivenRecipe.named(str(recipe)), {"method": "full-batch"}), data).amended(
         backend="native"
     )
-    with runner_for(runner, Configuration(conf, mrjob_args)) as tasks:
-        return driver.iterate(tasks, data, model).checkpoint
+    with runner_called(runner, conf, mrjob_args) as tasks:
+        return driver.iterate(tasks, [Trial(model, data)])[0].checkpoint
+
+
+def test_models_that_share_jobs_get_the_bits_of_their_own_runs(dataset, hadoop_conf, tmp_path):
+    with runner_called("hadoop", hadoop_conf) as runner:
+        assert_the_same_together_as_alone(runner, dataset, tmp_path)
 
 
 def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_conf, tmp_path, caplog):

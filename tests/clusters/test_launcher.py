@@ -1,6 +1,5 @@
 """What a node does with the bundle, without a cluster around it."""
 
-import json
 import os
 import subprocess
 import sys
@@ -8,7 +7,11 @@ import sys
 import pytest
 
 from cnn_mr.mapreduce.jobs import probe
+from cnn_mr.mapreduce.jobs.base import Context
+from cnn_mr.mapreduce.machine import Node
 from cnn_mr.mapreduce.node import bundle
+
+WIRE = probe.ProbeJob.wire_for(None)
 
 
 @pytest.fixture
@@ -19,7 +22,8 @@ def launch(tmp_path):
             (tmp_path / "cnn-mr").mkdir()
             subprocess.run(["tar", "-xf", "bundle.tar.gz", "-C", "cnn-mr"], cwd=tmp_path, check=True)
         environment |= {"CNN_MR_NODE_DIR": str(tmp_path), "mapreduce_task_attempt_id": f"attempt_1_1_m_0_{attempt}"}
-        command = ["sh", "cnn-mr/launch.sh", script, "--mapper"]
+        (tmp_path / "given").write_bytes(b"{}\n" + WIRE.write("", (Context(), probe.Probe("auto"))))
+        command = ["sh", "cnn-mr/launch.sh", script, "--mapper", "--given=given"]
         return subprocess.run(
             command, input="0\tnull\n", cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
         )
@@ -28,9 +32,8 @@ def launch(tmp_path):
 
 
 def reported(done):
-    key, value = done.stdout.split("\t")
     assert done.returncode == 0
-    return key, json.loads(value)
+    return WIRE.read(done.stdout.encode())
 
 
 def test_a_node_without_python_says_so(launch):
@@ -48,8 +51,8 @@ def test_a_mac_and_a_node_without_pip_get_one_message(launch, bare_python, monke
 @pytest.mark.parametrize("has_cnn_mr", [True, False])
 def test_a_packed_environment_must_hold_the_same_cnn_mr(launch, bare_python, tmp_path, has_cnn_mr):
     (tmp_path / "environment").symlink_to(sys.prefix if has_cnn_mr else os.path.dirname(os.path.dirname(bare_python)))
-    key, value = reported(launch(None, packed=True))
-    assert key == "node" if has_cnn_mr else "does not hold the same cnn-mr" in value
+    _, value = reported(launch(None, packed=True))
+    assert isinstance(value, Node) if has_cnn_mr else "does not hold the same cnn-mr" in value
 
 
 def test_a_probe_reports_an_unfit_node_on_its_first_attempt(launch, bare_python, tmp_path):

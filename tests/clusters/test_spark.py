@@ -14,6 +14,7 @@ import pytest
 
 import cnn_mr
 from tests.backends.cuda_shim.crowding import environment_with_a_small_gpu
+from tests.mapreduce.trials import assert_the_same_together_as_alone, runner_called
 from tests.samples import DEEP, ROOT, cli, everything, need, recipe_with
 
 
@@ -83,6 +84,16 @@ def test_two_workers_without_packages_give_the_same_weights_round_a_ring(master,
     assert [len(set((folder / worker).glob("app-*")) - earlier) for worker in "ab"] == [1, 1]
 
 
+@pytest.mark.parametrize("keeps_shards", [False, True], ids=["this machine", "two workers"])
+def test_models_that_share_jobs_get_the_bits_of_their_own_runs(request, dataset, tmp_path, keeps_shards):
+    options = []
+    if keeps_shards:
+        options += ["--spark-master", request.getfixturevalue("master")[0], f"--cmdenv=CNN_MR_NODE_DIR={tmp_path}/node"]
+        options += ["--python-bin", request.getfixturevalue("bare_python")]
+    with runner_called("spark", None, options) as runner:
+        assert_the_same_together_as_alone(runner, dataset, tmp_path)
+
+
 def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, dataset, bare_python, tmp_path):
     shim(free=0, total=2**30)
     recipe = recipe_with(tmp_path, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
@@ -136,7 +147,7 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
     ]
     assert said.split() == list(map(str, expected))
     cnn_mr.prepare(pictures, tmp_path / "all")
-    assert everything(tmp_path / "from-spark") == [own for own in everything(tmp_path / "all") if own[1] in "12"]
+    assert everything(tmp_path / "from-spark") == [pair for pair in everything(tmp_path / "all") if pair[1] in "12"]
     assert everything(tmp_path / "through-the-driver") == everything(tmp_path / "from-spark")
 
 

@@ -163,11 +163,11 @@ class OnNodes(InlineRunner):
 
     is_on_this_machine, may_read = False, True
 
-    def _why_unreachable(self, place, write=False):
+    def _execute(self, work):
         with pytest.MonkeyPatch.context() as patch:
-            if not self.may_read:
+            if work.job.__name__ == "ReachJob" and not self.may_read:
                 patch.setattr(S3, "read_spans", Mock(side_effect=cnn_mr.Error("AccessDenied")))
-            return super()._why_unreachable(place, write)
+            return super()._execute(work)
 
 
 @pytest.mark.parametrize("may_read", [True, False])
@@ -182,7 +182,7 @@ def test_nodes_read_a_source_where_it_lies_if_they_can(
     monkeypatch.setattr(OnNodes, "may_read", may_read)
     jobs.clear()
     assert cnn_mr.prepare(f"{s3}/a.zip", tmp_path / "remote") == expected[0]
-    assert jobs == ["ReachJob", *["ListingJob"] * 2 * may_read, "DecodingJob", "WritingJob"]
+    assert jobs == ["ReachJob", *["ListingJob", "SurveyJob"] * may_read, "DecodingJob", "WritingJob"]
     jobs.clear()
     found = cnn_mr.predict(finished_run, [f"{s3}/in/{name}" for name in files])
     assert [row["probability"] for row in found] == [row["probability"] for row in expected[1]]

@@ -133,7 +133,7 @@ def test_train_starts_over_only_with_overwrite_and_only_once_nothing_can_refuse(
     refused(here, "the last layer", cnn_mr.train, "photos", "old", recipe=broken, shards=2, overwrite=True)
     refused(here, "must be a local folder", cnn_mr.train, "photos", "old", tensorboard="s3://a", overwrite=True)
     with monkeypatch.context() as small_machine:
-        small_machine.setattr("cnn_mr.mapreduce.runners.inline.usable_memory", lambda: 0)
+        small_machine.setattr("cnn_mr.mapreduce.runners.single_machine.usable_memory", lambda: 0)
         refused(here, "would need", cnn_mr.train, "photos", "old", recipe=recipe, shards=2, overwrite=True)
     cnn_mr.train("photos", "old", recipe=recipe, shards=2, overwrite=True, dry_run=True)
     assert cnn_mr.train("photos", "old", overwrite=True, resume=True) == first

@@ -22,8 +22,8 @@ def small_parts(monkeypatch):
 @pytest.fixture
 def begun(monkeypatch):
     """The numbers of the tasks that have started."""
-    numbers, mapper = [], PredictionJob.mapper
-    monkeypatch.setattr(PredictionJob, "mapper", lambda job, n, part: numbers.append(n) or mapper(job, n, part))
+    numbers, mapper = [], PredictionJob.map
+    monkeypatch.setattr(PredictionJob, "map", lambda job, part: numbers.append(job.number) or mapper(job, part))
     return numbers
 
 

@@ -16,7 +16,7 @@ import cnn_mr
 from cnn_mr.mapreduce import footprint, shuffle
 from cnn_mr.mapreduce import pictures as cutting
 from cnn_mr.mapreduce.jobs.base import Job
-from cnn_mr.mapreduce.runners import inline
+from cnn_mr.mapreduce.runners import inline, single_machine
 from cnn_mr.mapreduce.runners.runner import Capacity
 from cnn_mr.storage import arrays
 from cnn_mr.training.contribution import Contribution, in_shard_order
@@ -32,17 +32,17 @@ WEIGHT_BYTES = 4 * (197 * 1500 + 1501 * 10)
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 300), st.binary(max_size=80)), unique_by=lambda r: r[:2]))
 def test_each_record_reaches_one_reducer_in_shard_order(tmp_path, sent):
-    records = [(shuffle.from_mapper(shuffle.key_of(part, "x"), mapper), value) for part, mapper, value in sent]
+    records = [(shuffle.from_mapper(str(shuffle.Key(partition=part)), mapper), value) for part, mapper, value in sent]
     paths = [str(tmp_path / name) for name in "ab"]
-    for path, own in zip(paths, (records[::2], records[1::2]), strict=True):
+    for path, written in zip(paths, (records[::2], records[1::2]), strict=True):
         with open(path, "wb") as file:
-            for key, value in own:
+            for key, value in written:
                 shuffle.write(file, key, [value[:1], value[1:]])
     heard = [list(shuffle.sorted_from(paths, reducer, 3)) for reducer in range(3)]
     by_record = dict(zip(records, sent, strict=True))
-    assert sorted(record for own in heard for record in own) == sorted(records)
-    for own in ([by_record[record][:2] for record in own] for own in heard):
-        assert (own, len({part % 3 for part, _ in own}) <= 1) == (sorted(own), True)
+    assert sorted(record for got in heard for record in got) == sorted(records)
+    for keys in ([by_record[record][:2] for record in got] for got in heard):
+        assert (keys, len({part % 3 for part, _ in keys}) <= 1) == (sorted(keys), True)
 
 
 def test_a_reducer_holds_one_contribution_at_a_time():
@@ -105,7 +105,7 @@ def test_tasks_that_run_twice_change_nothing(photographs, pretrained, tmp_path, 
 def test_prepare_is_two_jobs_that_find_copies_across_tasks(pictures_with_copies, tmp_path, monkeypatch, jobs):
     expected = cnn_mr.prepare(pictures_with_copies, tmp_path / "whole")
     monkeypatch.setattr(cutting, "LEAST_FILES", 7)
-    monkeypatch.setattr("cnn_mr.mapreduce.preparation.HASHES_A_REDUCER", 50)
+    monkeypatch.setattr("cnn_mr.mapreduce.jobs.decoding.HASHES_A_REDUCER", 50)
     assert cnn_mr.prepare(pictures_with_copies, tmp_path / "cut") == expected
     assert (expected["found"]["copies"], expected["found"]["conflicts"]) == (3, 1)
     assert jobs == ["DecodingJob", "WritingJob"] * 2
@@ -137,7 +137,7 @@ def test_a_dry_run_prints_memory_disk_and_network(dataset, tmp_path):
 @pytest.mark.parametrize("short_of", ["memory", "disk"])
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(dataset, tmp_path, monkeypatch, jobs, short_of, dry_run):
     if short_of == "memory":
-        monkeypatch.setattr(inline, "usable_memory", lambda: 2**20)
+        monkeypatch.setattr(single_machine, "usable_memory", lambda: 2**20)
     else:
         monkeypatch.setattr(footprint.shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
     with pytest.raises(cnn_mr.Error, match=rf"would need [\d.]+ MB (of|on the) {short_of}.* 1.0 MB"):

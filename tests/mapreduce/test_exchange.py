@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import cnn_mr
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce import shuffle
-from cnn_mr.mapreduce.shuffle import key_of
+from cnn_mr.mapreduce.jobs.iteration import SUMMARY
+from cnn_mr.mapreduce.shuffle import Key
 from cnn_mr.storage import Local
 from cnn_mr.training import iteration
 from cnn_mr.training.codecs.truncation import Truncation
@@ -26,7 +27,7 @@ def updates_after(run, number, dataset):
     rows = {name: rows for name, rows in model.checkpoint.carried.items() if name != iteration.REMAINDER}
     whole = model.with_settings(truncate=None).with_values(model.values, carried=rows)
     mapped = (iteration.Iteration.after(whole).map(whole, shard) for shard in DataSet.open(Local(dataset)).shards)
-    return model, np.array([next(own.contributions).payload[0] for own in mapped])
+    return model, np.array([next(result.contributions).payload[0] for result in mapped])
 
 
 def sizes_of(dataset):
@@ -39,8 +40,8 @@ def test_a_replica_hears_its_neighbour_alone_and_the_weights_are_the_mean(datase
     before, updates = updates_after(tmp_path / "run", 3, dataset)
     with h5py.File(status["checkpoint"]) as file:
         replicas = file["carried/replica"][()]
-    own = np.asarray(before.checkpoint.carried["replica"]), updates * sizes_of(dataset), sizes_of(dataset)
-    starts, sums, sizes = (rows + np.roll(rows, 1, axis=0) for rows in own)
+    each = np.asarray(before.checkpoint.carried["replica"]), updates * sizes_of(dataset), sizes_of(dataset)
+    starts, sums, sizes = (rows + np.roll(rows, 1, axis=0) for rows in each)
     np.testing.assert_allclose(replicas, starts / 2 - sums / sizes, atol=1e-6)
     assert np.ptp(replicas, axis=0).max() > 1e-4
     np.testing.assert_allclose(open_model(Local(tmp_path / "run")).values.weights, replicas.mean(axis=0), atol=1e-6)
@@ -105,7 +106,7 @@ def test_a_reducers_traffic_grows_with_the_shards_only_under_a_central_sum(datas
 
     def counted(*arguments):
         records = list(read(*arguments))
-        heard.append(sum(len(value) for key, value in records if not key.startswith(b"summary")))
+        heard.append(sum(len(value) for key, value in records if Key.parse(shuffle.as_yielded(key)).slice != SUMMARY))
         return records
 
     monkeypatch.setattr(shuffle, "sorted_from", counted)
@@ -124,7 +125,10 @@ def test_a_reducers_traffic_grows_with_the_shards_only_under_a_central_sum(datas
 
 
 def test_hadoop_gives_each_replica_a_reducer_of_its_own():
-    hashes = [((31 + a) * 31 + b) * 31 + c for a, b, c in (key_of(number).encode() for number in range(10_000))]
+    hashes = [
+        ((31 + a) * 31 + b) * 31 + c
+        for a, b, c in (str(Key(partition=number))[:3].encode() for number in range(10_000))
+    ]
     assert np.all(np.diff(hashes) == 1)
 
 

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import cnn_mr
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets import stream
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.mapreduce.jobs.base import pointer
-from cnn_mr.mapreduce.jobs.iteration import IterationJob
+from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.resizing import Resizing
+from cnn_mr.mapreduce.jobs.iteration import IterationJob, NewSlice
+from cnn_mr.mapreduce.shards import shards_of
 from cnn_mr.mapreduce.wire import Wire
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.storage import Local
@@ -82,15 +85,32 @@ def test_values_cross_the_wire_exactly(repeats, array, number):
         assert (value["a"].dtype, value["a"].shape, value["a"].tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
+class Nested(NamedTuple):
+    targets: dict[str, list[Target | None]]
+    anything: object
+
+
+def test_the_wire_restores_the_declared_types():
+    wire = Wire(None, Nested)
+    sent = Nested({"a": [None, Target((3, 4), resizing=Resizing(crop=0.9))]}, contribution(0, 1)._replace(payload=[]))
+    for value in (wire.read(wire.write("", sent))[1], wire.unpack(b"".join(wire.pack(sent)))):
+        assert (value, type(value), type(value.targets["a"][1]), type(value.anything)) == (sent, Nested, Target, tuple)
+
+
+@pytest.mark.parametrize("fields", ['"$tuple": ["id"]', '"$description": {}'])
+@pytest.mark.parametrize("name", ["os.system", "Contribution", "Metadata"])
+def test_the_wire_makes_no_other_type(fields, name):
+    with pytest.raises(KeyError, match=name):
+        Wire(None, Nested).read(f'\t{{{fields}, "type": "{name}"}}'.encode())
+
+
 @pytest.mark.parametrize("runner", ["inline", pytest.param("local", marks=pytest.mark.slow)])
 def test_mrjobs_own_runners_run_the_job(dataset, finished_run, tmp_path, runner):
     before, after = (finished_run / f"checkpoints/iteration-00000{number}.h5" for number in (3, 4))
-    for shard in DataSet.open(Local(dataset)).shards:
-        (tmp_path / str(shard.number)).write_bytes(
-            WIRE.write(str(shard.number), pointer(Local(shard.path), shard.entry)) + b"\n"
-        )
     job = IterationJob(["-r", runner, "--checkpoint", str(before), str(tmp_path)]).sandbox()
+    for shard in shards_of(DataSet.open(Local(dataset))):
+        (tmp_path / str(shard.number)).write_bytes(job.wire.write(str(shard.number), shard) + b"\n")
     with job.make_runner() as stock:
         stock.run()
-        _, _, (weights, _), *_ = dict(job.parse_output(stock.cat_output()))["step"]
-    assert np.array_equal(weights, open_model(Local(after)).values.weights)
+        [new] = [output for _, output in job.parse_output(stock.cat_output()) if isinstance(output, NewSlice)]
+    assert np.array_equal(new.arrays.weights, open_model(Local(after)).values.weights)

@@ -6,8 +6,8 @@ import pytest
 
 import cnn_mr
 from cnn_mr.backends.cuda import hardware
-from cnn_mr.mapreduce.jobs.probe import Node
-from cnn_mr.mapreduce.nodes import warn_of_idle_gpus
+from cnn_mr.mapreduce.jobs.probe import warn_of_idle_gpus
+from cnn_mr.mapreduce.machine import Node
 
 # This is how CuPy reports a library that it cannot load.
 WRAPPED = """

@@ -2,13 +2,12 @@ import pytest
 
 import cnn_mr
 from cnn_mr.backends import BACKENDS, NativeBackend
-from cnn_mr.commands import runner_for
-from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.jobs import base
 from cnn_mr.mapreduce.jobs.iteration import IterationJob
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.runners import local, runner
 from cnn_mr.mapreduce.work import Needs, Work
+from tests.mapreduce.trials import runner_called
 from tests.samples import fashion
 
 
@@ -28,8 +27,8 @@ from tests.samples import fashion
 def test_tasks_on_one_host_divide_its_twelve_cores(monkeypatch, name, options, mappers, useful, expected):
     for module in (runner, local):
         monkeypatch.setattr(module, "usable_cores", lambda: 12)
-    work = Work(IterationJob, mappers, needs=Needs(useful_threads=useful))
-    with runner_for(name, Configuration(), **options) as tasks:
+    work = Work(IterationJob, None, [], mappers, Needs(useful_threads=useful))
+    with runner_called(name, **options) as tasks:
         assert (tasks._tasks_at_once(work), tasks._threads(work)) == expected
 
 
@@ -48,5 +47,5 @@ def test_a_task_starts_no_more_threads_than_it_has_cores(finished_run, dataset, 
 def test_a_clusters_task_uses_its_containers_cores(monkeypatch, given, cores, expected):
     monkeypatch.setattr(base, "usable_cores", lambda: 64)
     task = IterationJob(["--mapper", f"--cores={cores}"])
-    task.given = {"threads": None, "stages": 1, "useful_threads": 99} | given
+    task.context = base.Context(**{"useful_threads": 99} | given)
     assert task.threads == expected

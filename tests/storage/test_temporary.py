@@ -40,11 +40,9 @@ def test_a_live_commands_folder_and_the_users_own_are_left_alone(tmpdir, finishe
 
 
 @pytest.mark.parametrize("name", ["my files, 100% [é] * 'a'", "#1", "$HOME"])
-def test_an_awkward_tmpdir_works_or_is_named(finished_run, dataset, tmp_path, monkeypatch, name):
+def test_an_awkward_tmpdir_works(finished_run, dataset, tmp_path, monkeypatch, name):
     expected = cnn_mr.evaluate(finished_run, dataset)
     (tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
     assert cnn_mr.evaluate(finished_run, dataset) == expected
-    if not name.startswith("my"):
-        with pytest.raises(cnn_mr.Error, match="Set TMPDIR"):
-            cnn_mr.evaluate(finished_run, dataset, runner="local")
+    assert cnn_mr.evaluate(finished_run, dataset, runner="local") == expected

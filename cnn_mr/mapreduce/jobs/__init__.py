@@ -1,1 +1,1 @@
-"""One MRJob to a file. mrjob uploads a job's file alone and runs it as a script, so each ends by running its job."""
+"""One file for each job: its records, its MRJob, and the function by which the driver runs it. Nodes import them."""

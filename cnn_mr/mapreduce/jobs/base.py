@@ -1,35 +1,34 @@
-"""What the jobs share: a line of input for each mapper, values that all tasks are given, and a folder to write in."""
+"""The two kinds of job. A job declares the types of what all its tasks are given, of an input, and of an output."""
 
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
 from mrjob.job import MRJob
 from mrjob.options import _add_step_args
 
 from cnn_mr.backends.cuda import device
-from cnn_mr.checkpoints import file
-from cnn_mr.datasets.manifest import ShardEntry
-from cnn_mr.datasets.shard import Shard
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import access, failure, shuffle
 from cnn_mr.mapreduce.machine import usable_cores
-from cnn_mr.mapreduce.parcel import Parcel
+from cnn_mr.mapreduce.shipped import ShippedModel
+from cnn_mr.mapreduce.shuffle import Key
 from cnn_mr.mapreduce.wire import Wire
-from cnn_mr.models.resources import gpu_bytes
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.arrays import AnyArray, stored
-from cnn_mr.storage.extents import Pile, unique
-from cnn_mr.storage.served import Served
+from cnn_mr.storage.extents import ExtentWriter, unique
 from cnn_mr.training.recipe import TrainingModel
-from cnn_mr.training.recipe_file import model_of
 
+Given = TypeVar("Given")
+Input = TypeVar("Input")
+Shuffled = TypeVar("Shuffled")
+Output = TypeVar("Output")
 Pairs = Iterator[tuple[str, Any]]
 
 # In a job's folder.
@@ -38,13 +37,28 @@ REPORTS = "reports"
 LOCAL_NOTE_SECONDS, REMOTE_NOTE_SECONDS = 0.5, 10
 
 
-class Job(MRJob):
-    """mrjob's own runners can run it, with `--checkpoint`. Ours pass `--given`, and shuffle bytes instead of lines."""
+class Context(NamedTuple):
+    """What a runner tells any job's tasks, from the `Work`. Without `threads`, they use their container's."""
+
+    models: Sequence[ShippedModel] = ()
+    folder: Location | None = None
+    progress: Location | None = None
+    threads: int | None = None
+    useful_threads: int = 1
+    stages: int = 1
+    gpu_bytes: int = 0
+
+
+class Job(MRJob, Generic[Given, Input, Output]):
+    """An instance is one task. Our runners pass it `--given`, and shuffle bytes instead of mrjob's lines."""
+
+    # Of the mapper, which is that of its input.
+    number: int
 
     def __init__(self, args: list[str] | None = None) -> None:
         self._is_a_task = not {"--mapper", "--reducer"}.isdisjoint(sys.argv if args is None else args)
         super().__init__(args)
-        self.wire, self._piles, self._held = Wire(self.locate), dict[str, Pile](), ExitStack()
+        self.wire, self._files, self._held = self.wire_for(self.locate), dict[str, ExtentWriter](), ExitStack()
         # Files in storage that the engine has brought to this node, by their names.
         self.copies: dict[str, Path] = {}
         # Lets a driver in the same thread look at what the task has noted.
@@ -56,10 +70,13 @@ class Job(MRJob):
             _add_step_args(self.arg_parser)
         else:
             super().configure_args()
-        self.add_file_arg("--checkpoint")
         self.add_file_arg("--given", help="a line on how to reach storage, and one with what all tasks are given")
         self.add_passthru_arg("--shuffle", choices=["lines", "records", "files"], default="lines")
         self.add_passthru_arg("--cores", type=int, default=1, help="of the task's container")
+
+    @classmethod
+    def wire_for(cls, locate: Callable[[str], Location]) -> Wire:
+        return Wire(locate, Context, *get_args(cls.__orig_bases__[0]))
 
     def input_protocol(self) -> Wire:
         return self.wire
@@ -70,27 +87,29 @@ class Job(MRJob):
 
     @cached_property
     def _lines(self) -> list[bytes]:
-        return Path(self.options.given).read_bytes().splitlines() if self.options.given else [b"{}", b"\t{}"]
+        return Path(self.options.given).read_bytes().splitlines() if self.options.given else [b"{}"]
 
     @cached_property
-    def given(self) -> dict[str, Any]:
-        return dict(self.wire.read(self._lines[1])[1])
+    def _shared(self) -> tuple[Context, Given]:
+        shared: tuple[Context, Given] = self.wire.read(self._lines[1])[1]
+        return shared
 
     @cached_property
-    def parcel(self) -> Parcel:
-        if self.options.checkpoint:
-            return Parcel.of(model_of(file.load(Local(Path(self.options.checkpoint)))), None, with_state=True)
-        return Parcel(*self.given["model"])
+    def context(self) -> Context:
+        return self._shared[0]
 
-    @cached_property
-    def model(self) -> TrainingModel:
-        return replace(self.parcel.opened(), threads=self.threads)
+    @property
+    def given(self) -> Given:
+        return self._shared[1]
+
+    def model(self, number: int = 0) -> TrainingModel:
+        return replace(self.context.models[number].opened(), threads=self.threads)
 
     @property
     def threads(self) -> int:
         """For each stage. They meet after every kernel, so one without a core of its own holds all the others up."""
-        if not (threads := self.given.get("threads")):
-            threads = min(self.options.cores // self.given.get("stages", 1), self.given.get("useful_threads", 1))
+        context = self.context
+        threads = context.threads or min(self.options.cores // context.stages, context.useful_threads)
         return int(max(1, min(threads, usable_cores())))
 
     def locate(self, address: str) -> Location:
@@ -102,25 +121,25 @@ class Job(MRJob):
 
     @property
     def folder(self) -> Location:
-        place: Location = self.given["folder"]
-        return place
+        assert self.context.folder
+        return self.context.folder
 
     def kept(self, kind: str, array: AnyArray) -> AnyArray:
         """For the driver, which gets only its address. Arrays of one `kind` share a file."""
-        if not self.given.get("folder"):
+        if not self.context.folder:
             return array
-        if kind not in self._piles:
-            self._piles[kind] = self._held.enter_context(Pile(self.folder, kind))
-        return stored(array, self._piles[kind])
+        if kind not in self._files:
+            self._files[kind] = self._held.enter_context(ExtentWriter(self.folder, kind))
+        return stored(array, self._files[kind])
 
-    def report(self, number: int, value: Any) -> None:
-        """Tell the driver now. The files that it names must be complete."""
-        self.folder.put({f"{REPORTS}/{unique(f'{number:06d}')}": self.wire.write("", value)})
+    def report(self, output: Output) -> None:
+        """Tell the driver now, once for each mapper. The files that it names must be complete."""
+        self.folder.put({f"{REPORTS}/{unique(f'{self.number:06d}')}": self.wire.write("", output)})
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[int], None]]:
         """A function to tell of samples that are done. Their sum is a file's name, if the driver has asked for that."""
-        folder = self.given.get("progress")
+        folder = self.context.progress
         pause = LOCAL_NOTE_SECONDS if isinstance(folder, Local) else REMOTE_NOTE_SECONDS
         done, has_noted, due = 0, isinstance(folder, Local), time.monotonic() + pause
 
@@ -129,7 +148,7 @@ class Job(MRJob):
             done += samples
             if folder and (has_noted if is_last else time.monotonic() > due):
                 with suppress(Error):
-                    folder.put({f"{self._mapper}-{done}": b""})
+                    folder.put({f"{self.number}-{done}": b""})
                 has_noted, due = True, time.monotonic() + pause
                 if self.meanwhile:
                     self.meanwhile()
@@ -153,27 +172,45 @@ class Job(MRJob):
 
     def map_pairs(self, pairs: Pairs, step_num: int = 0) -> Pairs:
         for key, value in pairs:
-            self._mapper = int(key)
-            with self.opened(self._mapper, value) as own, device.reserved(*self._gpu_needs()):
-                yield from self.mapper(self._mapper, own) or ()
+            self.number = int(key)
+            with device.reserved(self.context.gpu_bytes, self.context.stages):
+                yield from self.mapper(key, value)
 
-    def _gpu_needs(self) -> tuple[int, int]:
-        """The bytes for each stage, and the stages."""
-        if self.options.checkpoint:
-            return gpu_bytes(self.model), self.model.stages
-        return self.given.get("gpu_bytes", 0), self.given.get("stages", 1)
 
-    @contextmanager
-    def opened(self, number: int, value: Any) -> Iterator[Any]:
-        """What the mapper gets for a line of input."""
-        yield value
+AnyJob = Job[Any, Any, Any]
+
+
+class MapJob(Job[Given, Input, Output]):
+    """Gives one output for each input."""
+
+    def map(self, value: Input, /) -> Output:
+        raise NotImplementedError
+
+    def mapper(self, _: str, value: Input) -> Pairs:
+        yield str(Key(slice=self.number)), self.map(value)
+
+
+class MapReduceJob(Job[Given, Input, Output], Generic[Given, Input, Shuffled, Output]):
+    """Gives one output for each key that a mapper yields."""
+
+    def map(self, value: Input, /) -> Iterator[tuple[Key, Shuffled]]:
+        raise NotImplementedError
+
+    def reduce(self, key: Key, values: Iterator[Shuffled], /) -> Output:
+        raise NotImplementedError
+
+    def mapper(self, _: str, value: Input) -> Pairs:
+        return ((str(key), shuffled) for key, shuffled in self.map(value))
+
+    def reducer(self, key: str, values: Iterator[Shuffled]) -> Pairs:
+        yield key, self.reduce(Key.parse(key), values)
 
     def run_mapper(self, step_num: int = 0) -> None:
         if self.options.shuffle == "lines":
             super().run_mapper(step_num)
             return
         for key, value in self.map_pairs(map(self.wire.read, self.stdin)):
-            shuffle.write(self.stdout, shuffle.from_mapper(key, self._mapper), self.wire.pack(value))
+            shuffle.write(self.stdout, shuffle.from_mapper(key, self.number), self.wire.pack(value))
 
     def run_reducer(self, step_num: int = 0) -> None:
         if self.options.shuffle == "lines":
@@ -181,39 +218,17 @@ class Job(MRJob):
             return
         in_files = self.options.shuffle == "files"
         records = shuffle.sorted_from(*json.load(self.stdin)) if in_files else shuffle.read(self.stdin)
-        self.reduce_records(records)
-
-    def reduce_records(self, records: Iterator[shuffle.Record]) -> None:
-        def pairs() -> Pairs:
-            for key, value in records:
-                if (name := shuffle.as_yielded(key)) == failure.KEY:  # A mapper's, which goes on to the driver.
-                    self.stdout.write(b"%s\t%s\n" % (key, value))
-                else:
-                    yield name, self.wire.unpack(value)
-
-        for pair in self.reduce_pairs(pairs()):
+        for pair in self.reduce_pairs(self._unpacked(records)):
             self.stdout.write(self.wire.write(*pair) + b"\n")
 
-
-class ShardJob(Job):
-    """Each line of input points at a shard."""
-
-    @contextmanager
-    def opened(self, number: int, value: Any) -> Iterator[Shard]:
-        with shard_at(number, *value) as shard:
-            yield shard
+    def _unpacked(self, records: Iterator[shuffle.Record]) -> Pairs:
+        for key, value in records:
+            if (name := shuffle.as_yielded(key)) == failure.KEY:  # A mapper's, which goes on to the driver.
+                self.stdout.write(b"%s\t%s\n" % (key, value))
+            else:
+                yield name, self.wire.unpack(value)
 
 
-def pointer(place: Location, entry: ShardEntry) -> tuple[Location, dict[str, Any]]:
-    return place, entry.model_dump()
-
-
-@contextmanager
-def shard_at(number: int, place: Location, entry: dict[str, Any]) -> Iterator[Shard]:
-    """What a `pointer` points at, on this machine."""
-    with place.on_this_machine() as path:
-        try:
-            yield Shard(number, path, ShardEntry.model_validate(entry))
-        except Error as error:
-            error.args = (str(error).replace(str(path), place.name if isinstance(place, Served) else str(place)),)
-            raise
+def task_arguments(kind: str, folder: Path) -> list[str]:
+    """For a mapper or a reducer that finds the file `given` in `folder`, and whose records are shuffled in files."""
+    return [f"--{kind}", f"--given={folder / 'given'}", "--shuffle=files"]

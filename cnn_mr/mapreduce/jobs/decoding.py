@@ -1,37 +1,87 @@
 """Decodes picture files into a spool. The reducers find the copies, by their hashes."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cnn_mr.datasets.pixels import Target
-from cnn_mr.datasets.resizing import Resizing
-from cnn_mr.datasets.spooling import copies_among, spool_pictures
-from cnn_mr.datasets.whereabouts import contents_at
-from cnn_mr.mapreduce.jobs.base import Job, Pairs
-from cnn_mr.mapreduce.shuffle import key_of
+from cnn_mr.datasets.pixels import MAX_THREADS
+from cnn_mr.datasets.source import Rows
+from cnn_mr.datasets.spool import Decoding
+from cnn_mr.datasets.spooling import Spooled, copies_among, spool_pictures
+from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
+from cnn_mr.mapreduce.jobs.base import MapReduceJob
+from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
+from cnn_mr.mapreduce.reports import in_order, run_reporting
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shuffle import Key
+from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
+
+if TYPE_CHECKING:  # Tasks would take longer to start.
+    from cnn_mr.datasets.readers.workspace import Workspace
+
+HASHES_A_REDUCER = 2**20
 
 
-class DecodingJob(Job):
-    def mapper(self, number: int, stretch: dict[str, Any]) -> Pairs:
-        """A stretch has the number of its `first` sample, and either `pictures` or ready `digests`."""
-        given, spooled, digests = self.given, None, stretch.get("digests")
-        if digests is None:
-            size, channels, resizing, bits = given["target"]
-            target = Target(size and tuple(size), channels, resizing and Resizing(**resizing), bits)
-            files = contents_at(stretch["pictures"])
-            spooled, digests = spool_pictures(
-                files, target, given["holds"], given["skip_bad"], self.threads, self.folder
-            )
-        self.report(number, spooled)
-        buckets = digests.view("<u8")[::2] % given["reducers"]
+class Stretch(NamedTuple):
+    """The number of its first sample, and either picture files or ready digests."""
+
+    first: int
+    samples: list[Whereabouts] | NDArray[Any]
+
+
+class Hashes(NamedTuple):
+    digests: NDArray[Any]
+    numbers: Rows
+
+
+class Copies(NamedTuple):
+    numbers: Rows
+    originals: Rows
+
+
+class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Spooled | Copies | None]):
+    def map(self, stretch: Stretch) -> Iterator[tuple[Key, Hashes]]:
+        how, reducers = self.given
+        if isinstance(stretch.samples, list):
+            spooled, digests = spool_pictures(contents_at(stretch.samples), *how, self.threads, self.folder)
+        else:
+            spooled, digests = None, stretch.samples
+        self.report(spooled)
+        buckets = digests.view("<u8")[::2] % reducers
         for bucket in np.unique(buckets).tolist():
-            yield key_of(bucket), (digests[buckets == bucket], stretch["first"] + np.flatnonzero(buckets == bucket))
+            rows = np.flatnonzero(buckets == bucket)
+            yield Key(partition=bucket), Hashes(digests[rows], stretch.first + rows)
 
-    def reducer(self, key: str, values: Iterator[Any]) -> Pairs:
-        yield "copies", copies_among(*map(np.concatenate, zip(*values, strict=True)))
+    def reduce(self, _: Key, hashes: Iterator[Hashes]) -> Copies:
+        return Copies(*copies_among(*map(np.concatenate, zip(*hashes, strict=True))))
 
 
-if __name__ == "__main__":
-    DecodingJob.run()
+def decode_pictures(
+    runner: Runner,
+    workspace: "Workspace",
+    paths: Sequence[str],
+    how: Decoding,
+    digests: NDArray[Any],
+    take: Callable[[int, Spooled], None],
+) -> list[Copies]:
+    """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those."""
+    each, folder = files_a_task(len(paths)), runner.depot.lasting_folder("spool")
+    starts, reducers = range(0, len(paths), each), math.ceil((len(paths) + len(digests)) / HASHES_A_REDUCER)
+
+    def stretches() -> Iterator[Stretch]:
+        for start in starts:
+            pictures = list(map(workspace.whereabouts, paths[start : start + each]))
+            yield Stretch(start, delivered(runner, pictures, folder))
+        yield Stretch(len(paths), digests)
+
+    def taken(number: int, report: Spooled | Copies | None) -> None:
+        if isinstance(report, Spooled):
+            take(starts[number], report)
+
+    needs = Needs(reducers, INTERPRETER_MB + DECODER_MB, 2 * INTERPRETER_MB, useful_threads=MAX_THREADS)
+    mappers, libraries = len(starts) + bool(len(digests)), libraries_for(runner, paths, workspace)
+    work = Work(DecodingJob, (how, reducers), stretches(), mappers, needs, folder=folder, libraries=libraries)
+    return [output for output in run_reporting(runner, work, in_order(taken)) if isinstance(output, Copies)]

@@ -1,33 +1,116 @@
-"""Passes the first `samples` of each split through a network's frozen trunk, and writes their features as a shard."""
+"""Passes samples through networks' frozen trunks, and writes their features as shards."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from cnn_mr.datasets.shard import Shard, write_shard
+from cnn_mr.checkpoints.run import FEATURES, Run
+from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.manifest import ShardEntry, shard_name
+from cnn_mr.datasets.shard import write_shard
+from cnn_mr.errors import Error
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob, pointer
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.reports import run_metered
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
+from cnn_mr.progress import Meter
+from cnn_mr.storage import Location
 from cnn_mr.storage.extents import unique
-from cnn_mr.training.head import feature_shape, features_of
+from cnn_mr.training import head
+from cnn_mr.training.recipe import TrainingModel
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "validation")
 
 
-class FeaturesJob(ShardJob):
-    def mapper(self, number: int, shard: Shard) -> Pairs:
-        most, shape, entries = self.given["samples"], feature_shape(self.model), []
+class Selection(NamedTuple):
+    """The first `samples` of these splits, in each shard."""
+
+    splits: Sequence[str]
+    samples: int
+
+
+class FeaturesJob(MapJob[list[Selection], ShardAddress, ShardAddress]):
+    def map(self, address: ShardAddress) -> ShardAddress:
+        model, entries = self.model(address.model), list[ShardEntry]()
+        splits, most = self.given[address.model]
 
         def features(split: str) -> Iterator[Array]:
-            for block in features_of(self.model, shard, split, most):
+            for block in head.features_of(model, shard, split, most):
                 advance(len(block))
                 yield block
 
         def write(path: Path) -> None:
-            names = filter(shard.samples, self.given["splits"])
-            splits = {split: (shard.labels(split)[:most], features(split)) for split in names}
-            entries.append(write_shard(path, shape, splits, "features"))
+            content = {split: (shard.labels(split)[:most], features(split)) for split in filter(shard.samples, splits)}
+            entries.append(write_shard(path, head.feature_shape(model), content, "features"))
 
-        with self.progress() as advance:
+        with address.opened() as shard, self.progress() as advance:
             self.folder.put({(name := unique("features")): write})
-        yield "shard", (number, *pointer(self.folder / name, entries[0]))
+        return address._replace(place=self.folder / name, entry=entries[0])
 
 
-if __name__ == "__main__":
-    FeaturesJob.run()
+def compute_features(
+    runner: Runner, trials: Sequence[Trial], selections: list[Selection], folder: Location
+) -> list[Sequence[ShardAddress]]:
+    """Each trial's shards of them, which lie in `folder`."""
+    total = sum(
+        min(most, shard.samples.get(split, 0))
+        for trial, (splits, most) in zip(trials, selections, strict=True)
+        for shard in trial.dataset.manifest.shards
+        for split in splits
+    )
+    work = replace(on_shards(runner, FeaturesJob, selections, trials), folder=folder)
+    shards = run_metered(runner, work, total, Meter("Computed the features of"))
+    return by_model(shards, [trial.shards for trial in trials])
+
+
+def to_iterate_on(runner: Runner, dataset: DataSet, run: Run, model: TrainingModel) -> DataSet:
+    """The run's features, which are computed unless it has them already, or `dataset` if it can use none."""
+    samples = sum(map(dataset.manifest.samples, SPLITS))
+    if not head.reuses_features(model, samples):
+        return dataset
+    if stored := stored_features(run.folder, dataset, model):
+        return stored
+    run.require_room_for_features()
+    log.info("Computing the frozen layers' features of %s samples, once.", f"{samples:,}")
+    with runner.depot.folder("features") as folder:
+        [shards] = compute_features(runner, [Trial(model, dataset)], [Selection(SPLITS, samples)], folder)
+        inputs = dataset.manifest.inputs.changed(shape=head.feature_shape(model))
+        manifest = dataset.manifest.changed(
+            inputs=inputs,
+            shards=tuple(shard.entry for shard in shards),
+            named=False,
+            names_sha256=None,
+            made_from=_made_from(dataset, model),
+        )
+        run.store_features({**{shard_name(shard.number): shard.place for shard in shards}, MANIFEST: manifest.encode()})
+    return DataSet(run.folder / FEATURES, manifest, temporary=True)
+
+
+def stored_features(run: Location, dataset: DataSet, model: TrainingModel) -> DataSet | None:
+    """Those in the run's folder, if they are whole and this trunk has made them of this data set."""
+    with suppress(Error):
+        stored = DataSet.open(run / FEATURES)
+        if model.frozen_cut and stored.manifest.made_from == _made_from(dataset, model):
+            stored.verify()
+            return replace(stored, temporary=True)
+    return None
+
+
+def _made_from(dataset: DataSet, model: TrainingModel) -> str:
+    """A hash of all that decides them."""
+    trunk, metadata = model.trunk(), model.metadata
+    layers = [model.recipe.layers[entry].fields() for entry in dict.fromkeys(node.entry for node in trunk.graph.nodes)]
+    code = {name: metadata.code[name] for node in trunk.graph.nodes for name in node.op.user_modules()}
+    settings = [dataset.manifest.fingerprint, metadata.inputs.fields(), layers, model.recipe.precision, code]
+    digest = hashlib.sha256(json.dumps(settings).encode())
+    for values in trunk.values:
+        digest.update(values.data)
+    return digest.hexdigest()

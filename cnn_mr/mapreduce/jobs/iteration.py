@@ -1,92 +1,185 @@
-"""One iteration: a checkpoint in, new weights out."""
+"""One iteration of each of several models: checkpoints in, new weights out."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
+from cnn_mr.checkpoints import file
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
-from cnn_mr.mapreduce.shuffle import key_of
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.mapreduce.jobs.base import Context, MapReduceJob
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
+from cnn_mr.mapreduce.shipped import ShippedModel
+from cnn_mr.mapreduce.shuffle import Key
+from cnn_mr.mapreduce.work import Needs
 from cnn_mr.models import inference
+from cnn_mr.models.resources import gpu_bytes
+from cnn_mr.runtime.activity import Activity
+from cnn_mr.runtime.executor import Tally
+from cnn_mr.storage import Local
+from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.training.contribution import Contribution, in_shard_order
 from cnn_mr.training.iteration import Iteration
-from cnn_mr.training.methods.method import Replica
+from cnn_mr.training.methods.method import Replica, Stored
+from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe_file import model_of
 from cnn_mr.training.statistics import Merged, Moments, measure, samples_to_measure
 
-SUMMARY, STEP = "summary", "step"
+# In a key, in place of a slice of the weights. Those are numbered from 0, through one replica after another.
+SUMMARY = -1
 
 
 class Report(NamedTuple):
-    """What a mapper tells the driver.
+    """What a mapper tells the driver. `validation` is the score of the checkpoint that it started from."""
 
-    `validation` is the score of the checkpoint that it started from, and `measured` are that checkpoint's moments.
-    """
-
-    shard: int
-    samples: int
-    loss: float
+    tally: Tally
     shuffled_bytes: int
     began: float
     seconds: float
-    validation: Any
-    measured: Any
-    moments: Any
-    remainder: Any
-    activity: Any
+    validation: inference.Score | None
+    remainder: AnyArray | None
+    activity: Activity | None
 
 
-class IterationJob(ShardJob):
-    """The method chooses the keys. There is no combiner, as it would add in no fixed order."""
+class ShardSummary(NamedTuple):
+    """`moments` were seen in training, and `measured` are those of the checkpoint that it started from."""
 
-    @cached_property
-    def iteration(self) -> Iteration:
-        parcel = self.parcel
-        return Iteration(*parcel.described(), Replica(parcel.weights, parcel.optimizer), parcel.carried)
+    shard: int
+    report: Report
+    moments: Moments
+    measured: Moments | None
 
-    def mapper(self, _: int, shard: Shard) -> Pairs:
-        model, iteration, sent = self.model, self.iteration, 0
-        began, started = time.time(), time.perf_counter()
-        validation, measured = self._validated(shard)
-        contributions, tally, moments, remainder, activity = iteration.map(model, shard)
-        seconds = time.perf_counter() - started
+
+class Summary(NamedTuple):
+    """Of a model's shards: their reports, the new statistics, and those that were measured for the old weights."""
+
+    reports: list[Report]
+    statistics: Array
+    measured: Array | None
+
+
+class NewSlice(NamedTuple):
+    arrays: Replica
+    loss: float
+    seconds: float
+
+
+class IterationJob(MapReduceJob[None, ShardAddress, Contribution | ShardSummary, NewSlice | Summary]):
+    """There is no combiner, as it would add in no fixed order. With `--checkpoint`, mrjob's own runners can run it."""
+
+    def map(self, address: ShardAddress) -> Iterator[tuple[Key, Contribution | ShardSummary]]:
+        with address.opened() as shard:
+            model, iteration, sent = self.model(address.model), self._iteration(address.model), 0
+            began, started = time.time(), time.perf_counter()
+            validation, measured = _validated(model, shard, iteration)
+            contributions, tally, moments, remainder, activity = iteration.map(model, shard)
+            seconds = time.perf_counter() - started
 
         for number, contribution in enumerate(contributions):
             for replica in iteration.method.receivers(shard.number, iteration.mappers):
                 sent += sum(array.nbytes for array in contribution.payload)
-                yield key_of(iteration.partition(replica, number), f"{replica:05d}.{number:05d}"), contribution
+                partition = address.model + iteration.partition(replica, number)
+                yield Key(address.model, replica * len(iteration.slices) + number, partition), contribution
         kept = None if remainder is None else self.kept("remainder", remainder)
-        yield SUMMARY, (shard.number, *tally, sent, began, seconds, validation, measured, moments, kept, activity)
+        report = Report(tally, sent, began, seconds, validation, kept, activity)
+        yield Key(address.model, SUMMARY, address.model), ShardSummary(shard.number, report, moments, measured)
 
-    def reducer(self, key: str, values: Iterator[Any]) -> Pairs:
-        if key == SUMMARY:
-            yield key, self._summary(map(Report._make, values))
-            return
-        started, (replica, number) = time.perf_counter(), map(int, key[-11:].split("."))
-        weights, state, loss = self.iteration.reduce(replica, number, map(Contribution._make, values))
-        kept = self.kept("weights", weights), {name: self.kept(name, array) for name, array in state.items()}
-        yield STEP, (replica, number, kept, loss, time.perf_counter() - started)
+    def reduce(self, key: Key, values: Iterator[Contribution | ShardSummary]) -> NewSlice | Summary:
+        started, iteration = time.perf_counter(), self._iteration(key.model)
+        if key.slice == SUMMARY:
+            return _summed_up(in_shard_order(cast(Iterator[ShardSummary], values), range(iteration.mappers)))
+        replica, number = divmod(key.slice, len(iteration.slices))
+        weights, state, loss = iteration.reduce(replica, number, cast(Iterator[Contribution], values))
+        kept = Replica(self.kept("weights", weights), {name: self.kept(name, array) for name, array in state.items()})
+        return NewSlice(kept, loss, time.perf_counter() - started)
 
-    def _validated(self, shard: Shard) -> tuple[inference.Score | None, Moments | None]:
-        """Where the checkpoint's statistics are only estimates, this shard's own stand in for them."""
-        model, measured = self.model, None
-        if model.metadata.estimated_statistics:
-            measured = measure(model, shard, samples_to_measure(model.metadata.shards))
-            model = model.with_values(model.values._replace(statistics=Merged().plus(measured).statistics))
-        is_inherited = model.metadata.init and not model.metadata.new_head and self.iteration.number == 1
-        if not ((model.metadata.history or is_inherited) and shard.samples("validation")):
-            return None, measured
-        return inference.for_validation(inference.score(model, shard, "validation")), measured
+    def _iteration(self, number: int) -> Iteration:
+        if number not in self._iterations:
+            model = self.context.models[number]
+            shared = Replica(model.weights, model.optimizer)
+            self._iterations[number] = Iteration(*model.described(), shared, model.carried)
+        return self._iterations[number]
 
-    def _summary(self, delivered: Iterator[Report]) -> tuple[list[Report], Any, Any]:
-        """The reports without their moments, the new statistics, and those that were measured for the old weights."""
-        reports, moments, measured = list[Report](), Merged(), Merged()
-        for report in in_shard_order(delivered, range(self.iteration.mappers)):
-            moments = moments.plus(Moments(*report.moments))
-            measured = measured.plus(Moments(*report.measured)) if report.measured else measured
-            activity = report.activity and [report.activity[0], [] if reports else report.activity[1]]
-            reports.append(report._replace(moments=None, measured=None, activity=activity))
-        return reports, moments.statistics, measured.statistics if measured.samples else None
+    def configure_args(self) -> None:
+        super().configure_args()
+        self.add_file_arg("--checkpoint", help="the one model to train, in place of --given")
+        self._iterations: dict[int, Iteration] = {}
+
+    @cached_property
+    def context(self) -> Context:
+        if not self.options.checkpoint:
+            return super().context
+        model = model_of(file.load(Local(Path(self.options.checkpoint))))
+        return Context([ShippedModel.of(model, None, with_state=True)], stages=model.stages, gpu_bytes=gpu_bytes(model))
+
+
+def _validated(
+    model: TrainingModel, shard: Shard, iteration: Iteration
+) -> tuple[inference.Score | None, Moments | None]:
+    """Where the checkpoint's statistics are only estimates, those that are measured on this shard replace them."""
+    measured = None
+    if model.metadata.estimated_statistics:
+        measured = measure(model, shard, samples_to_measure(model.metadata.shards))
+        model = model.with_values(model.values._replace(statistics=Merged().plus(measured).statistics))
+    is_inherited = model.metadata.init and not model.metadata.new_head and iteration.number == 1
+    if not ((model.metadata.history or is_inherited) and shard.samples("validation")):
+        return None, measured
+    return inference.for_validation(inference.score(model, shard, "validation")), measured
+
+
+def _summed_up(shards: Iterator[ShardSummary]) -> Summary:
+    reports, moments, measured = list[Report](), Merged(), Merged()
+    for shard in shards:
+        moments = moments.plus(shard.moments)
+        measured = measured.plus(shard.measured) if shard.measured else measured
+        report = shard.report
+        if reports and report.activity:  # Only the first shard's timeline is shown.
+            report = report._replace(activity=report.activity._replace(timeline=[]))
+        reports.append(report)
+    return Summary(reports, moments.statistics, measured.statistics if measured.samples else None)
+
+
+class Outcome(NamedTuple):
+    """What one model's part of the job comes to. `reduce_seconds` is a sum."""
+
+    iteration: Iteration
+    shared: Replica
+    carried: Stored
+    loss: float
+    summary: Summary
+    reduce_seconds: float
+
+
+def run_iteration(runner: Runner, trials: Sequence[Trial]) -> list[Outcome]:
+    iterations = [Iteration.after(trial.model) for trial in trials]
+    needs = Needs.of_all(
+        [Needs(reducers=len(trials)), *map(Needs.to_train, (trial.model for trial in trials), iterations)]
+    )
+    mappers = [iteration.mappers for iteration in iterations]
+    work = on_shards(runner, IterationJob, None, trials, needs, with_state=True, mappers=mappers)
+    probed = [
+        array
+        for model, iteration in zip(work.models, iterations, strict=True)
+        for name, array in model.optimizer.items()
+        if name == iteration.optimizer.probe_key
+    ]
+    outputs = runner.run(replace(work, folder=runner.depot.folder_for_arrays("iteration"), cached=probed))
+    counts = [1 + iteration.replicas * len(iteration.slices) for iteration in iterations]
+    return list(map(_outcome_of, iterations, by_model(outputs, counts)))
+
+
+def _outcome_of(iteration: Iteration, outputs: Sequence[NewSlice | Summary]) -> Outcome:
+    summary, slices = cast(Summary, outputs[0]), cast(Sequence[NewSlice], outputs[1:])
+    shared, carried = iteration.combine(
+        {divmod(number, len(iteration.slices)): new.arrays for number, new in enumerate(slices)},
+        [report.remainder for report in summary.reports],
+    )
+    loss = iteration.method.loss(slices[0].loss, [report.tally for report in summary.reports])
+    return Outcome(iteration, shared, carried, loss, summary, sum(new.seconds for new in slices))
 
 
 if __name__ == "__main__":

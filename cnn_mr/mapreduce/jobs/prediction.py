@@ -1,61 +1,175 @@
-"""Answers for some pictures, or for one split of a shard, and writes that as a part."""
+"""The job of `predict`. A task answers for some pictures, or for one split of a shard, and writes that as a part."""
 
 import hashlib
 import json
+import math
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import TYPE_CHECKING, NamedTuple
 
+from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target, decode_all
-from cnn_mr.datasets.source import Images
-from cnn_mr.datasets.whereabouts import contents_at
-from cnn_mr.mapreduce.jobs.base import Job, shard_at
+from cnn_mr.datasets.source import Images, Picture, Samples
+from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
+from cnn_mr.mapreduce.reports import run_reporting
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import ShardAddress, shards_of
+from cnn_mr.mapreduce.shipped import ShippedModel
+from cnn_mr.mapreduce.work import DECODER_MB, Needs, Work
+from cnn_mr.models.model import AnyModel
 from cnn_mr.models.predictions import Columns, Table, Wanted, with_truth
-from cnn_mr.storage.extents import Pile
+from cnn_mr.storage import Location
+from cnn_mr.storage.extents import ExtentWriter
 from cnn_mr.tasks.task import Answer
 
+if TYPE_CHECKING:  # Tasks would take longer to start.
+    from cnn_mr.datasets.readers.unlabelled import Input
+    from cnn_mr.datasets.readers.workspace import Workspace
 
-class PredictionJob(Job):
-    def mapper(self, number: int, part: dict[str, Any]) -> None:
-        """A part with `names` is written as a CSV table. Any other is a line of JSON for each answer."""
-        faults, wanted = list[tuple[int, str]](), Wanted(*self.given["wanted"])
-        found = self._of_pictures(part, wanted, faults) if "pictures" in part else self._of_split(part, wanted)
-        with Pile(self.folder, "part") as pile:
-            if names := part.get("names"):
-                table = Table(pile.file, Columns(self.model, wanted))
+# About a minute of a large network.
+TASK_MULTIPLICATIONS = 2e12
+
+
+class Prediction(NamedTuple):
+    """Parts are written as users' CSV tables, or else as a line of JSON for each answer."""
+
+    wanted: Wanted
+    skip_bad: bool
+    as_tables: bool
+    datasets: Sequence[Inputs] = ()
+
+
+class Pictures(NamedTuple):
+    """`names` are for a table."""
+
+    pictures: list[Whereabouts]
+    labels: list[str]
+    names: list[str]
+
+
+class Split(NamedTuple):
+    """Of one shard. `dataset` is a number among those of the `Prediction`."""
+
+    shard: ShardAddress
+    split: str
+    dataset: int
+    names: list[str]
+
+
+class Predicted(NamedTuple):
+    """The file that a task has written for a part, and the numbers and faults of the inputs that it lacks."""
+
+    place: Location
+    sha256: str
+    faults: Sequence[tuple[int, str]]
+
+    def answers(self) -> Iterator[Answer]:
+        with self.place.on_this_machine() as path, path.open("rb") as file:
+            yield from map(json.loads, file)
+        self.place.parent.remove([self.place.name])
+
+
+class PredictionJob(MapJob[Prediction, Pictures | Split, Predicted]):
+    def map(self, part: Pictures | Split) -> Predicted:
+        model, faults = self.model(), list[tuple[int, str]]()
+        found = self._of_pictures(model, part, faults) if isinstance(part, Pictures) else self._of_split(model, part)
+        with ExtentWriter(self.folder, "part") as output:
+            if self.given.as_tables:
+                table = Table(output.file, Columns(model, self.given.wanted))
                 for row, answer in found:
-                    table.add({"input": names[row], **answer})
+                    table.add({"input": part.names[row], **answer})
             else:
-                pile.file.writelines(json.dumps(answer).encode() + b"\n" for _, answer in found)
-            pile.file.seek(0)
-            sha256 = hashlib.file_digest(pile.file, "sha256").hexdigest()  # type: ignore[call-overload]
-        self.report(number, (pile.place, sha256, faults))
+                output.file.writelines(json.dumps(answer).encode() + b"\n" for _, answer in found)
+            output.file.seek(0)
+            sha256 = hashlib.file_digest(output.file, "sha256").hexdigest()  # type: ignore[call-overload]
+        self.report(predicted := Predicted(output.place, sha256, faults))
+        return predicted
 
-    def _of_split(self, part: dict[str, Any], wanted: Wanted) -> Iterator[tuple[int, Answer]]:
-        with shard_at(0, *part["shard"]) as shard:
-            labels = Inputs(**self.given["datasets"][part["dataset"]]).labels_spelt(shard.labels(part["split"]))
-            answers = wanted.answers(self.model, self.model.loader(shard).images(part["split"]), len(labels))
-            yield from enumerate(with_truth(*pair, self.model) for pair in zip(answers, labels, strict=True))
+    def _of_split(self, model: AnyModel, part: Split) -> Iterator[tuple[int, Answer]]:
+        with part.shard.opened() as shard:
+            labels = self.given.datasets[part.dataset].labels_spelt(shard.labels(part.split))
+            answers = self.given.wanted.answers(model, model.loader(shard).images(part.split), len(labels))
+            yield from enumerate(with_truth(*pair, model) for pair in zip(answers, labels, strict=True))
 
     def _of_pictures(
-        self, part: dict[str, Any], wanted: Wanted, faults: list[tuple[int, str]]
+        self, model: AnyModel, part: Pictures, faults: list[tuple[int, str]]
     ) -> Iterator[tuple[int, Answer]]:
-        waiting, target, pictures = deque[int](), Target.of(self.model.metadata.inputs), part["pictures"]
+        waiting, target = deque[int](), Target.of(model.metadata.inputs)
 
         def images() -> Iterator[Images]:
-            for row, image in enumerate(decode_all(contents_at(pictures), target, self.threads)):
+            for row, image in enumerate(decode_all(contents_at(part.pictures), target, self.threads)):
                 if not isinstance(image, str):
                     waiting.append(row)
                     yield image[None]
                     continue
                 faults.append((row, image))
-                if not self.given["skip_bad"]:
+                if not self.given.skip_bad:
                     return
 
-        for answer in wanted.answers(self.model, images(), len(pictures)):
-            yield (row := waiting.popleft()), with_truth(answer, part["labels"][row], self.model)
+        for answer in self.given.wanted.answers(model, images(), len(part.pictures)):
+            yield (row := waiting.popleft()), with_truth(answer, part.labels[row], model)
 
 
-if __name__ == "__main__":
-    PredictionJob.run()
+class Part(NamedTuple):
+    """Picture files, arrays, or one shard of a data set's split. `inputs` are what each sample is called."""
+
+    inputs: Sequence[object]
+    source: list[Picture] | Samples | tuple[DataSet, str, int]
+
+
+def parts_of(inputs: Sequence["Input"], model: AnyModel) -> Iterator[Part]:
+    most = math.ceil(TASK_MULTIPLICATIONS * model.recipe.batch / max(1, model.plan().multiplications) / 32) * 32
+    each = files_a_task(sum(isinstance(given, Picture) for given in inputs), most)
+    for _, group in groupby(inputs, lambda given: isinstance(given, Picture) or id(given)):
+        pictures = []
+        for given in group:
+            if isinstance(given, Picture):
+                pictures.append(given)
+            elif isinstance(given, Samples):
+                yield Part([f"{given.origin}[{row}]" for row in range(len(given.labels))], given)
+            else:
+                yield from _parts_of_split(*given)
+        for some in (pictures[start : start + each] for start in range(0, len(pictures), each)):
+            yield Part([picture.name for picture in some], some)
+
+
+def _parts_of_split(dataset: DataSet, split: str) -> Iterator[Part]:
+    names, counts = dataset.inputs_of(split), [shard.samples.get(split, 0) for shard in dataset.manifest.shards]
+    for number, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
+        if count:
+            yield Part(names[end - count : end], (dataset, split, number))
+
+
+def predict_parts(
+    runner: Runner,
+    model: AnyModel,
+    parts: Sequence[Part],
+    prediction: Prediction,
+    workspace: "Workspace",
+    take: Callable[[int, Predicted], None],
+) -> None:
+    """One job for all, none of which is of arrays."""
+    folder = runner.depot.lasting_folder("predict")
+    datasets = {part.source[0].folder: part.source[0] for part in parts if isinstance(part.source, tuple)}
+    shards = {place: shards_of(runner.stage(dataset)) for place, dataset in datasets.items()}
+
+    def input_for(part: Part) -> Pictures | Split:
+        names = list(map(workspace.shown, part.inputs)) if prediction.as_tables else []
+        if isinstance(part.source, list):
+            pictures = delivered(runner, [workspace.whereabouts(picture.file) for picture in part.source], folder)
+            return Pictures(pictures, [picture.label for picture in part.source], names)
+        assert not isinstance(part.source, Samples)
+        dataset, split, number = part.source
+        return Split(shards[dataset.folder][number], split, list(datasets).index(dataset.folder), names)
+
+    needs = Needs.to_run(model)
+    needs = needs._replace(mapper_mb=needs.mapper_mb + DECODER_MB, useful_threads=max(2, needs.useful_threads))
+    given = prediction._replace(datasets=[dataset.manifest.inputs for dataset in datasets.values()])
+    files = [picture.file for part in parts if isinstance(part.source, list) for picture in part.source]
+    models, libraries = [ShippedModel.of(model, runner.depot)], libraries_for(runner, files, workspace)
+    work = Work(PredictionJob, given, map(input_for, parts), len(parts), needs, models, folder, libraries=libraries)
+    run_reporting(runner, work, take)

@@ -1,22 +1,37 @@
-"""Asks the nodes whether they can read a place in storage, or write there. The answer is why not, if they cannot."""
+"""Asks the nodes whether they can read a place in storage, or write there."""
+
+from itertools import repeat
+from typing import TYPE_CHECKING, NamedTuple
 
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.jobs.base import Job, Pairs
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.work import PROBES, Work
 from cnn_mr.storage import Location, UserStorage
 from cnn_mr.storage.extents import unique
 
+if TYPE_CHECKING:  # Runners ask this themselves.
+    from cnn_mr.mapreduce.runners import Runner
 
-class ReachJob(Job):
-    def mapper(self, number: int, _: None) -> Pairs:
+
+class Attempt(NamedTuple):
+    """It has an address in place of a `Location`, since a node may fail even to make that."""
+
+    address: str
+    write: bool
+
+
+class ReachJob(MapJob[Attempt, None, str | None]):
+    def map(self, _: None) -> str | None:
         try:
-            place = self.locate(self.given["address"])
-            if self.given["write"]:
+            place = self.locate(self.given.address)
+            if self.given.write:
                 place.put({(name := unique("probe")): b""})
                 place.remove([name])
             else:
                 _read_a_byte(place)
         except (Error, ImportError) as error:
-            yield "cause", str(error)
+            return str(error)
+        return None
 
 
 def _read_a_byte(place: Location) -> None:
@@ -29,5 +44,5 @@ def _read_a_byte(place: Location) -> None:
         list(file.read_spans([(0, 1)]))
 
 
-if __name__ == "__main__":
-    ReachJob.run()
+def why_unreachable(runner: "Runner", place: Location, write: bool = False) -> str | None:
+    return next(filter(None, runner.run(Work(ReachJob, Attempt(str(place), write), repeat(None), PROBES))), None)

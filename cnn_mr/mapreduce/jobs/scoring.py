@@ -1,16 +1,40 @@
-"""Scores a checkpoint on one split. There is no reducer: the driver adds up the few numbers."""
+"""Scores checkpoints on one split. There is no reducer: the driver adds up the few numbers."""
 
-from cnn_mr.datasets.shard import Shard
-from cnn_mr.mapreduce.jobs.base import Pairs, ShardJob
-from cnn_mr.models.inference import score
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cnn_mr.datasets.source import Labels
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.reports import run_metered
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
+from cnn_mr.models import inference
+from cnn_mr.models.inference import Score
+from cnn_mr.progress import Progress
 
 
-class ScoringJob(ShardJob):
-    def mapper(self, _: int, shard: Shard) -> Pairs:
-        with self.progress() as advance:
-            result = score(self.model, shard, self.given["split"], self.given["classes"], self.given["beam"], advance)
-        yield "score", result
+class Scoring(NamedTuple):
+    """`classes` has each network's number for each class of its data set, if they differ."""
+
+    split: str
+    classes: Sequence[Labels] = ()
+    beam: int = 1
 
 
-if __name__ == "__main__":
-    ScoringJob.run()
+class ScoringJob(MapJob[Scoring, ShardAddress, Score]):
+    def map(self, address: ShardAddress) -> Score:
+        split, classes, beam = self.given
+        numbers = classes[address.model] if classes else None
+        with address.opened() as shard, self.progress() as advance:
+            return inference.score(self.model(address.model), shard, split, numbers, beam, advance)
+
+
+def score(
+    runner: Runner, trials: Sequence[Trial], scoring: Scoring, progress: Progress | None = None
+) -> list[Sequence[Score]]:
+    """For each trial, its shards' scores. If no data set has the split, no job is run."""
+    if not (samples := sum(trial.dataset.manifest.samples(scoring.split) for trial in trials)):
+        return [[] for _ in trials]
+    work = on_shards(runner, ScoringJob, scoring, trials)
+    scores = run_metered(runner, work, samples, progress) if progress else runner.run(work)
+    return by_model(scores, [trial.shards for trial in trials])

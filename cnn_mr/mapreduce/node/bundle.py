@@ -22,6 +22,7 @@ ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {
     "beautifulsoup4",
+    "click",
     "cryptography",
     "huggingface_hub",
     "Jinja2",
@@ -30,7 +31,6 @@ _DRIVER_ONLY = {
     "psutil",
     "rich",
     "safetensors",
-    "typer",
 }
 _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 # Of the hundreds of services that botocore describes, tasks use S3 and those that give credentials.

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 from cnn_mr.backends.cuda import hardware
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import failure, shuffle
-from cnn_mr.mapreduce.jobs.base import Job
+from cnn_mr.mapreduce.jobs.base import AnyJob, task_arguments
 from cnn_mr.storage import Local
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
@@ -33,30 +33,29 @@ class Task(NamedTuple):
 
 
 def read_shard(lines: Iterable[bytes], task: Task) -> Iterator[bytes]:
-    """A line of input, and then the shard that it points at, for the executor to keep."""
+    """The shard that a line of input points at, in pieces, for the executor to keep."""
     [line] = lines
     with (
-        _job(task, "--mapper") as (job, _),
-        job.wire.read(line)[1][0].on_this_machine() as path,
+        _job(task, "mapper") as (job, _),
+        job.wire.read(line)[1].place.on_this_machine() as path,
         path.open("rb") as file,
     ):
-        yield line
         yield from iter(lambda: file.read(PIECE_BYTES), b"")
 
 
 def map_partition(records: Iterable[bytes], task: Task) -> Iterator[shuffle.Record | bytes]:
-    """`records` are a line of input, or what `read_shard` gave."""
+    """`records` are a line of input, and perhaps what `read_shard` gave."""
     line = next(records := iter(records))
-    with _job(task, "--mapper") as (job, folder), (folder / "output").open("w+b") as output:
+    with _job(task, "mapper") as (job, folder), (folder / "output").open("w+b") as output:
         if piece := next(records, b""):
             remove_abandoned_folders()  # A lost executor leaves its copy of a shard.
-            key, (place, entry) = job.wire.read(line)
-            with (copy := folder / place.name).open("wb") as file:
+            key, shard = job.wire.read(line)
+            with (copy := folder / shard.place.name).open("wb") as file:
                 file.write(piece)
                 file.writelines(records)
-            line = job.wire.write(key, (Local(copy), entry))
-        if job.given["gpu_bytes"] and hardware.has_driver():
-            _map_in_a_child(task, _arguments(task, "--mapper", folder), line, output)
+            line = job.wire.write(key, shard._replace(place=Local(copy)))
+        if job.context.gpu_bytes and hardware.has_driver():
+            _map_in_a_child(task, _arguments(task, "mapper", folder), line, output)
         else:
             job.sandbox([line], output).execute()
         output.seek(0)
@@ -76,7 +75,7 @@ def _map_in_a_child(task: Task, arguments: list[str], line: bytes, output: IO[by
 
 def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[bytes]:
     """The records come in no order, so they wait on the disk."""
-    with _job(task, "--reducer") as (job, folder):
+    with _job(task, "reducer") as (job, folder):
         with (folder / "records").open("wb") as file:
             for key, value in records:
                 shuffle.write(file, key, [value])
@@ -86,11 +85,11 @@ def reduce_partition(records: Iterable[shuffle.Record], task: Task) -> list[byte
 
 
 def _arguments(task: Task, kind: str, folder: Path) -> list[str]:
-    return [kind, f"--given={folder / 'given'}", f"--cores={task.cores}", *["--shuffle=files"] * task.reduces]
+    return [*task_arguments(kind, folder), f"--cores={task.cores}"]
 
 
 @contextmanager
-def _job(task: Task, kind: str) -> Iterator[tuple[Job, Path]]:
+def _job(task: Task, kind: str) -> Iterator[tuple[AnyJob, Path]]:
     with temporary_folder() as folder:
         (folder / "given").write_bytes(task.given)
         try:

@@ -10,7 +10,8 @@ from pathlib import Path
 from cnn_mr.datasets.dataset import MANIFEST
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.mapreduce import failure, shuffle
-from cnn_mr.mapreduce.jobs.base import Job, pointer
+from cnn_mr.mapreduce.jobs.base import AnyJob, Job
+from cnn_mr.mapreduce.shards import ShardAddress
 from cnn_mr.storage import Local
 from cnn_mr.training.contribution import MissingShard
 
@@ -22,7 +23,9 @@ def run_task(script: str, arguments: list[str]) -> str:
     """Returns what went wrong, or nothing."""
     try:
         names = runpy.run_path(script, run_name="job").values()
-        [job] = [own for own in names if isinstance(own, type) and issubclass(own, Job) and own.__module__ == "job"]
+        [job] = [
+            kind for kind in names if isinstance(kind, type) and issubclass(kind, Job) and kind.__module__ == "job"
+        ]
         task = job([*arguments, f"--cores={os.environ.get('mapreduce_map_cpu_vcores', 1)}"])  # noqa: SIM112
         task.copies |= {path.name.removeprefix(CACHED): path for path in Path.cwd().glob(f"{CACHED}*")}
         task.sandbox(sys.stdin.buffer, sys.stdout.buffer, sys.stderr.buffer)
@@ -38,7 +41,7 @@ def run_task(script: str, arguments: list[str]) -> str:
     return ""
 
 
-def _spooled_shard(task: Job) -> bytes:
+def _spooled_shard(task: AnyJob) -> bytes:
     """Copy the shard from stdin to the task's folder, and return a line that points at it.
 
     Taking the shard as input lets Hadoop run the task beside its data, and read it with the job's own credentials.
@@ -51,10 +54,10 @@ def _spooled_shard(task: Job) -> bytes:
             file.write(stdin.read(struct.unpack(">iqi", header)[2]))
     manifest = Manifest.decode(Path(MANIFEST).read_bytes(), MANIFEST)
     number = manifest.shard_names.index(path.name)
-    return task.wire.write(str(number), pointer(Local(path), manifest.shards[number]))
+    return task.wire.write(str(number), ShardAddress(Local(path), manifest.shards[number], number))
 
 
-def _reduce(task: Job) -> None:
+def _reduce(task: AnyJob) -> None:
     try:
         task.execute()
     except MissingShard:

@@ -2,9 +2,8 @@
 
 import pkgutil
 
-from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce.runners.runner import Runner, Settings
+from cnn_mr.mapreduce.runners.runner import PendingClaim, Runner, Settings
 
 # Imported on demand: mrjob's cluster runners bring in boto3 and PySpark, which take longer than a small job.
 RUNNERS = {
@@ -17,11 +16,9 @@ RUNNERS = {
 
 
 def make_runner(name: str, settings: Settings) -> Runner:
-    if name not in RUNNERS:
-        raise Error(f"there is no runner called {name}. The choices are: {', '.join(RUNNERS)}.")
     with uninterrupted():
         kind: type[Runner] = pkgutil.resolve_name(f"{__name__}.{name}:{RUNNERS[name]}")
     return kind(settings)
 
 
-__all__ = ["Runner", "Settings", "make_runner"]
+__all__ = ["PendingClaim", "Runner", "Settings", "make_runner"]

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from mrjob.emr import EMRJobRunner
+from mrjob.job import MRJob
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce.jobs.base import Job
 from cnn_mr.mapreduce.runners.containers import killed_for_memory
 from cnn_mr.mapreduce.runners.emr_api import EmrApi
 from cnn_mr.mapreduce.runners.runner import Capacity, Settings
@@ -93,11 +93,11 @@ class EmrRunner(StreamingRunner):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if self.options.get("pool_clusters"):
+        if self._options.get("pool_clusters"):
             raise Error("cnn-mr does not pool clusters. Name one to keep using with --cluster-id.")
-        self._named_cluster: str | None = self.options.get("cluster_id")
-        self._poll_seconds: float = self.options.get("check_cluster_every") or POLL_SECONDS
-        release = str(self.options.get("release_label") or self.options.get("image_version") or "")
+        self._named_cluster: str | None = self._options.get("cluster_id")
+        self._poll_seconds: float = self._options.get("check_cluster_every") or POLL_SECONDS
+        release = str(self._options.get("release_label") or self._options.get("image_version") or "")
         needs_bootstrap = not (self._named_cluster or settings.environment)
         if needs_bootstrap and (major := re.search("[0-9]+", release)) and int(major[0]) < OLDEST_RELEASE:
             raise Error(
@@ -115,7 +115,7 @@ class EmrRunner(StreamingRunner):
 
     @cached_property
     def _home(self) -> S3:
-        given = self.options.get("cloud_tmp_dir")
+        given = self._options.get("cloud_tmp_dir")
         if given and not re.fullmatch(r"s3://[\w./=+-]+", given):
             raise Error(f"cloud_tmp_dir is {given}, but Hadoop needs an s3:// address without spaces or symbols.")
         place = self.settings.configuration.storage.locate(given or f"s3://{self._own_bucket()}")
@@ -137,33 +137,29 @@ class EmrRunner(StreamingRunner):
         log.info("Made the bucket %s for the jobs' files.", name)
         return name
 
-    def rehearse(self, dataset: DataSet) -> dict[str, Any]:
+    def rehearse(self, dataset: DataSet, stages: int) -> dict[str, Any]:
         made = {}
-        if not self.options.get("cloud_tmp_dir"):
+        if not self._options.get("cloud_tmp_dir"):
             self._home = S3(f"cnn-mr-{self._emr.meta.region_name}-RANDOM", "cnn-mr", None)
             made["bucket (kept; made unless you have one)"] = self._home.bucket
-        made |= super().rehearse(dataset)
+        made |= super().rehearse(dataset, stages)
         if self._named_cluster:
             return made | {"steps on the cluster": self._named_cluster}
         return made | {f"cluster in {self._emr.meta.region_name}": self._cluster_request(self._home / "tmp/RUN")[0]}
 
     def capacity(self, needs: Needs) -> Capacity:
         """By the cores that the nodes have reported. A cluster of the user's is of no known size."""
-        if self._named_cluster or not self.node_cores:
+        counts = DEFAULTS | {name: value for name, value in self._options.items() if value is not None}
+        if self._named_cluster or not self._nodes or counts.get("instance_groups") or counts.get("instance_fleets"):
             return Capacity()
-        counts = DEFAULTS | {name: value for name, value in self.options.items() if value is not None}
         nodes = sum(counts.get(name, 0) for name in ("num_core_instances", "num_task_instances"))
-        return Capacity(
-            None
-            if counts.get("instance_groups") or counts.get("instance_fleets")
-            else nodes * (self.node_cores // self._cores_a_task)
-        )
+        return Capacity(nodes * (min(node.cores for node in self._nodes) // self._cores_for(needs.stages)))
 
     def _cluster_request(self, scratch: Location) -> tuple[dict[str, Any], dict[str, bytes]]:
         """The request, and the files that it refers to by their names in `scratch`."""
-        launcher = Job(["-r", "emr", *self.settings.configuration.arguments]).sandbox()
-        options = launcher._runner_kwargs() | {"defaults": {}, "label": self.options.get("label") or "cnn-mr"}
-        logs = self.options.get("cloud_log_dir") or f"{self._home}/logs/"
+        launcher = MRJob(["-r", "emr", *self.settings.configuration.arguments]).sandbox()
+        options = launcher._runner_kwargs() | {"defaults": {}, "label": self._options.get("label") or "cnn-mr"}
+        logs = self._options.get("cloud_log_dir") or f"{self._home}/logs/"
         options |= {"cloud_tmp_dir": f"{scratch}/", "cloud_log_dir": logs}
         arguments = _Arguments(**options)
         try:
@@ -172,7 +168,7 @@ class EmrRunner(StreamingRunner):
         finally:
             arguments._cleanup_local_tmp()
         if not self.settings.environment:
-            python = self.options.get("task_python_bin") or self.options.get("python_bin") or ["python3.11"]
+            python = self._options.get("task_python_bin") or self._options.get("python_bin") or ["python3.11"]
             action = {"Path": str(scratch / BOOTSTRAP.name), "Args": [str(scratch / ARCHIVE), NODE_FOLDER, python[0]]}
             request["BootstrapActions"].append({"Name": "Build cnn-mr", "ScriptBootstrapAction": action})
             files[BOOTSTRAP.name] = BOOTSTRAP.read_bytes()
@@ -201,7 +197,7 @@ class EmrRunner(StreamingRunner):
         except Error as error:
             log.warning("%s\nIt ends by itself once it has been idle, or with: aws emr terminate-clusters", error)
 
-    def _execute(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
+    def _submit(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         if not self._named_cluster:
             options["cmdenv"] = {"CNN_MR_NODE_DIR": NODE_FOLDER, **(options.get("cmdenv") or {})}
         options["cloud_tmp_dir"] = f"{folder}/"

@@ -65,7 +65,7 @@ class HadoopRunner(StreamingRunner):
 
     @cached_property
     def _home(self) -> Hdfs:
-        address = fully_qualify_hdfs_path(self.options.get("hadoop_tmp_dir") or "tmp/mrjob")
+        address = fully_qualify_hdfs_path(self._options.get("hadoop_tmp_dir") or "tmp/mrjob")
         home = Hdfs(address.rstrip("/"), self.settings.configuration.storage.hadoop) / "cnn-mr"
         if has_pattern(home):
             raise Error(f"hadoop_tmp_dir is {address}, but Hadoop cannot take any of * ? [ ] {{ }} \\ , : in it.")
@@ -75,20 +75,21 @@ class HadoopRunner(StreamingRunner):
         return isinstance(place, Hdfs) or super().reaches(place, is_a_file)
 
     def capacity(self, needs: Needs) -> Capacity:
-        given = self.options.get("jobconf") or {}
+        given = self._options.get("jobconf") or {}
         try:
-            nodes, cores = self._nodes(given)
+            nodes, cores = self._running_nodes(given)
             settings = memory_settings(needs, 1, ())
             container = int(given.get("mapreduce.map.memory.mb") or settings["mapreduce.map.memory.mb"])
         except (Error, ValueError):  # The first job will say what is wrong.
             return Capacity()
-        slots = sum(min(memory // container, own // max(cores, self._cores_a_task)) for memory, own in nodes)
+        cores = max(cores, self._cores_for(needs.stages))
+        slots = sum(min(memory // container, node_cores // cores) for memory, node_cores in nodes)
         if not nodes or "mapreduce.map.memory.mb" in given:
             return Capacity(slots)
         return Capacity(slots, max(memory for memory, _ in nodes) - (container - needs.mapper_mb))
 
-    def _nodes(self, given: dict[str, Any]) -> tuple[list[tuple[int, int]], int]:
-        """Each running one's MB and cores, and the cores of a mapper's container."""
+    def _running_nodes(self, given: dict[str, Any]) -> tuple[list[tuple[int, int]], int]:
+        """Each one's MB and cores, and the cores of a mapper's container."""
         with java_errors("ask YARN for its nodes"):
             java, state = client_for(self._home.hadoop), "org.apache.hadoop.yarn.api.records.NodeState"
             settings = java["org.apache.hadoop.mapred.JobConf"](java.settings)
@@ -103,7 +104,7 @@ class HadoopRunner(StreamingRunner):
                 nodes = [(size.getMemorySize(), size.getVirtualCores()) for size in sizes]
             return nodes, settings.getInt("mapreduce.map.cpu.vcores", 1)
 
-    def _execute(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
+    def _submit(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         hadoop = self.settings.configuration.hadoop_command()
         command = _Arguments(**options | {"defaults": IMPATIENT | options["defaults"]}).command()
         job, said = None, []

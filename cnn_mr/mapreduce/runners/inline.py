@@ -4,44 +4,30 @@ mrjob's inline runner is not used: it changes the working folder and the standar
 """
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
-from cnn_mr.errors import Error, os_errors
-from cnn_mr.mapreduce import failure, shuffle
-from cnn_mr.mapreduce.machine import usable_memory
-from cnn_mr.mapreduce.runners.runner import Capacity, Runner
-from cnn_mr.mapreduce.work import MB, Needs, Output, Work
-from cnn_mr.storage.temporary import temporary_folder
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce import failure
+from cnn_mr.mapreduce.jobs.base import task_arguments
+from cnn_mr.mapreduce.runners.single_machine import SingleMachineRunner
+from cnn_mr.mapreduce.work import AnyWork
 
 
-class InlineRunner(Runner):
+class InlineRunner(SingleMachineRunner):
     alias = "inline"
 
-    def capacity(self, needs: Needs) -> Capacity:
-        return Capacity(task_mb=usable_memory() // MB)
-
-    def run(self, work: Work) -> Output:
-        try:
-            with os_errors("run a job"), temporary_folder() as folder:
-                return self._run_in(folder, work)
-        except MemoryError as error:
-            raise Error(failure.describe(error)) from error
-
-    def _run_in(self, folder: Path, work: Work) -> Output:
-        (folder / "given").write_bytes(self._given(work))
-        options = [f"--given={folder / 'given'}", *["--shuffle=files"] * work.reduces]
-
-        def execute(kind: str, number: int, line: bytes) -> Path:
-            with (path := folder / f"{kind}-{number}").open("wb") as output:
-                task = work.job([f"--{kind}", *options])
-                task.meanwhile = work.meanwhile
-                task.sandbox(io.BytesIO(line), output).execute()
+    def _run_tasks(self, work: AnyWork, kind: str, folder: Path, inputs: Iterable[bytes]) -> list[Path]:
+        outputs = []
+        for number, line in enumerate(inputs):
+            outputs.append(folder / f"{kind}-{number}")
+            task = work.job(task_arguments(kind, folder))
+            task.meanwhile = work.meanwhile
+            try:
+                with outputs[-1].open("wb") as output:
+                    task.sandbox(io.BytesIO(line), output).execute()
+            except MemoryError as error:
+                raise Error(failure.describe(error)) from error
             if work.meanwhile:
                 work.meanwhile()
-            return path
-
-        parts = [execute("mapper", *numbered) for numbered in enumerate(self._input_lines(work))]
-        if work.reduces:
-            paths, count = list(map(str, parts)), work.needs.reducers
-            parts = [execute("reducer", number, shuffle.request(paths, number, count)) for number in range(count)]
-        return self._parsed(map(Path.read_bytes, parts))
+        return outputs

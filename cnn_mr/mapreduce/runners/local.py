@@ -1,25 +1,27 @@
-"""Runs tasks side by side in worker processes on this machine."""
+"""Runs tasks side by side in worker processes on this machine.
+
+mrjob's local runner is not used: it starts an interpreter for each task, which costs more than the task's arithmetic.
+Its process pool also hangs when a worker is killed, and would hand the run's lock down to orphans.
+"""
 
 import logging
-import os
-import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
 
-from mrjob.local import LocalMRJobRunner
-
+from cnn_mr.backends.cuda.sharing import SHARES, shares_of
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce import failure
+from cnn_mr.mapreduce.jobs.base import task_arguments
 from cnn_mr.mapreduce.machine import usable_cores, usable_memory
 from cnn_mr.mapreduce.runners.runner import Settings
-from cnn_mr.mapreduce.runners.simulated import Simulated, SimulatingRunner
-from cnn_mr.mapreduce.runners.stalls import LOOK_SECONDS, Stalled, wait_unless_stopped
+from cnn_mr.mapreduce.runners.single_machine import SingleMachineRunner
+from cnn_mr.mapreduce.runners.stalls import LOOK_SECONDS, Stalled
+from cnn_mr.mapreduce.runners.task_setup import TaskSetup
 from cnn_mr.mapreduce.runners.workers import Task, Workers
-from cnn_mr.mapreduce.work import MB, Output, Work
+from cnn_mr.mapreduce.work import MB, AnyWork
+from cnn_mr.storage.extents import unique
 
 log = logging.getLogger(__name__)
 
@@ -27,59 +29,59 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 4
 
 
-class _WarmRunner(Simulated, LocalMRJobRunner):
-    """mrjob's local runner starts an interpreter for each task, which costs more than the task's arithmetic. Its
-    process pool also hangs when a worker is killed, and would hand the run's lock down to orphans."""
+class LocalRunner(SingleMachineRunner):
+    alias = "local"
+    uses_workers = True
 
-    def __init__(self, work: Work, workers: Workers, **options: Any) -> None:
-        super().__init__(work, **options)
-        self._job = work.job
-        self._workers = workers
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._workers = Workers()
+        self._resources.callback(lambda: self._workers.close())
 
-    def _bootstrap_mrjob(self) -> bool:
-        return False
+    @cached_property
+    def _setup(self) -> TaskSetup:
+        return TaskSetup(self._options, self._folder / unique("files"))
 
-    def _num_cores(self) -> int:
-        return int(self._opts["num_cores"])
+    def _tasks_at_once(self, work: AnyWork) -> int:
+        needs = work.needs
+        limits = [usable_cores() // self._cores_for(needs.stages), usable_memory() // MB // needs.mapper_mb]
+        if needs.gpu_bytes and self._nodes and (memory := self._nodes[0].memory.get("cuda")):
+            # Any more would only wait for the GPUs' memory.
+            on_each_gpu = SHARES // shares_of(needs.gpu_bytes, memory)
+            limits.append(self._nodes[0].devices["cuda"] * on_each_gpu // needs.stages)
+        return min(work.mappers, self.settings.workers or self._options.get("num_cores") or max(1, min(limits)))
 
-    def _run_multiple(self, funcs: Iterable[Callable[[], None]], num_processes: int | None = None) -> None:
-        with ThreadPoolExecutor(self._num_cores()) as threads:
+    def _run_tasks(self, work: AnyWork, kind: str, folder: Path, inputs: Iterable[bytes]) -> list[Path]:
+        if self._workers.closed:  # An error has ended the last job.
+            self._workers = Workers()
+        arguments, outputs, running = task_arguments(kind, folder), [], set()
+        with ThreadPoolExecutor(self._tasks_at_once(work)) as threads:
             try:
-                running = {threads.submit(func) for func in funcs}
+                for number, line in enumerate(inputs):
+                    stem = folder / f"{kind}-{number}"
+                    stdin, stdout, stderr = (f"{stem}.{stream}" for stream in ("input", "output", "errors"))
+                    Path(stdin).write_bytes(line)
+                    task = Task(work.job_name, arguments, stdin, stdout, stderr, str(stem), self._setup.environment)
+                    name = f"{kind} {number} of {work.job.__name__}"
+                    running.add(threads.submit(self._attempt, name, self._setup.command_in(stem), task))
+                    outputs.append(Path(stdout))
                 while running:
                     ended, running = wait(running, LOOK_SECONDS, FIRST_COMPLETED)
-                    for task in ended:
-                        task.result()
-                    if self._work.meanwhile:
-                        self._work.meanwhile()
+                    for future in ended:
+                        future.result()
+                    if work.meanwhile:
+                        work.meanwhile()
             except BaseException:
                 threads.shutdown(wait=False, cancel_futures=True)
                 self._workers.close()
                 raise
+        return outputs
 
-    def _invoke_task_func(self, task_type: str, step_num: int, task_num: int) -> Callable[..., None]:
-        return partial(self._invoke, f"{task_type} {task_num} of {self._job.__name__}", task_type, step_num)
-
-    def _invoke(
-        self,
-        name: str,
-        task_type: str,
-        step: int,
-        stdin: BinaryIO,
-        stdout: BinaryIO,
-        stderr: BinaryIO,
-        wd: str,
-        env: dict[str, str],
-    ) -> None:
-        job, arguments = f"{self._job.__module__}:{self._job.__name__}", self._args_for_task(step, task_type)
-        task = Task(job, arguments, stdin.name, stdout.name, stderr.name, wd, env)
+    def _attempt(self, name: str, command: list[str], task: Task) -> None:
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
-                # `setup` commands prepare each task's own environment.
-                if self._setup_wrapper_script_path:
-                    status = _run_alone(self._substep_args(step, task_type), task)
-                else:
-                    status = self._workers.run(self._task_python_bin(), task)
+                # `--setup` commands prepare each task's own environment.
+                status = self._workers.run(command, task, reuse=not self._setup.commands)
             except Stalled as stalled:
                 cause, advice = str(stalled), ""
             else:
@@ -92,50 +94,3 @@ class _WarmRunner(Simulated, LocalMRJobRunner):
             if attempts_left and not self._workers.closed:
                 log.warning("Running %s again in another process, because %s.", name, cause)
         raise Error(f"{name} was lost {ATTEMPTS} times, last because {cause}.{advice}")
-
-
-def _run_alone(command: list[str], task: Task) -> int:
-    with open(task.stdin, "rb") as stdin, open(task.stdout, "wb") as stdout, open(task.stderr, "ab") as stderr:
-        environment = os.environ | task.environment
-        process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, cwd=task.folder, env=environment)
-
-    def has_ended(seconds: float) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(seconds)
-        return process.returncode is not None
-
-    with process:
-        wait_unless_stopped(process.pid, has_ended)
-    return process.returncode
-
-
-class LocalRunner(SimulatingRunner):
-    alias = "local"
-    uses_workers = True
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._workers = Workers()
-        self._resources.callback(lambda: self._workers.close())
-
-    def _tasks_at_once(self, work: Work) -> int:
-        by_memory = usable_memory() // MB // work.needs.mapper_mb
-        fitting = max(1, min(self.room, usable_cores() // self._cores_a_task, by_memory))
-        return min(work.mappers, self.settings.workers or self.options.get("num_cores") or fitting)
-
-    def run(self, work: Work) -> Output:
-        if self._workers.closed:  # An error has ended the last job.
-            self._workers = Workers()
-        with self._simulated(work) as keywords:
-            self._cleaner.submit(int).result()  # Or two jobs' updates would be on the disk together.
-            runner = _WarmRunner(work, self._workers, **keywords | {"num_cores": self._tasks_at_once(work)})
-            try:
-                runner.run()
-                return self._output_of(runner)
-            finally:
-                self._cleaner.submit(runner.cleanup)
-
-    @cached_property
-    def _cleaner(self) -> ThreadPoolExecutor:
-        """Removes a job's files while the driver stores its result, when the other cores have nothing to do."""
-        return self._resources.enter_context(ThreadPoolExecutor(1))

@@ -2,27 +2,29 @@
 
 import hashlib
 import logging
+import platform
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from cnn_mr.backends import release_memory
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.mapreduce import access
+from cnn_mr.mapreduce import access, failure
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.depot import Depot
-from cnn_mr.mapreduce.jobs.base import pointer
-from cnn_mr.mapreduce.jobs.reach import ReachJob
-from cnn_mr.mapreduce.machine import usable_cores
+from cnn_mr.mapreduce.jobs.base import Context, Output
+from cnn_mr.mapreduce.jobs.reach import why_unreachable
+from cnn_mr.mapreduce.machine import Node, usable_cores
+from cnn_mr.mapreduce.shuffle import Key
 from cnn_mr.mapreduce.wire import Wire
-from cnn_mr.mapreduce.work import Needs, Output, Work
+from cnn_mr.mapreduce.work import AnyWork, Needs, Work
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.audience import OWNER
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
@@ -30,27 +32,27 @@ from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL = 1024
-# MapReduce cannot address nodes. A few tasks sample a cluster, and more would make every run wait.
-PROBES = 4
+# A command that runs jobs before it has claimed its output settles this once it has. The result may be a local folder
+# on the output's disk, for the depot.
+PendingClaim = Future[Path | None]
 
 
 @dataclass(frozen=True)
 class Settings:
     """How jobs are executed. None of it changes the weights.
 
-    `owner` names what the jobs are for, such as a run, so that its next driver can clear up after a killed one.
+    `out` is what the jobs are for, such as a run, so that its next driver can clear up after a killed one.
+    Without a `claim`, the command holds `out` for as long as the runner lives.
     """
 
     configuration: Configuration
     workers: int | None = None
     threads: int | None = None
     environment: Path | None = None
-    owner: str = ""
+    out: Location | None = None
+    claim: PendingClaim | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (("workers", self.workers), ("threads", self.threads)):
-            if value is not None and not 1 <= value <= MAX_PARALLEL:
-                raise Error(f"--{name} must be from 1 to {MAX_PARALLEL}, not {value}.")
         if self.environment:
             with os_errors(f"read {self.environment}"):
                 self.environment.open("rb").close()
@@ -64,37 +66,38 @@ class Capacity(NamedTuple):
 
 
 class Runner(ABC):
-    """Lives for a whole run, as a context manager, and runs one job at a time. It starts nothing before the first."""
+    """Lives for a whole run, as a context manager, and runs one job at a time. It starts nothing before the first.
 
-    alias: str
+    All that it is told is in its `Settings`, or in a `Work`.
+    """
+
+    alias: ClassVar[str]
     # Whether an engine schedules its tasks, which may land on several machines.
-    is_cluster = False
-    uses_workers = False
-    # How many tasks fit into one machine's GPUs together. Any more that a scheduler starts will wait.
-    room = MAX_PARALLEL
-    # Of the pipeline in each task. Every stage has threads of its own.
-    stages = 1
-    # The fewest that a node has reported.
-    node_cores = 0
+    is_cluster: ClassVar = False
+    uses_workers: ClassVar = False
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.options = settings.configuration.options(self.alias)
-        self.wire = Wire(partial(access.locate, settings.configuration.storage))
-        # Folders of cnn-mr's own, which this command writes or reads. The depot may be made in one of them.
-        self.homes: list[Location] = []
-        # A local folder on the disk of the command's output. The depot lies there, if it is on this machine.
-        self.staging: Path | None = None
-        # Whether the command has claimed its output, and so may clear up after an earlier driver.
-        self.holds_claim = True
+        self._settings = settings
+        self._options = settings.configuration.options(self.alias)
         self._resources = ExitStack()
-        self._staged: dict[str, DataSet] = {}
+        self._staged: dict[tuple[Location, int], DataSet] = {}
         self._reached: dict[str, bool] = {}
+        # As the last probe has found them.
+        self._nodes: list[Node] = []
         for flag, alias in (("--cluster-id", "emr"), ("--spark-master", "spark")):
             if alias != self.alias and any(word.startswith(flag) for word in settings.configuration.arguments):
                 raise Error(f"{flag} needs -r {alias}.")
         if settings.workers and settings.workers > 1 and not self.uses_workers:
             log.warning("The %s runner makes no use of --workers; -r local does.", self.alias)
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"a runner is frozen, so its {name} cannot be set")
+        super().__setattr__(name, value)
 
     def __enter__(self) -> Self:
         remove_abandoned_folders()
@@ -104,11 +107,28 @@ class Runner(ABC):
         release_memory()
         self._resources.__exit__(*exception)
 
-    @abstractmethod
-    def run(self, work: Work) -> Output:
-        """Map, reduce if the job has a reducer, and return the output in no particular order."""
+    def run(self, work: Work[Any, Any, Output]) -> list[Output]:
+        """Map, reduce if the job has a reducer, and return the outputs in the order of their inputs or their keys."""
+        wire = self.wire_for(work)
+        pairs = [wire.read(line) for part in self._execute(work) for line in part.splitlines()]
+        if message := dict(pairs).get(failure.KEY):
+            raise Error(message)
+        by_key = {Key.parse(key): output for key, output in pairs}
+        if len(by_key) != len(pairs) or not (work.reduces or len(pairs) == work.mappers):
+            raise Error("the job's output lacks or repeats a task's result, so it was not used.")
+        outputs = [by_key[key] for key in sorted(by_key)]
+        if work.probes:
+            self._nodes = outputs
+        return outputs
 
-    def rehearse(self, dataset: DataSet) -> dict[str, Any]:
+    @abstractmethod
+    def _execute(self, work: AnyWork) -> list[bytes]:
+        """What the last tasks have written, in any order."""
+
+    def wire_for(self, work: AnyWork) -> Wire:
+        return work.job.wire_for(partial(access.locate, self.settings.configuration.storage))
+
+    def rehearse(self, dataset: DataSet, stages: int) -> dict[str, Any]:
         """What `run` would create outside this machine, by name. Touches nothing."""
         return {}
 
@@ -128,22 +148,25 @@ class Runner(ABC):
         return Depot(folder)
 
     def _depot_folder(self) -> Location:
-        (folder := (self.staging or self._folder) / "depot").mkdir()
+        staging = claim.result() if (claim := self.settings.claim) and claim.done() else None
+        (folder := (staging or self._folder) / "depot").mkdir()
         return Local(folder)
 
     def _own_folder(self, parent: Location, prefix: str = "") -> Location:
         """This driver's, in shared storage, and closed to other users.
 
-        It is removed at the end, with those of the owner's killed drivers.
+        It is removed at the end. If the output has been claimed, so are those that its killed drivers have left.
         """
-        owner = prefix + hashlib.sha256((self.settings.owner or uuid.uuid4().hex).encode()).hexdigest()[:16]
-        name = f"{owner}-{uuid.uuid4().hex[:8]}"
+        out, claim = self.settings.out, self.settings.claim
+        owner = f"{platform.node()} {out.absolute()}" if isinstance(out, Local) else str(out or uuid.uuid4())
+        prefix += hashlib.sha256(owner.encode()).hexdigest()[:16]
+        name = f"{prefix}-{uuid.uuid4().hex[:8]}"
         # Listed now: by the end, the run may have a new driver.
-        earlier = [entry for entry in parent.look().names if entry.startswith(owner)] if self.settings.owner else []
+        earlier = [entry for entry in parent.look().names if entry.startswith(prefix)] if out else []
 
         def clear_up() -> None:
             try:
-                parent.remove([name, *earlier * self.holds_claim])
+                parent.remove([name] if claim and not claim.done() else [name, *earlier])
             except Error as error:
                 log.warning("Temporary files may be left: %s", error)
 
@@ -163,29 +186,19 @@ class Runner(ABC):
         if not (known := next((root for root in self._reached if address.startswith(root)), None)):
             if isinstance(place, Local):
                 return False
-            if cause := self._why_unreachable(place):
+            if cause := why_unreachable(self, place):
                 log.warning("The nodes cannot read %s, so it is sent through this machine: %s", place, cause)
             self._reached[known := f"{place.parent}/" if is_a_file else address] = not cause
         return self._reached[known]
 
-    def _why_unreachable(self, place: Location, write: bool = False) -> str | None:
-        output = self.run(Work(ReachJob, PROBES, given={"address": str(place), "write": write}))
-        return next((cause for _, cause in output), None)
-
     def stage(self, dataset: DataSet) -> DataSet:
         """Where tasks will read it. Call this before a cluster is started that would idle meanwhile."""
-        if (key := str(dataset.folder)) not in self._staged:
+        if (key := (dataset.folder, len(dataset.manifest.shards))) not in self._staged:
             self._staged[key] = self._brought(dataset)
         return self._staged[key]
 
     def _brought(self, dataset: DataSet) -> DataSet:
         return self._resources.enter_context(dataset.on_this_machine())
-
-    def pointers(self, dataset: DataSet) -> list[Any]:
-        folder, manifest = self.stage(dataset).folder, dataset.manifest
-        return [
-            pointer(folder / name, entry) for name, entry in zip(manifest.shard_names, manifest.shards, strict=True)
-        ]
 
     @cached_property
     def _folder(self) -> Path:
@@ -194,31 +207,33 @@ class Runner(ABC):
 
     # What tasks are told.
 
-    def _input_lines(self, work: Work) -> Iterator[bytes]:
-        inputs = self.pointers(work.inputs) if isinstance(work.inputs, DataSet) else work.inputs or repeat(None)
-        return (self.wire.write(str(number), own) for number, own in zip(range(work.mappers), inputs, strict=False))
+    def _input_lines(self, work: AnyWork) -> Iterator[bytes]:
+        wire = self.wire_for(work)
+        return (wire.write(str(number), value) for number, value in zip(range(work.mappers), work.inputs, strict=False))
 
-    def _given(self, work: Work) -> bytes:
+    def _given(self, work: AnyWork) -> bytes:
         """The file of a job's `--given`."""
-        storage = self.settings.configuration.for_tasks(self.is_on_this_machine)
-        threads = {"threads": self._threads(work), "stages": self.stages, "useful_threads": work.needs.useful_threads}
-        given = {**work.given, **threads, "model": work.model, "folder": work.folder, "gpu_bytes": work.needs.gpu_bytes}
-        return b"\n".join([storage.encode(), self.wire.write("", given)])
+        storage, needs = self.settings.configuration.for_tasks(self.is_on_this_machine), work.needs
+        context = Context(
+            work.models,
+            work.folder,
+            work.progress,
+            self._threads(work),
+            needs.useful_threads,
+            needs.stages,
+            needs.gpu_bytes,
+        )
+        return b"\n".join([storage.encode(), self.wire_for(work).write("", (context, work.given))])
 
-    def _threads(self, work: Work) -> int | None:
+    def _threads(self, work: AnyWork) -> int | None:
         """For each stage. Tasks on this machine divide its cores. None means that a task uses its container's."""
         if self.settings.threads or self.is_cluster:
             return self.settings.threads
-        return max(1, min(usable_cores() // self._tasks_at_once(work) // self.stages, work.needs.useful_threads))
+        return max(1, min(usable_cores() // self._tasks_at_once(work) // work.needs.stages, work.needs.useful_threads))
 
-    @property
-    def _cores_a_task(self) -> int:
-        """The least that it needs."""
-        return (self.settings.threads or 1) * self.stages
+    def _cores_for(self, stages: int) -> int:
+        """The least that a task needs."""
+        return (self.settings.threads or 1) * stages
 
-    def _tasks_at_once(self, work: Work) -> int:
+    def _tasks_at_once(self, work: AnyWork) -> int:
         return 1
-
-    def _parsed(self, parts: Iterable[bytes]) -> Output:
-        """mrjob's `cat_output` would put each long line together from pieces of 1 KB."""
-        return [self.wire.read(line) for part in parts for line in part.splitlines()]

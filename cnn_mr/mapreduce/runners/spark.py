@@ -11,8 +11,10 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,12 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce import failure
+from cnn_mr.mapreduce.jobs.reach import why_unreachable
 from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.node import bundle, spark_task
 from cnn_mr.mapreduce.runners.runner import Capacity, Runner, Settings
-from cnn_mr.mapreduce.work import Needs, Output, Work
+from cnn_mr.mapreduce.shards import shards_of
+from cnn_mr.mapreduce.work import AnyWork, Needs
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.served import Served
 from cnn_mr.storage.server import Server
@@ -55,12 +59,17 @@ class SparkRunner(Runner):
         except ImportError as error:
             raise Error("the spark runner needs PySpark.\nInstall cnn-mr with its `spark` extra.") from error
         self._pyspark = pyspark
-        self._shards: dict[str, Any] = {}
+        self._shards: dict[tuple[Location, int], Any] = {}
+        # Spark fixes the cores of all its tasks as it starts, which is for the first job.
+        self._cores_a_task = self._cores_for(1)
+        # Folders of cnn-mr's own, which this command writes or reads. The depot may be made in one of them.
+        self._homes = [settings.out] if settings.out else []
         self._archives: dict[tuple[str, ...], str] = {}
-        given = self.options.get("spark_tmp_dir")
+        given = self._options.get("spark_tmp_dir")
         self._named_storage = settings.configuration.storage.locate(given).absolute() if given else None
 
-    def rehearse(self, dataset: DataSet) -> dict[str, Any]:
+    def rehearse(self, dataset: DataSet, stages: int) -> dict[str, Any]:
+        self._cores_a_task = self._cores_for(stages)
         return {"Spark application on": self._master or "this machine"}
 
     def capacity(self, needs: Needs) -> Capacity:
@@ -74,7 +83,7 @@ class SparkRunner(Runner):
         workers = self.settings.workers or (1 if self._cores_a_task > usable_cores() else 0)
         cores = workers * self._cores_a_task
         default = None if "PYSPARK_GATEWAY_PORT" in os.environ else f"local[{cores or '*'},{ATTEMPTS}]"
-        return self.options.get("spark_master") or (self.options.get("jobconf") or {}).get("spark.master") or default
+        return self._options.get("spark_master") or (self._options.get("jobconf") or {}).get("spark.master") or default
 
     @cached_property
     def _context(self) -> Any:
@@ -89,9 +98,9 @@ class SparkRunner(Runner):
 
     def _active_or_new_context(self) -> Any:
         if context := self._pyspark.SparkContext._active_spark_context:
-            if (wanted := self.options.get("spark_master")) not in (None, context.master):
+            if (wanted := self._options.get("spark_master")) not in (None, context.master):
                 raise Error(f"this program already has a Spark session on {context.master}, so it cannot use {wanted}.")
-            if self.settings.environment or any(map(self.options.get, ("jobconf", "cmdenv", "python_bin"))):
+            if self.settings.environment or any(map(self._options.get, ("jobconf", "cmdenv", "python_bin"))):
                 log.warning(
                     "The Spark session exists already, so -D, --cmdenv, --python-bin and --environment do nothing."
                 )
@@ -101,15 +110,15 @@ class SparkRunner(Runner):
             settings["spark.task.cpus"] = str(self._cores_a_task)
         if master := self._master:
             settings["spark.master"] = master
-        python = self.options.get("task_python_bin") or self.options.get("python_bin")
+        python = self._options.get("task_python_bin") or self._options.get("python_bin")
         if master and re.fullmatch(r"local(\[.*)?", master):
             python = python or [sys.executable]
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")  # Or Spark's ports would be open to the network.
         if self.settings.environment:
             settings["spark.archives"] = f"{self.settings.environment.absolute().as_uri()}#{bundle.ENVIRONMENT}"
             python = [f"./{bundle.ENVIRONMENT}/bin/python"]
-        settings |= {f"spark.executorEnv.{name}": value for name, value in (self.options.get("cmdenv") or {}).items()}
-        settings |= self.options.get("jobconf") or {}
+        settings |= {f"spark.executorEnv.{name}": value for name, value in (self._options.get("cmdenv") or {}).items()}
+        settings |= self._options.get("jobconf") or {}
         try:
             context = self._pyspark.SparkContext(conf=self._pyspark.SparkConf().setAll(settings.items()))
         except Exception as error:  # Py4J's errors have no common type.
@@ -156,7 +165,7 @@ class SparkRunner(Runner):
         for home in (home for home in self._candidates() if not isinstance(home, Local)):
             try:
                 (folder := self._own_folder(home, ".cnn-mr-")).put({"probe": b""})
-                if not (cause := self._why_unreachable(folder, write=True)):
+                if not (cause := why_unreachable(self, folder, write=True)):
                     return folder
                 log.info("The executors cannot write in %s: %s", home, cause)
             except Error as error:
@@ -166,7 +175,7 @@ class SparkRunner(Runner):
         return self._server.offer(served, writable=True)
 
     def _candidates(self) -> Iterable[Location]:
-        yield from self.homes
+        yield from self._homes
         default = self._context._jsc.hadoopConfiguration().get("fs.defaultFS")
         if default.startswith(("hdfs:", "viewfs:")):
             try:
@@ -183,6 +192,7 @@ class SparkRunner(Runner):
         return self._resources.enter_context(server)
 
     def _brought(self, dataset: DataSet) -> DataSet:
+        self._homes.append(dataset.folder)
         if self.is_on_this_machine:
             return super()._brought(dataset)
         if self.reaches(dataset.folder):
@@ -196,16 +206,12 @@ class SparkRunner(Runner):
 
     # Jobs.
 
-    def run(self, work: Work) -> Output:
-        context, archive, job = (
-            self._context,
-            self._archive(work.libraries),
-            f"{work.job.__module__}:{work.job.__name__}",
-        )
+    def _execute(self, work: AnyWork) -> list[bytes]:
+        self._cores_a_task = self._cores_for(work.needs.stages)
+        archive = self._archive(work.libraries)
         try:
-            is_on_every_shard = isinstance(work.inputs, DataSet) and work.mappers == len(work.inputs.manifest.shards)
-            records = self._cached(work) if is_on_every_shard else context.parallelize(self._lines(work), work.mappers)
-            task = job, self._given(work), work.reduces
+            records = self._inputs(work)
+            task = work.job_name, self._given(work), work.reduces
             records = records.mapPartitions(_on_executor(archive, spark_task.map_partition, task))
             if work.reduces:
                 records = records.partitionBy(work.needs.reducers, _as_hadoop_partitions())
@@ -214,22 +220,30 @@ class SparkRunner(Runner):
             raise
         except Exception as error:
             raise _explained(error) from error
-        return self._parsed(self._collected(records, work.meanwhile))
+        return self._collected(records, work.meanwhile)
 
-    def _lines(self, work: Work) -> list[bytes]:
-        return list(self._input_lines(work))
+    def _inputs(self, work: AnyWork) -> Any:
+        """Each mapper's partition has its line of input, and then its shard, if the executor keeps that."""
+        lines = list(self._input_lines(work))
+        if not work.datasets:
+            return self._context.parallelize(lines, work.mappers)
+        shards = reduce(self._pyspark.RDD.union, (self._kept(dataset, work) for dataset in work.datasets))
+        return shards.mapPartitionsWithIndex(lambda number, pieces: chain([lines[number]], pieces))
 
-    def _cached(self, work: Work) -> Any:
+    def _kept(self, dataset: DataSet, work: AnyWork) -> Any:
         """An executor reads a shard from storage once, and then keeps it. One on this machine reads it in place."""
-        assert isinstance(work.inputs, DataSet)
-        if (key := str(work.inputs.folder)) not in self._shards:
-            self._shards[key] = self._context.parallelize(self._lines(work), work.mappers)
-            if not isinstance(self.stage(work.inputs).folder, Local):
-                task = f"{work.job.__module__}:{work.job.__name__}", self._given(Work(work.job, 0)), False
-                shards = self._shards[key].mapPartitions(_on_executor(self._archive(), spark_task.read_shard, task))
-                self._shards[key] = shards.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK)
-                self._resources.callback(self._release, shards)
-        return self._shards[key]
+        count = len(dataset.manifest.shards)
+        if (dataset.folder, count) not in self._shards:
+            if isinstance(dataset.folder, Local):
+                shards = self._context.parallelize([], count)
+            else:
+                reading = replace(work, inputs=shards_of(dataset), models=())
+                task = work.job_name, self._given(reading), False
+                shards = self._context.parallelize(list(self._input_lines(reading)), count)
+                shards = shards.mapPartitions(_on_executor(self._archive(), spark_task.read_shard, task))
+                self._resources.callback(self._release, shards.persist(self._pyspark.StorageLevel.MEMORY_AND_DISK))
+            self._shards[dataset.folder, count] = shards
+        return self._shards[dataset.folder, count]
 
     def _release(self, shards: Any) -> None:
         """For the sake of a user's session, which outlives the run."""
@@ -297,8 +311,8 @@ def _on_executor(
             import runpy
 
             runpy.run_path(f"{SparkFiles.get(archive[0])}/launch.py")["activate"]()
-        own = pkgutil.resolve_name(module)
-        return getattr(own, name)(records, own.Task(*task, TaskContext.get().cpus()))
+        tasks = pkgutil.resolve_name(module)
+        return getattr(tasks, name)(records, tasks.Task(*task, TaskContext.get().cpus()))
 
     return run
 

@@ -1,7 +1,9 @@
 """What Hadoop and EMR share: staging in the cluster's storage, and the arguments of a streaming job."""
 
 import logging
+import os
 import re
+import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,15 +16,13 @@ from mrjob.conf import combine_jobconfs
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.manifest import shard_name
 from cnn_mr.datasets.shard import RECORD_BYTES
-from cnn_mr.errors import Error
-from cnn_mr.mapreduce import failure
+from cnn_mr.errors import Error, os_errors
 from cnn_mr.mapreduce.node import bundle
 from cnn_mr.mapreduce.node.streaming import CACHED
 from cnn_mr.mapreduce.runners import containers
-from cnn_mr.mapreduce.runners.runner import Settings
-from cnn_mr.mapreduce.runners.through_mrjob import ThroughMrjob
+from cnn_mr.mapreduce.runners.runner import Runner, Settings
 from cnn_mr.mapreduce.shuffle import PARTITION_BYTES
-from cnn_mr.mapreduce.work import Output, Work
+from cnn_mr.mapreduce.work import AnyWork
 from cnn_mr.storage import Location, UserStorage
 from cnn_mr.storage.audience import OWNER
 from cnn_mr.storage.extents import unique
@@ -55,9 +55,8 @@ class StreamingArguments:
         return dict(combine_jobconfs(self._defaults, super()._jobconf_for_step(step_num)))  # type: ignore[misc]
 
 
-class StreamingRunner(ThroughMrjob):
+class StreamingRunner(Runner):
     is_cluster = True
-    shuffle = "records"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -69,37 +68,46 @@ class StreamingRunner(ThroughMrjob):
         """cnn-mr's folder in the cluster's storage."""
 
     @abstractmethod
-    def _execute(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
+    def _submit(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         """Run a job to its end. `options` are for mrjob's runner, and `folder` is the job's own."""
 
-    def run(self, work: Work) -> Output:
-        shards = self.stage(work.inputs) if isinstance(work.inputs, DataSet) else None
-        shards = shards if shards and self._is_readable_as_input(shards) else None
+    def _execute(self, work: AnyWork) -> list[bytes]:
+        # A mapper that got a shard as its input could not tell which of several models it is for.
+        shards = work.datasets[0] if len(work.datasets) == 1 and self._is_readable_as_input(work.datasets[0]) else None
         # Making the lines may take other jobs.
-        inputs = self._pattern(shards, work.mappers) if shards else self._uploaded(self._input_lines(work))
+        inputs = self._pattern(shards) if shards else self._uploaded(self._input_lines(work))
         self._jobs += 1
         folder = self._scratch / f"job-{self._jobs}"
-        with self._prepared(work, str(inputs), "--output-dir", str(folder / "output")) as options:
+        with os_errors(f"run a job in {self._folder}"):
+            options = self._mrjob_options(work, inputs, folder / "output")
             options["defaults"] = self._jobconf(work, bool(shards))
-            archives = [f"{self._scratch / file}#{link}" for link, file in self._archives_for(work).items()]
-            options["upload_archives"] = [*options["upload_archives"], *archives]
-            cached = [f"{file}#{CACHED}{file.name}" for file in work.cached_files[:MOST_CACHED]]
-            options["upload_files"] = [*options["upload_files"], *cached]
             if shards:
                 (self._folder / MANIFEST).write_bytes(shards.manifest.encode())
                 options["upload_files"].append(str(self._folder / MANIFEST))
                 options["hadoop_input_format"] = "org.apache.hadoop.mapred.FixedLengthInputFormat"
-            self._execute(options, folder, work.meanwhile or (lambda: None))
+            self._submit(options, folder, work.meanwhile or (lambda: None))
 
-        parts = (name for name in (folder / "output").look().names if name.startswith("part-"))
-        output = self._parsed((folder / "output" / name).read() for name in parts)
-        self._scratch.remove([folder.name, *[inputs.name] * (not shards)])
-        for key, message in output:
-            if key == failure.KEY:
-                raise Error(message)
-        return output
+        names = (name for name in (folder / "output").look().names if name.startswith("part-"))
+        parts = [(folder / "output" / name).read() for name in names]
+        self._scratch.remove([folder.name] if shards else [folder.name, inputs.name])
+        return parts
 
-    def rehearse(self, dataset: DataSet) -> dict[str, Any]:
+    def _mrjob_options(self, work: AnyWork, inputs: Location, output: Location) -> dict[str, Any]:
+        """The keywords for mrjob's runner."""
+        if "#" in str(self._folder) or os.path.expandvars(self._folder) != str(self._folder):
+            raise Error(f"mrjob cannot use {tempfile.gettempdir()}, for its `#` or `$`.\nSet TMPDIR to another folder.")
+        (given := self._folder / "given").write_bytes(self._given(work))
+        arguments = ["-r", self.alias, "--local-tmp-dir", str(self._folder), *self.settings.configuration.arguments]
+        arguments += ["--output-dir", str(output), f"--given={given}", "--shuffle=records", str(inputs)]
+        # Without a sandbox mrjob asks for sys.stdin's buffer, which a notebook's does not have.
+        options: dict[str, Any] = work.job(arguments).sandbox()._runner_kwargs()
+        options["upload_archives"] += [
+            f"{self._scratch / file}#{link}" for link, file in self._archives_for(work).items()
+        ]
+        options["upload_files"] += [f"{file}#{CACHED}{file.name}" for file in work.cached_files[:MOST_CACHED]]
+        return options
+
+    def rehearse(self, dataset: DataSet, stages: int) -> dict[str, Any]:
         is_ours = type(dataset.folder) is type(self._home)
         upload = {} if is_ours else {"data set (kept)": str(self._place_for(dataset))}
         return {**upload, "temporary files": str(self._home / "tmp")}
@@ -113,7 +121,7 @@ class StreamingRunner(ThroughMrjob):
         suffix = packed and (".tar.gz" if packed.suffix == ".gz" else packed.suffix)
         return {bundle.BUNDLE: ARCHIVE} | ({bundle.ENVIRONMENT: f"environment{suffix}"} if packed else {})
 
-    def _archives_for(self, work: Work) -> dict[str, str]:
+    def _archives_for(self, work: AnyWork) -> dict[str, str]:
         """A job that needs more libraries gets a bundle of its own."""
         if not work.libraries or self.settings.environment:
             return self._archives
@@ -123,7 +131,7 @@ class StreamingRunner(ThroughMrjob):
 
     def _pack(self, path: Path, extras: Sequence[str] = ()) -> None:
         packed = self.settings.environment
-        python = None if packed else self.options.get("task_python_bin") or self.options.get("python_bin")
+        python = None if packed else self._options.get("task_python_bin") or self._options.get("python_bin")
         bundle.pack(path, python, bool(packed), self._uses_s3, extras)
 
     @cached_property
@@ -144,9 +152,9 @@ class StreamingRunner(ThroughMrjob):
             folder.put({f"{number:06d}": line + b"\n"})
         return folder
 
-    def _pattern(self, dataset: DataSet, mappers: int) -> Location:
+    def _pattern(self, dataset: DataSet) -> Location:
         """Not a list, because an EMR step's arguments are limited to 10,240 characters."""
-        return dataset.folder / (shard_name(0) if mappers == 1 else "shard-?????.h5")
+        return dataset.folder / (shard_name(0) if len(dataset.manifest.shards) == 1 else "shard-?????.h5")
 
     def _is_readable_as_input(self, dataset: DataSet) -> bool:
         return type(dataset.folder) is type(self._home) and not has_pattern(dataset.folder)
@@ -164,9 +172,9 @@ class StreamingRunner(ThroughMrjob):
             log.info("Uploading the data set to %s, where later runs will find it.", place)
         return dataset.copied_to(place.for_audience(OWNER))
 
-    def _jobconf(self, work: Work, reads_shards: bool) -> dict[str, Any]:
+    def _jobconf(self, work: AnyWork, reads_shards: bool) -> dict[str, Any]:
         """Defaults, which the user's -D and configuration override."""
-        has_to_fetch = (isinstance(work.inputs, DataSet) and not reads_shards) or len(work.cached_files) > MOST_CACHED
+        has_to_fetch = (bool(work.datasets) and not reads_shards) or len(work.cached_files) > MOST_CACHED
         needs = work.needs._replace(mapper_uses_storage=work.needs.mapper_uses_storage or has_to_fetch)
         jobconf = {
             "mapreduce.job.name": f"cnn-mr {work.job.__name__} {self._jobs}",
@@ -175,10 +183,10 @@ class StreamingRunner(ThroughMrjob):
             "mapreduce.client.progressmonitor.pollinterval": 200,
             "mapreduce.input.fileinputformat.split.minsize": 2**60,
             "mapreduce.output.fileoutputformat.compress": "false",
-            **containers.memory_settings(needs, work.mappers, self.options.get("jobconf") or ()),
+            **containers.memory_settings(needs, work.mappers, self._options.get("jobconf") or ()),
         }
-        if self.settings.threads or self.stages > 1:
-            jobconf["mapreduce.map.cpu.vcores"] = self._cores_a_task
+        if self.settings.threads or needs.stages > 1:
+            jobconf["mapreduce.map.cpu.vcores"] = self._cores_for(needs.stages)
         if reads_shards:
             jobconf |= {"stream.map.input": "rawbytes", "fixedlengthinputformat.record.length": RECORD_BYTES}
         if work.reduces:

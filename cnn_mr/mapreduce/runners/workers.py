@@ -18,7 +18,7 @@ from cnn_mr.mapreduce.runners.stalls import wait_unless_stopped
 
 
 class Task(NamedTuple):
-    """`job` is `module:Class`. The streams are files, as under mrjob's own runners."""
+    """`job` is `module:Class`. The streams are files. `environment` is added to the driver's, as a worker starts."""
 
     job: str
     arguments: list[str]
@@ -39,7 +39,7 @@ class Workers:
         self._lock = threading.Lock()
         self.closed = False
 
-    def run(self, python: list[str], task: Task) -> int:
+    def run(self, python: list[str], task: Task, reuse: bool = True) -> int:
         """The task's exit status, which is negative if a signal killed the worker. Raises `Stalled`."""
         try:
             while (worker := self._idle.get_nowait()).poll() is not None:
@@ -55,7 +55,10 @@ class Workers:
                 answers.register(worker.stdout, selectors.EVENT_READ)
                 wait_unless_stopped(worker.pid, lambda seconds: self.closed or bool(answers.select(seconds)))
             if answer := worker.stdout.readline():
-                self._idle.put(worker)
+                if reuse:
+                    self._idle.put(worker)
+                else:
+                    worker.communicate()
                 return int(answer)
         return worker.wait() or 1
 
@@ -106,7 +109,6 @@ def serve() -> None:
 
 def _execute(task: Task) -> int:
     os.chdir(task.folder)
-    os.environ.update(task.environment)
     with open(task.stderr, "ab") as stderr:
         try:
             with open(task.stdin, "rb") as stdin, open(task.stdout, "wb") as stdout:

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,7 +30,7 @@ class _Last(threading.local):
 _last = _Last()
 
 
-class Parcel(NamedTuple):
+class ShippedModel(NamedTuple):
     """`values` are a graph's three vectors. Only an iteration gets the `optimizer`'s state and what is `carried`."""
 
     id: str
@@ -88,7 +88,3 @@ def _frozen_weights(array: AnyArray) -> Array:
         _last.frozen.clear()
         _last.frozen[array.extents] = np.asarray(array)
     return _last.frozen[array.extents]
-
-
-def arrays_of(model: AnyModel) -> Iterator[AnyArray]:
-    yield from (*model.values, *model.checkpoint.optimizer.values(), *model.checkpoint.carried.values())

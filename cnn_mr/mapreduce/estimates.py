@@ -2,33 +2,15 @@
 
 from contextlib import suppress
 
-import numpy as np
-
 from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.errors import Error
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.mapreduce.jobs.measuring import MeasuringJob
-from cnn_mr.mapreduce.parcel import Parcel
+from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.mapreduce.work import Needs, Work
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
-from cnn_mr.training.statistics import samples_to_measure
-
-
-def measured(runner: Runner, dataset: DataSet, model: TrainingModel, samples: int | None = None) -> Array:
-    """On about this many training samples of each shard, or on all."""
-    shards, needs = model.metadata.shards, Needs.to_run(model)._replace(mapper_uses_storage=False)
-    given, parcel = {"samples": samples, "shards": shards}, Parcel.of(model, runner.depot)
-    if not (output := runner.run(Work(MeasuringJob, shards, dataset, given, needs, parcel))):
-        raise Error("the job delivered no statistics, so its result was not used.")
-    return np.asarray(output[0][1])
-
-
-def with_statistics(model: TrainingModel, statistics: Array) -> TrainingModel:
-    return model.with_values(model.values._replace(statistics=statistics)).amended(estimated_statistics=False)
 
 
 class Estimates:
@@ -41,9 +23,9 @@ class Estimates:
         self._run, self._measured = run, dict[int, Array]()
         self._inherited = list(run.iterations)
 
-    def note(self, iteration: int, statistics: Array) -> None:
-        known = self._measured | {iteration: statistics}
-        self._measured = {number: own for number, own in known.items() if number in self._run.iterations}
+    def note(self, trial: Trial, statistics: Array) -> None:
+        known = self._measured | {trial.model.metadata.iteration: statistics}
+        self._measured = {number: known[number] for number in self._run.iterations if number in known}
 
     def mend_known(self) -> None:
         """This needs no job, so it is also done after an error or an interruption."""
@@ -59,5 +41,5 @@ class Estimates:
                 if (checkpoint := file.load(self._run.path(iteration))).metadata.estimated_statistics:
                     model = model_of(checkpoint).with_code(latest.checkpoint.code, self._run.folder)
                     here = model.amended(backend=latest.metadata.backend)
-                    statistics = measured(runner, dataset, here, samples_to_measure(model.metadata.shards))
+                    [statistics] = measured(runner, [Trial(here, dataset)])
                     self._run.replace(with_statistics(model, statistics).checkpoint)
