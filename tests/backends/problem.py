@@ -136,12 +136,12 @@ class Problem:
     def assert_gradient_matches_differences(self, backend, entries=4):
         """Of a training step's loss, in float64, for some `entries` of each parameter. The loss is checked too."""
         weights, step = self.weights.astype(np.float64), 1e-6
-        own_loss, gradient = self.first_step(backend, weights)
+        actual_loss, gradient = self.first_step(backend, weights)
 
         def loss(at):
             return self.first_step(reference, at)[0]
 
-        assert_close(own_loss, loss(weights))
+        assert_close(actual_loss, loss(weights))
         places = self.by_parameter(np.arange(len(weights)))
         chosen = np.concatenate([np.random.default_rng(0).permutation(place)[:entries] for place in places])
         nudges = [step * (np.arange(len(weights)) == place) for place in chosen]

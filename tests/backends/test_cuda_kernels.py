@@ -21,7 +21,12 @@ from tests.backends.problem import Problem, assert_close, conv, dense, reference
 from tests.backends.test_bfloat16 import rounding_problem
 from tests.samples import need
 
-TILINGS = [(precision, cut) for precision, size in (("bfloat16", 2), ("float32", 4)) for cut in tiling.TILINGS[size]]
+ALIKE = pytest.mark.unsanitized("tilings differ only in their sizes, and each takes long to compile")
+TILINGS = [
+    pytest.param(precision, cut, marks=() if 64 in cut else ALIKE)
+    for precision, size in (("bfloat16", 2), ("float32", 4))
+    for cut in tiling.TILINGS[size]
+]
 
 
 def plan_for(problem):
@@ -66,6 +71,7 @@ def test_dense_layers_use_tensor_cores_too(cuda):
     assert 1e-4 < error < 3e-2
 
 
+@pytest.mark.unsanitized("other tests have these kernels")
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_second_run_gives_the_same_bits(cuda, precision):
     problem = Problem([conv(8, 3), "batch_norm", "relu", conv(8, 3, groups="depthwise")], (2, 30, 30), samples=4)

@@ -10,7 +10,8 @@ import pytest
 from cnn_mr.backends.native import build
 from tests.samples import ROOT, need
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.unsanitized("it would start itself")]
+PYTEST = [sys.executable, "-m", "pytest", "-qsx", "tests/backends"]
 
 
 def sanitized():
@@ -22,19 +23,13 @@ def sanitized():
 def test_the_cuda_kernels_pass_on_the_shim_under_sanitizers():
     # The shim's threads have stacks of their own, which AddressSanitizer cannot follow.
     environment = sanitized() | {"CXX": "env -u LD_PRELOAD g++ -fsanitize=address --param asan-stack=0"}
-    operations = "limits or fused or overlapping or strided or Squared or optimisers or tanh or normalisation or flips"
-    operations += " or mobile or ceil-mode or pixel or clipped or trunk"
-    chosen = f"(cuda-shim and not reversed and ({operations})) or split_batch"
-    chosen += " or (cuda-shim and not reversed and (multiply_what or (tiling and 64)))"
-    chosen += " or (cuda-shim and not reversed and (stacked or enumeration))"
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-qsx", "tests/backends", "-k", chosen], cwd=ROOT, env=environment, check=True
-    )
+    subprocess.run([*PYTEST, "-m", "cuda_kernels"], cwd=ROOT, env=environment, check=True)
 
 
 def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypatch, instruction_sets):
     environment = sanitized()
     monkeypatch.setenv("CXX", "g++")
+    shutil.copy(ROOT / "setup.cfg", tmp_path)
     for name in ("cnn_mr", "tests"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("sample"))
     # Where there is AVX2, the portable kernels would take the same paths, and much longer.
@@ -46,18 +41,15 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     flags += ["-include", str(ROOT / "tests/backends/amx_model.h")]
     build.build(tmp_path / "cnn_mr/backends/native", flags)
 
-    chosen = [
-        f"tests/backends/test_{name}.py" for name in ("operations", "native", "sequences", "channels_last", "bfloat16")
-    ]
-    chosen += ["-k", " and ".join(f"not {word}" for word in ("cuda", "numpy", "gpu", "channels-last", *others))]
-    subprocess.run([sys.executable, "-m", "pytest", "-qsx", *chosen], cwd=tmp_path, env=environment, check=True)
+    chosen = ["-m", "native_kernels", "-k", " and ".join(f"not {name}" for name in others)]
+    subprocess.run([*PYTEST, *chosen], cwd=tmp_path, env=environment, check=True)
 
     # The same set-up must catch a buffer that is too short.
     overrun = (
-        "from cnn_mr.backends import native; from tests.backends.problem import Problem; "
-        "whole = native.aligned_zeros; "
-        "native.aligned_zeros = lambda count, dtype: whole(count - 32 * (dtype == 'float64'), dtype); "
-        "Problem([]).gradient(native.NativeBackend)"
+        "from cnn_mr.backends.native import NativeBackend, base; from tests.backends.problem import Problem; "
+        "whole = base.aligned_zeros; "
+        "base.aligned_zeros = lambda count, dtype: whole(count - 32 * (dtype == 'float64'), dtype); "
+        "Problem([]).gradient(NativeBackend)"
     )
     done = subprocess.run(
         [sys.executable, "-c", overrun], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -17,7 +17,6 @@ from cnn_mr.graph.ops.recurrent import Cell
 from cnn_mr.graph.tensors import Shape, Tensor, Vector
 from cnn_mr.runtime.pipeline.stage_plan import _Send
 from cnn_mr.training.optimizers import AdamW
-from tests.backends import cuda_shim
 from tests.backends.problem import Problem, assert_close, conv, reference
 
 RECURRENT = [
@@ -60,8 +59,8 @@ def test_threads_and_instruction_sets_do_not_change_the_bits(instruction_sets):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_gpu_works_beside_the_recurrence_and_the_shim_exposes_a_missing_wait(instruction_sets, monkeypatch, reverse):
-    cupy = cuda_shim.install(monkeypatch, reverse=reverse)
+def test_a_gpu_works_beside_the_recurrence_and_the_shim_exposes_a_missing_wait(shim, monkeypatch, reverse):
+    cupy = shim(reverse=reverse)
     problem = stacked(batch=6, samples=6)
     problem.parts = 2
     assert_close(problem.gradient(CudaBackend), problem.gradient(reference))

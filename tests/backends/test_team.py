@@ -26,6 +26,7 @@ def test_a_team_that_changes_its_size_after_every_kernel_gives_the_same_bits(ins
     assert len(used) > 100
 
 
+@pytest.mark.unsanitized("it measures time")
 def test_a_team_goes_on_without_a_thread_that_has_no_core(instruction_sets, monkeypatch):
     replay_of, calls, spent = Team.replay_of, {1: 0, 2: 0}, []
 
