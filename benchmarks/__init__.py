@@ -1,1 +1,1 @@
-"""Measurements against peers. See docs/performance.md."""
+"""Measurements against peers. See docs/benchmarks/speed.md."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 import cnn_mr
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.graph.plan import Goal
 from cnn_mr.storage.local import Local
 

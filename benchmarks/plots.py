@@ -1,4 +1,4 @@
-"""The pictures in docs/performance.md, from the benchmark's results."""
+"""`make bench`'s plots."""
 
 import statistics
 from pathlib import Path

@@ -65,7 +65,8 @@ class Model(Generic[RecipeType]):
 
     def for_inference(self, stages: int = 1) -> Self:
         """In float32 and cut afresh, however it was trained. The cut cannot change a forward pass's results."""
-        return self.with_settings(precision="float32", pipeline=Pipeline.of(stages).resolved(self.plan(), Goal.PREDICT))
+        pipeline = Pipeline(stages=stages).resolved(self.plan(), Goal.PREDICT)
+        return self.with_settings(precision="float32", pipeline=pipeline)
 
     def numbers_for(self, manifest: Manifest, split: str, origin: object, dataset: object) -> Labels:
         """Its number for each of a data set's classes. Refuses a split that it cannot take."""

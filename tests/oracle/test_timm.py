@@ -3,7 +3,7 @@ import pytest
 
 import cnn_mr
 from benchmarks.gpu.families import NETWORKS
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.pixels import Target, fitted
 from cnn_mr.datasets.stream import Block

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from cnn_mr.descriptions import Channels, Count, Whole
+from cnn_mr.descriptions import Count, Whole
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.ops.layer import Builder, Value
 from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Misfit, Op, Operands, Parameter, lecun_uniform
@@ -82,7 +82,7 @@ class Conv(Op):
     mixes_channels = True
 
     type: Literal["conv"] = "conv"
-    channels: Channels
+    channels: Count
     size: Count | tuple[Count, Count] = 3
     stride: Count | tuple[Count, Count] = 1
     padding: Whole | tuple[Whole, Whole] | tuple[Whole, Whole, Whole, Whole] | Literal["same", "auto"] = 0

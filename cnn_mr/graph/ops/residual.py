@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cnn_mr.descriptions import Channels, Count
+from cnn_mr.descriptions import Count
 from cnn_mr.graph.ops.activation import Activation
 from cnn_mr.graph.ops.add import Add
 from cnn_mr.graph.ops.batch_norm import BatchNorm
@@ -17,7 +17,7 @@ class Residual(Layer):
     """`blocks` basic blocks, each relu(body(x) + shortcut(x)). Only the first has the stride."""
 
     type: Literal["residual"] = "residual"
-    channels: Channels
+    channels: Count
     stride: Count = 1
     blocks: Annotated[Count, Field(le=200)] = 1
 

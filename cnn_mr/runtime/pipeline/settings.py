@@ -32,21 +32,11 @@ class Pipeline(Description):
     micro_batches: Count | Literal["auto"] = "auto"
     cuts: tuple[str, ...] | Literal["auto", "profile"] = "auto"
 
-    @classmethod
-    def of(cls, stages: int) -> "Pipeline":
-        if not 1 <= stages <= MAX_STAGES:
-            raise Error(f"--stages must be from 1 to {MAX_STAGES}, not {stages}.")
-        return cls(stages=stages)
-
-    def with_stages(self, stages: int | None) -> "Pipeline":
+    def with_stages(self, stages: int) -> "Pipeline":
         """Not validated. Named cuts, and the micro-batches that went with them, do not outlive their number."""
-        if stages is None:
-            return self
-        afresh = {"cuts": "auto", "micro_batches": "auto"} if self.is_cut_for_other_than(stages) else {}
-        return self.changed(stages=stages, **afresh)
-
-    def is_cut_for_other_than(self, stages: int) -> bool:
-        return isinstance(self.cuts, tuple) and stages != len(self.cuts) + 1
+        if isinstance(self.cuts, tuple) and stages != len(self.cuts) + 1:
+            return self.changed(stages=stages, cuts="auto", micro_batches="auto")
+        return self.changed(stages=stages)
 
     def completed_by(self, stored: "Pipeline") -> "Pipeline":
         """What a recipe leaves open stays as its run has settled it."""
