@@ -30,7 +30,7 @@ def test_the_native_kernels_pass_their_tests_under_sanitizers(tmp_path, monkeypa
     environment = sanitized()
     monkeypatch.setenv("CXX", "g++")
     shutil.copy(ROOT / "setup.cfg", tmp_path)
-    for name in ("cnn_mr", "tests"):
+    for name in ("cnn_mr", "tests", "benchmarks"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("sample"))
     # Where there is AVX2, the portable kernels would take the same paths, and much longer.
     sanitized_sets = instruction_sets[:-1] or instruction_sets
