@@ -6,6 +6,7 @@ theme:
   name: readthedocs
   # It would be fetched from the network.
   highlightjs: false
+extra_css: [style.css]
 validation:
   omitted_files: warn
   absolute_links: warn
