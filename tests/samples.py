@@ -15,8 +15,11 @@ import pytest
 import yaml
 from PIL import Image
 
+from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import SPLITS
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.workspace import Source, Workspace
 from cnn_mr.storage import Local
 from tests import program
 
@@ -69,6 +72,11 @@ def need(condition, reason):
     """What a developer's machine may lack, CI must have."""
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def table_of(path, **options):
+    with Workspace() as workspace:
+        return readers.read(Source(workspace.listing(Local(path)), Reading(**options), workspace))
 
 
 def recipe_with(folder, **fields):

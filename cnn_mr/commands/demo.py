@@ -10,22 +10,17 @@ from pydantic import Field
 from cnn_mr import datasets
 from cnn_mr.commands import command
 from cnn_mr.commands.evaluate import evaluate
-from cnn_mr.commands.options import (
-    Overwrite,
-)
+from cnn_mr.commands.options import Overwrite
 from cnn_mr.commands.prepare import prepare
 from cnn_mr.commands.report import PAGE, report
 from cnn_mr.commands.train import train
-from cnn_mr.datasets.readers.idx import read_idx_folder
-from cnn_mr.datasets.source import Images, Samples
+from cnn_mr.datasets import readers
+from cnn_mr.datasets.readers.options import PLAIN
+from cnn_mr.datasets.readers.workspace import Source, Workspace
+from cnn_mr.datasets.source import Images
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.options import (
-    Address,
-    Callback,
-    Flag,
-    Keyword,
-    Options,
-)
+from cnn_mr.options import Address, Callback, Flag, Keyword, Options
+from cnn_mr.storage import Local
 from cnn_mr.storage.outputs import Kind, Output
 
 SAMPLE = Path(datasets.__file__).parent / "sample"
@@ -47,8 +42,8 @@ def demo(options: DemoOptions) -> dict[str, Any]:
     dataset, run = os.path.join(out, "dataset"), os.path.join(out, "run")
     locate, page = Configuration().storage.locate, os.path.join(out, "report.html")
     has_run = locate(run).kind() == "folder"
-    own_page = Kind("the demo's report", lambda path: has_run and PAGE.recognises(path))
-    Output(locate(page), overwrite=overwrite).require_room_for(own_page)
+    demos_page = Kind("the demo's report", lambda path: has_run and PAGE.recognises(path))
+    Output(locate(page), overwrite=overwrite).require_room_for(demos_page)
     prepare(_named("train"), dataset, test=_named("test"), shards=2, overwrite=overwrite)
     train(dataset, run, recipe="lenet5", iterations=10, resume=not overwrite, overwrite=overwrite, progress=progress)
     report(run, page, dataset=dataset, overwrite=overwrite)
@@ -56,6 +51,7 @@ def demo(options: DemoOptions) -> dict[str, Any]:
 
 
 def _named(split: str) -> tuple[Images, list[str]]:
-    samples = read_idx_folder(SAMPLE)[split]
-    assert isinstance(samples, Samples)
-    return np.concatenate(list(samples.images())), [CLASSES[int(samples.classes[label])] for label in samples.labels]
+    with Workspace() as workspace:
+        samples = readers.read(Source(workspace.listing(Local(SAMPLE)), PLAIN, workspace)).of_split(split)
+    [(array, _)] = samples.pictures.arrays()
+    return np.concatenate(list(array.blocks())), [CLASSES[int(label)] for label in samples.targets]

@@ -1,10 +1,8 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,38 +11,23 @@ from numpy.typing import NDArray
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import command, sources
 from cnn_mr.commands.opening import open_to_use
-from cnn_mr.commands.options import (
-    Beam,
-    ComputingOptions,
-    Model,
-    RunnerOptions,
-    Samples,
-    SkipBad,
-    Stages,
-    check_beam,
-)
+from cnn_mr.commands.options import Beam, ComputingOptions, Model, RunnerOptions, Samples, SkipBad, Stages, check_beam
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target
-from cnn_mr.datasets.readers.options import Reading, ReadingOptions
-from cnn_mr.datasets.readers.tables import is_prose
+from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Source, choose_split, kind_of
+from cnn_mr.datasets.source import choose_split
 from cnn_mr.datasets.spool import Decoding, Spool
 from cnn_mr.datasets.writer import contents_of, write_shards
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.probe import choose_backend
 from cnn_mr.mapreduce.jobs.scoring import Scoring, score
-from cnn_mr.mapreduce.preparation import Preparer
+from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.models.inference import loss_and_accuracy
-from cnn_mr.models.model import AnyModel
-from cnn_mr.options import (
-    Flag,
-    Keyword,
-    Switch,
-    Text,
-)
+from cnn_mr.options import Flag, Keyword, Switch, Text
 from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_class
@@ -54,8 +37,6 @@ log = logging.getLogger(__name__)
 
 # The `split` of a source that has none.
 WHOLE = "all"
-
-Preparing = Callable[[Source | None], AbstractContextManager[Preparer]]
 
 
 class EvaluateOptions(ComputingOptions, ReadingOptions, RunnerOptions):
@@ -87,17 +68,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         if data := sources.as_dataset(dataset, options):
             split = choose_split(data.manifest.class_counts, split, dataset)
         else:
-            [given] = sources.fetched([dataset], options, runner, workspace)
-            preparing = partial(sources.preparer_for, runner, options, workspace, Meter("Read"))
-            data, split = _as_scored(
-                given,
-                split,
-                model,
-                preparing,
-                workspace,
-                options.reading.for_model(model.metadata.inputs),
-                options.skip_bad,
-            )
+            data, split = _as_scored(options, model.metadata.inputs, runner, workspace)
         classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
@@ -131,34 +102,28 @@ def _cells(rows: Iterable[NDArray[np.int64]]) -> list[list[int]]:
     return [[true, int(column), int(row[column])] for true, row in enumerate(rows) for column in row.nonzero()[0]]
 
 
-def _as_scored(
-    given: Any,
-    wanted: str | None,
-    model: AnyModel,
-    preparing: Preparing,
-    workspace: Workspace,
-    reading: Reading,
-    skip_bad: bool,
-) -> tuple[DataSet, str]:
+def _as_scored(options: EvaluateOptions, inputs: Inputs, runner: Runner, workspace: Workspace) -> tuple[DataSet, str]:
     """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
-    inputs = model.metadata.inputs
-    if isinstance(given, Path) and is_prose(given, workspace, reading):
+    reading, wanted = options.reading.for_model(inputs), None if options.split == "test" else options.split
+    [given] = sources.listed([options.dataset], options, reading, runner, workspace)
+    preparing = partial(sources.preparer_for, runner, options, Meter("Read"))
+    if file := sources.text_in(given):
         contents, rows = corpus.cut(
-            given, {"train": corpus.read(given, reading.encoding)}, inputs.shape.width, None, None
+            file, {"train": corpus.read(file, reading.encoding)}, inputs.shape.width, None, None
         )
         split, preparer = WHOLE, workspace.enter_context(preparing(None))
     else:
-        source = sources.read(given, "source", workspace, reading)
-        split = choose_split(source, None if wanted == "test" else wanted, given)
-        chosen, task = {"train": source[split]}, task_class(kind := kind_of(source))
+        samples = sources.read(given, "source", reading)
+        split = choose_split(samples.split_names, wanted, sources.called(options.dataset))
+        chosen, task = samples.of_split(split).as_split("train"), task_class(kind := samples.targets.kind)
         preparer = workspace.enter_context(preparing(chosen))
         target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
-        spool = Spool(chosen, Decoding(target._replace(bits=reading.bits), "pixels", skip_bad), preparer, task)
+        spool = Spool(chosen, Decoding(target._replace(bits=reading.bits), "pixels", options.skip_bad), preparer, task)
         for path, cause in spool.skipped:
-            log.warning("Skipped %s, which %s.", workspace.shown(path), cause)
-        own = inputs.changed(kind=kind, shape=spool.shape, classes=spool.classes)
-        contents, rows = task.stored(contents_of(spool, own), spool.rows["train"]), spool.rows
-        split = WHOLE if source.keys() == {"train"} and wanted in (None, "test") else split
+            log.warning("Skipped %s, which %s.", path, cause)
+        rows, scored = spool.rows, inputs.changed(kind=kind, shape=spool.inputs().shape)
+        contents = contents_of(spool, scored, task.stored(spool.samples.targets, rows["train"]))
+        split = WHOLE if samples.split_names == ["train"] and not wanted else split
     shards = splits.default_shards(len(rows["train"]), inputs.is_large)
     manifest, files = write_shards(contents, {split: np.array_split(rows["train"], shards)}, preparer.write)
     preparer.folder.put(files)

@@ -13,23 +13,19 @@ from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
 from cnn_mr.commands.options import ComputingOptions, Model, Overwrite, StorageOptions
+from cnn_mr.datasets.addresses import contents_at
+from cnn_mr.datasets.dataset import dataset_at
+from cnn_mr.datasets.listing import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.pixels import Target, decode_all
-from cnn_mr.datasets.readers.folders import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.readers.unlabelled import inputs_in
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Images, Picture, class_name
-from cnn_mr.datasets.whereabouts import contents_at
+from cnn_mr.datasets.readers.unlabelled import to_predict
+from cnn_mr.datasets.readers.workspace import Source, Workspace
+from cnn_mr.datasets.samples import Pictures, Samples
+from cnn_mr.datasets.source import Images, class_name
 from cnn_mr.errors import Error
 from cnn_mr.models.heat_maps import explained_cut, heat_maps
 from cnn_mr.models.model import AnyModel
-from cnn_mr.options import (
-    Address,
-    Addresses,
-    Argument,
-    Flag,
-    Text,
-)
+from cnn_mr.options import Address, Addresses, Argument, Flag, Text
 from cnn_mr.reports.pictures import with_heat
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.outputs import Output
@@ -73,45 +69,43 @@ def explain(options: ExplainOptions) -> list[dict[str, Any]]:
     chosen = None if label is None else [task.focus_on(task.inputs.classes.index(class_name(label)))]
 
     with Workspace() as workspace:
-        pictures = _pictures(places, model, workspace)
-        audience = workspace.readers((picture.file for picture in pictures), folder.place)
-        shown, given = tee(_decoded(pictures, model, workspace))
-        found = heat_maps(model, given, len(pictures), lambda scores: chosen or task.foci(scores, readout))
-        taken = {PurePath(picture.file).name.lower() for picture in pictures}
-        for picture, image, (scores, maps) in zip(pictures, shown, found, strict=True):
+        samples = _pictures(places, model, workspace)
+        audience = workspace.readers([samples.pictures], folder.place)
+        shown, given = tee(_decoded(samples.pictures, model))
+        found = heat_maps(model, given, len(samples), lambda scores: chosen or task.foci(scores, readout))
+        taken = {PurePath(path).name.lower() for path in samples.names}
+        for path, image, (scores, maps) in zip(samples.names, shown, found, strict=True):
             drawn = []
             for name, heat in maps:
-                file = _free_name(PurePath(picture.name).stem + f"-{name}" * (len(maps) > 1 or bool(label)), taken)
+                file = _free_name(PurePath(path).stem + (f"-{name}" if len(maps) > 1 or label else ""), taken)
                 with_heat(image, heat).save(content := io.BytesIO(), "PNG", pnginfo=mark)
                 (folder / file).write(HEAT_MAP, content.getvalue(), audience)
                 drawn.append({"label": name, "out": str(folder.place / file), "layer": layer, "heat": heat.tolist()})
             [answer] = task.answers(scores[None], readout)
-            results.append({"input": workspace.shown(picture.name), **answer, "heat_maps": drawn})
+            results.append({"input": path, **answer, "heat_maps": drawn})
     return results
 
 
-def _pictures(places: Sequence[Location], model: AnyModel, workspace: Workspace) -> list[Picture]:
-    pictures, reading = [], Reading(needs_labels=False).for_model(model.metadata.inputs)
+def _pictures(places: Sequence[Location], model: AnyModel, workspace: Workspace) -> Samples:
+    tables, reading = [], Reading(needs_labels=False).for_model(model.metadata.inputs)
     for place in places:
-        for given in inputs_in(place, None, workspace, reading):
-            if not isinstance(given, Picture):
-                raise Error(f"{place} holds no picture files.\nGive pictures, or folders, archives or lists of them.")
-            pictures.append(given)
-    return pictures
+        samples = None if dataset_at(place) else to_predict(Source(workspace.listing(place), reading, workspace), None)
+        if not (samples and samples.pictures.are_encoded.all()):
+            raise Error(f"{place} holds no picture files.\nGive pictures, or folders, archives or lists of them.")
+        tables.append(samples.without_labels())
+    return Samples.joined(tables)
 
 
-def _decoded(pictures: Sequence[Picture], model: AnyModel, workspace: Workspace) -> Iterator[Images]:
-    files = contents_at(workspace.whereabouts(picture.file) for picture in pictures)
-    for picture, image in zip(
-        pictures, decode_all(files, Target.of(model.metadata.inputs), model.threads), strict=True
-    ):
+def _decoded(pictures: Pictures, model: AnyModel) -> Iterator[Images]:
+    files = contents_at(pictures.addresses())
+    for row, image in enumerate(decode_all(files, Target.of(model.metadata.inputs), model.threads)):
         if isinstance(image, str):
-            raise Error(f"{picture.file} {image}.")
+            raise Error(f"{pictures.shown(row)} {image}.")
         yield image
 
 
 def _free_name(stem: str, taken: set[str]) -> str:
     stem = re.sub(r"[^\w.-]+", "_", stem).lstrip(".")[:60]
-    names = (f"{stem}{f'-{number}' * (number > 1)}{HEAT_ENDING}" for number in count(1))
+    names = (f"{stem}-{number}{HEAT_ENDING}" if number > 1 else stem + HEAT_ENDING for number in count(1))
     taken.add((name := next(name for name in names if name.lower() not in taken)).lower())
     return name

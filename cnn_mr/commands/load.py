@@ -14,18 +14,15 @@ from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
 from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, StorageOptions, check_beam
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
-from cnn_mr.datasets.readers.arrays import as_samples
-from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.source import Images, Samples
+from cnn_mr.datasets.readers.arrays import array_of
+from cnn_mr.datasets.samples import Array
+from cnn_mr.datasets.source import Images
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.models import inference
 from cnn_mr.models.embeddings import as_embeddings, cut_before_head
 from cnn_mr.models.model import AnyModel
 from cnn_mr.models.scorers import Scorers
-from cnn_mr.options import (
-    Keyword,
-    Options,
-)
+from cnn_mr.options import Keyword, Options
 
 
 class _Decoding(Options):
@@ -86,24 +83,21 @@ class Classifier:
         flat = array.ndim == 2 and array.shape[1] != shape.size
         if flat or (array.ndim == 3 and (array.shape[2] <= 4 < shape.width or array.shape == shape != (1, *shape[1:]))):
             raise Error(f"the array of shape {array.shape} looks like one image.\nPass a batch, such as [image].")
-        return fitted_to(self._model, self._samples(array, "the array")), len(array)
+        return self._fitted(array, "the array"), len(array)
 
-    def _samples(self, array: NDArray[Any], origin: str) -> Samples:
-        return as_samples(array, None, origin, reading=Reading(bits=self._model.metadata.inputs.bits))
+    def _fitted(self, images: NDArray[Any], origin: str) -> Iterator[Images]:
+        return fitted_to(self._model, array_of(images, origin, self._model.metadata.inputs.bits))
 
     def _input(self, numbered: tuple[int, Any]) -> Images:
         (number, item), target = numbered, Target.of(self._model.metadata.inputs)
         if not isinstance(item, str | os.PathLike | Image.Image):
-            return next(fitted_to(self._model, self._samples(_as_array(item)[None], f"image {number}")))
+            return next(self._fitted(_as_array(item)[None], f"image {number}"))
         if target.channels not in (1, 3):
             raise Error(f"this network takes {target.channels} channels, but pictures are read as 1 or 3.")
-        with os_errors(f"read image {number}"):  # Pillow decodes a picture when it is first used.
-            image = (
-                fitted(as_seen(item, target.bits), target)
-                if isinstance(item, Image.Image)
-                else decode(Path(item), target)
-            )
-        if isinstance(image, str):
+        if isinstance(item, Image.Image):
+            with os_errors(f"read image {number}"):  # Pillow decodes a picture when it is first used.
+                return fitted(as_seen(item, target.bits), target)[None]
+        if isinstance(image := decode(Path(item), target), str):
             raise Error(f"{item} {image}.")
         return image[None]
 
@@ -138,8 +132,8 @@ def load(options: LoadOptions) -> Classifier:
     return Classifier(model_here(model, options.backend, options.threads))
 
 
-def fitted_to(model: AnyModel, samples: Samples) -> Iterator[Images]:
+def fitted_to(model: AnyModel, array: Array) -> Iterator[Images]:
     shape = model.graph.input
-    if shape.channels not in (1, 3) and samples.shape != shape:
-        raise Error(f"{samples.origin} has images of {samples.shape}, but the network takes {shape}.")
-    return converted(samples, Target.of(model.metadata.inputs))
+    if shape.channels not in (1, 3) and array.shape != shape:
+        raise Error(f"{array.origin} has images of {array.shape}, but the network takes {shape}.")
+    return converted(array.blocks(), Target.of(model.metadata.inputs))

@@ -28,26 +28,19 @@ from cnn_mr.commands.options import (
 from cnn_mr.commands.parts_folder import PartsFolder
 from cnn_mr.commands.predicting import Predicting
 from cnn_mr.datasets.cells import pyarrow_for
-from cnn_mr.datasets.readers.options import ReadingOptions
-from cnn_mr.datasets.readers.unlabelled import inputs_in, is_labelled, labelled_as
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Picture, Samples
+from cnn_mr.datasets.dataset import dataset_at
+from cnn_mr.datasets.readers.options import Reading, ReadingOptions
+from cnn_mr.datasets.readers.unlabelled import to_predict
+from cnn_mr.datasets.readers.workspace import Source, Workspace
+from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
-from cnn_mr.mapreduce.jobs.prediction import Predicted, parts_of
+from cnn_mr.mapreduce.jobs.prediction import Input, Predicted, parts_of
 from cnn_mr.mapreduce.reports import in_order
 from cnn_mr.mapreduce.runners import PendingClaim
+from cnn_mr.models.model import AnyModel
 from cnn_mr.models.predictions import ParquetTable, Prediction, Table, Wanted
-from cnn_mr.options import (
-    Address,
-    Addresses,
-    Argument,
-    Callback,
-    Count,
-    Flag,
-    Keyword,
-    Switch,
-)
+from cnn_mr.options import Address, Addresses, Argument, Callback, Count, Flag, Keyword, Switch
 from cnn_mr.storage import Location
 from cnn_mr.storage.outputs import Output
 from cnn_mr.tasks import task_for
@@ -181,8 +174,7 @@ def _into_folder(options: PredictOptions, out: Output) -> dict[str, Any]:
         def take(number: int, predicted: Predicted | None) -> None:
             names = job.names_in(part := job.parts[number], predicted)
             if predicted:
-                shown = job.workspace.shown
-                skipped = [{"input": shown(part.inputs[row]), "cause": cause} for row, cause in predicted.faults]
+                skipped = [{"input": part.inputs[row], "cause": cause} for row, cause in predicted.faults]
                 folder.commit(number, predicted.place, predicted.sha256, skipped)
             else:
                 table = Table(file := io.BytesIO(), job.columns)
@@ -210,16 +202,20 @@ def _opened(
     reading = options.reading.for_model(model.metadata.inputs).changed(needs_labels=False)
     model = model.amended(inputs=model.metadata.inputs.changed(bits=reading.bits))
     with options.open_runner(out, claim) as runner, Workspace(RemoteLister(runner)) as workspace:
-        found, channels = (
-            [own for place in places for own in inputs_in(place, options.split, workspace, reading)],
-            model.graph.input[0],
-        )
-        for given in found:
-            if not isinstance(given, Picture | Samples):
-                model.task.check_inputs(task_for(given[0].manifest.inputs), checkpoint, given[0].folder)
-            elif isinstance(given, Picture) and channels not in (1, 3):
-                raise Error(f"{checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
-        found = [labelled_as(given, model.metadata.inputs.kind) for given in found]
+        found = [_input(place, options, model, reading, workspace) for place in places]
         top, parts = min(options.top, model.task.max_answers), list(parts_of(found, model))
-        wanted = Wanted(top, options.beam, options.embeddings, labelled=any(map(is_labelled, found)))
+        labelled = any(part.samples is None or part.samples.targets.has_labels for part in parts)
+        wanted = Wanted(top, options.beam, options.embeddings, labelled)
         yield Predicting(runner, workspace, model, options.backend, wanted, options.skip_bad, parts, options.progress)
+
+
+def _input(place: Location, options: PredictOptions, model: AnyModel, reading: Reading, workspace: Workspace) -> Input:
+    """Labels of another kind than the model's are left out."""
+    if dataset := dataset_at(place):
+        workspace.sources.append(place)
+        model.task.check_inputs(task_for(dataset.manifest.inputs), options.checkpoint, dataset.folder)
+        return dataset, choose_split(dataset.manifest.class_counts, options.split, place)
+    samples = to_predict(Source(workspace.listing(place), reading, workspace), options.split)
+    if (channels := model.graph.input.channels) not in (1, 3) and samples.pictures.are_encoded.any():
+        raise Error(f"{options.checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
+    return samples if samples.targets.kind == model.metadata.inputs.kind else samples.without_labels()

@@ -3,17 +3,15 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from cnn_mr.commands.load import fitted_to
 from cnn_mr.commands.opening import model_here
 from cnn_mr.commands.parts_folder import Plan
+from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.prediction import Part, Predicted, Prediction, predict_parts
 from cnn_mr.mapreduce.jobs.probe import choose_backend
@@ -31,11 +29,6 @@ log = logging.getLogger(__name__)
 
 def _hashed(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _labels_of(samples: Samples) -> list[str]:
-    names = samples.classes or ("",)
-    return [names[label] for label in samples.labels.tolist()]
 
 
 @dataclass
@@ -59,8 +52,7 @@ class Predicting:
         return Columns(self.model, self.wanted)
 
     def readers(self, out: Location) -> Audience:
-        pictures = (picture for part in self.parts if isinstance(part.source, list) for picture in part.source)
-        return self.workspace.readers((picture.file for picture in pictures), out)
+        return self.workspace.readers((part.samples.pictures for part in self.parts if part.samples), out)
 
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
         model = [
@@ -75,40 +67,38 @@ class Predicting:
 
     def _hash_of(self, part: Part) -> str:
         """Pictures go by their names and sizes, and those in the user's own local folders also by their times."""
-        digest = hashlib.sha256(json.dumps(list(map(self.workspace.shown, part.inputs))).encode())
-        if isinstance(part.source, Samples):
-            digest.update(json.dumps(_labels_of(part.source)).encode())
-            for block in part.source.images():
+        digest = hashlib.sha256(json.dumps(part.inputs).encode())
+        labels = list(map(sort_key, part.samples.targets if part.samples else ()))
+        if part.shard:
+            digest.update(part.shard.dataset.manifest.fingerprint.encode())
+        elif part.array:
+            digest.update(json.dumps(labels).encode())
+            for block in part.array.blocks():
                 digest.update(block.tobytes())
-        elif isinstance(part.source, tuple):
-            digest.update(part.source[0].manifest.fingerprint.encode())
-        else:
-            for picture in part.source:
-                digest.update(json.dumps(picture.label).encode())
-                with suppress(OSError):
-                    path = self.workspace.file_with(picture.file)
-                    status, is_in_place = os.stat(path), self.workspace.shown(path) == path
-                    digest.update(f"{status.st_size} {status.st_mtime_ns * is_in_place} ".encode())
+        elif part.samples:
+            for label, (store, row) in zip(labels, part.samples.pictures.encoded(), strict=True):
+                digest.update(f"{json.dumps(label)}{store.listing.stamp(store.file(row))}".encode())
         return digest.hexdigest()[:32]
 
     def run(self, numbers: Sequence[int], take: Callable[[int, Predicted | None], None], as_tables: bool) -> None:
         """Arrays are left to `answers_here`, as sending their pixels anywhere would take longer than scoring them."""
-        sent = [number for number in numbers if not isinstance(self.parts[number].source, Samples)]
+        sent = [number for number in numbers if not self.parts[number].array]
         for number in sorted(set(numbers).difference(sent)):
             take(number, None)
         parts = [self.parts[number] for number in sent]
-        for dataset, *_ in (part.source for part in parts if isinstance(part.source, tuple)):
+        for dataset in (part.shard.dataset for part in parts if part.shard):
             self.runner.stage(dataset)
         if parts:
             model, _ = choose_backend(self.runner, self.backend, self.model)
             given = Prediction(self.wanted, self.skip_bad, as_tables)
-            predict_parts(self.runner, model, parts, given, self.workspace, lambda task, own: take(sent[task], own))
+            predict_parts(self.runner, model, parts, given, lambda task, predicted: take(sent[task], predicted))
 
     def answers_here(self, part: Part) -> Iterator[Answer]:
-        assert isinstance(part.source, Samples)
+        assert part.samples
+        assert part.array
         here = model_here(self.model, self.backend, self.runner.settings.threads)
-        answers = self.wanted.answers(here, fitted_to(here, part.source), len(part.inputs))
-        return (with_truth(*pair, here) for pair in zip(answers, _labels_of(part.source), strict=True))
+        answers = self.wanted.answers(here, fitted_to(here, part.array), len(part.inputs))
+        return (with_truth(*pair, here) for pair in zip(answers, part.samples.targets, strict=True))
 
     def names_in(self, part: Part, predicted: Predicted | None) -> list[str]:
         """Of the inputs that have an answer. A broken one is an error, unless it is to be skipped."""
@@ -118,8 +108,8 @@ class Predicting:
                 raise Error(
                     f"{part.inputs[row]} {cause}.\nFix or remove it, or pass --skip-bad to leave such files out."
                 )
-            log.warning("Skipped %s, which %s.", self.workspace.shown(part.inputs[row]), cause)
-        return [self.workspace.shown(name) for row, name in enumerate(part.inputs) if row not in faults]
+            log.warning("Skipped %s, which %s.", part.inputs[row], cause)
+        return [name for row, name in enumerate(part.inputs) if row not in faults]
 
     def advance(self, part: Part) -> None:
         self.done += len(part.inputs)

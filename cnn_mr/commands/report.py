@@ -17,12 +17,7 @@ from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.jobs.features import stored_features
 from cnn_mr.models.model import AnyModel
-from cnn_mr.options import (
-    Address,
-    Argument,
-    Flag,
-    Whole,
-)
+from cnn_mr.options import Address, Argument, Flag, Whole
 from cnn_mr.reports.outcomes import outcomes_on
 from cnn_mr.reports.suspects import suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules

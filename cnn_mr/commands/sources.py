@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cnn_mr.checkpoints.run import CHECKPOINTS
 from cnn_mr.commands import dataframes
-from cnn_mr.commands.dataframes import DataFrame
+from cnn_mr.commands.dataframes import DataFrame, as_parquet
 from cnn_mr.commands.options import RunnerOptions
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
@@ -19,8 +19,9 @@ from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.pixels import as_array
 from cnn_mr.datasets.readers.arrays import as_samples
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples, Source, has_labels
+from cnn_mr.datasets.readers.tables import is_prose
+from cnn_mr.datasets.readers.workspace import Source, Workspace
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.mapreduce.runners import Runner
@@ -50,33 +51,45 @@ def as_dataset(given: Given, options: RunnerOptions) -> DataSet | None:
     return None if is_source else DataSet.open(place, found)
 
 
-def fetched(sources: Sequence[Given | None], options: RunnerOptions, runner: Runner, workspace: Workspace) -> list[Any]:
+def listed(
+    sources: Sequence[Given | None], options: RunnerOptions, reading: Reading, runner: Runner, workspace: Workspace
+) -> list[Any]:
     """All are located first, since the first job takes along only the libraries for the storage that is in use."""
     places = [options.locate(given) if isinstance(given, str) else given for given in sources]
-    places = [dataframes.as_parquet(own, runner, workspace) if isinstance(own, DataFrame) else own for own in places]
-    return [workspace.fetch(place) if isinstance(place, Location) else place for place in places]
+    places = [as_parquet(given, runner, workspace) if isinstance(given, DataFrame) else given for given in places]
+    return [
+        Source(workspace.listing(place), reading, workspace) if isinstance(place, Location) else place
+        for place in places
+    ]
 
 
-def read(given: Path | tuple[ArrayLike, ArrayLike], role: str, workspace: Workspace, reading: Reading) -> Source:
-    if isinstance(given, Path):
-        source = readers.read(given, workspace, reading)
+def text_in(given: object) -> Path | None:
+    """Its file, if it is a running text."""
+    return given.path(given.listing.files[0]) if isinstance(given, Source) and is_prose(given) else None
+
+
+def read(given: Source | tuple[ArrayLike, ArrayLike], role: str, reading: Reading) -> Samples:
+    if isinstance(given, Source):
+        samples, origin = readers.read(given._replace(reading=reading)), str(given.listing)
     else:
-        readers.refuse_columns(called(given, role), reading)
+        reading.refuse_columns(origin := called(given, role))
         try:
             images, labels = as_array(given[0]), _as_labels(given[1], reading)
         except ValueError as error:
-            raise Error(f"{called(given, role)} has images of different shapes.") from error
+            raise Error(f"{origin} has images of different shapes.") from error
         if images.dtype.kind in "UO" and images.ndim == 1:
             raise Error(
-                f"{called(given, role)} holds no pixels.\n"
+                f"{origin} holds no pixels.\n"
                 "For picture files, give their class folders, or a CSV with the columns `file` and `label`."
             )
-        source = {"train": as_samples(images, labels, called(given, role), reading=reading)}
-    for samples in source.values():
-        if not has_labels(samples):
-            origin = samples.origin if isinstance(samples, Samples) else given
-            raise Error(f"{origin} has images but no labels.\nName the labels `label` in a table, or `y` among arrays.")
-    return source
+        samples = as_samples(images, labels, origin, reading=reading)
+    if None in samples.targets.distinct:
+        unlabelled = (array.origin for array, rows in samples.pictures.arrays() if not samples.targets[rows].has_labels)
+        raise Error(
+            f"{next(unlabelled, origin)} has images but no labels.\n"
+            "Name the labels `label` in a table, or `y` among arrays."
+        )
+    return samples
 
 
 def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
@@ -92,11 +105,11 @@ def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
 
 @contextmanager
 def preparer_for(
-    runner: Runner, options: RunnerOptions, workspace: Workspace, progress: Progress | None, source: Source | None
+    runner: Runner, options: RunnerOptions, progress: Progress | None, samples: Samples | None
 ) -> Iterator[Preparer]:
     """Arrays and texts are read by this process, and so their shards are written here too."""
-    if runner.is_on_this_machine or (source and all(isinstance(own, list) for own in source.values())):
-        yield Preparer(runner, workspace, progress)
+    if runner.is_on_this_machine or (samples and samples.pictures.are_encoded.all()):
+        yield Preparer(runner, progress)
         return
     with options.inline().open_runner(claim=runner.settings.claim) as here:
-        yield Preparer(here, workspace, progress)
+        yield Preparer(here, progress)

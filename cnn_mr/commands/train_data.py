@@ -142,7 +142,7 @@ def _has_the_samples_of(held: DataSet, other: DataSet) -> bool:
     def samples_in(dataset: DataSet) -> list[object]:
         with dataset.on_this_machine() as local:
             splits = [split for split in ("train", "validation") if split in dataset.manifest.class_counts]
-            labels = [dataset.manifest.inputs.labels_spelt(local.labels(split)) for split in splits]
+            labels = [list(dataset.manifest.inputs.targets_of(local.labels(split))) for split in splits]
         identities = [None if (rows := dataset.identities(split)) is None else rows.tobytes() for split in splits]
         return [len(dataset.manifest.shards), labels, identities]
 

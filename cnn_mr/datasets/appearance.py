@@ -20,7 +20,7 @@ class OutOfRange(ValueError):
 def upright(image: Image.Image, content: bytes = b"", bits: int | None = None) -> Image.Image:
     """`bits` is how many of 16 its values use. `content` is its file's."""
     if bits and _has_deep_colour(image):
-        high, low = (np.asarray(ImageOps.exif_transpose(own))[..., :3] for own in (image, _low_bytes(content)))
+        high, low = (np.asarray(ImageOps.exif_transpose(half))[..., :3] for half in (image, _low_bytes(content)))
         return Image.fromarray(_in_8_bits(high.astype(np.uint16) << 8 | low, 2**bits - 1))
     _scale_colour_key(image)
     ImageOps.exif_transpose(image, in_place=True)

@@ -59,11 +59,8 @@ class Augmentation(Description):
     def transforms(self) -> bool:
         return any((self.resized_crop, self.rotate, self.jitter, self.mixup))
 
-    def percentages(self) -> dict[str, str]:
-        return {name: amount for name, amount in self if isinstance(amount, str)}
-
     def resolved(self, shape: Shape) -> Self:
-        return self.changed(**{name: in_pixels(amount, shape) for name, amount in self.percentages().items()})
+        return self.changed(**{name: in_pixels(amount, shape) for name, amount in self if isinstance(amount, str)})
 
     def draw(self, count: int, shape: Shape, shifts: Draws, others: Draws) -> NDArray[np.int32]:
         drawn = unaugmented(count)

@@ -2,20 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from cnn_mr.datasets import identities
-from cnn_mr.datasets.identities import GIVEN, IDENTITIES, KEY, Identities
+from cnn_mr.datasets.identities import IDENTITIES, Identities
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.datasets.source import Images, Labels, Picture, Samples, Source
+from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.location import Listing
@@ -25,9 +23,10 @@ MANIFEST = "manifest.json"
 NAMES = "names.json"
 
 
-def is_dataset(found: Listing) -> bool:
+def dataset_at(place: Location) -> "DataSet | None":
     """Users' own folders may have a manifest too."""
-    return MANIFEST in found.names and any(name.startswith("shard-") for name in found.names)
+    found = place.look() if (place / MANIFEST).kind() == "file" else None
+    return DataSet.open(place, found) if found and any(name.startswith("shard-") for name in found.names) else None
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ class DataSet:
         if MANIFEST not in found.names:
             raise Error(f"{folder} is not a data set (it has no {MANIFEST}).\nMake one with `cnn-mr prepare`.")
         manifest = Manifest.decode((folder / MANIFEST).read(), folder / MANIFEST)
-        for name in sorted(set(manifest.shard_names) - found.names):
-            raise Error(f"{folder / name} is missing.\nPrepare the data set again.")
+        if missing := set(manifest.shard_names) - found.names:
+            raise Error(f"{folder / min(missing)} is missing.\nPrepare the data set again.")
         return cls(folder.absolute(), manifest)
 
     @contextmanager
@@ -123,34 +122,6 @@ class DataSet:
             return None
         digests = b"".join(identities.digest_of(image) for block in self.images(split) for image in block)
         return np.column_stack([identities.identities_of(digests)] * 3)
-
-    def as_source(self, scratch: Callable[[], Path]) -> Source:
-        """Photographs are unpacked into a folder that `scratch` makes."""
-        inputs, names = self.manifest.inputs, self.names()
-        if self.manifest.holds == "photographs":
-            return {split: list(self._unpacked(split, names[split], scratch())) for split in names}
-        if not self.has_images:
-            raise Error(
-                f"{self.folder} holds windows of a running text, which cannot be cut again.\nGive the text itself."
-            )
-        source: Source = {}
-        for split in self.manifest.class_counts:
-            classes, labels = inputs.classes, self.labels(split)
-            if labels.ndim == 2:
-                classes, labels = tuple(inputs.labels_spelt(labels)), np.arange(len(labels), dtype=np.int32)
-            images, own = partial(self.images, split), names.get(split, ())
-            known = inputs.kind, self.identities(split), inputs.label_type
-            source[split] = Samples(str(self.folder), inputs.shape, classes, labels, images, own, True, *known)
-        return source
-
-    def _unpacked(self, split: str, names: list[str], folder: Path) -> Iterator[Picture]:
-        contents = (shard.rows(split, [row])[0] for shard in self.shards for row in range(shard.samples(split)))
-        inputs, known = self.manifest.inputs, self.identities(split)
-        labels = inputs.labels_spelt(self.labels(split))
-        for row, (label, name, content) in enumerate(zip(labels, names, contents, strict=True)):
-            content.tofile(path := folder / str(row))
-            key, identity = (0, 0) if known is None else known[row, [KEY, GIVEN]].tolist()
-            yield Picture(label, name, str(path), inputs.kind, True, key, identity)
 
     def images(self, split: str, inputs: Inputs | None = None) -> Iterator[Images]:
         """As a network with these `inputs` takes them."""

@@ -12,9 +12,9 @@ from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
 from cnn_mr.datasets.identities import IDENTITIES
 from cnn_mr.datasets.manifest import Manifest, Splitting, shard_name
 from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.shard import is_shard
-from cnn_mr.datasets.source import DEFAULT_KIND, Samples, Source, kind_of
-from cnn_mr.datasets.statistics import class_counts
+from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.audience import Audience
@@ -57,20 +57,14 @@ class Destination:
         self._require(target.bits in (None, held.inputs.bits), "another --bits")
         self._require(not held.splitting or held.splitting.seed == seed, "another seed")
 
-    def require_same_samples(self, source: Source, splitting: Splitting, skip_bad: bool) -> None:
+    def require_same_samples(self, samples: Samples, splitting: Splitting, skip_bad: bool) -> None:
         if not (held := self._held):
             return
         self._require(held.splitting in (None, splitting), "other splits")
-        self._require(("test" in held.class_counts) == ("test" in source or bool(splitting.holdout)), "other splits")
-        self._require(kind_of(source) == held.inputs.kind, "another task")
-        given, stored = Counter[str](), Counter[str]()
-        for samples in source.values():
-            if isinstance(samples, Samples):
-                counts = class_counts(samples.labels, len(samples.classes))
-                for name, count in zip(samples.classes, counts, strict=True):
-                    given[name] += count
-            else:
-                given.update(picture.label for picture in samples)
+        has_test = "test" in samples.split_names or bool(splitting.holdout)
+        self._require(("test" in held.class_counts) == has_test, "other splits")
+        self._require(samples.targets.kind == held.inputs.kind, "another task")
+        given, stored = Counter(samples.targets), Counter[str]()
         if held.inputs.kind == DEFAULT_KIND:
             for counts in held.class_counts.values():
                 stored.update(dict(zip(held.inputs.classes, counts, strict=True)))

@@ -1,29 +1,112 @@
-"""A source gives each sample one string for its label. These spell a set of tags, or named values, as one."""
+"""What a source says a network should learn of each sample, and the column of the table that holds it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
-TAGS, VALUES = "multi-label", "regression"
+import numpy as np
 
-# ASCII's separators of units and of records, which no table's cell has.
-BETWEEN, _NAMED = "\x1f", "\x1e"
+from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType, Selection
+from cnn_mr.errors import Error
 
-
-def as_tags(tags: Iterable[str]) -> str:
-    """Even with none it is not empty, which would mean that the label is missing."""
-    return BETWEEN + BETWEEN.join(sorted(set(tags)))
-
-
-def tags_in(label: str) -> list[str]:
-    return list(filter(None, label.split(BETWEEN)))
+TAGS, VALUES, TEXTS = "multi-label", "regression", "texts"
 
 
-def as_values(values: Mapping[str, float]) -> str:
-    return BETWEEN.join(f"{name}{_NAMED}{value!r}" for name, value in values.items())
+class Tags(tuple[str, ...]):
+    """A set, in alphabetical order. It may be empty."""
+
+    __slots__ = ()
+
+    def __new__(cls, tags: Iterable[str]) -> Self:
+        return super().__new__(cls, sorted(set(tags)))
+
+    def __str__(self) -> str:
+        return ", ".join(self)
 
 
-def values_in(label: str) -> dict[str, float]:
-    return {name: float(value) for name, _, value in (own.rpartition(_NAMED) for own in label.split(BETWEEN))}
+class Numbers(NamedTuple):
+    names: tuple[str, ...]
+    values: tuple[float, ...]
+
+    def by_name(self) -> dict[str, float]:
+        return dict(zip(self.names, self.values, strict=True))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value!r}" for name, value in self.by_name().items())
 
 
-def readable(label: str) -> str:
-    return ", ".join(tags_in(label)).replace(_NAMED, " ")
+# A string is a class or a text. A new type of target, such as a mask's address, is added here and in `sort_key`.
+Label = str | Tags | Numbers | None
+
+
+def sort_key(label: Label) -> str:
+    """Equal for equal labels. It orders a data set's pictures and is hashed into plans, so it must never change."""
+    match label:
+        case Tags():
+            return "\x1f" + "\x1f".join(label)
+        case Numbers():
+            return "\x1f".join(f"{name}\x1e{value!r}" for name, value in label.by_name().items())
+    return label or ""
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Sample i has the label `distinct[numbers[i]]`, whose type the task's `kind` decides.
+
+    `label_type` is what classes or tags were before they became names.
+    """
+
+    kind: str
+    distinct: Sequence[Any]
+    numbers: Labels
+    label_type: LabelType = "str"
+
+    @classmethod
+    def of(cls, kind: str, labels: Iterable[Label], label_type: LabelType = "str") -> "Targets":
+        distinct: list[Label] = []
+        seen: dict[str, int] = {}
+
+        def number_of(label: Label) -> int:
+            if (number := seen.setdefault(sort_key(label), len(seen))) == len(distinct):
+                distinct.append(label)
+            return number
+
+        return cls(kind, distinct, np.fromiter(map(number_of, labels), np.int32), label_type)
+
+    @classmethod
+    def none(cls, count: int) -> "Targets":
+        return cls.of(DEFAULT_KIND, [None]).repeated(count)
+
+    @classmethod
+    def joined(cls, columns: Sequence["Targets"]) -> "Targets":
+        """Labels go by name, so a split that lacks a class does not shift the others."""
+        kinds = {column.kind for column in columns if column.has_labels} or {DEFAULT_KIND}
+        if len(kinds) > 1:
+            raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
+        types = {column.label_type for column in columns}
+        labels = (label for column in columns for label in column.distinct)
+        starts = np.cumsum([0, *(len(column.distinct) for column in columns)])
+        rows = np.concatenate([start + column.numbers for start, column in zip(starts, columns, strict=False)])
+        return cls.of(kinds.pop(), labels, types.pop() if len(types) == 1 else "str")[rows]
+
+    def __getitem__(self, rows: Selection) -> "Targets":
+        """It keeps only the labels that those rows have."""
+        used, numbers = np.unique(self.numbers[rows], return_inverse=True)
+        return replace(self, distinct=[self.distinct[number] for number in used], numbers=numbers.astype(np.int32))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.distinct.__getitem__, self.numbers.tolist())
+
+    def repeated(self, count: int) -> "Targets":
+        return replace(self, numbers=np.repeat(self.numbers, count))
+
+    def at(self, row: int) -> Any:
+        return self.distinct[self.numbers[row]]
+
+    @property
+    def has_labels(self) -> bool:
+        return any(label is not None for label in self.distinct)
+
+    def ranks(self, order: Sequence[Any]) -> Labels:
+        """Each sample's place among the different labels, when those are sorted by their keys in `order`."""
+        return np.argsort(sorted(range(len(order)), key=order.__getitem__)).astype(np.int32)[self.numbers]

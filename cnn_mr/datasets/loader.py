@@ -94,11 +94,11 @@ class Loader:
         def convert(part: Sequence[tuple[Stored, Transform | None]]) -> list[Images]:
             return [self._converted(*sample) for sample in part]
 
-        def started(own: Rows) -> Block:
-            samples = list(zip(self.shard.rows(split, own.tolist()), drawn(len(own)), strict=False))
-            ends = (len(own) * thread // threads for thread in range(threads + 1))
+        def started(block: Rows) -> Block:
+            samples = list(zip(self.shard.rows(split, block.tolist()), drawn(len(block)), strict=False))
+            ends = (len(block) * thread // threads for thread in range(threads + 1))
             parts = [pool.submit(convert, samples[start:stop]) for start, stop in pairwise(ends)]
-            return Block(None, partial(_stacked, parts), np.arange(len(own)), labels[own], unaugmented(len(own)))
+            return Block(None, partial(_stacked, parts), np.arange(len(block)), labels[block], unaugmented(len(block)))
 
         with without_pillows_warnings, ThreadPoolExecutor(threads) as pool:
             blocks = (started(rows[start : start + size]) for start in range(0, len(rows), size))
@@ -116,7 +116,7 @@ class Loader:
         if holds == "pixels":
             return transformed(picture_of(stored)) if transform else convert_all(stored[None], target)[0]
         content = stored.tobytes()
-        image = opened(content, lambda own, _: transformed(upright(own))) if transform else decode(content, target)
+        image = opened(content, lambda file, _: transformed(upright(file))) if transform else decode(content, target)
         if isinstance(image, str):
             raise Error(f"{self.shard.path} has a photograph that {image}.\nPrepare the data set again.")
         return image

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
-from cnn_mr.datasets.labels import TAGS, VALUES, as_tags, as_values
+from cnn_mr.datasets.labels import TAGS, VALUES, Label, Numbers, Tags, Targets
 from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
 from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType
 from cnn_mr.descriptions import Description
@@ -66,15 +66,16 @@ class Inputs(Description):
     def spelt(self, labels: Iterable[int]) -> str:
         return "".join(self.classes[label] for label in labels if label != NO_LABEL)
 
-    def labels_spelt(self, labels: Labels) -> list[str]:
+    def targets_of(self, labels: Labels) -> Targets:
         """Stored labels, as a source gives them."""
         if labels.ndim == 1:
-            return [self.classes[label] for label in labels.tolist()]
+            return Targets(self.kind, self.classes, labels, self.label_type)
+        rows: Iterable[Label] = map(self.spelt, labels.tolist())
         if self.kind == VALUES:
-            return [as_values(dict(zip(self.classes, row, strict=True))) for row in labels.tolist()]
-        if self.kind == TAGS:
-            return [as_tags(self.classes[tag] for tag in row if tag != NO_LABEL) for row in labels.tolist()]
-        return list(map(self.spelt, labels.tolist()))
+            rows = (Numbers(self.classes, tuple(row)) for row in labels.tolist())
+        elif self.kind == TAGS:
+            rows = (Tags(self.classes[tag] for tag in row if tag != NO_LABEL) for row in labels.tolist())
+        return Targets.of(self.kind, rows, self.label_type)
 
     @property
     def scale(self) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,6 @@ SHORT_SIDE, LONG_SIDE = 512, 2048
 QUALITY = 95
 # Pillow's decoders of these give the same bytes on every x86 processor.
 KEPT_FORMATS, KEPT_BYTES = ("JPEG", "MPO", "PNG"), 2**20
-SURVEYED = 1001
 
 
 class Photograph(NamedTuple):
@@ -66,11 +65,6 @@ def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograp
 def _sides(image: Image.Image) -> tuple[int, int]:
     """The height and the width, once it is upright."""
     return image.size if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size[::-1]
-
-
-def to_survey(paths: Sequence[str]) -> Sequence[str]:
-    """Evenly spaced ones."""
-    return paths[:: -(-len(paths) // SURVEYED) or 1]
 
 
 def sides_of(files: Iterable[Path | bytes | str]) -> list[tuple[int, int]]:

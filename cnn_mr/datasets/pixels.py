@@ -22,7 +22,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from cnn_mr.datasets.appearance import OutOfRange, opaque, upright
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import Resizing
-from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Samples
+from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.process_wide import WhileNeeded
@@ -185,9 +185,9 @@ def picture_of(planes: Images) -> Image.Image:
     return opaque(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
 
 
-def converted(samples: Samples, target: Target) -> Iterator[Images]:
+def converted(blocks: Iterable[Images], target: Target) -> Iterator[Images]:
     step = block_samples(3 * math.prod(target.size or ()))  # Enlarging must not fill the memory.
-    for block in samples.images():
+    for block in blocks:
         yield from (convert_all(block[start : start + step], target) for start in range(0, len(block), step))
 
 

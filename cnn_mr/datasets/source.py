@@ -1,17 +1,14 @@
-"""What every reader of users' files produces."""
+"""The types, limits and names of splits and classes that sources and data sets share."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.errors import Error
-from cnn_mr.graph.tensors import Shape
 
 MAX_SAMPLES = 100_000_000
 MAX_IMAGE_VALUES = 2**24
@@ -23,6 +20,8 @@ Images = NDArray[np.uint8]
 # Classes' numbers as int32. A sample may have a row of them, or of float64 values.
 Labels = NDArray[Any]
 Rows = NDArray[np.intp]
+# Some of a table's rows.
+Selection = Rows | NDArray[np.bool_] | slice
 LabelType = Literal["str", "int", "bool"]
 
 _SPLIT_WORDS = {
@@ -30,67 +29,6 @@ _SPLIT_WORDS = {
     "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing", "testset", "t10k"),
 }
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Images of one shape. `images()` yields [sample][channel][row][column] blocks in order.
-
-    `labels` index `classes`, which is empty if the source has no labels. `names` are the files they once were.
-    `kind` names the task that the labels are for. Those of a data set keep their `identities`.
-    `label_type` is what the labels were before they became the names of classes or tags.
-    """
-
-    origin: str
-    shape: Shape
-    classes: tuple[str, ...]
-    labels: Labels
-    images: Callable[[], Iterator[Images]]
-    names: Sequence[str] = ()
-    prepared: bool = False
-    kind: str = DEFAULT_KIND
-    identities: NDArray[np.uint64] | None = None
-    label_type: LabelType = "str"
-
-
-class Picture(NamedTuple):
-    """An image file that has yet to be decoded. `name` is its place in the source, and `label` may be empty.
-
-    The driver holds one for each picture, so its `file` is a string, which takes a third of a `Path`'s memory.
-    `group` is the identity of its patient or site, and `identity` its own, if a data set has kept it. Else they are 0.
-    """
-
-    label: str
-    name: str
-    file: str
-    kind: str = DEFAULT_KIND
-    prepared: bool = False
-    group: int = 0
-    identity: int = 0
-
-    @property
-    def path(self) -> Path:
-        return Path(self.file)
-
-
-# By split: `train`, `validation` or `test`.
-Source = dict[str, Samples | list[Picture]]
-
-
-def first_of(samples: Samples | list[Picture]) -> Samples | Picture:
-    """What tells a split's `kind`, and whether it comes from a data set that was `prepared`."""
-    return samples if isinstance(samples, Samples) else samples[0]
-
-
-def has_labels(samples: Samples | list[Picture]) -> bool:
-    return bool(samples.classes if isinstance(samples, Samples) else samples[0].label)
-
-
-def kind_of(source: Source) -> str:
-    kinds = {first_of(samples).kind for samples in source.values()}
-    if len(kinds) > 1:
-        raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
-    return kinds.pop()
 
 
 def words(name: str) -> list[str]:

@@ -1,28 +1,26 @@
 """What is known of a source's decoded samples. Sources come in order but shards are shuffled, so they wait in files."""
 
 import logging
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from operator import attrgetter
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.identities import DIGEST, GIVEN, KEY, Identities, digest_of, identities_of, keys_of
+from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities_of, keys_of
+from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs
 from cnn_mr.datasets.photographs import are_large, usual_shape
 from cnn_mr.datasets.pixels import Target, converted, warn_if_dark, warn_if_few_bits
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
-from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Labels, Rows, Samples, Source, first_of, natural_order
+from cnn_mr.datasets.samples import Array, Pictures, Samples
+from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Rows, Selection
 from cnn_mr.datasets.spooling import Scattered, Spooled, is_too_large
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Location
-from cnn_mr.storage.extents import Pile
+from cnn_mr.storage.extents import ExtentWriter
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +33,7 @@ class LabelRules(Protocol):
     @property
     def max_labels(self) -> float: ...
 
-    def misfit(self, label: str, width: int) -> str | None: ...
+    def misfit(self, label: Any, width: int) -> str | None: ...
 
 
 class Decoding(NamedTuple):
@@ -51,7 +49,7 @@ class Decoder(Protocol):
     def folder(self) -> Location: ...
 
     def spool(
-        self, paths: Sequence[str], how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
+        self, pictures: Pictures, how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
     ) -> Rows:
         """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those.
 
@@ -64,198 +62,141 @@ class MixedSizes(Error):
 
 
 class Spool:
-    """A row is a sample's number, not counting those skipped. `originals` gives each the first with its pixels.
+    """`samples` lacks those that were `skipped`. For each of its rows, `originals` has the first with its pixels."""
 
-    Each different label counts as a class here, even if it is a text.
-    """
-
-    def __init__(self, source: Source, how: Decoding, decoder: Decoder, rules: LabelRules) -> None:
+    def __init__(self, samples: Samples, how: Decoding, decoder: Decoder, rules: LabelRules) -> None:
+        if (count := len(samples.targets.distinct)) > rules.max_labels:
+            raise Error(f"the source has {count:,} different labels, past the limit of {rules.max_labels:,}.")
         self._how, self._rules, self.holds = how, rules, how.holds
-        self._first: tuple[str, Shape] | None = None
-        self._numbers: dict[str, int] = {}
-        self._stretches: list[tuple[int, Spooled]] = []
-        self._brightest, self._deepest, self._left_out = 0, 0, list[int]()
-        self.skipped: list[tuple[Path, str]] = []
+        self._first_with: dict[Shape, str] = {}
+        self.skipped: list[tuple[str, str]] = []
 
-        # Samples are numbered as the decoder does it: the pictures as they lie, and then the arrays.
-        pictures = {split: own for split in SPLITS if isinstance(own := source.get(split), list)}
-        arrays = {split: own for split in SPLITS if isinstance(own := source.get(split), Samples)}
-        self._pictures, self._arrays = [picture for own in pictures.values() for picture in own], list(arrays.values())
-        self._array_starts = np.cumsum([len(self._pictures), *(len(own.labels) for own in self._arrays)]).tolist()
-        for own in pictures.values():
-            if len(classes := {picture.label for picture in own}) > rules.max_labels:
-                raise self._too_many(str(own[0].path.parent.parent), len(classes))
-        array_labels = [self._numbered(own.classes, own.labels, own.origin) for own in self._arrays]
-        digests = np.frombuffer(self._spool_arrays(decoder.folder), DIGEST)
-        originals = decoder.spool([picture.file for picture in self._pictures], how, digests, self._take)
-        if self._deepest and not how.target.bits:
-            warn_if_few_bits("the pictures", self._deepest)
-        elif self.holds == "pixels":
-            warn_if_dark("the pictures", self._brightest)
+        # The decoder numbers the pictures as they lie, and then the arrays.
+        self.samples = samples = samples[np.lexsort((samples.splits, ~samples.pictures.are_encoded))]
+        self._is_kept = np.ones(len(samples), bool)
+        self._stretches: list[Spooled] = []
+        digests = bytearray()
+        arrays = [self._spool_array(*array, decoder.folder, digests) for array in samples.pictures.arrays()]
+        encoded = samples.pictures[samples.pictures.are_encoded]
+        originals = decoder.spool(encoded, how, np.frombuffer(digests, DIGEST), self._take)
+        self._warn_if_dark()
+        self._stretches += arrays
 
-        counts = {split: len(own) for split, own in pictures.items()} | {
-            s: len(own.labels) for s, own in arrays.items()
-        }
-        ends = dict(zip(counts, np.cumsum(list(counts.values())).tolist(), strict=True))
-        kept = {s: np.setdiff1d(np.arange(ends[s] - counts[s], ends[s]), self._left_out) for s in SPLITS if s in counts}
-        for split in pictures:  # So that a folder, its archive and its list give one data set.
-            kept[split] = np.array(sorted(kept[split].tolist(), key=self._pictures.__getitem__), np.intp)
-        if not len(kept["train"]):
+        self._order = np.concatenate([self._rows_in_order(split) for split in SPLITS])
+        self.samples = samples[self._order]
+        self.rows = {split: np.flatnonzero(self.samples.are_in(split)) for split in samples.split_names}
+        if not len(self.rows["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
-        self._samples: Rows = np.concatenate(list(kept.values()))
-        rows = np.split(np.arange(len(self._samples)), np.cumsum([len(own) for own in kept.values()])[:-1])
-        self.rows: dict[str, Rows] = dict(zip(kept, rows, strict=True))
-        _, firsts, which = np.unique(originals[self._samples], return_index=True, return_inverse=True)
+        _, firsts, which = np.unique(originals[self._order], return_index=True, return_inverse=True)
         self.originals: Rows = firsts[which]
-
-        labels = np.concatenate([self._picture_labels(), *array_labels])[self._samples]
-        self.classes: tuple[str, ...] = tuple(sorted(self._numbers, key=natural_order))
-        self.labels: Labels = np.argsort([self._numbers[name] for name in self.classes]).astype(np.int32)[labels]
-        self.has_groups = any(picture.group and not picture.prepared for picture in self._pictures)
-        types = {samples.label_type if isinstance(samples, Samples) else "str" for samples in source.values()}
-        self._label_type = types.pop() if len(types) == 1 else "str"
-        self.is_prepared = first_of(source["train"]).prepared
-        self.is_named = bool(self._pictures) or any(own.names for own in self._arrays)
-
-    @cached_property
-    def _shapes(self) -> NDArray[np.int32]:
-        return self._column(lambda _, own: own.shapes)
-
-    @cached_property
-    def _whereabouts(self) -> tuple[NDArray[Any], ...]:
-        files = self._column(lambda file, own: np.full(len(own.sizes), file, np.int32))
-        starts = self._column(lambda _, own: np.cumsum(own.sizes, dtype=np.int64) - own.sizes)
-        return files, starts, self._column(lambda _, own: own.sizes)
-
-    @cached_property
-    def groups(self) -> Identities:
-        """Zero for a row that the source puts in none."""
-        return self._of_the_source("group", KEY)
+        self.has_groups = bool(samples.groups[samples.identities == 0].any())
 
     @cached_property
     def identities(self) -> Identities:
-        (given, stored), kept = self._column(lambda _, own: own.identities).T, self._of_the_source("identity", GIVEN)
-        given, groups = np.where(kept != 0, kept, given), self.groups
+        given, stored = self._column(stretch.identities for stretch in self._stretches).T
+        kept, groups = self.samples.identities, self.samples.groups
+        given = np.where(kept != 0, kept, given)
         # A data set has keys in the place of groups.
         keys = np.where(kept != 0, groups, keys_of(given, self.originals, groups))
         return np.column_stack([given, stored, keys])
 
-    def _of_the_source(self, field: str, column: int) -> Identities:
-        pictures = np.fromiter(map(attrgetter(field), self._pictures), np.uint64, len(self._pictures))
-        arrays = (
-            np.zeros(len(own.labels), np.uint64) if own.identities is None else own.identities[:, column]
-            for own in self._arrays
-        )
-        return np.asarray(np.concatenate([pictures, *arrays])[self._samples])
-
-    def _column(self, of: Callable[[int, Spooled], NDArray[Any]]) -> NDArray[Any]:
-        """For each row."""
-        ordered = sorted(enumerate(self._stretches), key=lambda numbered: numbered[1][0])
-        return np.asarray(np.concatenate([of(file, own) for file, (_, own) in ordered])[self._samples])
-
-    @cached_property
-    def shape(self) -> Shape:
-        channels = int(self._shapes[:, 0].max())
-        if self.holds == "photographs":
-            return usual_shape(self._how.target.channels or channels, self._shapes[self.rows["train"], 1:])
-        return Shape(channels, *self._shapes[0, 1:].tolist())
-
-    def inputs(self, kind: str) -> Inputs:
-        """The mean and deviation of pixels are left open, until the shards are written."""
+    def inputs(self) -> Inputs:
+        """The classes are left to the task. The mean and deviation of pixels are open until the shards are written."""
+        shapes, target = self._column(stretch.shapes for stretch in self._stretches), self._how.target
+        channels, prepared = int(shapes[:, 0].max()), self.samples.prepared
         inputs = Inputs(
-            kind=kind,
-            shape=self.shape,
+            kind=self.samples.targets.kind,
+            shape=Shape(channels, *shapes[0, 1:].tolist()),
             mean=(),
             deviation=(),
-            classes=self.classes,
-            bits=self._how.target.bits,
-            label_type=self._label_type,
+            classes=(),
+            bits=prepared.inputs.bits if prepared else target.bits,
+            label_type=self.samples.targets.label_type,
         )
         if self.holds == "pixels":
             return inputs
+        sides = shapes[self.rows["train"], 1:]
+        shape = usual_shape(target.channels or channels, sides)
+        mean, deviation = usual_normalisation(shape.channels)
         # Small pictures, such as characters, have no margin to spare, and are stretched.
-        resizing = Resizing(crop=USUAL_CROP if are_large(self._shapes[self.rows["train"], 1:]) else None)
-        mean, deviation = usual_normalisation(self.shape.channels)
-        return inputs.changed(mean=mean, deviation=deviation, resizing=resizing)
-
-    def name(self, row: int) -> str:
-        if (number := int(self._samples[row])) < len(self._pictures):
-            return self._pictures[number].name
-        which = bisect_right(self._array_starts, number) - 1
-        samples, own = self._arrays[which], number - self._array_starts[which]
-        return samples.names[own] if samples.names else f"{Path(samples.origin).name}[{own}]"
+        resizing = Resizing(crop=USUAL_CROP if are_large(sides) else None)
+        return inputs.changed(shape=shape, mean=mean, deviation=deviation, resizing=resizing)
 
     def images(self, rows: Rows) -> Scattered:
-        return Scattered([own.place for _, own in self._stretches], *(column[rows] for column in self._whereabouts))
+        return Scattered([stretch.place for stretch in self._stretches], *(column[rows] for column in self._extents))
 
-    def _spool_arrays(self, folder: Location) -> bytearray:
-        """Returns their digests."""
-        digests, target = bytearray(), self._how.target
-        for start, samples in zip(self._array_starts, self._arrays, strict=False):
-            width = target.size[1] if target.size else samples.shape.width
-            for label in samples.classes:
-                if problem := self._rules.misfit(label, width):
-                    raise Error(f"the image of `{label}` in {samples.origin} {problem}.\nPass a wider --size.")
-            given, stored, count = bytearray(), bytearray(), len(samples.labels)
-            is_changed = target.size not in (None, samples.shape[1:]) or target.channels not in (None, samples.shape[0])
-            with Pile(folder, "spool") as pile:
-                blocks = converted(_digested(samples, given) if is_changed else samples, target)
-                for block in map(np.ascontiguousarray, blocks):
-                    self._check(shape := Shape(*block.shape[1:]), samples.origin)
-                    pile.add(block)
-                    stored += b"".join(map(digest_of, block))
-            digests += stored
-            identities = np.column_stack([identities_of(given or stored), identities_of(stored)])
-            sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
-            self._stretches.append((start, Spooled(pile.place, sizes, shapes, identities)))
-        return digests
+    @cached_property
+    def _extents(self) -> list[NDArray[Any]]:
+        """Each row's file, start and size."""
+        sizes = [stretch.sizes for stretch in self._stretches]
+        files = (np.full(len(column), file, np.int32) for file, column in enumerate(sizes))
+        starts = (np.cumsum(column, dtype=np.int64) - column for column in sizes)
+        return list(map(self._column, (files, starts, sizes)))
+
+    def _column(self, by_stretch: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        return np.asarray(np.concatenate(list(by_stretch))[self._order])
+
+    def _rows_in_order(self, split: str) -> Rows:
+        """Pictures go by label, name and place, so that a folder, its archive and its list give one data set."""
+        samples, rows = self.samples, np.flatnonzero(self.samples.are_in(split) & self._is_kept)
+        if not samples.pictures.are_encoded[rows].any():
+            return rows
+        by_place = rows.tolist()
+        if len(set(samples.names[rows])) < len(rows):
+            by_place.sort(key=samples.pictures.shown)
+        rows = np.array(sorted(by_place, key=samples.names.__getitem__), np.intp)
+        targets = samples.targets[rows]
+        return rows[np.argsort(targets.ranks(list(map(sort_key, targets.distinct))), kind="stable")]
+
+    def _spool_array(self, array: Array, rows: Selection, folder: Location, digests: bytearray) -> Spooled:
+        """It adds to the `digests`."""
+        target, targets = self._how.target, self.samples.targets[rows]
+        for label in targets.distinct:
+            if problem := self._rules.misfit(label, target.size[1] if target.size else array.shape.width):
+                raise Error(f"the image of `{label}` in {array.origin} {problem}.\nPass a wider --size.")
+        given, stored, count = bytearray(), bytearray(), len(targets.numbers)
+        is_changed = target.size not in (None, array.shape[1:]) or target.channels not in (None, array.shape.channels)
+        with ExtentWriter(folder, "spool") as writer:
+            for block in array.blocks():
+                if is_changed:
+                    given += b"".join(map(digest_of, block))
+                for images in map(np.ascontiguousarray, converted([block], target)):
+                    self._check(shape := Shape(*images.shape[1:]), array.origin)
+                    writer.add(images)
+                    stored += b"".join(map(digest_of, images))
+        digests += stored
+        identities = np.column_stack([identities_of(given or stored), identities_of(stored)])
+        sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
+        return Spooled(writer.place, sizes, shapes, identities)
 
     def _take(self, start: int, spooled: Spooled) -> None:
-        faults = dict(spooled.faults)
-        for row, sides in enumerate(spooled.shapes.tolist()):
-            picture, remedy = self._pictures[start + row], "Fix or remove it, or pass"
-            if not (cause := faults.get(row)) and self.holds == "pixels":
-                cause, remedy = self._rules.misfit(picture.label, sides[2]), "Pass a wider --size, or"
-                if not cause or is_too_large(Shape(*sides)):
-                    self._check(Shape(*sides), picture.file)
+        faults, shown = dict(spooled.faults), self.samples.pictures.shown
+        for row, shape in enumerate(map(Shape._make, spooled.shapes.tolist()), start):
+            cause, remedy = faults.get(row - start), "Fix or remove it, or pass"
+            if not cause and self.holds == "pixels":
+                cause, remedy = self._rules.misfit(self.samples.targets.at(row), shape.width), "Pass a wider --size, or"
+                if shape not in self._first_with and (not cause or is_too_large(shape)):
+                    self._check(shape, shown(row))
             if cause and not self._how.skip_bad:
-                raise Error(f"{picture.path} {cause}.\n{remedy} --skip-bad to leave such files out.")
+                raise Error(f"{shown(row)} {cause}.\n{remedy} --skip-bad to leave such files out.")
             if cause:
-                self.skipped.append((picture.path, cause))
-                self._left_out.append(start + row)
-        self._stretches.append((start, spooled))
-        self._brightest, self._deepest = max(self._brightest, spooled.brightest), max(self._deepest, spooled.deepest)
+                self.skipped.append((shown(row), cause))
+                self._is_kept[row] = False
+        self._stretches.append(spooled)
 
-    def _picture_labels(self) -> Labels:
-        left_out, used = set(self._left_out), dict[str, int]()
-        labels = np.zeros(len(self._pictures), np.int32)
-        is_kept = np.ones(len(labels), bool)
-        for number, picture in enumerate(self._pictures):
-            if number in left_out:
-                is_kept[number] = False
-            else:
-                labels[number] = used.setdefault(picture.label, len(used))
-        labels[is_kept] = self._numbered(list(used), labels[is_kept], "the source")
-        return labels
+    def _warn_if_dark(self) -> None:
+        deepest = max((stretch.deepest for stretch in self._stretches), default=0)
+        if deepest and not self._how.target.bits:
+            warn_if_few_bits("the pictures", deepest)
+        elif self.holds == "pixels":
+            warn_if_dark("the pictures", max((stretch.brightest for stretch in self._stretches), default=0))
 
-    def _numbered(self, classes: Sequence[str], labels: Labels, origin: str) -> Labels:
-        """Classes go by name, so a split that lacks one does not shift the others."""
-        numbers = np.zeros(len(classes), np.int32)
-        for used in np.unique(labels):
-            numbers[used] = self._numbers.setdefault(classes[used], len(self._numbers))
-        if len(self._numbers) > self._rules.max_labels:
-            raise self._too_many(origin, len(self._numbers))
-        return numbers[labels]
-
-    def _too_many(self, origin: str, count: int) -> Error:
-        return Error(f"{origin} has {count:,} different labels, past the limit of {self._rules.max_labels:,}.")
-
-    def _check(self, shape: Shape, origin: object) -> None:
+    def _check(self, shape: Shape, origin: str) -> None:
         """Pixels must all have one shape."""
-        if not self._first:
-            self._first = str(origin), shape
+        if not self._first_with:
             _check_size(origin, shape, asked=bool(self._how.target.size))
-        other, expected = self._first
+        self._first_with.setdefault(shape, origin)
+        expected, other = next(iter(self._first_with.items()))
         if shape[1:] != expected[1:]:
             raise MixedSizes(
                 f"{origin} is {shape.height}×{shape.width}, but {other} is {expected.height}×{expected.width}.\n"
@@ -265,17 +206,6 @@ class Spool:
             raise Error(
                 f"{origin} has {shape.channels} channels, but {other} has {expected.channels}.\nPass --channels."
             )
-
-
-def _digested(samples: Samples, digests: bytearray) -> Samples:
-    """Reading their images adds to the `digests`."""
-
-    def images() -> Iterator[Images]:
-        for block in samples.images():
-            digests.extend(b"".join(map(digest_of, block)))
-            yield block
-
-    return replace(samples, images=images)
 
 
 def _check_size(origin: object, shape: Shape, asked: bool) -> None:

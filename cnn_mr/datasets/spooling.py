@@ -19,7 +19,7 @@ from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.extents import Extent, Pile, read_extents
+from cnn_mr.storage.extents import Extent, ExtentWriter, read_extents
 from cnn_mr.storage.temporary import temporary_folder
 
 PHOTOGRAPHS_AT_ONCE = 32
@@ -59,12 +59,12 @@ def spool_pictures(
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
     given, stored, brightest, deepest = bytearray(), bytearray(), 0, 0
-    with Pile(folder, "spool") as pile:
-        for own in in_threads(partial(opened, use=partial(_sample, target=target, holds=holds)), files, threads):
-            if isinstance(own, str):
-                faults.append((len(sizes), own))
-            sample = _Sample() if isinstance(own, str) else own
-            sizes.append(pile.add(sample.content).size)
+    with ExtentWriter(folder, "spool") as writer:
+        for result in in_threads(partial(opened, use=partial(_sample, target=target, holds=holds)), files, threads):
+            if isinstance(result, str):
+                faults.append((len(sizes), result))
+            sample = _Sample() if isinstance(result, str) else result
+            sizes.append(writer.add(sample.content).size)
             shapes.append(sample.shape)
             given += sample.given
             stored += sample.stored
@@ -73,7 +73,7 @@ def spool_pictures(
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
-    return Spooled(pile.place, *columns, identities, faults, brightest, deepest), np.frombuffer(stored, DIGEST)
+    return Spooled(writer.place, *columns, identities, faults, brightest, deepest), np.frombuffer(stored, DIGEST)
 
 
 def _sample(image: Image.Image, content: bytes, target: Target, holds: Holding) -> _Sample:
@@ -115,9 +115,9 @@ class Scattered(NamedTuple):
         step = PHOTOGRAPHS_AT_ONCE if holds == "photographs" else block_samples(shape.size)
         with ExitStack() as held:
             is_local = all(isinstance(place, Local) for place in self.places)
-            own = self if is_local else self._fetched(held.enter_context(temporary_folder()) / "samples")
+            local = self if is_local else self._fetched(held.enter_context(temporary_folder()) / "samples")
             for start in range(0, len(self.sizes), step):
-                contents = read_extents(own._extents(slice(start, start + step)))
+                contents = read_extents(local._extents(slice(start, start + step)))
                 if holds == "photographs":
                     yield from (np.frombuffer(content, np.uint8) for content in contents)
                 else:

@@ -25,13 +25,13 @@ class ChannelSums(NamedTuple):
     @classmethod
     def of(cls, block: Images) -> "ChannelSums":
         channels = [block[:, channel] for channel in range(block.shape[1])]
-        squares = [int(np.square(own, dtype=np.uint16).sum(dtype=np.uint64)) for own in channels]
-        return cls(channels[0].size, [int(own.sum(dtype=np.uint64)) for own in channels], squares)
+        squares = [int(np.square(plane, dtype=np.uint16).sum(dtype=np.uint64)) for plane in channels]
+        return cls(channels[0].size, [int(plane.sum(dtype=np.uint64)) for plane in channels], squares)
 
     @classmethod
     def over(cls, parts: Iterable["ChannelSums"]) -> "ChannelSums":
         pixels, sums, squares = zip(*parts, strict=True)
-        return cls(sum(pixels), *(list(map(sum, zip(*own, strict=True))) for own in (sums, squares)))
+        return cls(sum(pixels), *(list(map(sum, zip(*rows, strict=True))) for rows in (sums, squares)))
 
     @property
     def statistics(self) -> dict[str, tuple[float, ...]]:

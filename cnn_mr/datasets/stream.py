@@ -41,22 +41,17 @@ def in_order(shard: Shard, split: str, size: int) -> Iterator[Block]:
     count = shard.samples(split)
     labels = shard.labels(split) if count else np.empty(0, np.int32)
     for start in range(0, count, size):
-        own, images = labels[start : start + size], partial(shard.images, split, start, start + size)
-        yield Block(
-            (shard.entry.sha256, split, start, len(own)),
-            images,
-            np.arange(len(own)),
-            own,
-            unaugmented(len(own)),
-        )
+        images, block = partial(shard.images, split, start, start + size), labels[start : start + size]
+        key = shard.entry.sha256, split, start, len(block)
+        yield Block(key, images, np.arange(len(block)), block, unaugmented(len(block)))
 
 
 def unlabelled(images: Iterable[Images], size: int) -> Iterator[Block]:
     """Arrays of any length, as blocks of `size`."""
     rest = (image for array in images for image in array)
-    while own := list(islice(rest, size)):
-        count = len(own)
-        yield Block(None, partial(np.stack, own), np.arange(count), np.zeros(count, np.int32), unaugmented(count))
+    while block := list(islice(rest, size)):
+        count = len(block)
+        yield Block(None, partial(np.stack, block), np.arange(count), np.zeros(count, np.int32), unaugmented(count))
 
 
 def shuffled(shard: Shard, size: int, draws: Draws, augment: Callable[[int], NDArray[np.int32]]) -> Iterator[Block]:

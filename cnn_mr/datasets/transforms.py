@@ -51,7 +51,7 @@ class Transform:
 
 
 def drawn_transforms(augmentation: Augmentation, inputs: Inputs, draws: Draws, count: int) -> list[Transform]:
-    return [Transform(augmentation, inputs, own) for own in draws.uniform(1, 8 * count).reshape(count, 8).tolist()]
+    return [Transform(augmentation, inputs, row) for row in draws.uniform(1, 8 * count).reshape(count, 8).tolist()]
 
 
 def _box(
@@ -87,5 +87,5 @@ def mixup_shares(alpha: float, draws: Draws, count: int) -> NDArray[np.uint16]:
 
 def mixed(images: Images, shares: NDArray[np.uint16]) -> Images:
     """Each with the one before it."""
-    own = shares[:, None, None, None]
-    return np.asarray((images * own + np.roll(images, 1, axis=0) * (256 - own) + 128) >> 8, np.uint8)
+    kept = shares[:, None, None, None]
+    return np.asarray((images * kept + np.roll(images, 1, axis=0) * (256 - kept) + 128) >> 8, np.uint8)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from cnn_mr.storage.extents import unique
 from cnn_mr.storage.location import Content
 
 
+class StoredLabels(NamedTuple):
+    """What a task makes of a table's targets. All but the `labels` are as in the manifest."""
+
+    labels: Labels
+    classes: tuple[str, ...]
+    units: tuple[tuple[float, float], ...] = ()
+    steps: int = 1
+
+
 class Contents(NamedTuple):
     """Everything by row. A running text has only labels. `steps` and `photographic` are as in the manifest."""
 
@@ -41,44 +50,43 @@ class Contents(NamedTuple):
 class Order(NamedTuple):
     """One shard's labels and samples, by split. If it `measures`, its training pixels are summed."""
 
-    shape: Sequence[int]
+    shape: Shape
     holds: Holding
-    splits: Mapping[str, tuple[Labels, Sequence[Any] | None]]
+    splits: Mapping[str, tuple[Labels, Scattered | None]]
     measures: bool
 
 
 class Written(NamedTuple):
     place: Location
-    entry: Mapping[str, Any]
-    sums: Sequence[Any]
+    entry: ShardEntry
+    sums: ChannelSums | None
 
 
 # Carries out this many orders, and returns their results in turn.
 Writer = Callable[[Iterable[Order], int], Iterable[Written]]
 
 
-def contents_of(spool: Spool, inputs: Inputs) -> Contents:
-    name = spool.name if spool.is_named else None
-    return Contents(inputs, spool.labels, spool.images, name, holds=spool.holds, identities=spool.identities)
+def contents_of(spool: Spool, inputs: Inputs, stored: StoredLabels) -> Contents:
+    name = spool.samples.name if any(spool.samples.names) else None
+    inputs = inputs.changed(classes=stored.classes, units=stored.units)
+    return Contents(inputs, stored.labels, spool.images, name, stored.steps, spool.holds, spool.identities)
 
 
 def carry_out(order: Order, folder: Location) -> Written:
-    shape, entries, sums = Shape(*order.shape), [], []
+    entries, sums = list[ShardEntry](), list[ChannelSums]()
 
-    def blocks(split: str, samples: Sequence[Any]) -> Iterator[Images]:
-        for block in Scattered(*samples).read(shape, order.holds):
+    def blocks(split: str, samples: Scattered) -> Iterator[Images]:
+        for block in samples.read(order.shape, order.holds):
             if order.measures and split == "train":
                 sums.append(ChannelSums.of(block))
             yield block
 
     def write(path: Path) -> None:
-        content = {
-            split: (labels, blocks(split, own) if own else None) for split, (labels, own) in order.splits.items()
-        }
-        entries.append(write_shard(path, shape, content, order.holds))
+        content = {split: (labels, rows and blocks(split, rows)) for split, (labels, rows) in order.splits.items()}
+        entries.append(write_shard(path, order.shape, content, order.holds))
 
     folder.put({(name := unique("shard")): write})
-    return Written(folder / name, entries[0].model_dump(), ChannelSums.over(sums) if sums else ())
+    return Written(folder / name, entries[0], ChannelSums.over(sums) if sums else None)
 
 
 def write_dataset(
@@ -108,16 +116,16 @@ def write_shards(
     inputs, labels, images, _, steps, holds, known, photographic = contents
 
     def order(parts: Sequence[Rows]) -> Order:
-        own = ((split, part) for split, part in zip(dealt, parts, strict=True) if len(part))
-        content = {split: (labels[part], images(part) if images else None) for split, part in own}
+        filled = ((split, part) for split, part in zip(dealt, parts, strict=True) if len(part))
+        content = {split: (labels[part], images(part) if images else None) for split, part in filled}
         return Order(inputs.shape, holds, content, measures=not inputs.mean)
 
     by_shard = list(zip(*dealt.values(), strict=True))
     written = list(writer(map(order, by_shard), len(by_shard)))
     if not inputs.mean:
-        inputs = inputs.changed(**ChannelSums.over(ChannelSums(*shard.sums) for shard in written).statistics)
+        inputs = inputs.changed(**ChannelSums.over(shard.sums for shard in written if shard.sums).statistics)
     counts = {split: class_counts(labels[np.concatenate(parts)], len(inputs.classes)) for split, parts in dealt.items()}
-    entries = tuple(ShardEntry(**shard.entry) for shard in written)
+    entries = tuple(shard.entry for shard in written)
     files: dict[str, Content] = {shard_name(number): shard.place for number, shard in enumerate(written)}
     manifest = Manifest(inputs=inputs, class_counts=counts, shards=entries, steps=steps, photographic=photographic)
     if known is not None:

@@ -4,17 +4,14 @@ import math
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.cells import Cell
 from cnn_mr.datasets.pixels import content_of, is_heic
-from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
+from cnn_mr.datasets.samples import Cells, Pictures
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.storage import Local, Location, UserStorage
 from cnn_mr.storage.extents import Extent, ExtentWriter
-
-if TYPE_CHECKING:  # Tasks would take longer to start.
-    from cnn_mr.datasets.readers.workspace import Workspace
 
 # Pictures are cut into this many tasks, unless that would give each fewer than the second, or more than the third.
 TASKS, LEAST_FILES, MOST_FILES = 32, 256, 4000
@@ -25,12 +22,12 @@ def files_a_task(files: int, most: int = MOST_FILES) -> int:
     return min(most, MOST_FILES, max(LEAST_FILES, math.ceil(files / TASKS)))
 
 
-def are_reached(runner: Runner, pictures: Sequence[Whereabouts]) -> bool:
+def are_reached(runner: Runner, pictures: Sequence[Address]) -> bool:
     places = (picture.file if isinstance(picture, Extent | Cell) else picture for picture in pictures)
     return all(runner.reaches(place, is_a_file=True) for place in places if isinstance(place, Local | UserStorage))
 
 
-def delivered(runner: Runner, pictures: list[Whereabouts], folder: Location) -> list[Whereabouts]:
+def delivered(runner: Runner, pictures: list[Address], folder: Location) -> list[Address]:
     """One task's. If it could not read them, they are uploaded to `folder` as one file."""
     if are_reached(runner, pictures):
         return pictures
@@ -39,11 +36,12 @@ def delivered(runner: Runner, pictures: list[Whereabouts], folder: Location) -> 
         return [content if isinstance(content, str) else upload.add(content) for content in contents]
 
 
-def libraries_for(runner: Runner, paths: Sequence[str], workspace: "Workspace") -> tuple[str, ...]:
+def libraries_for(runner: Runner, columns: Sequence[Pictures]) -> tuple[str, ...]:
     """The extras that tasks need to read these pictures. They are large, so nodes get them only then."""
-    cells = {table: path for path in paths if (table := workspace.file_with(path)) != path}.values()
+    files = (store.file(row) for column in columns for store, row in column.encoded())
+    tables = dict.fromkeys(store for column in columns for store in column.stores if isinstance(store, Cells))
     needs = {
-        "pillow_heif": any(map(is_heic, paths)) and find_spec("pillow_heif"),
-        "pyarrow": any(are_reached(runner, [workspace.whereabouts(cell)]) for cell in cells),
+        "pillow_heif": any(map(is_heic, files)) and find_spec("pillow_heif"),
+        "pyarrow": any(are_reached(runner, [table.address(0)]) for table in tables),
     }
     return tuple(name for name, is_needed in needs.items() if is_needed)

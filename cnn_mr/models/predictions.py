@@ -43,8 +43,8 @@ class Wanted(NamedTuple):
         return inference.answers(model, images, model.scorer(samples), readout)
 
 
-def with_truth(answer: Answer, label: str, model: AnyModel) -> Answer:
-    return answer | model.task.truth(label) if label else answer
+def with_truth(answer: Answer, label: object, model: AnyModel) -> Answer:
+    return answer if label is None else answer | model.task.truth(label)
 
 
 class Columns:
@@ -111,13 +111,15 @@ class ParquetTable(AbstractContextManager["ParquetTable"]):
         fields = [
             (_encodable(name), types.get(kind, arrow.list_(arrow.string()))) for name, kind in columns.kinds.items()
         ]
-        self._schema = arrow.schema(fields + [("embedding", arrow.list_(arrow.float32()))] * bool(columns.embedding))
+        if columns.embedding:
+            fields.append(("embedding", arrow.list_(arrow.float32())))
+        self._schema = arrow.schema(fields)
         self._writer, self._columns = arrow.parquet.ParquetWriter(file, self._schema), columns
         self._rows: list[list[Any]] = []
 
     def add(self, result: Prediction) -> None:
         cells = [_encodable(cell) if isinstance(cell, str) else cell for cell in self._columns.row(result)]
-        self._rows.append(cells + [result.get("embedding")] * bool(self._columns.embedding))
+        self._rows.append([*cells, result["embedding"]] if self._columns.embedding else cells)
         if len(self._rows) * (len(cells) + self._columns.embedding) >= GROUP_CELLS:
             self._flush()
 

@@ -54,9 +54,9 @@ def scored(model: AnyModel, shard: Shard, split: str, numbers: Labels, most: int
     executor = model.scorer(min(most, shard.samples(split)))
     size = executor.block_size
     blocks = enumerate(islice(model.loader(shard).in_order(split, size), -(-most // size)))
-    own = (block.head(most - number * size) for number, block in blocks)
-    own = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in own)
-    return (result[:2] for result in executor.score(model.values, batched(model, own), labelled=False))
+    wanted = (block.head(most - number * size) for number, block in blocks)
+    renumbered = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in wanted)
+    return (result[:2] for result in executor.score(model.values, batched(model, renumbered), labelled=False))
 
 
 def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str, numbers: Labels) -> Outcomes:
@@ -76,15 +76,16 @@ def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str,
     by_severity = sorted(range(len(verdicts)), key=lambda row: -verdicts[row].severity)
     wrong = (row for row in by_severity if verdicts[row].true != verdicts[row].predicted)
     mistakes = _with_heat(model, list(map(example, islice(wrong, MISTAKES))))
-    accuracy = sum(own["correct"] for own in counts) / len(verdicts) if "correct" in counts[0] else None
-    quantities = [np.concatenate(own) for own in zip(*pairs, strict=True)]
+    accuracy = sum(block["correct"] for block in counts) / len(verdicts) if "correct" in counts[0] else None
+    quantities = [np.concatenate(blocks) for blocks in zip(*pairs, strict=True)]
     return Outcomes(split, verdicts, accuracy, task.figures(counts), mistakes, example(by_severity[-1]), quantities)
 
 
 def _with_heat(model: AnyModel, examples: list[Example]) -> list[Example]:
-    if not (examples and explained_cut(model.graph) and np.isfinite([own.verdict.severity for own in examples]).all()):
+    severities = [example.verdict.severity for example in examples]
+    if not (examples and explained_cut(model.graph) and np.isfinite(severities).all()):
         return examples
-    images, readout = [own.image for own in examples], model.readout()
+    images, readout = [example.image for example in examples], model.readout()
     found = heat_maps(model, images, len(images), lambda scores: model.task.foci(scores, readout))
-    heats = (np.max([own.heat for own in maps], axis=0) for _, maps in found)
+    heats = (np.max([focus.heat for focus in maps], axis=0) for _, maps in found)
     return [example._replace(heat=heat) for example, heat in zip(examples, heats, strict=True)]

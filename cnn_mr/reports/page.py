@@ -62,8 +62,8 @@ def page(
 
 def _charts(outcomes: Outcomes | None) -> dict[str, Any]:
     bins, quantities = (outcomes.figures.get("calibration"), outcomes.quantities) if outcomes else (None, [])
-    targets = zip(*(own.T[:MAX_TARGETS_SHOWN] for own in quantities), strict=True)
-    return {"calibration": bins and plots.calibration(bins), "scatters": [plots.scatter(*own) for own in targets]}
+    targets = zip(*(values.T[:MAX_TARGETS_SHOWN] for values in quantities), strict=True)
+    return {"calibration": bins and plots.calibration(bins), "scatters": [plots.scatter(*pair) for pair in targets]}
 
 
 def _first_filters(model: TrainingModel) -> tuple[str, list[str]]:

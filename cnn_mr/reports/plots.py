@@ -61,8 +61,8 @@ def learning_curves(history: Sequence[Record]) -> str:
 
 def calibration(bins: Sequence[Mapping[str, Any]]) -> str:
     figure, (curve, counts) = _figure(3.4, 1, 2, by_iteration=False)
-    said, right, samples = (np.array([own[key] for own in bins]) for key in ("probability", "accuracy", "samples"))
-    bounds = np.array([interval(own["accuracy"], own["samples"]) for own in bins])
+    said, right, samples = (np.array([row[key] for row in bins]) for key in ("probability", "accuracy", "samples"))
+    bounds = np.array([interval(row["accuracy"], row["samples"]) for row in bins])
     curve.plot([0, 1], [0, 1], color="0.75")
     curve.errorbar(said, right, np.abs(bounds.T - right), fmt="o", markersize=4, elinewidth=0.8)
     curve.set(title="How often a probability came true", xlim=(0, 1.02), ylim=(0, 1.02))

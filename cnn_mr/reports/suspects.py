@@ -56,20 +56,21 @@ def suspects_in(
     found = [Suspect(outcomes.split, row, verdict) for row, verdict in enumerate(outcomes.verdicts)]
     for split in splits if most else ():
         found += _judged(model, features or dataset, split, numbers, most / total)
-    worst = sorted(found, key=lambda own: -own.verdict.severity)[: math.ceil(SHARE * len(found))]
+    worst = sorted(found, key=lambda suspect: -suspect.verdict.severity)[: math.ceil(SHARE * len(found))]
     listed = [
         {
             "input": names[split][row],
             "split": split,
-            "true_label": own.true,
-            "label": own.predicted,
-            "probability": own.probability,
+            "true_label": verdict.true,
+            "label": verdict.predicted,
+            "probability": verdict.probability,
         }
-        for split, row, own in worst
+        for split, row, verdict in worst
     ]
-    disputed = [own for own in worst if own.verdict.true != own.verdict.predicted][:MISTAKES]
+    disputed = [suspect for suspect in worst if suspect.verdict.true != suspect.verdict.predicted][:MISTAKES]
     shown = [
-        Example(names[split][row], dataset.image(split, row, model.task.inputs), own) for split, row, own in disputed
+        Example(names[split][row], dataset.image(split, row, model.task.inputs), verdict)
+        for split, row, verdict in disputed
     ]
     return Suspects(listed, shown, len(found), total + outcomes.samples)
 

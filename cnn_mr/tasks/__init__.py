@@ -1,6 +1,6 @@
 """What a network is trained to do. A new task is registered here, under the `kind` that its data sets store."""
 
-from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.errors import Error
 from cnn_mr.tasks.classification import Classification
@@ -12,7 +12,7 @@ from cnn_mr.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
     "classes": Classification,
-    "texts": Transcription,
+    TEXTS: Transcription,
     "language": LanguageModelling,
     TAGS: MultiLabel,
     VALUES: Regression,

@@ -39,8 +39,8 @@ def best_temperature(shards: Iterable[Floats], samples: int) -> float:
 
     It is rounded, since the last bits of NumPy's exponentials depend on the processor.
     """
-    own, even = sum(shards, NO_COSTS)
-    total = own + even / samples
+    labelled, even = sum(shards, NO_COSTS)
+    total = labelled + even / samples
     if (best := int(total.argmin())) in (0, len(total) - 1):
         return float(TEMPERATURES[best])
     before, least, after = total[best - 1 : best + 2].tolist()
@@ -60,8 +60,8 @@ def figures(shards: Iterable[Floats]) -> dict[str, Any]:
     return {
         "expected_calibration_error": float(np.abs(promised - kept).sum() / counts.sum()),
         "calibration": [
-            {"samples": int(count), "probability": own / count, "accuracy": right / count}
-            for count, own, right in zip(counts.tolist(), promised.tolist(), kept.tolist(), strict=True)
+            {"samples": int(count), "probability": said / count, "accuracy": right / count}
+            for count, said, right in zip(counts.tolist(), promised.tolist(), kept.tolist(), strict=True)
             if count
         ],
     }

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.source import MAX_CLASSES, Labels
-from cnn_mr.datasets.spool import Spool
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.graph.tensors import Shape
@@ -20,29 +20,22 @@ class Classification(WholeImageTask):
     subject = "classes of images"
     default_loss = CrossEntropy(label_smoothing=0.1)
     max_labels = MAX_CLASSES
-    fine_tuning_haste = 1.0
     metrics = (calibration.METRIC,)
 
     @classmethod
-    def strata(cls, spool: Spool, origin: str) -> Labels:
-        if len(spool.classes) < 2:
-            raise Error(f"{origin} has only one class ({spool.classes[0]}); training needs at least two.")
-        if len(spool.classes) == len(spool.labels) > 20:
+    def strata(cls, targets: Targets, origin: str) -> Labels:
+        if len(targets.distinct) < 2:
+            raise Error(f"{origin} has only one class ({targets.distinct[0]}); training needs at least two.")
+        if len(targets.distinct) == len(targets.numbers) > 20:
             raise Error(
                 f"{origin} has another label for each image. Are they row numbers?\n"
                 "If they are texts to read, name their column `text`. For quantities, pass --task regression."
             )
-        return spool.labels
+        return targets.numbers
 
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
         return f"{classes:,} classes of {shape} images"
-
-    @property
-    def default_recipe(self) -> str:
-        return (
-            "resnet" if min(self.inputs.shape[1:]) >= 32 and self.inputs.shape.channels == 3 else super().default_recipe
-        )
 
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """`cells` has a row (true class, predicted class, samples) for each pair that occurred."""
@@ -51,8 +44,10 @@ class Classification(WholeImageTask):
             pairs.append((labels.astype(np.int64) << 32) + (best := scores.argmax(axis=1)))
             bins = bins + calibration.binned(readout.probabilities(scores).max(axis=1), best == labels)
             logits = scores.astype(np.float64) - scores.max(axis=1, keepdims=True)
-            own = logits[np.arange(len(labels)), labels]
-            costs = costs + calibration.costs(logits, own, logits.mean(axis=1), lambda z: np.log(np.exp(z).sum(axis=1)))
+            of_label = logits[np.arange(len(labels)), labels]
+            costs = costs + calibration.costs(
+                logits, of_label, logits.mean(axis=1), lambda z: np.log(np.exp(z).sum(axis=1))
+            )
         found, samples = np.unique(np.concatenate(pairs), return_counts=True)
         true, predicted = np.divmod(found, 2**32)
         cells = np.column_stack([true, predicted, samples])
@@ -60,24 +55,20 @@ class Classification(WholeImageTask):
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         confusion = Confusion(self.outputs, *np.concatenate([shard["cells"] for shard in counts]).T)
-        per_class, calibrated = (
-            confusion.per_class(self.inputs.classes),
-            calibration.figures(own["bins"] for own in counts),
-        )
+        per_class = confusion.per_class(self.inputs.classes)
+        calibrated = calibration.figures(shard["bins"] for shard in counts)
         return {"per_class": per_class, "macro": confusion.macro(), **calibrated, "confusion": confusion}
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         probabilities = readout.probabilities(scores)
         classes = np.argsort(-probabilities, axis=1, kind="stable")[:, : readout.top]
         chosen = zip(classes.tolist(), np.take_along_axis(probabilities, classes, axis=1).tolist(), strict=True)
-        return [ranked([self.inputs.classes[number] for number in own], shares, readout) for own, shares in chosen]
+        return [ranked([self.inputs.classes[number] for number in best], shares, readout) for best, shares in chosen]
 
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         """The less probability the true class got, the worse."""
-        names, rows = (
-            self.inputs.classes,
-            zip(targets, scores.argmax(axis=1), readout.probabilities(scores), strict=True),
-        )
+        names = self.inputs.classes
+        rows = zip(targets, scores.argmax(axis=1), readout.probabilities(scores), strict=True)
         return [Verdict(names[true], names[best], float(row[best]), -float(row[true])) for true, best, row in rows]
 
     def foci(self, scores: Scores, readout: Readout) -> list[Focus]:

@@ -6,10 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.manifest import NO_LABEL, Manifest
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.texts import alphabet_of, as_rows
-from cnn_mr.datasets.writer import Contents
+from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import Ctc
@@ -29,7 +30,7 @@ def steps_for(text: str) -> int:
 
 class Transcription(CharacterTask):
     subject = "texts in images"
-    default_recipe, default_loss = "crnn", Ctc()
+    default_loss = Ctc()
     max_beam = decoding.MAX_BEAM
     metrics = (
         Metric(
@@ -48,14 +49,10 @@ class Transcription(CharacterTask):
         return f"is too narrow for its text of {characters}, which needs a width of {needed:,}, not {width:,}"
 
     @classmethod
-    def stored(cls, contents: Contents, training: Rows) -> Contents:
-        texts = contents.inputs.classes
+    def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
+        texts = targets.distinct
         alphabet = alphabet_of(texts, "the source")
-        return contents._replace(
-            inputs=contents.inputs.changed(classes=alphabet),
-            labels=as_rows(texts, alphabet)[contents.labels],
-            steps=max(map(steps_for, texts)),
-        )
+        return StoredLabels(as_rows(texts, alphabet)[targets.numbers], alphabet, steps=max(map(steps_for, texts)))
 
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:

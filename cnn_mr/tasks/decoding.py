@@ -54,8 +54,8 @@ def edit_distance(a: Sequence[object], b: Sequence[object]) -> int:
     if a == b:
         return 0
     row = list(range(len(b) + 1))
-    for done, own in enumerate(a, 1):
+    for done, item in enumerate(a, 1):
         above, row = row, [done]
         for column, other in enumerate(b):
-            row.append(min(above[column] + (own != other), above[column + 1] + 1, row[-1] + 1))
+            row.append(min(above[column] + (item != other), above[column + 1] + 1, row[-1] + 1))
     return row[-1]

@@ -21,7 +21,7 @@ class LanguageModelling(CharacterTask):
 
     subject, takes_images = "running text", False
     trial_noun = "character"
-    default_recipe, default_loss = "language", CrossEntropy()
+    default_loss = CrossEntropy()
     metrics = (
         Metric(
             "bits_per_character",

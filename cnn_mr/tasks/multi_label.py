@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.labels import tags_in
+from cnn_mr.datasets.labels import Tags, Targets
 from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
-from cnn_mr.datasets.spool import Spool
-from cnn_mr.datasets.writer import Contents
+from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import BinaryCrossEntropy
 from cnn_mr.graph.tensors import Shape
@@ -28,8 +27,6 @@ class MultiLabel(WholeImageTask):
     subject, label_noun = "tags of images", "tag"
     accuracy_of = " (all tags right)"
     default_loss = BinaryCrossEntropy()
-    # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
-    fine_tuning_head_penalty = 100.0
     headline = ("macro_f1", "mean_average_precision")
     metrics = (
         Metric("macro_f1", "macro F1", ".4f", "macro F1: {macro_f1:.4f}"),
@@ -38,23 +35,23 @@ class MultiLabel(WholeImageTask):
     )
 
     @classmethod
-    def strata(cls, spool: Spool, origin: str) -> Labels:
+    def strata(cls, targets: Targets, origin: str) -> Labels:
         """By each image's rarest tag, so that every tag keeps an image for training."""
-        if len(spool.classes) < 2:
+        if len(targets.distinct) < 2:
             raise Error(f"{origin} has the same tags for every image, so there is nothing to learn.")
-        tags, rows = _as_rows(spool.classes)
-        counts = np.bincount(rows[spool.labels].ravel() + 1, minlength=len(tags) + 1)
-        counts[0] = len(spool.labels) + 1
-        return np.asarray(rows[np.arange(len(rows)), counts[rows + 1].argmin(axis=1)][spool.labels] + 1)
+        tags, rows = _as_rows(targets.distinct)
+        counts = np.bincount(rows[targets.numbers].ravel() + 1, minlength=len(tags) + 1)
+        counts[0] = len(targets.numbers) + 1
+        return np.asarray(rows[np.arange(len(rows)), counts[rows + 1].argmin(axis=1)][targets.numbers] + 1)
 
     @classmethod
-    def stored(cls, contents: Contents, training: Rows) -> Contents:
-        tags, rows = _as_rows(contents.inputs.classes)
-        return contents._replace(inputs=contents.inputs.changed(classes=tags), labels=rows[contents.labels])
+    def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
+        tags, rows = _as_rows(targets.distinct)
+        return StoredLabels(rows[targets.numbers], tags)
 
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
-        return f"{classes:,} tag{'s' * (classes != 1)} of {shape} images"
+        return f"{classes:,} {'tag' if classes == 1 else 'tags'} of {shape} images"
 
     def targets(self, labels: Labels, steps: int) -> Labels:
         targets = np.zeros((len(labels), self.outputs + 1), np.float32)  # NO_LABEL sets the last column.
@@ -75,8 +72,8 @@ class MultiLabel(WholeImageTask):
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """The means are over the tags that some image has."""
         each = ranking.per_tag((shard["ranks"] for shard in counts), self.outputs)
-        present = [own for own in each if own["samples"]] or each
-        means = {key: fmean(own[key] or 0 for own in present) for key in each[0] if key != "samples"}
+        present = [tag for tag in each if tag["samples"]] or each
+        means = {key: fmean(tag[key] or 0 for tag in present) for key in each[0] if key != "samples"}
         return {
             "per_class": dict(zip(self.inputs.classes, each, strict=True)),
             "mean_average_precision": means.pop("average_precision"),
@@ -92,14 +89,14 @@ class MultiLabel(WholeImageTask):
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         names, rows = self.inputs.classes, zip(scores > 0, readout.probabilities(scores).tolist(), strict=True)
         return [
-            {"labels": self._named(given), "probabilities": dict(zip(names, own, strict=True))} for given, own in rows
+            {"labels": self._named(given), "probabilities": dict(zip(names, row, strict=True))} for given, row in rows
         ]
 
     def gist(self, answer: Answer) -> Any:
         return list(map(self.inputs.as_given, answer["labels"]))
 
-    def truth(self, label: str) -> Answer:
-        return {"true_labels": sorted(tags_in(label), key=natural_order)}
+    def truth(self, label: Tags) -> Answer:
+        return {"true_labels": sorted(label, key=natural_order)}
 
     def columns(self, top: int, labelled: bool) -> dict[str, type]:
         shares = {f"probability_{name}": float for name in self.inputs.classes}
@@ -125,14 +122,13 @@ class MultiLabel(WholeImageTask):
         return ", ".join(self._named(given)) or "(no tag)"
 
 
-def _as_rows(labels: Sequence[str]) -> tuple[tuple[str, ...], Labels]:
+def _as_rows(sets: Sequence[Tags]) -> tuple[tuple[str, ...], Labels]:
     """All the tags, and each label as a row of their numbers."""
-    sets = list(map(tags_in, labels))
     tags = tuple(sorted(set().union(*sets), key=natural_order))
     if len(tags) > MAX_CLASSES:
         raise Error(f"the source has {len(tags):,} different tags, past the limit of {MAX_CLASSES:,}.")
     numbers = {tag: number for number, tag in enumerate(tags)}
     rows = np.full((len(sets), max(1, *map(len, sets))), NO_LABEL, np.int32)
-    for row, own in zip(rows, sets, strict=True):
-        row[: len(own)] = sorted(map(numbers.__getitem__, own))
+    for row, given in zip(rows, sets, strict=True):
+        row[: len(given)] = sorted(map(numbers.__getitem__, given))
     return tags, rows

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.labels import values_in
+from cnn_mr.datasets.labels import Numbers, Targets
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.source import Labels, Rows
-from cnn_mr.datasets.spool import Spool
-from cnn_mr.datasets.writer import Contents
+from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import Huber
 from cnn_mr.graph.tensors import Shape
@@ -37,35 +36,34 @@ class Regression(WholeImageTask):
     )
 
     @classmethod
-    def strata(cls, spool: Spool, origin: str) -> Labels:
-        if len(spool.classes) < 2:
+    def strata(cls, targets: Targets, origin: str) -> Labels:
+        if len(targets.distinct) < 2:
             raise Error(f"{origin} has the same value for every image, so there is nothing to learn.")
-        return super().strata(spool, origin)
+        return super().strata(targets, origin)
 
     @classmethod
-    def stored(cls, contents: Contents, training: Rows) -> Contents:
-        labels = contents.inputs.classes
-        names = tuple(values_in(labels[contents.labels[training[0]]]))
-        values = np.empty((len(labels), len(names)))
-        for row, own in zip(values, map(values_in, labels), strict=True):
-            if own.keys() != set(names) and not len(own) == len(names) == 1:
-                raise Error(f"one source has the targets {', '.join(names)}, and the other {', '.join(own)}.")
-            row[:] = [own[name] for name in names] if len(names) > 1 else list(own.values())
-        values = values[contents.labels]
-        inputs = contents.inputs.changed(classes=names, units=tuple(map(_units, values[training].T.tolist())))
-        return contents._replace(inputs=inputs, labels=values)
+    def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
+        names = targets.at(training[0]).names
+        values = np.empty((len(targets.distinct), len(names)))
+        for row, label in zip(values, targets.distinct, strict=True):
+            given = _by_name(label, names)
+            if given.keys() != set(names):
+                raise Error(f"one source has the targets {', '.join(names)}, and the other {', '.join(given)}.")
+            row[:] = [given[name] for name in names]
+        values = values[targets.numbers]
+        return StoredLabels(values, names, tuple(map(_units, values[training].T.tolist())))
 
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
-        return f"{classes:,} target{'s' * (classes != 1)} of {shape} images"
+        return f"{classes:,} {'target' if classes == 1 else 'targets'} of {shape} images"
 
     def numbers_for(self, manifest: Manifest, split: str, checkpoint: object, dataset: object) -> Labels:
         """The data set's column for each of the network's targets. A single one needs no matching name."""
         given = manifest.inputs.classes
         if len(given) == self.outputs == 1:
             return np.zeros(1, np.int32)
-        for name in (name for name in self.inputs.classes if name not in given):
-            raise Error(f"{dataset} lacks the target `{name}` of {checkpoint}.")
+        if missing := [name for name in self.inputs.classes if name not in given]:
+            raise Error(f"{dataset} lacks the target `{missing[0]}` of {checkpoint}.")
         return np.array(list(map(given.index, self.inputs.classes)), np.int32)
 
     def renumbered(self, labels: Labels, numbers: Labels) -> Labels:
@@ -89,14 +87,13 @@ class Regression(WholeImageTask):
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """Of several targets, each figure is the mean of theirs."""
-        sums, each = sum((shard["sums"] for shard in counts), np.zeros((5, self.outputs))), []
-        for (count, absolute, squared, total, squares), (_, unit) in zip(
-            sums.T.tolist(), self.inputs.units, strict=True
-        ):
+        sums = sum((shard["sums"] for shard in counts), np.zeros((5, self.outputs))).T.tolist()
+        each = []
+        for (count, absolute, squared, total, squares), (_, unit) in zip(sums, self.inputs.units, strict=True):
             spread = squares - total**2 / count
             r2 = 1 - squared / spread if spread > 1e-12 * squares else 0.0
             each.append({"mae": unit * absolute / count, "rmse": unit * math.sqrt(squared / count), "r2": r2})
-        means = {key: fmean(own[key] for own in each) for key in each[0]}
+        means = {key: fmean(target[key] for target in each) for key in each[0]}
         return {**means, "per_target": dict(zip(self.inputs.classes, each, strict=True))}
 
     @property
@@ -110,11 +107,9 @@ class Regression(WholeImageTask):
         values = list(answer["values"].values())
         return values if len(values) > 1 else values[0]
 
-    def truth(self, label: str) -> Answer:
-        given, names = values_in(label), self.inputs.classes
-        if len(given) == len(names) == 1:
-            return {"true_values": dict(zip(names, given.values(), strict=True))}
-        return {"true_values": {name: given[name] for name in names if name in given}}
+    def truth(self, label: Numbers) -> Answer:
+        given = _by_name(label, self.inputs.classes)
+        return {"true_values": {name: given[name] for name in self.inputs.classes if name in given}}
 
     def columns(self, top: int, labelled: bool) -> dict[str, type]:
         prefixes = ["value", "true"] if labelled else ["value"]
@@ -122,13 +117,13 @@ class Regression(WholeImageTask):
 
     def cells(self, answer: Answer) -> dict[str, Any]:
         parts = ("value", answer["values"]), ("true", answer.get("true_values", {}))
-        return answer | {f"{prefix}_{name}": value for prefix, own in parts for name, value in own.items()}
+        return answer | {f"{prefix}_{name}": value for prefix, values in parts for name, value in values.items()}
 
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         """By the largest error, in standard deviations."""
-        true, predicted = (map(self._spelt, self.in_units(own).tolist()) for own in (targets, scores))
+        true, predicted = (map(self._spelt, self.in_units(rows).tolist()) for rows in (targets, scores))
         rows = zip(true, predicted, np.abs(scores - targets).max(axis=1).tolist(), strict=True)
-        return [Verdict(own, given, None, error) for own, given, error in rows]
+        return [Verdict(label, given, None, error) for label, given, error in rows]
 
     def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
         return list(map(self.focus_on, range(min(MOST_FOCI, self.outputs))))
@@ -136,7 +131,12 @@ class Regression(WholeImageTask):
     def _spelt(self, values: Sequence[float]) -> str:
         """To a thousandth of each one's standard deviation, or finer."""
         places = (3 - math.floor(math.log10(deviation)) for _, deviation in self.inputs.units)
-        return ", ".join(f"{round(value, own) + 0:.12g}" for value, own in zip(values, places, strict=True))
+        return ", ".join(f"{round(value, digits) + 0:.12g}" for value, digits in zip(values, places, strict=True))
+
+
+def _by_name(label: Numbers, names: Sequence[str]) -> dict[str, float]:
+    """A single target needs no matching name."""
+    return {names[0]: label.values[0]} if len(names) == len(label.values) == 1 else label.by_name()
 
 
 def _units(values: Sequence[float]) -> tuple[float, float]:

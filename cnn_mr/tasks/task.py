@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs, Manifest
-from cnn_mr.datasets.source import Labels, Rows
-from cnn_mr.datasets.spool import Spool
+from cnn_mr.datasets.source import Labels, Rows, natural_order
 from cnn_mr.datasets.stream import Block
-from cnn_mr.datasets.writer import Contents
+from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import Loss
@@ -40,7 +40,7 @@ class Readout(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """One of a task's own figures. `sentence` is formatted with all of `evaluate`'s result."""
+    """One of a task's figures. `sentence` is formatted with all of `evaluate`'s result."""
 
     key: str
     title: str
@@ -81,12 +81,8 @@ class Task(ABC):
     takes_photographs: ClassVar[bool] = False
     # Whether an image that is flipped or cropped can be taken to keep its label.
     augments_by_default: ClassVar[bool] = True
-    # Networks are pretrained on classes, and must change more to do anything else. This multiplies the learning rate.
-    fine_tuning_haste: ClassVar[float] = 2.5
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.
     head_penalties: ClassVar[tuple[float, ...]] = (0.1,)
-    # Multiplies them if more than the head will be trained.
-    fine_tuning_head_penalty: ClassVar[float] = 1.0
     # The keys of `evaluate`'s result that a run reports for its validation split, besides any accuracy.
     headline: ClassVar[tuple[str, ...]] = ()
     # The most different labels that a source may have, and the widest beam that decoding may use.
@@ -99,19 +95,20 @@ class Task(ABC):
     # How targets are stored.
 
     @classmethod
-    def misfit(cls, label: str, width: int) -> str | None:
+    def misfit(cls, label: Any, width: int) -> str | None:
         """What is wrong with an image of this width for the label, worded to follow the image's name."""
         return None
 
     @classmethod
-    def strata(cls, spool: Spool, origin: str) -> Labels:
+    def strata(cls, targets: Targets, origin: str) -> Labels:
         """Splits take the same share of each stratum. It refuses labels that nothing can be learnt from."""
-        return np.zeros_like(spool.labels)
+        return np.zeros_like(targets.numbers)
 
     @classmethod
-    def stored(cls, contents: Contents, training: Rows) -> Contents:
-        """In the given contents, each different label is a class, and a sample has that class's number."""
-        return contents
+    def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
+        """By default each different label is a class, and a sample has that class's number."""
+        order = list(map(natural_order, targets.distinct))
+        return StoredLabels(targets.ranks(order), tuple(name for _, name in sorted(order)))
 
     @classmethod
     @abstractmethod
@@ -123,11 +120,6 @@ class Task(ABC):
     def outputs(self) -> int:
         """What `units: classes` stands for."""
         return len(self.inputs.classes)
-
-    @property
-    @abstractmethod
-    def default_recipe(self) -> str:
-        """The built-in one for images of its size."""
 
     def trials(self, samples: int) -> int:
         """The number of answers that are right or wrong."""
@@ -142,7 +134,7 @@ class Task(ABC):
         if given.inputs.kind != self.inputs.kind:
             raise Error(f"{dataset} holds {given.subject}, but {checkpoint} is for {self.subject}.")
         both = self.inputs, given.inputs
-        if not (any(own.resizing for own in both) and all(own.shape.channels in (1, 3) for own in both)):
+        if not (any(inputs.resizing for inputs in both) and all(inputs.shape.channels in (1, 3) for inputs in both)):
             self._check_shape(given.inputs.shape, checkpoint, dataset)
 
     def check_fine_tuning(self, given: "Task", checkpoint: object, dataset: object) -> None:
@@ -197,20 +189,20 @@ class Task(ABC):
         """What `load`'s `predict` gives."""
         return self.inputs.as_given(answer["label"])
 
-    def truth(self, label: str) -> Answer:
+    def truth(self, label: Any) -> Answer:
         """What an answer gains from the label that a source gives."""
         return {"true_label": label}
 
     def columns(self, top: int, labelled: bool) -> dict[str, type]:
         """Those of a table of answers."""
         ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
-        own = {name + rank: kind for rank in ranks for name, kind in (("label", str), ("probability", float))}
-        return own | ({"true_label": str} if labelled else {})
+        columns = {name + rank: kind for rank in ranks for name, kind in (("label", str), ("probability", float))}
+        return columns | ({"true_label": str} if labelled else {})
 
     def cells(self, answer: Answer) -> dict[str, Any]:
         """By their `columns`. There may be more or fewer."""
         others = enumerate(answer.get("top", ())[1:], 2)
-        return answer | {f"{name}_{rank}": value for rank, own in others for name, value in own.items()}
+        return answer | {f"{name}_{rank}": value for rank, other in others for name, value in other.items()}
 
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         raise NotImplementedError

@@ -9,11 +9,6 @@ from cnn_mr.tasks.task import Task
 class WholeImageTask(Task):
     takes_photographs = True
 
-    @property
-    def default_recipe(self) -> str:
-        side = min(self.inputs.shape[1:])
-        return "vgg-small" if side >= 24 else "plates" if side >= 4 else "mlp"
-
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         if (output := graph.output) != (self.outputs, 1, 1):
             raise Error(

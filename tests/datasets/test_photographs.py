@@ -72,7 +72,7 @@ def test_jobs_and_a_new_cut_keep_the_same_photographs(photographs, tmp_path):
 def test_one_odd_size_is_found_even_if_the_survey_misses_it(pictures, tmp_path, monkeypatch):
     source = shutil.copytree(pictures, tmp_path / "source")
     Image.new("L", (9, 30)).save(source / "4/odd.png")
-    monkeypatch.setattr(storing, "SURVEYED", 1)
+    monkeypatch.setattr("cnn_mr.mapreduce.jobs.survey.SURVEYED", 1)
     result = cnn_mr.prepare(source, tmp_path / "data")
     assert (result["photographs"], result["shape"], result["found"]["images"]) == (True, [1, 14, 14], 201)
 
@@ -106,7 +106,7 @@ def test_a_crop_is_taken_from_the_centre_at_the_pictures_own_aspect_ratio():
 def test_each_epoch_has_every_sample_once_in_other_batches(photographs, tmp_path, size):
     cnn_mr.prepare(photographs, tmp_path, validation=0, size=size)
     epochs = [epoch(tmp_path, Augmentation(), number) for number in range(2)]
-    first, second = ({frozenset(image.tobytes() for image in images) for images, _ in own} for own in epochs)
+    first, second = ({frozenset(image.tobytes() for image in images) for images, _ in blocks} for blocks in epochs)
     assert first.isdisjoint(second)
     assert len(frozenset.union(*first) & frozenset.union(*second)) == 48
     for images, labels in epochs[0]:  # The classes are blue, green and red.
@@ -116,8 +116,8 @@ def test_each_epoch_has_every_sample_once_in_other_batches(photographs, tmp_path
 @pytest.mark.parametrize("key", [name for name, value in EVERYTHING if value])
 def test_each_transform_changes_the_images_but_not_their_class(photographs, tmp_path, key):
     cnn_mr.prepare(photographs, tmp_path, validation=0)
-    plain, changed = (epoch(tmp_path, own) for own in (Augmentation(), Augmentation(**{key: getattr(EVERYTHING, key)})))
-    (before, labels), (after, same) = (map(np.concatenate, zip(*own, strict=True)) for own in (plain, changed))
+    plain, changed = (epoch(tmp_path, how) for how in (Augmentation(), Augmentation(**{key: getattr(EVERYTHING, key)})))
+    (before, labels), (after, same) = (map(np.concatenate, zip(*blocks, strict=True)) for blocks in (plain, changed))
     assert (labels == same).all()
     assert (before != after).any(axis=(1, 2, 3)).mean() > 0.5
     assert (after.mean(axis=(2, 3)).argmax(axis=1) == 2 - labels).mean() > 0.7

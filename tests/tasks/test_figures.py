@@ -34,8 +34,8 @@ def test_the_temperature_that_made_the_labels_is_found_and_calibrates(kind, true
     found = calibration.best_temperature([before["costs"]], len(labels))
     assert found == pytest.approx(true, rel=0.04)
     errors = [
-        task.figures([own])["expected_calibration_error"]
-        for own in (before, task.count(blocks, Readout(task.default_loss, found)))
+        task.figures([counts])["expected_calibration_error"]
+        for counts in (before, task.count(blocks, Readout(task.default_loss, found)))
     ]
     assert errors[0] > 0.06 > 0.015 > errors[1]
 
@@ -56,8 +56,8 @@ def test_tags_figures_from_shards_are_those_of_all_the_scores():
         task.count([(targets[rows], scores[rows])], Readout(task.default_loss)) for rows in np.split(np.arange(300), 3)
     )
     figures, precisions, f1 = task.figures(list(shards)), [], []
-    for own, has in zip(scores.T[:2], targets.T > 0, strict=False):
-        precisions.append(np.mean([has[own >= threshold].mean() for threshold in own[has]]))
-        f1.append(2 * (has & (own > 0)).sum() / (has.sum() + (own > 0).sum()))
+    for logits, has in zip(scores.T[:2], targets.T > 0, strict=False):
+        precisions.append(np.mean([has[logits >= threshold].mean() for threshold in logits[has]]))
+        f1.append(2 * (has & (logits > 0)).sum() / (has.sum() + (logits > 0).sum()))
     assert figures["mean_average_precision"] == pytest.approx(np.mean(precisions), abs=5e-4)
     assert figures["macro"]["f1"] == pytest.approx(np.mean(f1))

@@ -1,6 +1,7 @@
 """Unpacks a zip or tar into a temporary folder. Only plain files are made, and only inside it."""
 
 import lzma
+import re
 import shutil
 import tarfile
 import zipfile
@@ -12,9 +13,10 @@ from typing import IO
 
 import numpy as np
 
+from cnn_mr.datasets.listing import LocalListing
 from cnn_mr.datasets.readers.encodings import encoding_of, note_if_guessed
 from cnn_mr.datasets.readers.labels.limits import SMALL_BYTES, check_width
-from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.errors import Error, os_errors
 
 MAX_BYTES = 2**38
@@ -24,12 +26,23 @@ MAX_RATIO, RATIO_FROM_BYTES = 200, 2**30
 _SAYS_UTF_8 = 0x800
 
 
-def unpack(path: Path, workspace: Workspace, encoding: str | None = None) -> Path:
+def is_archive(name: str) -> bool:
+    return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", name, re.IGNORECASE))
+
+
+def opened(source: Source) -> Source:
+    """Itself, unless it is an archive. The nodes unpack a remote one, if they can."""
+    listing, reading, workspace = source
+    if not (listing.is_one_file and is_archive(name := listing.files[0])):
+        return source
+    if not reading.encoding and (unpacked := workspace.unpacked_by_nodes(listing, name)):
+        return source.within(unpacked)
+    folder = unpack(source.path(name), workspace.folder(listing), reading.encoding)
+    return source.within(LocalListing(folder, str(listing)))
+
+
+def unpack(path: Path, folder: Path, encoding: str | None = None) -> Path:
     """`encoding` is that of a zip's names, if they are not UTF-8."""
-    if not encoding and (stand_ins := workspace.unpacked_by_nodes(path)):
-        return stand_ins
-    workspace.fill([path])
-    folder = workspace.folder(path)
     with os_errors(f"unpack {path} into {folder.parent}"):
         try:
             guard, is_zip = _Guard(path, folder), path.suffix.lower() in (".zip", ".npz")
@@ -80,8 +93,8 @@ class _Guard:
 def _zip(path: Path, guard: _Guard, given: str | None) -> Iterator[tuple[Path, IO[bytes]]]:
     # Neither says so, but a Mac writes UTF-8 names, and Windows those of its country's code page.
     with zipfile.ZipFile(path) as archive:
-        names = [own.orig_filename.encode("cp437") for own in archive.infolist() if not own.flag_bits & _SAYS_UTF_8]
-    encoding = encoding_of(b"/".join(names), given or "cp437")
+        names = [member.orig_filename for member in archive.infolist() if not member.flag_bits & _SAYS_UTF_8]
+    encoding = encoding_of("/".join(names).encode("cp437"), given or "cp437")
     note_if_guessed(path, encoding, given)
     with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
         admitted = [(member, guard.admit(member.filename, member.file_size)) for member in archive.infolist()]

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,23 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.labels import VALUES
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
-from cnn_mr.datasets.readers import archives
-from cnn_mr.datasets.readers.labels.arrays import labels_of
+from cnn_mr.datasets.readers import archives, prepared
+from cnn_mr.datasets.readers.labels.arrays import targets_of
 from cnn_mr.datasets.readers.labels.limits import check_arrays
+from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.readers.options import PLAIN, Reading
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import MAX_SAMPLES, Images, LabelType, Samples, Source, split_named, words
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Array, Samples
+from cnn_mr.datasets.source import MAX_SAMPLES, Images, split_named, words
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 
 log = logging.getLogger(__name__)
 
-NUMPY_SUFFIXES = (".npz", ".npy")
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
+SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".hdf")
 MAX_BYTES = archives.MAX_BYTES
 
 # The first that matches decides, so `label_names` are classes and `data/labels` are labels.
@@ -58,21 +59,29 @@ class _OnDisk:
         return np.array(self._mapped()[index])
 
 
-def read_numpy(path: Path, workspace: Workspace, reading: Reading) -> Source:
+def find(source: Source) -> list[str]:
+    """Beside folders of pictures or a data set's manifest, such a file holds something else."""
+    return [] if source.listing.picture_folders or prepared.find(source) else source.listing.files_ending(*SUFFIXES)
+
+
+def read(source: Source, names: Sequence[str]) -> Samples:
+    listing, reading, workspace = source
+    name = source.the_one_of(names)
+    origin, path = listing.shown(name), source.path(name)
+    reading.refuse_columns(origin)
     if path.suffix.lower() == ".npy":
-        return {"train": as_samples(_OnDisk(path), None, str(path), reading=reading)}
-    files = {file.stem: file for file in sorted(archives.unpack(path, workspace).glob("*.npy"))}
-    return _by_split(path, {key: _OnDisk(files[key]) if _role(key) else None for key in files}, reading)
-
-
-def read_hdf5(path: Path, workspace: Workspace, reading: Reading) -> Source:
-    found: dict[str, Any] = {}
-    with _readable(str(path)):
-        file = workspace.enter_context(h5py.File(path, "r", locking=False))
-        file.visititems(lambda key, item: found.update({key: item} if isinstance(item, h5py.Dataset) else {}))
-    if isinstance(kind := file.attrs.get("format"), bytes) and kind.startswith(b"cnn-mr "):
-        raise Error(f"{path} is a {kind.decode(errors='replace')}, not a source of images.")
-    return _by_split(path, found, reading)
+        return as_samples(_OnDisk(path), None, origin, reading=reading)
+    arrays: dict[str, Any] = {}
+    if path.suffix.lower() == ".npz":
+        files = sorted(archives.unpack(path, workspace.folder(origin)).glob("*.npy"))
+        arrays = {file.stem: _OnDisk(file) if _role(file.stem) else None for file in files}
+    else:
+        with _readable(origin):
+            file = workspace.enter_context(h5py.File(path, "r", locking=False))
+            file.visititems(lambda key, item: arrays.update({key: item} if isinstance(item, h5py.Dataset) else {}))
+        if isinstance(kind := file.attrs.get("format"), bytes) and kind.startswith(b"cnn-mr "):
+            raise Error(f"{origin} is a {kind.decode(errors='replace')}, not a source of images.")
+    return _by_split(origin, arrays, reading)
 
 
 @contextmanager
@@ -84,37 +93,55 @@ def _readable(origin: str) -> Iterator[None]:
 
 
 def _role(key: str) -> str | None:
-    own = set(words(key.rpartition("/")[2]))
-    if own & {"file", "filenames", "id", "ids", "path", "paths"} or (
-        "names" in own and not own & {"class", "label", "target", "category"}
-    ):
+    said = set(words(key.rpartition("/")[2]))
+    has_other_names = "names" in said and not said & {"class", "label", "target", "category"}
+    if has_other_names or said & {"file", "filenames", "id", "ids", "path", "paths"}:
         return None
-    return next((role for role, known in _ROLES.items() if own & known), None)
+    return next((role for role, known in _ROLES.items() if said & known), None)
 
 
-def _by_split(path: Path, arrays: Mapping[str, Any], reading: Reading) -> Source:
+def _by_split(origin: str, arrays: Mapping[str, Any], reading: Reading) -> Samples:
     keys: dict[tuple[str, str], str] = {}
     for key in arrays:
         if (role := _role(key)) and (other := keys.setdefault((role, split_named(key) or "train"), key)) != key:
-            raise Error(f"{path} has both `{other}` and `{key}`, which look like {role} of one split.\nKeep only one.")
-    if not any(role == "images" for role, _ in keys):
+            raise Error(
+                f"{origin} has both `{other}` and `{key}`, which look like {role} of one split.\nKeep only one."
+            )
+    names = next((arrays[key] for (role, _), key in keys.items() if role == "classes"), None)
+    tables = [
+        as_samples(arrays[key], arrays.get(keys.get(("labels", split), "")), f"{origin}:{key}", names, reading, split)
+        for (role, split), key in keys.items()
+        if role == "images"
+    ]
+    if not tables:
         raise Error(
-            f"{path} has no array named as images (it has: {', '.join(list(arrays)[:8]) or 'none'}).\n"
+            f"{origin} has no array named as images (it has: {listed(list(arrays), 8) or 'none'}).\n"
             "Name the arrays x and y, or x_train, y_train, x_test and y_test."
         )
     if unused := [key for key in arrays if key not in keys.values()]:
-        log.warning("Leaving out these arrays of %s: %s", path.name, ", ".join(unused[:8]) + ", …" * (len(unused) > 8))
-    named = {kind: arrays[key] for kind, key in keys.items()}
-    names = next((array for (role, _), array in named.items() if role == "classes"), None)
-    return {
-        split: as_samples(images, named.get(("labels", split)), f"{path}:{keys[role, split]}", names, reading)
-        for (role, split), images in named.items()
-        if role == "images"
-    }
+        log.warning("Leaving out these arrays of %s: %s", origin.rpartition("/")[2], listed(unused, 8))
+    return Samples.joined(tables)
 
 
-def as_samples(images: Any, labels: Any, origin: str, names: Any = None, reading: Reading = PLAIN) -> Samples:
-    """`images` needs only a shape and slices. `names` says what numeric labels stand for."""
+def as_samples(
+    images: Any, labels: Any, origin: str, names: Any = None, reading: Reading = PLAIN, split: str = "train"
+) -> Samples:
+    """`names` says what numeric labels stand for."""
+    array, count = array_of(images, origin, reading.bits), images.shape[0]
+    targets = Targets.none(count)
+    if labels is not None:
+        if len(labels.shape or ()) not in (1, 2) or labels.shape[0] != count:
+            raise Error(f"{origin} has {count:,} images, but its labels have the shape {labels.shape}.")
+        with _readable(origin), nullcontext() if reading.needs_labels else suppress(Error):
+            check_arrays(labels, names, origin)
+            targets = targets_of(
+                np.asarray(labels[()]), origin, None if names is None else np.ravel(names[()]), reading
+            )
+    return Samples.of(array, targets, split=split)
+
+
+def array_of(images: Any, origin: str, bits: int | None) -> Array:
+    """`images` needs only a shape and slices."""
     shape, channels_last = _layout(images.shape or (), origin)
     count, step = images.shape[0], block_samples(shape.size)
     if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > MAX_BYTES:
@@ -128,39 +155,14 @@ def as_samples(images: Any, labels: Any, origin: str, names: Any = None, reading
             yield from (np.asarray(images[start : start + step]) for start in range(0, count, step))
 
     def blocks() -> Iterator[Images]:
-        scale = scale_of(raw(), origin, reading.bits)
+        scale = scale_of(raw(), origin, bits)
         for block in raw():
             pixels = block
             if block.dtype != np.uint8:
                 pixels = np.rint(block * np.float32(scale)).clip(0, 255).astype(np.uint8)
             yield pixels.transpose(0, 3, 1, 2) if channels_last else pixels.reshape(-1, *shape)
 
-    unlabelled = Samples(origin, shape, (), np.zeros(count, np.int32), blocks)
-    if labels is None:
-        return unlabelled
-    if len(labels.shape or ()) not in (1, 2) or labels.shape[0] != count:
-        raise Error(f"{origin} has {count:,} images, but its labels have the shape {labels.shape}.")
-    with _readable(origin), suppress(*[] if reading.needs_labels else [Error]):
-        check_arrays(labels, names, origin)
-        names = None if names is None else np.ravel(names[()])
-        kind, classes, numbers = labels_of(values := np.asarray(labels[()]), origin, names, reading)
-        label_type = "str" if names is not None or kind == VALUES else _type_of(values)
-        return Samples(origin, shape, classes, numbers, blocks, kind=kind, label_type=label_type)
-    return unlabelled
-
-
-def _type_of(labels: NDArray[Any]) -> LabelType:
-    """Columns of ticks are known by their numbers. Whole floats equal the integers that are given for them."""
-    if labels.dtype.kind == "O":
-        items = (
-            item
-            for label in labels.flat
-            for item in (label if isinstance(label, Collection) and not isinstance(label, str | bytes) else [label])
-        )
-        kinds = {np.dtype(kind).kind for kind in set(map(type, items))}
-    else:
-        kinds = {"i" if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind == "b" else labels.dtype.kind}
-    return "bool" if kinds == {"b"} else "int" if kinds <= set("iuf") else "str"
+    return Array(origin, shape, blocks)
 
 
 def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:

@@ -1,40 +1,47 @@
 """Reads the binary files of CIFAR-10 and CIFAR-100. A record is one or two label bytes, then 3×32×32 pixels."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from cnn_mr.datasets.source import Images, Samples, Source, class_name
+from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.readers.labels import for_the_task
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Array, Samples
+from cnn_mr.datasets.source import DEFAULT_KIND, Images, class_name
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
 
 SHAPE = Shape(3, 32, 32)
-_FILES = {"train": r"data_batch_\d+\.bin|train\.bin", "test": r"test_batch\.bin|test\.bin"}
+_FILES = re.compile(r"(data_batch_\d+|train|test_batch|test)\.bin")
 # For each number of label bytes: the file of class names, and how many there are. CIFAR-100's second is the fine one.
 _KINDS = {1: ("batches.meta.txt", 10), 2: ("fine_label_names.txt", 100)}
 _STEP = 1000
 
 
-def is_named_so(path: Path) -> bool:
-    return bool(re.fullmatch("|".join(_FILES.values()), path.name)) or any(
-        path.name in kind for kind in _KINDS.values()
-    )
-
-
-def read_folder(files: Sequence[Path]) -> Source:
-    for pickled in (file for file in files if file.name == "data_batch_1"):
+def find(source: Source) -> list[str]:
+    listing = source.listing
+    if "data_batch_1" in listing.files:
+        pickled = listing.shown("data_batch_1")
         raise Error(f"{pickled} is a pickle, which cnn-mr does not open.\nDownload CIFAR's binary version.")
-    found = {split: [file for file in files if re.fullmatch(pattern, file.name)] for split, pattern in _FILES.items()}
-    return {split: read_files(paths) for split, paths in found.items() if paths}
+    return [name for name in listing.files_ending(".bin") if listing.is_one_file or _FILES.fullmatch(name)]
 
 
-def read_files(paths: Sequence[Path]) -> Samples:
-    header = 2 if paths[0].name in ("train.bin", "test.bin") else 1
-    listing, count = paths[0].with_name(_KINDS[header][0]), _KINDS[header][1]
-    with os_errors(f"read {listing}"):
-        lines = listing.read_text("utf-8-sig", "replace").splitlines() if listing.exists() else map(str, range(count))
+def read(source: Source, names: Sequence[str]) -> Samples:
+    splits = {name: "test" if name.startswith("test") and not source.listing.is_one_file else "train" for name in names}
+    files = {split: [name for name in names if splits[name] == split] for split in splits.values()}
+    return for_the_task(Samples.joined([_read_split(source, files[split], split) for split in files]), source)
+
+
+def _read_split(source: Source, names: Sequence[str], split: str) -> Samples:
+    header, paths = 2 if names[0] in ("train.bin", "test.bin") else 1, list(map(source.path, names))
+    meta, count = _KINDS[header]
+    lines: Iterable[str] = map(str, range(count))
+    if source.listing.has(meta):
+        with os_errors(f"read {source.listing.shown(meta)}"):
+            lines = source.path(meta).read_text("utf-8-sig", "replace").splitlines()
     classes = tuple(filter(None, map(class_name, lines)))
 
     def records(path: Path) -> Iterator[Images]:
@@ -54,6 +61,5 @@ def read_files(paths: Sequence[Path]) -> Samples:
         return (block[:, header:].reshape(-1, *SHAPE) for path in paths for block in records(path))
 
     labels = np.concatenate([block[:, header - 1].astype(np.int32) for path in paths for block in records(path)])
-    return Samples(
-        str(paths[0] if len(paths) == 1 else paths[0].with_name("data_batch_*.bin")), SHAPE, classes, labels, images
-    )
+    array = Array(source.listing.shown(names[0] if len(names) == 1 else "data_batch_*.bin"), SHAPE, images)
+    return Samples.of(array, Targets.of(DEFAULT_KIND, classes)[labels], split=split)

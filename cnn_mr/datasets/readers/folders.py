@@ -1,148 +1,142 @@
-"""Finds the classes of a folder of pictures: `cat/1.jpg`, or `train/cat/1.jpg`."""
+"""Reads a folder of pictures by its classes: `cat/1.jpg`, or `train/cat/1.jpg`."""
 
-import logging
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
 
+from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.source import Picture, Source, class_name, split_named, words
-from cnn_mr.errors import Error, os_errors
-from cnn_mr.storage.outputs import Kind, head_of
+from cnn_mr.datasets.readers.labels import for_the_task
+from cnn_mr.datasets.readers.labels.sheet import listed
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Files, Samples
+from cnn_mr.datasets.source import DEFAULT_KIND, class_name, split_named, words
+from cnn_mr.errors import Error
 
-log = logging.getLogger(__name__)
-
-# What file managers leave behind, besides names that start with a dot.
-_LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
-_DOCUMENTS = {".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml"}
+_DOCUMENTS = (".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
 # Folders whose pictures go with others of the same names.
 _DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
-LISTED = 3
-# `explain` may have written its maps among the pictures. They are known by their names and by a note in the file.
-HEAT_ENDING = "-heat.png"
-HEAT_MAP = Kind("a heat map", lambda path: b"tEXtSoftware\0cnn-mr" in head_of(path))
+_SERIAL = re.compile(r"(?<=\D)\d+$|(?<=[a-z])[A-Z]$|(?<=[-_ ])[A-Za-z]$")
 
 
-def entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its files and its subfolders."""
-    with os_errors(f"read {folder}"), os.scandir(folder) as found:
-        visible = (entry for entry in found if entry.name[0] != "." and entry.name.lower() not in _LITTER)
-        kept = sorted((entry.name, _is_folder(entry)) for entry in visible if not _is_a_heat_map(entry))
-    return [folder / name for name, is_dir in kept if not is_dir], [folder / name for name, is_dir in kept if is_dir]
+def find(source: Source) -> list[Listing]:
+    is_wanted = not (source.reading.column_flags or source.reading.label_pattern)
+    return source.listing.picture_folders if is_wanted and has_classes(source.listing) else []
 
 
-def _is_a_heat_map(entry: os.DirEntry[str]) -> bool:
-    if entry.name.endswith(HEAT_ENDING):
-        with suppress(OSError):
-            return entry.is_file() and HEAT_MAP.recognises(Path(entry))
-    return False
+def read(source: Source, pictured: Sequence[Listing]) -> Samples:
+    root, splits = source.listing, _split_folders(pictured)
+    if splits and (others := [folder for folder in pictured if not split_named(folder.name)]):
+        raise Error(
+            f"{others[0]} is not named as a split, but {next(iter(splits)).name} beside it is.\n"
+            "Move it away, or name the split folders as SOURCE and --test."
+        )
+    tables, empty = list[Samples](), list[str]()
+
+    def add(name: str, paths: list[str], split: str) -> None:
+        label = Targets.of(DEFAULT_KIND, [class_name(name) or name]).repeated(len(paths))
+        tables.append(Samples.of(Files(root, paths), label, paths, split))
+
+    # In place of a class or a split, a lost link fails as a broken picture does, or is skipped like one.
+    for link in lost_folders(root) if splits else ():
+        add(link, [link], next(iter(splits.values())))
+    for folder, split in (splits or {root: "train"}).items():
+        folder, prefix = _unwrapped(folder, f"{folder.name}/") if splits else (root, "")
+        for link in lost_folders(folder):
+            add(link, [prefix + link], split)
+        for subfolder in folder.folders:
+            if subfolder.name.encode(errors="replace").decode() != subfolder.name:
+                raise Error(f"{subfolder} has a name that is not UTF-8.\nRename it.")
+            if paths := subfolder.pictures(f"{prefix}{subfolder.name}/"):
+                add(subfolder.name, paths, split)
+            else:
+                empty.append(prefix + subfolder.name)
+    samples = Samples.joined(tables)
+    used = set(samples.names)
+    left = [path for path in root.walk() if path not in used]
+    notes = [
+        *_notes_on_layout(pictured, splits),
+        *left_out(empty, "class folder", "with no pictures"),
+        *left_out(list(filter(is_picture, left)), "picture", "in no class folder"),
+        *other_files(root, left),
+    ]
+    if lists := root.files_ending(".csv", ".tsv"):
+        notes.append(f"The classes come from the folders. If {lists[0]} has the labels, give that file instead.")
+    return replace(for_the_task(samples, source), is_guessed=True, notes=notes)
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # The second raises for a loop of links.
+def has_classes(root: Listing) -> bool:
+    """Whether it has split folders with classes, or two class folders."""
+    splits = _split_folders(pictured := root.picture_folders)
+    if len(splits) == len(pictured) == 1 and _split_folders(pictured[0].folders):
+        return False  # A wrapper with a name such as `train-and-test`.
+    return bool(splits) or (len(pictured) > 1 and not all(split_named(folder.name) for folder in pictured))
 
 
-def leads_nowhere(path: Path) -> bool:
-    return path.is_symlink() and not os.path.exists(path)
+def has_named_classes(root: Listing) -> bool:
+    """`part1` and `part2`, or `images` and `masks`, might be classes, but their names do not say so."""
+    pictured = root.picture_folders
+    classes = [inner for folder in _split_folders(pictured) for inner in _unwrapped(folder)[0].picture_folders]
+    names = [folder.name for folder in classes or pictured]
+    return len({_SERIAL.sub("", name) for name in names if not (split_named(name) or is_derived(name))}) > 1
 
 
-def lost_folders(files: Iterable[Path]) -> list[Path]:
+def _split_folders(folders: Sequence[Listing]) -> dict[Listing, str]:
+    """`train` may also be a class beside `bus` and `car`, but then it holds pictures and not folders of them."""
+    named = {folder: split for folder in folders if (split := split_named(folder.name))}
+    return {folder: split for folder, split in named.items() if _holds_classes(_unwrapped(folder)[0])}
+
+
+def _unwrapped(folder: Listing, prefix: str = "") -> tuple[Listing, str]:
+    """Unzipping train.zip into train/ leaves train/train/."""
+    if [inner.name for inner in folder.folders] == [folder.name]:
+        return folder.folders[0], f"{prefix}{folder.name}/"
+    return folder, prefix
+
+
+def _holds_classes(folder: Listing) -> bool:
+    return len(folder.picture_folders) > (1 if folder.has_loose_pictures else 0)
+
+
+def _notes_on_layout(pictured: Sequence[Listing], splits: dict[Listing, str]) -> Iterator[str]:
+    for split in dict.fromkeys(splits.values()):
+        if len(names := [folder.name for folder in splits if splits[folder] == split]) > 1:
+            yield f"Joining {' and '.join(names)} as the {split} split."
+    inner, *others = {tuple(subfolder.name for subfolder in folder.folders) for folder in pictured}
+    if len(inner) > 1 and not (splits or others):
+        yield (
+            f"Taking {pictured[0]} and the folders beside it for classes. "
+            f"If {inner[0]} and {inner[1]} are the classes, give only one of them."
+        )
+
+
+def lost_folders(folder: Listing) -> list[str]:
     """The links that may have led to a folder, such as a class on a disk that is not mounted."""
-    others = (path for path in files if not is_picture(path.name) and path.suffix.lower() not in _DOCUMENTS)
-    return list(filter(leads_nowhere, others))
-
-
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    if (real := folder.resolve()) not in above:  # A link may lead back up.
-        files, subfolders = entries(folder)
-        yield from files
-        for subfolder in subfolders:
-            yield from files_under(subfolder, above | {real})
-
-
-def pictures_in(files: Iterable[Path]) -> list[Path]:
-    return [path for path in files if is_picture(path.name)]
-
-
-def holds_pictures(folder: Path) -> bool:
-    return any(is_picture(path.name) for path in files_under(folder))
+    others = (name for name in folder.files if not (is_picture(name) or name.lower().endswith(_DOCUMENTS)))
+    return list(filter(folder.leads_nowhere, others))
 
 
 def is_derived(folder: str) -> bool:
     return not _DERIVED.isdisjoint(words(folder))
 
 
-def read_class_folders(root: Path) -> Source:
-    """Empty unless `root` has split folders, or two class folders with pictures."""
-    pictured = [folder for folder in entries(root)[1] if holds_pictures(folder)]
-    # `train` may also be a class beside `bus` and `car`, but then it holds pictures and not folders of them.
-    splits = {folder: split for folder in pictured if (split := split_named(folder.name)) and holds_classes(folder)}
-    if not splits and (len(pictured) < 2 or all(split_named(folder.name) for folder in pictured)):
-        return {}
-    if len(splits) == len(pictured) == 1 and any(
-        split_named(subfolder.name) and holds_classes(subfolder) for subfolder in entries(pictured[0])[1]
-    ):
-        return {}  # A wrapper with a name such as `train-and-test`.
-    for other in (folder for folder in pictured if splits and folder not in splits and not split_named(folder.name)):
-        raise Error(
-            f"{other} is not named as a split, but {next(iter(splits)).name} beside it is.\n"
-            "Move it away, or name the split folders as SOURCE and --test."
-        )
-    for split in {split for split in splits.values() if list(splits.values()).count(split) > 1}:
-        joined = " and ".join(folder.name for folder in splits if splits[folder] == split)
-        log.warning("Joining %s as the %s split.", joined, split)
-    inner = {tuple(subfolder.name for subfolder in entries(folder)[1]) for folder in pictured}
-    if not splits and len(inner) == 1 and len(names := inner.pop()) > 1:
-        log.warning(
-            "Taking %s and the folders beside it for classes. If %s and %s are the classes, give only one of them.",
-            *(pictured[0], *names[:2]),
-        )
-    found: dict[str, list[Picture]] = {}
-    empty = []
-    for folder, split in (splits or {root: "train"}).items():
-        files, subfolders = entries(folder)
-        if [child.name for child in subfolders] == [folder.name]:  # As unzipping train.zip into train/ leaves it.
-            files, subfolders = entries(subfolders[0])
-        # In place of a class or a split, each fails as a broken picture does, or is skipped like one.
-        for link in dict.fromkeys(lost_folders([*files, *(entries(root)[0] if not found else ())])):
-            found.setdefault(split, []).append(Picture(link.name, link.relative_to(root).as_posix(), str(link)))
-        for subfolder in subfolders:
-            label, paths = _label(subfolder), pictures_in(files_under(subfolder))
-            labelled = (Picture(label, path.relative_to(root).as_posix(), str(path)) for path in paths)
-            found.setdefault(split, []).extend(labelled)
-            empty += [] if paths else [subfolder]
-    used = {picture.file for pictures in found.values() for picture in pictures}
-    left = [path for path in files_under(root) if str(path) not in used]
-    note_left_out(root, empty, "class folder", "with no pictures")
-    note_left_out(root, pictures_in(left), "picture", "in no class folder")
-    note_other_files(root, left)
-    for table in [path for path in left if path.parent == root and path.suffix.lower() in (".csv", ".tsv")][:1]:
-        log.warning("The classes come from the folders. If %s has the labels, give that file instead.", table.name)
-    return {split: pictures for split, pictures in found.items() if pictures}
+def masks_among(paths: Sequence[str]) -> list[str]:
+    """Those in folders such as `masks`, if each has the name of another picture."""
+    derived = {path for path in paths if is_derived(path.rpartition("/")[0])}
+    stems = {PurePosixPath(path).stem for path in paths if derived and path not in derived}
+    return sorted(derived) if all(PurePosixPath(path).stem in stems for path in derived) else []
 
 
-def holds_classes(folder: Path) -> bool:
-    files, subfolders = entries(folder)
-    holding = sum(map(holds_pictures, subfolders))
-    return holding > 1 or (holding == 1 and not pictures_in(files))
+def other_files(root: Listing, paths: Sequence[str]) -> Iterator[str]:
+    """Notes on those that are no pictures."""
+    is_lost = {path: root.leads_nowhere(path) for path in paths if not is_picture(path)}
+    yield from left_out([path for path in is_lost if is_lost[path]], "link", "to something that cannot be found")
+    yield from left_out([path for path in is_lost if not is_lost[path]], "file", "not named as a picture")
 
 
-def _label(folder: Path) -> str:
-    try:
-        folder.name.encode()
-    except UnicodeEncodeError as error:
-        raise Error(f"{folder} has a name that is not UTF-8.\nRename it.") from error
-    return class_name(folder.name) or folder.name
-
-
-def note_other_files(root: Path, files: Iterable[Path]) -> None:
-    others = {path: leads_nowhere(path) for path in files if not is_picture(path.name)}
-    note_left_out(root, [path for path in others if others[path]], "link", "to something that cannot be found")
-    note_left_out(root, [path for path in others if not others[path]], "file", "not named as a picture")
-
-
-def note_left_out(root: Path, paths: list[Path], noun: str, why: str) -> None:
+def left_out(paths: Sequence[str], noun: str, why: str) -> Iterator[str]:
+    """A note, if there are any."""
     if paths:
-        names = ", ".join(str(path.relative_to(root)) for path in paths[:LISTED]) + ", …" * (len(paths) > LISTED)
-        log.warning("Leaving out %s %s%s %s: %s", f"{len(paths):,}", noun, "s" * (len(paths) > 1), why, names)
+        yield f"Leaving out {len(paths):,} {noun if len(paths) == 1 else f'{noun}s'} {why}: {listed(paths, 3)}"

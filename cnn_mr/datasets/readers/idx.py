@@ -1,19 +1,24 @@
 """Reads a folder of IDX files, the format of MNIST and its relatives."""
 
 import gzip
+import hashlib
 import math
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
 
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.source import MAX_IMAGE_VALUES, MAX_SAMPLES, Images, Samples, Source, split_named
+from cnn_mr.datasets.readers.labels import for_the_task
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Array, Samples
+from cnn_mr.datasets.source import DEFAULT_KIND, MAX_IMAGE_VALUES, MAX_SAMPLES, Images, split_named
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
 
@@ -23,29 +28,29 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 _READ_BYTES = 2**22
 
 
-def is_named_so(path: Path) -> bool:
-    return bool(IDX_NAME.fullmatch(path.name)) and not is_picture(path.name)
+def find(source: Source) -> list[str]:
+    names = [] if source.listing.is_one_file else source.listing.files
+    return [name for name in names if IDX_NAME.fullmatch(name) and not is_picture(name)]
 
 
-def read_idx_folder(folder: Path) -> Source:
-    """Empty if the folder has no file named like an IDX file."""
+def read(source: Source, names: Sequence[str]) -> Samples:
     found: dict[str, dict[str, Path]] = {}
-    with os_errors(f"read {folder}"):
-        paths = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    for path in paths:
-        if (match := IDX_NAME.fullmatch(path.name)) and not is_picture(path.name):
-            split = split_named(match["stem"]) or "train"
-            first = found.setdefault(split, {}).setdefault(match["kind"].lower(), path)
-            # Unpacking leaves a second copy of each file beside the first.
-            if first != path and _checksum(first) != _checksum(path):
-                raise Error(f"{first} and {path.name} both look like the {split} {match['kind']}s.\nKeep only one.")
-    for pair in found.values():
-        for missing in {"image", "label"} - pair.keys():
-            raise Error(f"{next(iter(pair.values()))} has no matching file of {missing}s beside it.")
-    return {split: _read_pair(pair["image"], pair["label"]) for split, pair in found.items()}
+    for match in filter(None, map(IDX_NAME.fullmatch, names)):
+        split, path = split_named(match["stem"]) or "train", source.path(match[0])
+        first = found.setdefault(split, {}).setdefault(match["kind"].lower(), path)
+        # Unpacking leaves a second copy of each file beside the first.
+        if first != path and _checksum(first) != _checksum(path):
+            raise Error(f"{first} and {path.name} both look like the {split} {match['kind']}s.\nKeep only one.")
+    tables = []
+    for split, pair in found.items():
+        if missing := {"image", "label"} - pair.keys():
+            raise Error(f"{next(iter(pair.values()))} has no matching file of {missing.pop()}s beside it.")
+        origin = source.listing.shown(pair["image"].name)
+        tables.append(Samples.of(*_read_pair(pair["image"], pair["label"], origin), split=split))
+    return for_the_task(Samples.joined(tables), source)
 
 
-def _read_pair(images: Path, labels: Path) -> Samples:
+def _read_pair(images: Path, labels: Path, origin: str) -> tuple[Array, Targets]:
     with _open(images) as file:
         dtype, (count, *sides) = _read_header(images, file)
     if len(sides) not in (2, 3) or (len(sides) == 3 and sides[2] > 4):
@@ -72,7 +77,7 @@ def _read_pair(images: Path, labels: Path) -> Samples:
                 pixels = np.frombuffer(block, np.uint8).reshape(-1, shape.height, shape.width, shape.channels)
                 yield pixels.transpose(0, 3, 1, 2)
 
-    return Samples(str(images), shape, tuple(map(str, classes)), numbers.astype(np.int32), blocks)
+    return Array(origin, shape, blocks), Targets(DEFAULT_KIND, list(map(str, classes)), numbers.astype(np.int32))
 
 
 @contextmanager
@@ -117,9 +122,6 @@ def _read_items(path: Path, file: BufferedIOBase, count: int, item_bytes: int) -
         raise Error(f"{path} is damaged: it goes on after the {count:,} samples that its header declares.")
 
 
-def _checksum(path: Path) -> int:
-    checksum = 0
+def _checksum(path: Path) -> bytes:
     with _open(path) as file:
-        while block := file.read(_READ_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+        return hashlib.file_digest(file, "sha1").digest()

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from cnn_mr.datasets.labels import TAGS, VALUES, tags_in
+from cnn_mr.datasets.labels import TAGS, VALUES, Targets
 from cnn_mr.datasets.manifest import Inputs
-from cnn_mr.datasets.source import DEFAULT_KIND, Picture, Samples
+from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 from cnn_mr.options import Flag, Integer, Options, Text, as_list, as_text, flag_for
 
@@ -80,11 +80,10 @@ class Reading(ReadingOptions):
         task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES) else None)
         return self.changed(task=task, bits=self.bits or inputs.bits, known=inputs.classes)
 
-    def beside(self, training: Samples | list[Picture], split: str) -> Self:
+    def beside(self, training: Targets, split: str) -> Self:
         """For the source of another split, whose cells may not show what separates tags."""
-        if self.kind != TAGS or isinstance(training, Samples):
-            return self.changed(split=split)
-        return self.changed(split=split, known=sorted({tag for own in training for tag in tags_in(own.label)}))
+        known = sorted(set().union(*training.distinct)) if training.kind == TAGS else self.known
+        return self.changed(split=split, known=known)
 
     def flags(self, *names: str) -> list[str]:
         """Those of these options, or of all, that are given."""
@@ -94,9 +93,16 @@ class Reading(ReadingOptions):
     def require_fitting(self, inputs: Inputs, dataset: object) -> None:
         """A data set has been read already, and can only be told what it knows."""
         flags = self.column_flags + self.flags("label_pattern", "encoding")
-        flags += self.flags("task") * (self.kind != inputs.kind) + self.flags("bits") * (self.bits != inputs.bits)
-        for flag in flags if not self.known else ():
-            raise Error(f"{dataset} is a data set, which {flag} cannot change.\nPrepare its source again.")
+        if self.kind != inputs.kind:
+            flags += self.flags("task")
+        if self.bits != inputs.bits:
+            flags += self.flags("bits")
+        if flags and not self.known:
+            raise Error(f"{dataset} is a data set, which {flags[0]} cannot change.\nPrepare its source again.")
+
+    def refuse_columns(self, origin: object) -> None:
+        if flags := self.column_flags + self.flags("label_pattern"):
+            raise Error(f"{origin} has no {'names' if 'pattern' in flags[0] else 'table'} for {flags[0]} to apply to.")
 
     @property
     def column_flags(self) -> list[str]:

@@ -1,23 +1,13 @@
-"""Temporary folders for what must be unpacked or listed before it can be read.
+"""Lists a command's sources, and keeps the temporary folders for what must be fetched or unpacked to be read."""
 
-A remote file gets a stand-in: a local file of its size with nothing in it. So the readers find their way by names as
-they do in any folder, and only the tasks fetch the pictures.
-"""
-
-import os
-import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from itertools import accumulate
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from cnn_mr.datasets.cells import Cell
-from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.whereabouts import Whereabouts
+from cnn_mr.datasets.listing import Listing, LocalListing, RemoteListing
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.samples import Pictures
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location, UserStorage
 from cnn_mr.storage.audience import Audience, narrowest
@@ -25,18 +15,10 @@ from cnn_mr.storage.extents import Extent
 from cnn_mr.storage.local import readers_of
 from cnn_mr.storage.temporary import remove_abandoned_folders, temporary_folder
 
-# Relative names, and sizes.
+# Paths within a folder, and sizes.
 Files = Iterable[tuple[str, int]]
 
 _PIECE_BYTES = 2**24
-
-
-def is_archive(path: Path) -> bool:
-    return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", path.name, re.IGNORECASE))
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
 
 
 class Nodes(Protocol):
@@ -57,123 +39,100 @@ class Workspace(ExitStack):
         self._nodes = nodes
         # The users' files and folders that have been read.
         self.sources: list[Location] = []
-        self._stands_for: dict[str, str] = {}
-        self._parents: dict[Path, Location] = {}
-        # For each folder of stand-ins, where the file of a relative name starts.
-        self._origins: dict[str, Callable[[str], tuple[Location, int]]] = {}
-        self._filled: set[Path] = set()
-        # For each Parquet file, its extent, its column of pictures, and the first row of each row group.
-        self._tables: dict[str, tuple[Extent, str, list[int]]] = {}
+        self._originals: dict[str, str] = {}
+        self._copies: dict[str, Path] = {}
 
-    def folder(self, stands_for: object) -> Path:
+    def folder(self, original: object) -> Path:
         folder = self.enter_context(temporary_folder())
-        self._stands_for[str(folder)] = self.shown(stands_for)
+        self._originals[str(folder)] = str(original)
         return folder
 
     def shown(self, text: object) -> str:
         shown = str(text)
-        for folder, original in self._stands_for.items():
+        for folder, original in reversed(self._originals.items()):
             shown = shown.replace(folder, original)
         return shown
 
-    def fetch(self, place: Location) -> Path:
+    def listing(self, place: Location) -> Listing:
         kind = place.kind()
         if kind == "missing":
             raise Error(f"{place} does not exist.")
         self.sources.append(place)
         if isinstance(place, Local):
-            return place.path
+            if kind == "folder":
+                return LocalListing(place.path, self._originals.get(str(place)))
+            return LocalListing(place.path.parent).only(place.name)
         assert isinstance(place, UserStorage)
         if kind == "folder":
             files = self._nodes.files_in(place) if self._nodes else None
-            return self._stand_ins(place, place.files() if files is None else files, lambda name: (place / name, 0))
-        folder = self._stand_ins(place.parent, [(place.name, place.size())], lambda _: (place, 0))
-        self._parents[folder] = place.parent
-        if not (is_picture(place.name) or is_archive(folder / place.name) or is_parquet(folder / place.name)):
-            self.fill([folder / place.name])
-        return folder / place.name
+            return RemoteListing.of(place.files() if files is None else files, str(place), place)
+        around = RemoteListing.of([(place.name, place.size())], str(place.parent), place.parent)
+        return around.only(place.name, lambda: self.listing(place.parent))
 
-    def readers(self, pictures: Iterable[str], beside: Location) -> Audience:
+    def unpacked_by_nodes(self, listing: Listing, name: str) -> Listing | None:
+        """If it is a whole remote file, and they can reach it."""
+        if not (self._nodes and isinstance(place := getattr(listing.address(name), "file", None), UserStorage)):
+            return None
+        unpacked = self._nodes.unpacked(place) if place.name == name else None
+        return unpacked and RemoteListing.of(unpacked[1], str(listing), unpacked[0], is_packed=True)
+
+    def fetch(self, place: Location) -> Path:
+        """That file, or a copy of it on this machine."""
+        return self.path(self.listing(place), place.name)
+
+    def path(self, listing: Listing, name: str) -> Path:
+        """Likewise. The copies of one folder's files lie together."""
+        if local := listing.local_path(name):
+            return Path(local)
+        folder, _, last = listing.shown(name).rpartition("/")
+        if folder not in self._copies:
+            self._copies[folder] = self.folder(folder)
+        if not (path := self._copies[folder] / last).exists():
+            file, start, size = extent_of(listing, name)
+            with os_errors(f"fetch {path}"), path.open("wb") as copy:
+                for done in range(0, size, _PIECE_BYTES):
+                    copy.write(Extent(file, start + done, min(_PIECE_BYTES, size - done)).read())
+        return path
+
+    def readers(self, columns: Iterable[Pictures], beside: Location) -> Audience:
         """Who may read all the sources, and these pictures too, which a list may have named anywhere."""
-        folders = (*self._stands_for, *(f"{place}/" for place in self.sources))
-        elsewhere = (file for file in pictures if "/." in file or not file.startswith(folders))
-        users = (file for file in elsewhere if self.shown(file) == file)
-        return narrowest([*(place.readers(beside) for place in self.sources), readers_of(users, beside)])
-
-    def folder_around(self, file: Path) -> Path:
-        """With the file's neighbours, which `fetch` left behind."""
-        return self.fetch(self._parents[file.parent]) if file.parent in self._parents else file.parent
-
-    def unpacked_by_nodes(self, archive: Path) -> Path | None:
-        """Stand-ins for its members, if it is one itself and the nodes can reach it."""
-        origin = self.whereabouts(archive)
-        if not (self._nodes and isinstance(origin, Extent) and isinstance(origin.file, UserStorage)):
-            return None
-        if origin.file.name != archive.name or not (unpacked := self._nodes.unpacked(origin.file)):
-            return None
-        place, members = unpacked[0], list(unpacked[1])
-        # As arrays, they take a quarter of a dict's memory.
-        names = np.array([os.fsencode(name) for name, _ in members], bytes)
-        starts, order = np.cumsum([0, *(size for _, size in members)]), np.argsort(names)
-
-        def origin_of(name: str) -> tuple[Location, int]:
-            return place, int(starts[order[names.searchsorted(os.fsencode(name), sorter=order)]])
-
-        return self._stand_ins(archive, members, origin_of)
-
-    def extent_of(self, path: Path) -> Extent:
-        with os_errors(f"read {path}"):
-            return (
-                own
-                if isinstance(own := self.whereabouts(path), Extent)
-                else Extent(Local(path), 0, path.stat().st_size)
-            )
-
-    def cells_in(self, path: Path, column: str, row_groups: Sequence[int]) -> list[str]:
-        """What stands for a file's name, for the picture in each row of a Parquet file."""
-        self._tables[str(path)] = self.extent_of(path), column, [0, *accumulate(row_groups)]
-        return [f"{path}[{row}]" for row in range(sum(row_groups))]
-
-    def file_with(self, path: str) -> str:
-        """Itself, unless it stands for a cell."""
-        return table if self._tables and (table := path.rpartition("[")[0]) in self._tables else path
-
-    def whereabouts(self, path: Path | str) -> Whereabouts:
-        if isinstance(path, str) and (table := self.file_with(path)) != path:
-            (extent, column, starts), row = self._tables[table], int(path[len(table) + 1 : -1])
-            group = bisect_right(starts, row) - 1
-            return Cell(*extent, column, group, row - starts[group])
-        text = os.path.normpath(path) if self._origins else ""
-        for folder, origin in self._origins.items():
-            if text.startswith(folder) and os.path.isfile(path) and not (self._filled and Path(path) in self._filled):
-                return Extent(*origin(text.removeprefix(folder)), os.path.getsize(path))
-        return Local(Path(path))
-
-    def fill(self, paths: Iterable[Path]) -> None:
-        """Give those that are stand-ins their content."""
-        for path in paths:
-            if isinstance(origin := self.whereabouts(path), Extent):
-                file, start, size = origin
-                with os_errors(f"fetch {path}"), path.open("wb") as copy:
-                    for done in range(0, size, _PIECE_BYTES):
-                        copy.write(Extent(file, start + done, min(_PIECE_BYTES, size - done)).read())
-                self._filled.add(path)
-
-    def _stand_ins(self, stands_for: object, files: Files, origin: Callable[[str], tuple[Location, int]]) -> Path:
-        folder, made = self.folder(stands_for), {""}
-        for name, size in files:
-            if not {"", ".", ".."}.isdisjoint(name.split("/")):
-                raise Error(f"{stands_for}/{name} has a name that would land outside its folder.")
-            with os_errors(f"list {stands_for}/{name}"):
-                if (inner := name.rpartition("/")[0]) not in made:
-                    os.makedirs(f"{folder}/{inner}", exist_ok=True)
-                    made.add(inner)
-                with open(f"{folder}/{name}", "wb", buffering=0) as file:
-                    file.truncate(size)
-        self._origins[f"{folder}/"] = origin
-        return folder
+        temporary, sources = tuple(self._originals), tuple(f"{place}/" for place in self.sources)
+        files = (store.listing.local_path(store.file(row)) for column in columns for store, row in column.encoded())
+        users = (file for file in files if file and not file.startswith(temporary))
+        elsewhere = (file for file in users if "/." in file or not f"{file}/".startswith(sources))
+        return narrowest([*(place.readers(beside) for place in self.sources), readers_of(elsewhere, beside)])
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         if isinstance(error, Error):
             error.args = (self.shown(error),)
         super().__exit__(kind, error, trace)
+
+
+class Source(NamedTuple):
+    """What a reader is given: a listing, how the user wants it read, and room for copies."""
+
+    listing: Listing
+    reading: Reading
+    workspace: Workspace
+
+    def path(self, name: str) -> Path:
+        return self.workspace.path(self.listing, name)
+
+    def within(self, listing: Listing) -> "Source":
+        return self._replace(listing=listing)
+
+    def the_one_of(self, names: Sequence[str]) -> str:
+        if len(names) > 1:
+            raise Error(
+                f"{self.listing} holds both {names[0]} and {names[1]}.\n"
+                "Name one file as the source, and another with --test if it is the test split."
+            )
+        return names[0]
+
+
+def extent_of(listing: Listing, path: str) -> Extent:
+    address = listing.address(path)
+    if isinstance(address, str):
+        raise Error(f"{listing.shown(path)} {address}.")
+    with os_errors(f"read {listing.shown(path)}"):
+        return Extent(address, 0, address.path.stat().st_size) if isinstance(address, Local) else address

@@ -1,26 +1,24 @@
 """Decodes picture files into a spool. The reducers find the copies, by their hashes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.pixels import MAX_THREADS
+from cnn_mr.datasets.samples import Pictures
 from cnn_mr.datasets.source import Rows
 from cnn_mr.datasets.spool import Decoding
 from cnn_mr.datasets.spooling import Spooled, copies_among, spool_pictures
-from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
 from cnn_mr.mapreduce.jobs.base import MapReduceJob
 from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
 from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shuffle import Key
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
-
-if TYPE_CHECKING:  # Tasks would take longer to start.
-    from cnn_mr.datasets.readers.workspace import Workspace
 
 HASHES_A_REDUCER = 2**20
 
@@ -29,7 +27,7 @@ class Stretch(NamedTuple):
     """The number of its first sample, and either picture files or ready digests."""
 
     first: int
-    samples: list[Whereabouts] | NDArray[Any]
+    samples: list[Address] | NDArray[Any]
 
 
 class Hashes(NamedTuple):
@@ -60,28 +58,22 @@ class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Spooled | 
 
 
 def decode_pictures(
-    runner: Runner,
-    workspace: "Workspace",
-    paths: Sequence[str],
-    how: Decoding,
-    digests: NDArray[Any],
-    take: Callable[[int, Spooled], None],
+    runner: Runner, pictures: Pictures, how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
 ) -> list[Copies]:
     """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those."""
-    each, folder = files_a_task(len(paths)), runner.depot.lasting_folder("spool")
-    starts, reducers = range(0, len(paths), each), math.ceil((len(paths) + len(digests)) / HASHES_A_REDUCER)
+    each, folder = files_a_task(len(pictures)), runner.depot.lasting_folder("spool")
+    starts, reducers = range(0, len(pictures), each), math.ceil((len(pictures) + len(digests)) / HASHES_A_REDUCER)
 
     def stretches() -> Iterator[Stretch]:
         for start in starts:
-            pictures = list(map(workspace.whereabouts, paths[start : start + each]))
-            yield Stretch(start, delivered(runner, pictures, folder))
-        yield Stretch(len(paths), digests)
+            yield Stretch(start, delivered(runner, pictures[start : start + each].addresses(), folder))
+        yield Stretch(len(pictures), digests)
 
     def taken(number: int, report: Spooled | Copies | None) -> None:
         if isinstance(report, Spooled):
             take(starts[number], report)
 
     needs = Needs(reducers, INTERPRETER_MB + DECODER_MB, 2 * INTERPRETER_MB, useful_threads=MAX_THREADS)
-    mappers, libraries = len(starts) + bool(len(digests)), libraries_for(runner, paths, workspace)
+    mappers, libraries = len(starts) + bool(len(digests)), libraries_for(runner, [pictures])
     work = Work(DecodingJob, (how, reducers), stretches(), mappers, needs, folder=folder, libraries=libraries)
     return [output for output in run_reporting(runner, work, in_order(taken)) if isinstance(output, Copies)]

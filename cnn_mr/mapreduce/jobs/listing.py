@@ -32,7 +32,8 @@ class ListingJob(MapJob[None, Location, Listed]):
 
     def _unpacked(self, archive: Location) -> Listed:
         with Workspace() as workspace, ExtentWriter(self.folder, "members") as members:
-            folder, listed = archives.unpack(workspace.fetch(archive), workspace), Listed(members.place, [], [])
+            folder = archives.unpack(workspace.fetch(archive), workspace.folder(archive))
+            listed = Listed(members.place, [], [])
             for path in sorted(path for path in folder.rglob("*") if path.is_file()):
                 listed.names.append(str(path.relative_to(folder)))
                 listed.sizes.append(members.add_file(path).size)

@@ -6,13 +6,15 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, cast
 
+from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.labels import Numbers
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target, decode_all
-from cnn_mr.datasets.source import Images, Picture, Samples
-from cnn_mr.datasets.whereabouts import Whereabouts, contents_at
+from cnn_mr.datasets.samples import Array, Samples
+from cnn_mr.datasets.source import Images
 from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
 from cnn_mr.mapreduce.reports import run_reporting
@@ -25,10 +27,6 @@ from cnn_mr.models.predictions import Columns, Table, Wanted, with_truth
 from cnn_mr.storage import Location
 from cnn_mr.storage.extents import ExtentWriter
 from cnn_mr.tasks.task import Answer
-
-if TYPE_CHECKING:  # Tasks would take longer to start.
-    from cnn_mr.datasets.readers.unlabelled import Input
-    from cnn_mr.datasets.readers.workspace import Workspace
 
 # About a minute of a large network.
 TASK_MULTIPLICATIONS = 2e12
@@ -46,8 +44,8 @@ class Prediction(NamedTuple):
 class Pictures(NamedTuple):
     """`names` are for a table."""
 
-    pictures: list[Whereabouts]
-    labels: list[str]
+    pictures: list[Address]
+    labels: list[str | tuple[str, ...] | Numbers | None]
     names: list[str]
 
 
@@ -91,8 +89,8 @@ class PredictionJob(MapJob[Prediction, Pictures | Split, Predicted]):
 
     def _of_split(self, model: AnyModel, part: Split) -> Iterator[tuple[int, Answer]]:
         with part.shard.opened() as shard:
-            labels = self.given.datasets[part.dataset].labels_spelt(shard.labels(part.split))
-            answers = self.given.wanted.answers(model, model.loader(shard).images(part.split), len(labels))
+            labels = self.given.datasets[part.dataset].targets_of(shard.labels(part.split))
+            answers = self.given.wanted.answers(model, model.loader(shard).images(part.split), len(labels.numbers))
             yield from enumerate(with_truth(*pair, model) for pair in zip(answers, labels, strict=True))
 
     def _of_pictures(
@@ -114,34 +112,49 @@ class PredictionJob(MapJob[Prediction, Pictures | Split, Predicted]):
             yield (row := waiting.popleft()), with_truth(answer, part.labels[row], model)
 
 
+class ShardOfSplit(NamedTuple):
+    dataset: DataSet
+    split: str
+    number: int
+
+
 class Part(NamedTuple):
-    """Picture files, arrays, or one shard of a data set's split. `inputs` are what each sample is called."""
+    """Some rows of a table, or one shard of a data set's split. `inputs` are what each sample is called."""
 
-    inputs: Sequence[object]
-    source: list[Picture] | Samples | tuple[DataSet, str, int]
+    inputs: list[str]
+    samples: Samples | None = None
+    shard: ShardOfSplit | None = None
+
+    @property
+    def array(self) -> Array | None:
+        return next((array for array, _ in self.samples.pictures.arrays()), None) if self.samples else None
 
 
-def parts_of(inputs: Sequence["Input"], model: AnyModel) -> Iterator[Part]:
+# A table, or a data set and one of its splits.
+Input = Samples | tuple[DataSet, str]
+
+
+def parts_of(inputs: Sequence[Input], model: AnyModel) -> Iterator[Part]:
+    """The files of inputs that follow each other share their parts."""
+
+    def has_files(given: Input) -> bool:
+        return not isinstance(given, tuple) and bool(given.pictures.are_encoded.all())
+
     most = math.ceil(TASK_MULTIPLICATIONS * model.recipe.batch / max(1, model.plan().multiplications) / 32) * 32
-    each = files_a_task(sum(isinstance(given, Picture) for given in inputs), most)
-    for _, group in groupby(inputs, lambda given: isinstance(given, Picture) or id(given)):
-        pictures = []
-        for given in group:
-            if isinstance(given, Picture):
-                pictures.append(given)
-            elif isinstance(given, Samples):
-                yield Part([f"{given.origin}[{row}]" for row in range(len(given.labels))], given)
-            else:
-                yield from _parts_of_split(*given)
-        for some in (pictures[start : start + each] for start in range(0, len(pictures), each)):
-            yield Part([picture.name for picture in some], some)
+    each = files_a_task(sum(map(len, filter(has_files, inputs))), most)
+    for are_files, run in groupby(inputs, has_files):
+        if are_files:
+            samples = Samples.joined(cast(list[Samples], list(run)))
+            run = (samples[start : start + each] for start in range(0, len(samples), each))
+        for given in run:
+            yield from _parts_of_split(*given) if isinstance(given, tuple) else [Part(given.names.tolist(), given)]
 
 
 def _parts_of_split(dataset: DataSet, split: str) -> Iterator[Part]:
     names, counts = dataset.inputs_of(split), [shard.samples.get(split, 0) for shard in dataset.manifest.shards]
     for number, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
         if count:
-            yield Part(names[end - count : end], (dataset, split, number))
+            yield Part(names[end - count : end], shard=ShardOfSplit(dataset, split, number))
 
 
 def predict_parts(
@@ -149,27 +162,26 @@ def predict_parts(
     model: AnyModel,
     parts: Sequence[Part],
     prediction: Prediction,
-    workspace: "Workspace",
     take: Callable[[int, Predicted], None],
 ) -> None:
     """One job for all, none of which is of arrays."""
     folder = runner.depot.lasting_folder("predict")
-    datasets = {part.source[0].folder: part.source[0] for part in parts if isinstance(part.source, tuple)}
+    datasets = {part.shard.dataset.folder: part.shard.dataset for part in parts if part.shard}
     shards = {place: shards_of(runner.stage(dataset)) for place, dataset in datasets.items()}
 
     def input_for(part: Part) -> Pictures | Split:
-        names = list(map(workspace.shown, part.inputs)) if prediction.as_tables else []
-        if isinstance(part.source, list):
-            pictures = delivered(runner, [workspace.whereabouts(picture.file) for picture in part.source], folder)
-            return Pictures(pictures, [picture.label for picture in part.source], names)
-        assert not isinstance(part.source, Samples)
-        dataset, split, number = part.source
+        names = part.inputs if prediction.as_tables else []
+        if part.samples:
+            addresses = delivered(runner, part.samples.pictures.addresses(), folder)
+            return Pictures(addresses, list(part.samples.targets), names)
+        assert part.shard
+        dataset, split, number = part.shard
         return Split(shards[dataset.folder][number], split, list(datasets).index(dataset.folder), names)
 
     needs = Needs.to_run(model)
     needs = needs._replace(mapper_mb=needs.mapper_mb + DECODER_MB, useful_threads=max(2, needs.useful_threads))
     given = prediction._replace(datasets=[dataset.manifest.inputs for dataset in datasets.values()])
-    files = [picture.file for part in parts if isinstance(part.source, list) for picture in part.source]
-    models, libraries = [ShippedModel.of(model, runner.depot)], libraries_for(runner, files, workspace)
+    files = [part.samples.pictures for part in parts if part.samples]
+    models, libraries = [ShippedModel.of(model, runner.depot)], libraries_for(runner, files)
     work = Work(PredictionJob, given, map(input_for, parts), len(parts), needs, models, folder, libraries=libraries)
     run_reporting(runner, work, take)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.datasets.readers.idx import read_idx_folder
-from tests.samples import fashion, idx, write_idx_folder
+from tests.samples import fashion, idx, table_of, write_idx_folder
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 
@@ -43,9 +42,10 @@ def test_files_as_people_save_them_give_the_same_data_set(source, dataset, tmp_p
 
 def test_colour_images_and_wide_labels_keep_their_values(tmp_path):
     images = np.arange(4 * 2 * 5 * 3, dtype=np.uint8).reshape(4, 2, 5, 3)
-    samples = read_idx_folder(write_idx_folder(tmp_path, train=(images, np.array([300, 7, 300, 12], ">i4"))))["train"]
-    assert [samples.classes[label] for label in samples.labels] == ["300", "7", "300", "12"]
-    assert np.array_equal(next(samples.images()), images.transpose(0, 3, 1, 2))
+    samples = table_of(write_idx_folder(tmp_path, train=(images, np.array([300, 7, 300, 12], ">i4"))))
+    assert list(samples.targets) == ["300", "7", "300", "12"]
+    [(array, _)] = samples.pictures.arrays()
+    assert np.array_equal(next(array.blocks()), images.transpose(0, 3, 1, 2))
 
 
 def flip_a_late_byte(content):

@@ -5,12 +5,9 @@ import pytest
 from PIL import Image
 
 import cnn_mr
-from cnn_mr.datasets import readers
-from cnn_mr.datasets.labels import readable
 from cnn_mr.datasets.readers.labels.numbers import Unclear, numbers_of
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.readers.workspace import Workspace
-from tests.samples import cli
+from tests.samples import cli, table_of
 
 COUNT = 24
 KINDS = ("cat", "sea lion", "bleu foncé")
@@ -36,10 +33,9 @@ def laid_out(folder, picture, header, row, name="labels.csv", encoding="utf-8"):
 
 
 def labels_in(source, wanted="train", **options):
-    with Workspace() as workspace:
-        pictures = readers.read(source, workspace, Reading(**options))[wanted]
-        found = {int(picture.path.read_text()): readable(picture.label) for picture in pictures}
-    return [found[n] for n in sorted(found)]
+    samples = table_of(source, **options).of_split(wanted)
+    pictures = (int(address.read()) for address in samples.pictures.addresses())
+    return [str(label) for _, label in sorted(zip(pictures, samples.targets, strict=True))]
 
 
 def plain(n):
@@ -98,15 +94,15 @@ def test_a_list_may_lie_in_a_folder_beside_the_pictures(tmp_path):
     assert labels_in(table, label_column=["2"]) == [str(n % 3 + 1) for n in range(COUNT)]
 
 
-def test_a_competitions_folder_gives_its_training_list_and_no_stand_ins(tmp_path, caplog):
+def test_a_competitions_folder_gives_its_training_list_and_no_other_pictures(tmp_path, caplog):
     for folder in ("test", "masks"):
-        laid_out(tmp_path, lambda n, own=folder: f"{own}/{23 - n}.png", "id", str, "test.csv")
+        laid_out(tmp_path, lambda n, folder=folder: f"{folder}/{23 - n}.png", "id", str, "test.csv")
     laid_out(tmp_path, lambda n: f"train/{n}.png", "id,label", lambda n: f"{n},{kind(n)}", "train.csv")
     (tmp_path / "sample_submission.csv").write_text("id,label\n1,cat")
     assert labels_in(tmp_path) == list(map(kind, range(COUNT)))
     assert "test.csv, which has no labels" in caplog.text
     (tmp_path / "train/5.png").unlink()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(cnn_mr.Error, match="/5: No such"):
         labels_in(tmp_path)
 
 
@@ -118,7 +114,7 @@ def test_class_folders_come_before_a_table_beside_them(tmp_path):
 
 def test_each_splits_folder_may_have_its_metadata(tmp_path):
     for split, label in (("train", kind), ("test", str)):
-        rows = "file_name,label", lambda n, own=label: f"{n}.png,{own(n % 3)}"
+        rows = "file_name,label", lambda n, label=label: f"{n}.png,{label(n % 3)}"
         laid_out(tmp_path / split, "{}.png".format, *rows, "metadata.csv")
     assert [labels_in(tmp_path, split)[:3] for split in ("train", "test")] == [list(KINDS), ["0", "1", "2"]]
 
@@ -126,8 +122,7 @@ def test_each_splits_folder_may_have_its_metadata(tmp_path):
 def test_a_second_list_means_the_test_pictures_and_the_first_ones_tags(tmp_path):
     training = laid_out(tmp_path, "train/{}.png".format, "id,tags", lambda n: f"{n},cat|{kind(n)}")
     second = laid_out(tmp_path, lambda n: f"test/{23 - n}.png", "id,tags", lambda n: f"{n},{kind(23 - n)}", "b.csv")
-    with Workspace() as workspace:
-        reading = Reading(**TAGS).beside(readers.read(training, workspace, Reading(**TAGS))["train"], "test")
+    reading = Reading(**TAGS).beside(table_of(training, **TAGS).targets, "test")
     assert labels_in(second, **vars(reading)) == list(map(kind, range(COUNT)))
 
 
@@ -141,7 +136,7 @@ def test_what_could_be_two_columns_or_two_pictures_is_refused(tmp_path):
 
 
 def test_a_first_row_whose_picture_is_missing_is_no_header(tmp_path):
-    with pytest.raises(FileNotFoundError, match="gone"):
+    with pytest.raises(cnn_mr.Error, match="gone: No such"):
         labels_in(laid_out(tmp_path, plain, "id,species\ngone,dodo", lambda n: f"p{n},{kind(n)}"))
 
 
@@ -159,10 +154,9 @@ def test_a_models_classes_show_their_column(tmp_path):
 def test_names_give_no_masks_and_a_class_is_no_split(tmp_path):
     names = ("test tube", "train")
     for folder in ("", "masks/"):
-        laid_out(tmp_path, lambda n, own=folder: f"{own}{names[n % 2]}/{names[n % 2]}_{n}.png", "", str).unlink()
-    with Workspace() as workspace:
-        source = readers.read(tmp_path, workspace, Reading(label_pattern="^(.+)_"))
-    assert {split: len(pictures) for split, pictures in source.items()} == {"train": COUNT}
+        laid_out(tmp_path, lambda n, folder=folder: f"{folder}{names[n % 2]}/{names[n % 2]}_{n}.png", "", str).unlink()
+    samples = table_of(tmp_path, label_pattern="^(.+)_")
+    assert (samples.split_names, len(samples)) == (["train"], COUNT)
 
 
 def test_many_one_hot_columns_are_no_pixels(tmp_path):

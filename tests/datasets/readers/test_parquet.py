@@ -56,11 +56,11 @@ def test_a_test_split_whose_labels_are_withheld_is_left_out(files, tmp_path):
 @pytest.mark.parametrize("is_partitioned", [True, False])
 def test_sparks_binary_files_have_their_classes_in_partitions_or_paths(files, tmp_path, is_partitioned):
     for label in NAMES:
-        own = [(f"file:/photos/{name}", len(content), content) for name, content in files if name.startswith(label)]
+        rows = [(f"file:/photos/{name}", len(content), content) for name, content in files if name.startswith(label)]
         folder = f"label={label.replace(' ', '%20')}/" if is_partitioned else label
         write(
             tmp_path / f"in/{folder}part-0.snappy.parquet",
-            dict(zip(("path", "length", "content"), zip(*own, strict=True), strict=True)),
+            dict(zip(("path", "length", "content"), zip(*rows, strict=True), strict=True)),
         )
     (tmp_path / "in/_SUCCESS").touch()
     cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
@@ -82,7 +82,7 @@ def test_a_file_of_no_split_does_not_join_the_training_split(files, tmp_path):
 
 
 def test_columns_count_from_the_first_of_the_file(files, tmp_path):
-    path = write(tmp_path / "a.parquet", {"png": [own for _, own in files], "a": [NAMES[y] for y in Y], "b": Y})
+    path = write(tmp_path / "a.parquet", {"png": [content for _, content in files], "a": [NAMES[y] for y in Y], "b": Y})
     assert cnn_mr.prepare(path, tmp_path / "out", label_column=2)["classes"] == NAMES
 
 
@@ -97,22 +97,24 @@ def test_lists_are_tags_or_targets(files, tmp_path):
     assert cnn_mr.prepare(path, tmp_path / "tags", task="multi-label")["classes"] == ["kind 1", "kind 2", "kind 9"]
     with pytest.raises(cnn_mr.Error, match="--task multi-label"):
         cnn_mr.prepare(path, tmp_path / "classes")
-    path = write(tmp_path / "b.parquet", {"png": [own for _, own in files[:2]], "at": [[1.0, 10.0], [3.0, 30.0]]})
+    path = write(
+        tmp_path / "b.parquet", {"png": [content for _, content in files[:2]], "at": [[1.0, 10.0], [3.0, 30.0]]}
+    )
     targets = cnn_mr.prepare(path, tmp_path / "values", task="regression", label_column="at", validation=0)["targets"]
     assert targets == {"at_1": {"mean": 2, "deviation": 1}, "at_2": {"mean": 20, "deviation": 10}}
 
 
 def test_predict_reads_it_with_its_labels(files, finished_run, pictures, tmp_path):
-    path = write(tmp_path / "a.parquet", {"image": [own for _, own in files], "label": Y})
+    path = write(tmp_path / "a.parquet", {"image": [content for _, content in files], "label": Y})
     results = cnn_mr.predict(finished_run, path)
-    assert [(own["input"], own["true_label"]) for own in results] == [
+    assert [(result["input"], result["true_label"]) for result in results] == [
         (f"a.parquet[{n}]", str(y)) for n, y in enumerate(Y)
     ]
-    assert [own["label"] for own in results] == cnn_mr.load(finished_run).predict(X)
+    assert [result["label"] for result in results] == cnn_mr.load(finished_run).predict(X)
 
 
 def test_a_broken_cell_is_named_or_skipped(files, tmp_path):
-    path = write(tmp_path / "a.parquet", {"image": [None, b"no", *(own for _, own in files[2:])], "label": Y})
+    path = write(tmp_path / "a.parquet", {"image": [None, b"no", *(content for _, content in files[2:])], "label": Y})
     with pytest.raises(cnn_mr.Error, match=r"a\.parquet\[0\] has no bytes"):
         cnn_mr.prepare(path, tmp_path / "out")
     assert len(cnn_mr.prepare(path, tmp_path / "out", skip_bad=True)["found"]["skipped"]) == 2

@@ -1,4 +1,4 @@
-"""Finds which of a sheet's columns hold the labels and the splits."""
+"""Finds which of a sheet's columns hold the labels."""
 
 import logging
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import (
     LABEL_NAMES,
     ROW_NUMBER_NAMES,
-    SPLIT_NAMES,
     SURVEYED,
     TEXT_NAMES,
     Column,
@@ -17,28 +16,10 @@ from cnn_mr.datasets.readers.labels.sheet import (
     listed,
 )
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.source import class_name, split_named
+from cnn_mr.datasets.source import class_name
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
-
-
-def split_column(others: Sequence[Column]) -> Column | None:
-    """`dataset` or `usage` may mean something else, so those must name a split somewhere."""
-    for column in others:
-        if column.is_named(("split", "partition")):
-            return column
-        if column.is_named(SPLIT_NAMES) and any(map(split_named, set(column.cells))):
-            return column
-    return None
-
-
-def splits_in(sheet: Sheet, column: Column) -> list[str]:
-    names = {cell: split_named(cell) or "" for cell in set(column.cells)}
-    for row, cell in ((row, cell) for row, cell in enumerate(column.cells) if not names[cell]):
-        advice = f"If {column} is not the split, rename that column."
-        raise sheet.error(row, f"the split should be train, val or test, not `{cell}`. {advice}")
-    return [names[cell] for cell in column.cells]
 
 
 def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> list[Column]:
@@ -48,13 +29,13 @@ def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> l
         others = [column for column in others if not _numbers_rows(column, reading) and any(column.cells)]
         chosen = _by_content(others, reading) if not chosen or _are_one_hot(others) else chosen
     if chosen is None:
-        tasks = " Several can be --task regression or multi-label." * (not reading.task)
+        tasks = "" if reading.task else " Several can be --task regression or multi-label."
         raise Error(
             f"{sheet.origin} has several columns that could be the label: {listed(others)}.\n"
             f"Name the right one with --label-column.{tasks}"
         )
     if chosen and len(others) > 1 and reading.needs_labels:
-        log.info("The labels are in the column%s %s.", "s" * (len(chosen) > 1), listed(chosen))
+        log.info("The labels are in the %s %s.", "columns" if chosen[1:] else "column", listed(chosen))
     return chosen
 
 
@@ -67,7 +48,7 @@ def _by_name(others: Sequence[Column], reading: Reading) -> list[Column]:
         preferences = [["target"], ["label", "labels"]]
     elif reading.kind == TAGS:
         preferences = [["tag", "tags"], ["label", "labels"], LABEL_NAMES]
-    named = next(filter(None, ([column for column in others if column.is_named(own)] for own in preferences)), [])
+    named = next(filter(None, ([column for column in others if column.is_named(names)] for names in preferences)), [])
     if reading.kind == VALUES:
         return named if all(map(_is_numeric, named)) or len(others) == 1 else []
     if len(named) == 1 and named[0].ticks and all(column.ticks for column in others):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.labels import BETWEEN
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.source import MAX_CLASSES
 from cnn_mr.errors import Error
@@ -26,13 +25,13 @@ def check_columns(sheet: Sheet, columns: Sequence[Column], are_tags: bool) -> No
     for column in columns:
         if len(column.title or "") > MAX_LABEL:
             raise Error(f"{sheet.origin} has a column whose name is past the limit of {MAX_LABEL:,} characters.")
-        for cell in dict.fromkeys(cell for cell in column.cells if len(cell) > MAX_LABEL):
-            is_list = (are_tags or cell.startswith(BETWEEN)) and len(cell) <= MAX_CELL
-            longest = max(map(len, re.split(rf"[\s,;|{BETWEEN}]", cell))) if is_list else len(cell)
-            if longest > MAX_LABEL:
-                limit = MAX_CELL if are_tags and not is_list else MAX_LABEL
-                problem = f"the label has {longest:,} characters, past the limit of {limit:,}."
-                raise sheet.error(column.cells.index(cell), problem)
+        for row, cell in enumerate(column.cells):
+            if len(cell) > MAX_LABEL:
+                is_split = are_tags and len(cell) <= MAX_CELL
+                labels = column.lists[row] if column.has_lists else re.split(r"[\s,;|]", cell) if is_split else [cell]
+                if (longest := max(map(len, labels))) > MAX_LABEL:
+                    limit = MAX_CELL if are_tags and len(labels) == 1 and longest > MAX_CELL else MAX_LABEL
+                    raise sheet.error(row, f"the label has {longest:,} characters, past the limit of {limit:,}.")
 
 
 def check_arrays(labels: Any, names: Any, origin: str) -> None:

@@ -2,10 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from cnn_mr.datasets.labels import BETWEEN, TAGS, VALUES, as_tags, as_values
+from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES, Numbers, Tags, Targets
 from cnn_mr.datasets.readers.labels import numbers, tags
 from cnn_mr.datasets.readers.labels.limits import check_columns
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column, Sheet, listed
@@ -20,24 +20,24 @@ MANY_NUMBERS = 20
 _CLASS_WORDS = {*LABEL_NAMES, "id", "idx", "index", "code"} - {"target"}
 
 
-def labels_in(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> tuple[str, list[str]]:
-    """Their kind, and each row's label. Only a class or a text can be missing, and is then empty."""
+def targets_in(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Targets:
+    """Only a class or a text can be missing."""
     check_columns(sheet, columns, reading.kind == TAGS)
     if reading.kind == TAGS:
-        return TAGS, _tags(sheet, columns, reading)
+        return Targets.of(TAGS, map(Tags, _tags(sheet, columns, reading)))
     if reading.kind == VALUES:
-        return VALUES, _values(sheet, columns, reading)
+        return Targets.of(VALUES, _values(sheet, columns, reading))
     if len(columns) > 1:
-        return DEFAULT_KIND, _one_hot(sheet, columns)
+        return Targets.of(DEFAULT_KIND, _one_hot(sheet, columns))
     [column] = columns
-    if any(cell.startswith(BETWEEN) for cell in column.cells):
+    if column.has_lists:
         raise Error(f"{sheet.origin} has lists of labels in {column}.\nPass --task multi-label.")
-    names = {cell: class_name(cell) for cell in set(column.cells)}
-    if not reading.kind and column.is_named(TEXT_NAMES):
-        return "texts", [names[cell] for cell in column.cells]
-    if not (reading.kind or reading.known):
-        _warn_if_no_classes(column, sorted(filter(None, set(names.values()))))
-    return DEFAULT_KIND, [names[cell] for cell in column.cells]
+    kind = TEXTS if not reading.kind and column.is_named(TEXT_NAMES) else DEFAULT_KIND
+    cells = Targets.of(kind, column.cells)
+    targets = Targets.of(kind, (class_name(cell) or None for cell in cells.distinct))[cells.numbers]
+    if not (reading.kind or reading.known or kind == TEXTS):
+        _warn_if_no_classes(column, sorted(filter(None, targets.distinct)))
+    return targets
 
 
 def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
@@ -49,7 +49,7 @@ def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
 
 
 def _ticked(sheet: Sheet, columns: Sequence[Column]) -> list[list[str]]:
-    for column in (column for column in columns if not column.ticks):
+    if column := next((column for column in columns if not column.ticks), None):
         row = column.first_unticked()
         raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
     names, rows = _names_of(sheet, columns), zip(*(column.ticks or () for column in columns), strict=True)
@@ -63,46 +63,48 @@ def _one_hot(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
             "Pass --task regression for numbers, or --task multi-label for tags."
         )
     ticked = _ticked(sheet, columns)
-    for row, names in ((row, names) for row, names in enumerate(ticked) if len(names) != 1):
-        raise sheet.error(
-            row, f"{len(names)} columns are set, so they are not one-hot.\nIf they are tags, pass --task multi-label."
-        )
+    for row, names in enumerate(ticked):
+        if len(names) != 1:
+            advice = "If they are tags, pass --task multi-label."
+            raise sheet.error(row, f"{len(names)} columns are set, so they are not one-hot.\n{advice}")
     return [name for [name] in ticked]
 
 
-def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
-    are_ticked = all(column.is_mostly_ticks for column in columns)
-    if len(columns) == 1:
-        are_ticked = are_ticked and not _is_for_labels(columns[0])
-    elif not are_ticked:
-        are_ticked = any(column.title and any(column.ticks or ()) for column in columns)
-    if are_ticked:
-        return list(map(as_tags, _ticked(sheet, columns)))
-    if len(columns) > 1:  # As in label_1, label_2: a tag in each.
-        rows = zip(*(column.cells for column in columns), strict=True)
-        return [as_tags(filter(None, map(class_name, row))) for row in rows]
-    found = tags.by_position(tags.separated(set(columns[0].cells), reading.known))
-    labels = {cell: as_tags(own) for cell, own in found.items()}
-    return [labels[cell] for cell in columns[0].cells]
+def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Iterable[Iterable[str]]:
+    first, are_ticked = columns[0], all(column.is_mostly_ticks for column in columns)
+    if len(columns) > 1:
+        if are_ticked or any(column.title and any(column.ticks or ()) for column in columns):
+            return _ticked(sheet, columns)
+        # As in label_1, label_2: a tag in each.
+        return (filter(None, map(class_name, row)) for row in zip(*(column.cells for column in columns), strict=True))
+    if are_ticked and not _is_for_labels(first):
+        return _ticked(sheet, columns)
+    if first.has_lists:
+        found = {
+            cell: list(filter(None, map(class_name, row))) for cell, row in zip(first.cells, first.lists, strict=True)
+        }
+    else:
+        found = tags.separated(set(first.cells), reading.known)
+    return map(tags.by_position(found).__getitem__, first.cells)
 
 
 def _is_for_labels(column: Column) -> bool:
     return column.title is None or column.is_named((*LABEL_NAMES, "tag", "tags"))
 
 
-def _values(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> list[str]:
-    names = _names_of(sheet, columns)
+def _values(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Iterable[Numbers]:
+    names = tuple(_names_of(sheet, columns))
     if len(columns) == len(reading.known) and (len(columns) == 1 or columns[0].title is None):
-        names = list(reading.known)
+        names = tuple(reading.known)
     elif len(columns) == 1 and columns[0].title is None:
-        names = ["value"]
+        names = ("value",)
     try:
         found = numbers.numbers_of((cell for column in columns for cell in column.cells), sheet.decimal_commas)
     except numbers.Unclear as error:
         row = min(column.cells.index(error.cell) for column in columns if error.cell in column.cells)
         raise sheet.error(row, str(error)) from error
     rows = zip(*(column.cells for column in columns), strict=True)
-    return [as_values({name: found[cell] for name, cell in zip(names, row, strict=True)}) for row in rows]
+    return (Numbers(names, tuple(map(found.__getitem__, row))) for row in rows)
 
 
 def _warn_if_no_classes(column: Column, labels: Sequence[str]) -> None:

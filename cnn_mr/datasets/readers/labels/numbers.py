@@ -36,7 +36,7 @@ def is_number(cell: str) -> bool:
 def numbers_of(cells: Iterable[str], decimal_commas: bool = False) -> dict[str, float]:
     """For each different cell. What 1,234 means is decided by the others, or failing that by `decimal_commas`."""
     found = {cell: readings(cell) for cell in dict.fromkeys(cells)}
-    for cell in (cell for cell, pair in found.items() if pair == (None, None)):
+    if (cell := next((cell for cell, pair in found.items() if pair == (None, None)), None)) is not None:
         raise Unclear(cell, f"`{cell[:40]}` is not a number." if cell else "the number is missing.")
     proven = {1 - pair.index(None) for pair in found.values() if None in pair}
     doubtful = [cell for cell, pair in found.items() if None not in pair and pair[0] != pair[1]]
@@ -49,4 +49,4 @@ def numbers_of(cells: Iterable[str], decimal_commas: bool = False) -> dict[str, 
         meanings = "{:g} or {:g}".format(*sorted(filter(None, found[cell])))
         raise Unclear(cell, f"`{cell}` could be {meanings}. Write the column with another number of decimals.")
     mark = min(proven, default=0)
-    return {cell: next(own for own in (pair[mark], pair[1 - mark]) if own is not None) for cell, pair in found.items()}
+    return {cell: next(one for one in (pair[mark], pair[1 - mark]) if one is not None) for cell, pair in found.items()}

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import zip_longest
+from typing import Any
 
 from cnn_mr.datasets.readers.labels.numbers import readings
-from cnn_mr.datasets.source import class_name, words
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.source import class_name, split_named, words
 from cnn_mr.errors import Error
 
 LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "target", "y", "digit")
@@ -30,11 +33,24 @@ class Column:
 
     title: str | None
     number: int
-    read: Callable[[], Sequence[str]]
+    read: Callable[[], Sequence[Any]]
+    has_lists: bool = False
 
     @cached_property
     def cells(self) -> Sequence[str]:
-        return self.read()
+        return list(map(str, self.lists)) if self.has_lists else self.read()
+
+    @cached_property
+    def lists(self) -> list[list[str]]:
+        """If it `has_lists`. A cell that is none is a list of one, unless it is empty."""
+        return [cell if isinstance(cell, list) else [cell] if cell else [] for cell in self.read()]
+
+    def parts(self) -> list["Column"]:
+        """Itself, or a column for each place in its lists."""
+        if not self.has_lists:
+            return [self]
+        places = enumerate(zip_longest(*self.lists, fillvalue=""), 1)
+        return [Column(self.title and f"{self.title}_{n}", self.number, partial(list, cells)) for n, cells in places]
 
     def __str__(self) -> str:
         return f"`{self.title}`" if self.title else f"column {self.number}"
@@ -68,23 +84,43 @@ class Column:
 
 @dataclass(frozen=True)
 class Sheet:
-    """`error` makes that of a row, from the problem. With `decimal_commas`, 1,234 is a little over one."""
+    """`place` names a row in a message, and `files` is the column of pictures.
+
+    With `decimal_commas`, 1,234 is a little over one.
+    """
 
     origin: object
     columns: Sequence[Column]
-    error: Callable[[int, str], Error]
+    place: Callable[[int], object]
+    files: Column | None = None
     decimal_commas: bool = False
+
+    def error(self, row: int, problem: str) -> Error:
+        return Error(f"{self.place(row)}: {problem}")
 
     def called(self, given: str, flag: str) -> Column:
         """Columns that could be no label may be missing, but they count."""
-        by_place = {column.number - 1: column for column in self.columns}
-        titles = [getattr(by_place.get(place), "title", None) or "" for place in range(max(by_place, default=-1) + 1)]
-        if (number := number_of(given, titles)) not in by_place:
-            raise no_such_column(self.origin, given, flag, titles)
-        return by_place[number]
+        number = number_of(given, self._header, self.origin, flag) + 1
+        if column := next((column for column in self.columns if column.number == number), None):
+            return column
+        raise Error(f"{self.origin} has no labels or groups in column {number}, which {flag} names.")
+
+    @property
+    def _header(self) -> list[str]:
+        titles = {column.number: column.title or "" for column in self.columns}
+        return [titles.get(number + 1, "") for number in range(max(titles, default=0))]
+
+    def split_column(self, reading: Reading) -> Column | None:
+        """`dataset` or `usage` may mean something else, so those must name a split somewhere."""
+        taken = [place_of(given, self._header) for given in (*reading.label_column, reading.group_column) if given]
+        free = (column for column in self.columns if column is not self.files and column.number - 1 not in taken)
+        for column in (column for column in free if column.is_named(SPLIT_NAMES)):
+            if column.is_named(("split", "partition")) or any(map(split_named, set(column.cells))):
+                return column
+        return None
 
 
-def number_of(given: str, header: Sequence[str]) -> int | None:
+def place_of(given: str, header: Sequence[str]) -> int | None:
     """That of the column with this name, in any case if none is exact, or with this number from 1."""
     for spelt in (class_name, lambda text: class_name(text).casefold()):
         if spelt(given) in (titles := list(map(spelt, header))):
@@ -92,10 +128,12 @@ def number_of(given: str, header: Sequence[str]) -> int | None:
     return int(given) - 1 if given.isdecimal() and len(given) < 10 and 1 <= int(given) <= len(header) else None
 
 
-def no_such_column(origin: object, given: str, flag: str, header: Sequence[str]) -> Error:
+def number_of(given: str, header: Sequence[str], origin: object, flag: str) -> int:
+    if (number := place_of(given, header)) is not None:
+        return number
     titles = listed([f"`{title}`" for title in header if title], 12)
     advice = f"It has {titles}." if titles else f"It has no header, so give a number from 1 to {len(header)}."
-    return Error(f"{origin} has no column `{given}` for {flag}.\n{advice}")
+    raise Error(f"{origin} has no column `{given}` for {flag}.\n{advice}")
 
 
 def columns_named(header: Sequence[str], names: Collection[str]) -> list[int]:
@@ -108,4 +146,4 @@ def counts_up(cells: Sequence[str]) -> bool:
 
 
 def listed(items: Sequence[object], most: int = 6) -> str:
-    return ", ".join(map(str, items[:most])) + ", …" * (len(items) > most)
+    return ", ".join(map(str, items if len(items) <= most else [*items[:most], "…"]))

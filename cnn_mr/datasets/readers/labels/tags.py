@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from cnn_mr.datasets.labels import BETWEEN
 from cnn_mr.datasets.source import class_name
 
 _ONES = ("1", "1.0", "true")
@@ -17,7 +16,7 @@ def separated(cells: Collection[str], known: Collection[str] = ()) -> dict[str, 
     """Each different cell's tags. Spaces separate them only if nothing else does, and none of the `known` has one."""
     separator, marks = _separator(cells), set(known)
     if separator == r"\s+" and any(" " in tag for tag in known):
-        separator = BETWEEN
+        separator = "[,|]"
     return {cell: [cell] if cell in marks else _tags(cell, separator) for cell in set(cells)}
 
 
@@ -32,7 +31,7 @@ def by_position(cells: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _separator(cells: Collection[str]) -> str:
-    return next((marks for marks in (BETWEEN, "[,|]", ";") if any(re.search(marks, cell) for cell in cells)), r"\s+")
+    return next((marks for marks in ("[,|]", ";") if any(re.search(marks, cell) for cell in cells)), r"\s+")
 
 
 def _tags(cell: str, separator: str) -> list[str]:

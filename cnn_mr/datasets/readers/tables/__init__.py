@@ -1,29 +1,103 @@
-"""Reads a table of text, which either lists pictures or holds pixels."""
+"""Reads tables, which either list pictures or hold pixels. A new format of table is one entry in `LOADERS`."""
 
+import logging
 import re
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers import folders
 from cnn_mr.datasets.readers.encodings import note_if_guessed
-from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.labels.numbers import is_number
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, columns_named
 from cnn_mr.datasets.readers.tables import file_list, pixel_rows
 from cnn_mr.datasets.readers.tables.finder import Finder
-from cnn_mr.datasets.readers.tables.layout import Layout, layout_of, name_in
+from cnn_mr.datasets.readers.tables.layout import Layout, layout_of
 from cnn_mr.datasets.readers.tables.table import Table
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Source
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Samples
+from cnn_mr.datasets.source import split_named, words
 from cnn_mr.errors import Error
 
+log = logging.getLogger(__name__)
+
 SUFFIXES = (".csv", ".tsv", ".tab", ".lst")
+LOADERS = dict.fromkeys((*SUFFIXES, ".txt"), Table)
 
 
-def is_prose(path: Path, workspace: Workspace, reading: Reading) -> bool:
+class Found(NamedTuple):
+    """`path` is within the source. A table with no `layout` holds pixels."""
+
+    path: str
+    table: Table
+    finder: Finder
+    layout: Layout | None
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def label_columns(self) -> list[int]:
+        """Those that its header calls so. Labels with probabilities are predictions."""
+        header = self.layout.header if self.layout else []
+        return [] if "probability" in header else columns_named(header, (*LABEL_NAMES, *TEXT_NAMES))
+
+
+def find(source: Source) -> list[Found]:
+    listing, reading = source.listing, source.reading
+    if listing.is_one_file:
+        return [found for name in listing.files_ending(*LOADERS) if (found := _opened(source, name))]
+    has_pictures = listing.has_loose_pictures or bool(listing.picture_folders)
+    if reading.label_pattern and has_pictures:
+        return []
+    paths = listing.files_ending(*SUFFIXES)
+    if has_pictures and not paths:
+        texts = (name for name in listing.files_ending(".txt") if "license" not in name.lower())
+        paths = [name for name in texts if not is_prose(source.within(listing.only(name)))]
+    splits = (folder for folder in listing.picture_folders if split_named(folder.name))
+    paths = paths or [f"{folder.name}/metadata.csv" for folder in splits if "metadata.csv" in folder.files]
+    # A competition's sample answers are no labels.
+    paths = [path for path in paths if "submission" not in path.lower()]
+    if folders.has_classes(listing) and not (reading.column_flags or reading.kind in (TAGS, VALUES)):
+        return [found for path in paths if (found := _beside_class_folders(source, path))]
+    return [
+        found for path in paths if (found := _opened(source, path)) and (found.layout or not listing.picture_folders)
+    ]
+
+
+def read(source: Source, tables: Sequence[Found]) -> Samples:
+    """One table, or one for each split. A competition's test list has no labels, and is left out."""
+    by_split = {split_named(found.path): found for found in tables}
+    if len(by_split) < len(tables) or None in by_split or "train" not in by_split:
+        source.the_one_of([found.path for found in tables])
+        by_split = {"train": tables[0]}
+    samples = _samples(source, training := by_split.pop("train"))
+    parts = [samples]
+    for split, found in by_split.items():
+        try:
+            part = _samples(source._replace(reading=source.reading.beside(samples.targets, str(split))), found)
+        except Error as error:
+            log.warning("Leaving out the %s split: %s", split, source.workspace.shown(error).splitlines()[0])
+            continue
+        if part.targets.has_labels:
+            parts.append(part.as_split(str(split)))
+        else:
+            log.warning("Leaving out %s, which has no labels.", found.path)
+    others = {*source.listing.files_ending(*SUFFIXES)} - {found.path for found in tables}
+    notes = list(folders.left_out(sorted(others), "table", "with no samples"))
+    is_declared = training.label_columns or source.reading.task or {"labels", "train"} & {*words(training.path)}
+    return replace(Samples.joined(parts), is_guessed=bool(training.layout and not is_declared), notes=notes)
+
+
+def is_prose(source: Source) -> bool:
     """A .txt file may hold a table, or a text to learn the language of."""
-    if path.suffix.lower() != ".txt" or not path.is_file():
+    if not (source.listing.is_one_file and source.listing.files_ending(".txt")):
         return False
-    workspace.fill([path])
     try:
-        table = Table(path, reading.encoding)
+        table = Table(source.path(source.listing.files[0]), source.reading.encoding)
     except Error:
         return True
     lines = [" ".join(row.cells).split() for row in table.head]
@@ -31,34 +105,58 @@ def is_prose(path: Path, workspace: Workspace, reading: Reading) -> bool:
         return False
     # Only where lines begin as ids do is it worth a search for their pictures.
     has_ids = 2 * len({line[0] for line in lines if line and re.search("[0-9]", line[0])}) > len(lines)
-    return not (has_ids and layout_of(table, Finder(path, workspace), reading))
+    return not (has_ids and layout_of(table, Finder(source.listing), source.reading))
 
 
-def read_table(path: Path, workspace: Workspace, reading: Reading) -> Source:
-    table, finder = Table(path, reading.encoding), Finder(path, workspace)
+def _opened(source: Source, path: str) -> Found | None:
+    """None if it holds no samples. That is an error if the user has named it."""
+    listing, reading, (folder, _, name) = source.listing, source.reading, path.rpartition("/")
+    around = next((inner for inner in listing.folders if inner.name == folder), listing)
+    table = LOADERS[PurePosixPath(name).suffix.lower()](source.path(path), reading.encoding)
+    finder = Finder(listing if listing.is_one_file else around.only(name))
+    if pixel_rows.applies(table):
+        # Many numbers are labels, and not pixels, if the pictures that the table names are there.
+        is_possible = reading.file_column or pixel_rows.may_name_pictures(table)
+        layout = layout_of(table, finder, reading) if is_possible else None
+        is_found = layout and any(finder.knows(row.at(layout.files)) for row in table.head)
+        return Found(path, table, finder, layout if is_found or reading.file_column else None)
+    if table.head and (layout := layout_of(table, finder, reading)):
+        return Found(path, table, finder, layout)
+    if not listing.is_one_file:
+        return None
     if not table.head:
-        raise Error(f"{path} is empty.")
-    note_if_guessed(path, table.encoding, reading.encoding)
-    if not pixel_rows.applies(table):
-        if layout := layout_of(table, finder, reading):
-            return file_list.read(table, layout, finder, reading)
-        raise Error(
-            f"{path} has neither rows of pixels nor a column of picture files, such as cats/1.jpg.\n"
-            "Ids without an extension will do, if their pictures lie in the same folder or below it."
+        raise Error(f"{listing} is empty.")
+    raise Error(
+        f"{listing} has neither rows of pixels nor a column of picture files, such as cats/1.jpg.\n"
+        "Ids without an extension will do, if their pictures lie in the same folder or below it."
+    )
+
+
+def _beside_class_folders(source: Source, path: str) -> Found | None:
+    """It may hold only credits or sizes. Unless it names its labels, it counts only if the folders name no classes."""
+    has_named_classes = folders.has_named_classes(source.listing)
+    try:
+        found = _opened(source, path)
+    except Error:
+        if has_named_classes:
+            return None
+        raise
+    if not (found and found.layout):
+        return None
+    files, header, start = found.layout
+    if labels := found.label_columns:
+        repeats_the_folders = all(
+            f"/{row.at(labels[0])}/" in f"/{row.at(files)}" for row in found.table.body(header, start)
         )
-    if layout := _beside_many_numbers(table, finder, reading):
-        return file_list.read(table, layout, finder, reading)
-    return {"train": pixel_rows.read(table, workspace, reading)}
+        return None if repeats_the_folders and has_named_classes else found
+    cells = [cell for column, cell in enumerate(found.table.head[-1].cells) if column != files]
+    are_sizes = len(cells) > 1 and all(map(is_number, cells)) and not {"0", "0.0"} & {*cells}
+    return None if has_named_classes or are_sizes else found
 
 
-def _beside_many_numbers(table: Table, finder: Finder, reading: Reading) -> Layout | None:
-    """They are labels, and not pixels, if the pictures that the table names are there."""
-    names = {name_in(row, 0) for row in table.head}
-    has_names = any(is_picture(cell) for row in table.head for cell in row.cells)
-    if not (reading.file_column or has_names or len(names) == len(table.head)):
-        return None
-    if not reading.file_column and any("pixel" in cell.lower() for row in table.head[:5] for cell in row.cells):
-        return None
-    layout = layout_of(table, finder, reading)
-    is_found = layout and any(finder.knows(name_in(row, layout.files)) for row in table.head)
-    return layout if is_found or reading.file_column else None
+def _samples(source: Source, found: Found) -> Samples:
+    _, table, finder, layout = found
+    note_if_guessed(table.path, table.encoding, source.reading.encoding)
+    if layout:
+        return file_list.read(table, layout, finder, source.reading)
+    return pixel_rows.read(table, source.listing.shown(found.path), source)

@@ -5,16 +5,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
-from pathlib import Path
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
 
+from cnn_mr.datasets.labels import Label
+from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import folders
-from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import class_name, split_named, words
 from cnn_mr.errors import Error
-from cnn_mr.storage import Local
 
 # Folders that hold lists, beside those that hold the pictures.
 _OF_LISTS = {"meta", "metadata", "annotation", "annotations", "labels", "lists", "splits", "sets", "csv", "anno"}
@@ -23,94 +23,113 @@ _OF_TESTS = {"solution", "solutions", "submission", "holdout"}
 
 
 class Finder:
-    def __init__(self, table: Path, workspace: Workspace) -> None:
-        self._table, self._workspace = table, workspace
-        self._split_of, self._is_derived = cache(split_named), cache(folders.is_derived)
+    """For the list that is the listing's one file. `split` is the one that its name speaks of."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._list, stem = listing, PurePosixPath(listing.files[0]).stem
+        self.split = split_named(stem) or (None if _OF_TESTS.isdisjoint(words(stem)) else "test")
 
     @cached_property
-    def _around(self) -> Path:
-        return self._workspace.folder_around(self._table)
+    def _around(self) -> Listing:
+        assert self._list.with_neighbours
+        return self._list.with_neighbours()
 
     @cached_property
-    def _root(self) -> Path:
-        folder = self._around
-        is_apart = not _OF_LISTS.isdisjoint(words(folder.absolute().name)[-1:])
-        is_apart = is_apart and not folders.pictures_in(folders.entries(folder)[0])
-        return Path(os.path.normpath(folder / "..")) if is_apart else folder
+    def root(self) -> Listing:
+        """The pictures' paths are within it."""
+        is_apart = not (_OF_LISTS.isdisjoint(words(self._around.name)[-1:]) or self._around.has_loose_pictures)
+        return (is_apart and self._around.parent) or self._around
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        """Paths within the root."""
-        found, start = defaultdict(list), len(os.path.join(self._root / "_", "")) - 2
-        for path in map(str, folders.files_under(self._root)):
-            if is_picture(path):
-                found[_key(os.path.splitext(os.path.basename(path))[0])].append(path[start:])
+        found = defaultdict(list)
+        for path in self.root.pictures():
+            found[_key(os.path.splitext(os.path.basename(path))[0])].append(path)
         return found
 
     def knows(self, name: str) -> bool:
-        return bool(name and self._matches(name))
+        return bool(name and self._matches(name.replace("\\", "/")))
 
-    def paths(self, names: Sequence[str], splits: Sequence[str], labels: Sequence[str], split: str) -> list[str]:
-        """Where several pictures fit, the row's split or class decides. One that is not found lies beside the list.
+    def paths(self, names: Sequence[str], splits: Sequence[str], labels: Sequence[Label]) -> list[str]:
+        """A name that is no path means the one match whose folder does not contradict its row.
 
-        `split` is that of the list, unless its name says another. A folder that is passed over for some rows does not
-        stand in for another's missing picture.
+        A folder that is ruled out for some rows never supplies another's missing picture. That one is reported.
         """
-        direct = [self._beside(name) for name in names]
-        usual = split_named(self._table.stem) or (split if _OF_TESTS.isdisjoint(words(self._table.stem)) else "test")
-        passed_over = set[tuple[str, str]]()
-        chosen: dict[int, tuple[str, tuple[str, ...]]] = {}
-        for row in (row for row, path in enumerate(direct) if not path):
-            if matches := self._matches(names[row]):
-                hints = splits[row] or usual, labels[row] or "/"
-                chosen[row] = self._preferred(matches, *hints, passed_over) if matches[1:] else matches[0], ("", *hints)
-        for row, (match, reasons) in chosen.items():
-            if passed_over.isdisjoint((why, _folder(match)) for why in reasons):
-                direct[row] = str(self._root / match)
-        return [path or str(self._around / name) for path, name in zip(direct, names, strict=True)]
+        paths = list(map(self._beside, names))
+        matches = {row: self._matches(name) for row, name in enumerate(names) if not paths[row]}
+        rule = _Rule({_folder(match) for found in matches.values() for match in found}, set(labels))
+        for row, found in matches.items():
+            rule.learn(found, splits[row], labels[row])
+        for row, found in matches.items():
+            paths[row] = self._the_one_of(rule.possible(found, splits[row], labels[row]))
+        return [path or self._within_root(name) for path, name in zip(paths, names, strict=True)]
+
+    def _within_root(self, name: str) -> str:
+        return str(PurePosixPath("" if self.root is self._around else self._around.name, name))
 
     def _beside(self, name: str) -> str | None:
         """A path may also begin with the name of the list's own folder."""
-        within = name.removeprefix(f"{self._around.absolute().name}/")
-        spellings = dict.fromkeys([name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")), within])
-        return next(filter(os.path.isfile, (str(self._around / spelling) for spelling in spellings)), None)
+        forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+        spellings = dict.fromkeys([name, *forms, name.removeprefix(f"{self._around.name}/")])
+        return next(map(self._within_root, filter(self._around.has, spellings)), None)
 
     def _matches(self, name: str) -> list[str]:
         """An id may have lost its leading zeros, and a path may begin in a folder of another machine."""
         folder, _, last = class_name(name).removeprefix("./").rpartition("/")
         stem = os.path.splitext(last)[0] if is_picture(last) else last
-        is_foreign = bool(re.match(r"/|\.\./|[A-Za-z]:/", name)) and not os.path.isdir(self._around / folder)
-        fitting = [
-            own
-            for own in self._by_key.get(_key(stem), ())
-            if not folder or f"/{class_name(_folder(own))}".endswith(f"/{folder}")
-            or (is_foreign and (not _folder(own) or f"/{folder}".endswith(f"/{class_name(_folder(own))}")))
-        ]  # fmt: skip
-        spelt = [(own, class_name(own.rpartition("/")[2])) for own in fitting]
+        is_foreign = re.match(r"/|\.\./|[A-Za-z]:/", name) and not os.path.isdir(self._around.local_path(folder) or "")
+
+        def fits(place: str) -> bool:
+            is_its_end = is_foreign and (not place or f"/{folder}".endswith(f"/{place}"))
+            return bool(not folder or f"/{place}".endswith(f"/{folder}") or is_its_end)
+
+        matches = [match for match in self._by_key.get(_key(stem), ()) if fits(class_name(_folder(match)))]
+        files = {match: class_name(os.path.basename(match)) for match in matches}
         if is_picture(last):
-            return [own for own, file in spelt if file == last] or [o for o, f in spelt if f.lower() == last.lower()]
-        return [own for own, file in spelt if os.path.splitext(file)[0] == stem] or fitting
+            exact = [match for match in matches if files[match] == last]
+            return exact or [match for match in matches if files[match].lower() == last.lower()]
+        return [match for match in matches if os.path.splitext(files[match])[0] == stem] or matches
 
-    def _preferred(self, matches: list[str], split: str, label: str, passed_over: set[tuple[str, str]]) -> str:
-        def narrowed(why: str, prefers: Callable[[str], bool]) -> list[str]:
-            kept = [match for match in matches if prefers(_folder(match))] or matches
-            passed_over.update((why, own) for own in {*map(_folder, matches)} - {*map(_folder, kept)})
-            return kept
-
-        matches = narrowed("", lambda folder: not self._is_derived(folder))
-        matches = narrowed(split, lambda folder: self._split_of(folder) == split)
-        matches = narrowed(split, lambda folder: self._split_of(folder) is None)
-        matches = narrowed(label, lambda folder: label in class_name(folder).split("/"))
-        around = os.path.commonpath(list(map(_folder, matches)))
-        matches = narrowed("", lambda folder: folder == around)
-        first, *others = (self._root / match for match in matches)
-        for other in others:
-            if not (isinstance(self._workspace.whereabouts(first), Local) and filecmp.cmp(first, other, False)):
+    def _the_one_of(self, matches: Sequence[str]) -> str | None:
+        """Copies of one file count as one."""
+        for other in matches[1:]:
+            first, second = map(self.root.local_path, (matches[0], other))
+            if not (first and second and filecmp.cmp(first, second, shallow=False)):
+                either = " or ".join(map(self.root.shown, (matches[0], other)))
                 raise Error(
-                    f"{self._table} lists a file that could be either {first} or {other}.\n"
+                    f"{self._list} lists a file that could be either {either}.\n"
                     "Write the folder and the extension into the names."
                 )
-        return matches[0]
+        return matches[0] if matches else None
+
+
+class _Rule:
+    """A folder contradicts a row if it holds masks, another split or class, or variants of the folder around it."""
+
+    def __init__(self, places: set[str], labels: set[Label]) -> None:
+        shared = len(os.path.commonpath(list(places))) if places else 0
+        names = {place: class_name(place[shared:]) for place in places}
+        self._splits = {place: split_named(name) for place, name in names.items()}
+        self._classes = {place: labels.intersection(name.split("/")) for place, name in names.items()}
+        self._masks = {place for place, name in names.items() if folders.is_derived(name)}
+        self._all_splits, self._ruled_out, self._variants = set(self._splits.values()), set[str](), set[str]()
+
+    def _fits(self, place: str, split: str, label: Label) -> bool:
+        # Where no folder is for its split, a list divides the training pictures.
+        is_of_split = self._splits[place] in (None, split if split in self._all_splits else "train")
+        return is_of_split and (label in self._classes[place] if self._classes[place] else place not in self._masks)
+
+    def learn(self, matches: Sequence[str], split: str, label: Label) -> None:
+        places = set(map(_folder, matches))
+        if len(places) > 1 and (fitting := {place for place in places if self._fits(place, split, label)}):
+            self._ruled_out |= places - fitting
+            if (outer := os.path.commonpath(list(fitting))) in fitting:
+                self._variants |= fitting - {outer}
+
+    def possible(self, matches: Sequence[str], split: str, label: Label) -> list[str]:
+        matches = [match for match in matches if _folder(match) not in self._variants]
+        fitting = [match for match in matches if self._fits(_folder(match), split, label)]
+        return fitting or [match for match in matches if _folder(match) not in self._ruled_out]
 
 
 def _folder(match: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from cnn_mr.datasets.pixels import is_picture
@@ -13,8 +14,8 @@ from cnn_mr.datasets.readers.labels.sheet import (
     TEXT_NAMES,
     columns_named,
     counts_up,
-    no_such_column,
     number_of,
+    place_of,
 )
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
@@ -23,6 +24,7 @@ from cnn_mr.datasets.source import words
 from cnn_mr.errors import Error
 
 _FILE_WORDS = {"file", "filename", "fname", "path", "filepath", "image", "img", "imageid", "picture", "photo"}
+_OTHER_ROLES = (*LABEL_NAMES, *ROW_NUMBER_NAMES)
 # Ids are looked for in this many columns.
 ID_COLUMNS = 12
 
@@ -35,83 +37,65 @@ class Layout(NamedTuple):
     start: int
 
 
-def name_in(row: Row, column: int) -> str:
-    return row.at(column).replace("\\", "/")
-
-
 def layout_of(table: Table, finder: Finder, reading: Reading) -> Layout | None:
-    """None if no column names pictures."""
+    """The pictures are in the one column that names them. None if there is none."""
     if reading.file_column is not None:
         return _as_given(table, finder, reading.file_column)
-    votes = Counter(number for row in table.head for number, cell in enumerate(row.cells) if is_picture(cell))
-    if not votes:
-        return _of_ids(table, finder, reading)
-    (files, most), *others = votes.most_common()
-    if others and 2 * others[0][1] > most:
-        raise _in_two_columns(table, files, others[0][0])
-    return _around(table, files, is_picture)
+    counts = Counter(number for row in table.head for number, cell in enumerate(row.cells) if is_picture(cell))
+    columns = sorted(column for column, count in counts.items() if 2 * count > counts.most_common(1)[0][1])
+    layouts = [_around(table, column, is_picture) for column in columns] or _of_ids(table, finder, reading)
+    if len(layouts) > 1:
+        first, second = (layout.files + 1 for layout in layouts[:2])
+        raise Error(
+            f"{table.path} has picture files in columns {first} and {second}.\nName the right one with --file-column."
+        )
+    return layouts[0] if layouts else None
 
 
 def _as_given(table: Table, finder: Finder, given: str) -> Layout | None:
     for number, row in enumerate(table.head[:-1]) if not given.isdecimal() else ():
-        if (files := number_of(given, row.cells)) is not None:
+        if (files := place_of(given, row.cells)) is not None:
             return Layout(files, row.cells, table.head[number + 1].line)
-    widest = max((row.cells for row in table.head), key=len, default=[])
-    if (files := number_of(given, [""] * len(widest))) is None:
-        raise no_such_column(table.path, given, "--file-column", widest)
-    return _around(table, files, lambda name: is_picture(name) or finder.knows(name))
+    files = number_of(given, max((row.cells for row in table.head), key=len, default=[]), table.path, "--file-column")
+    is_file = cache(lambda name: is_picture(name) or finder.knows(name))
+    return _around(table, files, is_file) if any(is_file(row.at(files)) for row in table.head) else None
 
 
-def _of_ids(table: Table, finder: Finder, reading: Reading) -> Layout | None:
-    """A column of ids has many different values, most of which are the names of pictures."""
-    found = []
+def _of_ids(table: Table, finder: Finder, reading: Reading) -> list[Layout]:
+    """Where pictures are numbered, ages and classes fit them too.
+
+    So the header decides if it can, and otherwise the column must have a different picture for nearly every row.
+    """
+    titled, complete, possible = [], [], []
     for column in range(ID_COLUMNS):
-        ids = {name_in(row, column) for row in table.head if len(row.cells) > column}
-        if 3 * len(ids) > len(table.head) and 2 * sum(map(finder.knows, ids)) >= len(ids):
-            layout = _around(table, column, finder.knows)
-            assert layout
-            labels = [number_of(given, layout.header or [""] * ID_COLUMNS) for given in reading.label_column]
-            if column not in labels or reading.label_pattern:
-                found.append((_as_ids(table, layout, finder), layout))
-    best = [layout for rank, layout in found if rank == max(rank for rank, _ in found)]
-    if len(best) > 1:
-        raise _in_two_columns(table, best[0].files, best[1].files)
-    return best[0] if best else None
-
-
-def _as_ids(table: Table, layout: Layout, finder: Finder) -> tuple[bool, ...]:
-    """What speaks for this column, the strongest first. Where pictures are numbered, ages and classes fit them too."""
-    rows = [row for row in table.head if row.line >= layout.start]
-    ids, width = [name_in(row, layout.files) for row in rows], len(rows[0].cells)
-    title = "".join(layout.header[layout.files : layout.files + 1])
-    may_number_rows = bool(columns_named([title], ROW_NUMBER_NAMES)) and "id" not in words(title)
-    return (
-        _is_only_for_files(title),
-        not columns_named([title], LABEL_NAMES),
-        len(set(ids)) > 0.95 * len(ids),
-        not (may_number_rows and (layout.header or width > 2) and counts_up(ids)),
-        sum(map(finder.knows, ids)) > 0.9 * len(ids),
-        width == 2 and "id" in words(title),  # The other must be the label.
-    )
+        ids = {row.at(column) for row in table.head if len(row.cells) > column}
+        if 3 * len(ids) <= len(table.head) or 2 * (pictures := sum(map(finder.knows, ids))) < len(ids):
+            continue
+        layout = _around(table, column, finder.knows)
+        header = layout.header or [""] * ID_COLUMNS
+        if column in (place_of(given, header) for given in reading.label_column) and not reading.label_pattern:
+            continue
+        possible.append(layout)
+        title, rows = Row(0, header).at(column), [row for row in table.head if row.line >= layout.start]
+        if _is_only_for_files(title) or (len(header) == 2 and title.lower() == "id"):
+            titled.append(layout)
+        if layout.header:
+            has_a_role = "id" not in words(title) and bool(columns_named([title], _OTHER_ROLES))
+        else:
+            has_a_role = len(rows[0].cells) > 2 and counts_up([row.at(column) for row in rows])
+        if pictures > 0.9 * len(rows) and not has_a_role:
+            complete.append(layout)
+    return titled or complete or possible
 
 
 def _is_only_for_files(title: str) -> bool:
     """As `image_id` is, and `image_width` is not."""
-    own = set(words(title))
-    return bool(own & _FILE_WORDS) and own <= {*_FILE_WORDS, "id", "name", "index", "number", "num", "no", "nr"}
+    said = set(words(title))
+    return bool(said & _FILE_WORDS) and said <= {*_FILE_WORDS, "id", "name", "index", "number", "num", "no", "nr"}
 
 
-def _in_two_columns(table: Table, first: int, second: int) -> Error:
-    return Error(
-        f"{table.path} has picture files in columns {first + 1} and {second + 1}.\n"
-        "Name the right one with --file-column."
-    )
-
-
-def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout | None:
-    first = next((number for number, row in enumerate(table.head) if is_file(name_in(row, files))), None)
-    if first is None:
-        return None
+def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout:
+    first = next(number for number, row in enumerate(table.head) if is_file(row.at(files)))
     # A row that has a sample's label, or a file's ending, is a sample, even if its file is misspelt.
     values = {(number, cell) for row in table.head[first:] for number, cell in enumerate(row.cells)}
     while first and (_is_sample(table.head[first - 1], files, values) or _follows_a_header(table, first - 1, files)):
@@ -147,7 +131,5 @@ def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
     if _names_files(row.at(files)):
         return False
     others = [(number, cell) for number, cell in enumerate(row.cells) if cell and number != files]
-    are_numbers = (
-        bool(others) and all(is_number(cell) for _, cell in others) and bool(re.search("[0-9]", row.at(files)))
-    )
-    return are_numbers or not values.isdisjoint(others)
+    are_numbers = others and all(is_number(cell) for _, cell in others) and re.search("[0-9]", row.at(files))
+    return bool(are_numbers) or not values.isdisjoint(others)

@@ -4,7 +4,6 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -12,19 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.arrays import as_samples
-from cnn_mr.datasets.readers.labels.sheet import (
-    LABEL_NAMES,
-    ROW_NUMBER_NAMES,
-    SPLIT_NAMES,
-    columns_named,
-    no_such_column,
-    number_of,
-)
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, ROW_NUMBER_NAMES, SPLIT_NAMES, columns_named, number_of
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.table import Row, Table
-from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.source import Samples
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error, os_errors
 
 log = logging.getLogger(__name__)
@@ -36,6 +29,14 @@ _NO_VALUE = re.compile(r"nan|n/?a|null|-?inf(inity)?|#[a-z0-9/]+[!?]?", re.IGNOR
 
 def applies(table: Table) -> bool:
     return any(map(_is_numeric, table.head))
+
+
+def may_name_pictures(table: Table) -> bool:
+    """Whether it is worth a search for them."""
+    if any("pixel" in cell.lower() for row in table.head[:5] for cell in row.cells):
+        return False
+    has_ids = len({row.at(0) for row in table.head}) == len(table.head)
+    return has_ids or any(is_picture(cell) for row in table.head for cell in row.cells)
 
 
 def _is_numeric(row: Row) -> bool:
@@ -52,20 +53,21 @@ class _Parsed:
         return np.array(np.memmap(self._path, np.float32, "r", shape=self.shape)[rows])
 
 
-def read(table: Table, workspace: Workspace, reading: Reading) -> Samples:
+def read(table: Table, origin: str, source: Source) -> Samples:
+    reading = source.reading
     header, sample = _header(table)
     if reading.flags("group_column", "label_pattern") or len(reading.label_column) > 1:
         raise Error(f"{table.path} is a table of pixels, which has one column of labels, and no groups or names.")
-    for column in columns_named(header, SPLIT_NAMES) if reading.needs_labels else ():
+    if reading.needs_labels and (splits := columns_named(header, SPLIT_NAMES)):
         raise Error(
-            f"{table.path} has a column `{header[column]}`, but a table of pixels is one split.\n"
+            f"{table.path} has a column `{header[splits[0]]}`, but a table of pixels is one split.\n"
             "Remove the column, and give the test rows in a second file with --test."
         )
     width = len(header) or Counter(len(row.cells) for row in sample).most_common(1)[0][0]
     label, pixels = _columns(table, header, [row for row in sample if len(row.cells) == width], width, reading)
-    path, labels, pick = workspace.folder(table.path) / "pixels", [], itemgetter(*pixels)
+    path, labels, pick = source.workspace.folder(origin) / "pixels", [], itemgetter(*pixels)
     with os_errors(f"write to {path.parent.parent}"), path.open("wb") as file:
-        for row in _body(table, header, sample[0].line):
+        for row in table.body(header, sample[0].line):
             if len(row.cells) != width:
                 raise table.error(
                     row.line, f"there are {len(row.cells):,} values, but the table has {width:,} columns."
@@ -76,14 +78,10 @@ def read(table: Table, workspace: Workspace, reading: Reading) -> Samples:
     if not reading.needs_labels and words and all(not word or _NO_VALUE.fullmatch(word) for word in words):
         label = None
     if label is not None and words and all(map(_NO_VALUE.fullmatch, words)):
-        row = next(row for row in _body(table, header, sample[0].line) if row.cells[label] in words)
+        row = next(row for row in table.body(header, sample[0].line) if row.cells[label] in words)
         raise table.error(row.line, f"the label is missing: `{row.cells[label]}` stands among numbers.")
-    return as_samples(
-        _Parsed(path, len(labels), len(pixels)),
-        None if label is None else np.array(labels, object),
-        str(table.path),
-        reading=reading,
-    )
+    given = None if label is None else np.array(labels, object)
+    return as_samples(_Parsed(path, len(labels), len(pixels)), given, origin, reading=reading)
 
 
 def _header(table: Table) -> tuple[list[str], list[Row]]:
@@ -108,20 +106,13 @@ def _counts_up(cells: list[str]) -> bool:
     return len(numbers) >= LEAST_PIXELS and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
 
 
-def _body(table: Table, header: list[str], start: int) -> Iterator[Row]:
-    """Files that were joined repeat their header."""
-    return (row for row in table.rows() if row.line >= start and row.cells != header)
-
-
 def _columns(
     table: Table, header: list[str], sample: list[Row], width: int, reading: Reading
 ) -> tuple[int | None, list[int]]:
     """The label's column, if there is one, and the pixels' in reading order."""
     named = columns_named(header, ["label"]) or columns_named(header, LABEL_NAMES)
-    for given in reading.label_column:
-        if (number := number_of(given, header or [""] * width)) is None:
-            raise no_such_column(table.path, given, "--label-column", header or [""] * width)
-        named = [number]
+    if reading.label_column:
+        named = [number_of(reading.label_column[0], header or [""] * width, table.path, "--label-column")]
     # Pixels' names differ only in their numbers.
     patterns = [re.sub(r"[0-9]+", "#", cell.lower()) for cell in header] or ["#"] * width
     usual = Counter(patterns).most_common(1)[0][0]

@@ -41,5 +41,5 @@ def width_of(head: Sequence[Sequence[str]]) -> int:
         len(row) == width and not any(map(is_picture, row)) for row in rows[:3]
     )
     is_plain = any(all(map(is_number, column)) for column in columns[1:]) or any(map(is_picture, columns[1]))
-    has_splits = any(all(cell.lower() in SPLIT_WORDS for cell in own) for own in columns)
+    has_splits = any(all(cell.lower() in SPLIT_WORDS for cell in column) for column in columns)
     return width if has_header or is_plain or has_splits else 2

@@ -43,8 +43,15 @@ class Table:
             return rows
         return (Row(line, spaced.cells_of(tokens, self._spaced_width)) for line, tokens in rows)
 
+    def body(self, header: list[str], start: int) -> Iterator[Row]:
+        """From that line on. Files that were joined repeat their header."""
+        return (row for row in self.rows() if row.line >= start and row.cells != header)
+
+    def place(self, line: int) -> str:
+        return f"{self.path}, line {line}"
+
     def error(self, line: int, problem: str) -> Error:
-        return Error(f"{self.path}, line {line}: {problem}")
+        return Error(f"{self.place(line)}: {problem}")
 
     def _rows(self, delimiter: str) -> Iterator[Row]:
         reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=True)

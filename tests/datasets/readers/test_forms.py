@@ -1,0 +1,99 @@
+"""Sources that more than one reader could claim."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import cnn_mr
+from cnn_mr.datasets.listing import RemoteListing
+from cnn_mr.datasets.readers import Source, read
+from cnn_mr.datasets.readers.options import PLAIN
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.storage import Local
+from tests.datasets.readers.test_labels import COUNT, kind, labels_in, laid_out
+from tests.samples import fashion, table_of
+
+KINDS = list(map(kind, range(COUNT)))
+ANIMALS = [("ant", "bee")[n % 2] for n in range(COUNT)]
+
+
+def by_animal(n):
+    return f"{ANIMALS[n]}/p{n}.png"
+
+
+@pytest.mark.parametrize("names", ["cam1 cam2", "siteA siteB", "north south", "2023 2024"])
+def test_a_list_of_labels_overrules_folders_whatever_they_are_called(tmp_path, caplog, names):
+    laid_out(tmp_path, lambda n: f"{names.split()[n % 2]}/p{n}.png", "id,label", lambda n: f"p{n},{kind(n)}", "a.csv")
+    assert (labels_in(tmp_path), caplog.text) == (KINDS, "")
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("", lambda n: "some,notes"),
+        ("", lambda n: "\0"),
+        ("file,width,height", lambda n: f"{by_animal(n)},64,48"),
+        ("file,label", lambda n: f"{by_animal(n)},{ANIMALS[n]}"),
+        ("file,label", lambda n: f"p{n}.png,{n % 2}"),
+        ("input,label,probability", lambda n: f"{by_animal(n)},ant,0.6"),
+    ],
+    ids=["notes", "no text", "sizes", "the same classes", "their numbers", "predictions"],
+)
+def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, header, row):
+    laid_out(tmp_path, by_animal, header, row, "a.csv")
+    assert labels_in(tmp_path) == ANIMALS
+
+
+@pytest.mark.parametrize(
+    ("picture", "header", "row"),
+    [
+        (by_animal, "file,label", lambda n: f"{by_animal(n)},{ANIMALS[n] if n else 'bee'}"),
+        (by_animal, "file,label", lambda n: f"p{n},{kind(n)}" if n < 6 else ""),
+        (lambda n: f"part{n % 2}/p{n}.png", "id,finding", lambda n: f"p{n},{kind(n)}"),
+    ],
+    ids=["a corrected label", "labels of a few", "neither names its classes"],
+)
+def test_two_readings_are_both_named_with_what_settles_it(tmp_path, picture, header, row):
+    table = laid_out(tmp_path, picture, header, row, "a.csv")
+    with pytest.raises(cnn_mr.Error, match=r"as class folders .* or as .*a\.csv.*\n.*--label-pattern") as refusal:
+        labels_in(tmp_path)
+    by_folders = labels_in(tmp_path, label_pattern=str(refusal.value).split("'")[1])
+    assert by_folders == [picture(n).partition("/")[0] for n in range(COUNT)] != labels_in(table)
+
+
+def test_a_faulty_list_does_not_leave_the_labels_to_the_folders(tmp_path):
+    laid_out(tmp_path, by_animal, "id,label", lambda n: f"p{n},{kind(n) if n != 5 else ''}")
+    with pytest.raises(cnn_mr.Error, match=r"line 7: `p5` has no label\.\nTo read class folders"):
+        labels_in(tmp_path)
+
+
+def test_one_folder_for_each_picture_is_no_quantity(tmp_path):
+    laid_out(tmp_path, lambda n: f"{1000 + n}/scan.png", "file,age", lambda n: f"{1000 + n}/scan.png,{n}.5")
+    assert labels_in(tmp_path, task="regression") == [f"age {n}.5" for n in range(COUNT)]
+
+
+def test_variants_in_a_subfolder_never_replace_a_missing_picture(tmp_path):
+    laid_out(tmp_path, lambda n: f"images/small/{23 - n}.png", "", str).unlink()
+    laid_out(tmp_path, "images/{}.png".format, "id,label", lambda n: f"{n},{kind(n)}")
+    assert labels_in(tmp_path) == KINDS
+    (tmp_path / "images/5.png").unlink()
+    with pytest.raises(cnn_mr.Error, match="/5: No such"):
+        labels_in(tmp_path)
+
+
+def test_arrays_beside_idx_files_must_have_their_labels(source, tmp_path):
+    folder, (x, y) = shutil.copytree(source, tmp_path / "in"), fashion("train", 20)
+    np.savez(folder / "other.npz", x=x, y=y)
+    with pytest.raises(cnn_mr.Error, match=r"as IDX files .* or as .*other\.npz"):
+        table_of(folder)
+
+
+def test_a_remote_folder_is_read_from_its_listing_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    files = [(f"all/{by_animal(n)}", 100 + n) for n in range(COUNT)]
+    with Workspace() as workspace:
+        samples = read(Source(RemoteListing.of(files, "s3://in", Local(tmp_path / "unread")), PLAIN, workspace))
+        assert not list(tmp_path.iterdir())
+    assert (samples.pictures.shown(0), samples.targets.at(0)) == ("s3://in/all/ant/p0.png", "ant")
+    assert samples.pictures.addresses()[1] == (Local(tmp_path / "unread/all/ant/p10.png"), 0, 110)
