@@ -106,8 +106,8 @@ def _strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
     if len(strengths) == 1 or samples < FOLDS:
         return strengths[0]
     fitting, judging = _parted(blocks, FOLDS - 1)
-    trials = (_minimised(model, samples, fitting, own, EVALUATIONS // 2) for own in strengths)
-    return strengths[int(np.argmin([_evaluated(model, samples, own, judging)[1].loss for own in trials]))]
+    trials = (_minimised(model, samples, fitting, strength, EVALUATIONS // 2) for strength in strengths)
+    return strengths[int(np.argmin([_evaluated(model, samples, trial, judging)[1].loss for trial in trials]))]
 
 
 def _parted(blocks: list[Block], fold: int) -> tuple[list[Block], list[Block]]:
@@ -116,7 +116,8 @@ def _parted(blocks: list[Block], fold: int) -> tuple[list[Block], list[Block]]:
     for block in blocks:
         held = np.arange(start, start := start + len(block.labels)) % FOLDS == fold
         for part, rows in zip(parts, (~held, held), strict=True):
-            part += [block.only(rows)] * bool(rows.any())
+            if rows.any():
+                part.append(block.only(rows))
     return parts
 
 

@@ -135,5 +135,5 @@ def _read(state: Stored) -> State:
 
 
 def _joined(slices: Sequence[Replica]) -> Replica:
-    state = {name: concatenated([own.state[name] for own in slices]) for name in slices[0].state}
-    return Replica(concatenated([own.weights for own in slices]), state)
+    state = {name: concatenated([part.state[name] for part in slices]) for name in slices[0].state}
+    return Replica(concatenated([part.weights for part in slices]), state)

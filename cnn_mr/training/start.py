@@ -1,4 +1,4 @@
-"""The model that a `train` command starts from: a new one, or a run's latest."""
+"""The model that a new run starts from."""
 
 import logging
 from dataclasses import replace
@@ -36,7 +36,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", name)
     code = request.code_for(recipe, name, init.model.metadata.code if init else {})
     try:
-        recipe, users_weights = _fitted(recipe, task, code)
+        recipe, users_weights = with_users_layers(recipe, task, code)
         recipe, graph = _settled(recipe, task)
     except Error as error:
         raise Error(f"{name}: {error}") from error
@@ -45,6 +45,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     if graph.weights.size < graph.size and not init:
         log.warning("Without --init, the frozen layers keep their random first weights.")
     new_head = bool(init and init.needs_new_head(task.inputs))
+    temperature = init.model.metadata.temperature if init and not new_head and recipe.loss.takes_logits else None
     metadata = Metadata(
         network=init.origin if init else name,
         recipe=recipe.fields(),
@@ -56,8 +57,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         code=digests(code),
         origin=init.model.metadata.origin if init else None,
         new_head=new_head,
-        temperature=(init.model.metadata.temperature if init and not new_head and recipe.loss.takes_logits else None)
-        or 1.0,
+        temperature=temperature or 1.0,
         overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
     values = graph.initial_values(recipe.seed)
@@ -69,7 +69,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     return init.carried_into(fresh, name) if init else fresh
 
 
-def _fitted(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:
+def with_users_layers(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:
     """The recipe with the shapes of the user's layers, and their first weights by name."""
     layers, weights = fitted_layers(recipe.layers, task.inputs.shape, task.outputs, recipe.seed, code)
     try_loss(recipe.loss, len(task.inputs.classes), code)
@@ -84,79 +84,3 @@ def _settled(recipe: Recipe, task: Task) -> tuple[Recipe, Graph]:
     recipe = recipe.changed(pipeline=recipe.pipeline.resolved(plan, recipe.chosen_method.goal))
     suitability.check(recipe, graph, task)
     return recipe, graph
-
-
-def resumed(run: Run, request: Request, dataset: DataSet) -> TrainingModel:
-    """The run's latest model, with the stopping rule that is now asked for. It is `stopped` if nothing is left."""
-    model = model_of(run.latest())
-    metadata, old = model.metadata, model.recipe.stop
-    if metadata.fingerprint != dataset.manifest.fingerprint:
-        raise Error(
-            f"{run.folder} was trained on other data than {dataset.folder}, or on other shards of it "
-            f"(fingerprint {metadata.fingerprint[:12]}, not {dataset.manifest.fingerprint[:12]}).\n"
-            "Resume with the data set that it started on, or choose another --out."
-        )
-    if request.init and request.init.model.checkpoint.weights_sha256 != metadata.init:
-        raise Error(
-            f"{run.folder} did not start from {request.init.origin}.\nLeave out --init, or choose another --out."
-        )
-    code = request.code_for(model.recipe, run.folder, metadata.code)
-    new = _same_but_for_stopping(model, request, run, dataset.manifest, code).stop
-
-    longer = new.limit > old.limit
-    if longer and metadata.stopped == "target_loss" and "stop.target_loss" not in request.overrides:
-        log.info("The target loss of %s has been reached, and no longer applies.", old.target_loss)
-        new = new.changed(target_loss=None)
-    amended = replace(model, checkpoint=replace(model.checkpoint, code=code))
-    amended = amended.with_settings(stop=new).amended(stopped=None, code=digests(code))
-    if longer and metadata.stopped:
-        amended = amended.amended(extended_at=metadata.iteration)
-    if metadata.stopped and (new == old or new.reason(amended.checkpoint)):
-        why = old.explain(metadata.stopped)
-        log.info("Nothing to do: %s ended at iteration %d, as %s.", run.folder, metadata.iteration, why)
-        return model
-    if new.limit < metadata.iteration:
-        raise Error(
-            f"{run.folder} is already at iteration {metadata.iteration} of {old.limit}.\nLeave out --iterations."
-        )
-
-    if metadata.history:
-        log.info("Resuming after iteration %d.", metadata.iteration)
-    if new.limit != old.limit:
-        change = "Extending" if longer else "Shortening"
-        schedule = model.recipe.chosen_method.explain_schedule(metadata.iteration, new.limit)
-        log.info("%s the run from %d to %d iterations. %s", change, old.limit, new.limit, schedule)
-    return amended
-
-
-def _same_but_for_stopping(
-    model: TrainingModel, request: Request, run: Run, manifest: Manifest, code: Sources
-) -> Recipe:
-    """What the command does not mention stays as the run has it."""
-    old, stored = model.recipe, model.recipe.fields()
-    inherited, given = stored, dict(request.recipe.fields)
-    stop = given.pop("stop", {})
-    if not isinstance(stop, dict) or any(value not in ("auto", stored["stop"].get(key)) for key, value in stop.items()):
-        log.info("The run keeps its own stopping rule. Use --iterations or --target-loss to change it.")
-    if request.has_layers:  # Such a recipe says what its sections are even where it leaves them out.
-        sections = {name for name, value in stored.items() if isinstance(value, dict)} - {"stop", "pipeline"}
-        inherited = {name: value for name, value in stored.items() if name not in sections}
-    overrides = {**(model.metadata.overrides if request.recipe.name else {}), **request.overrides}
-    request = replace(request, recipe=request.recipe._replace(fields=given), overrides=overrides)
-    new = recipe_for(request, manifest, model.task, inherited)
-    new = new.changed(pipeline=new.pipeline.completed_by(old.pipeline))
-    if (
-        new.preprocessing.applied_to(model.metadata.inputs) == model.metadata.inputs
-        and new.preprocessing.size != "auto"
-    ):
-        new = new.changed(preprocessing=old.preprocessing)  # It spells out what the run has anyway.
-    if code and new.user_modules() == list(code):
-        new, _ = _fitted(new, model.task, code)
-    for name, value in new.fields().items():
-        if name != "stop" and value != stored[name]:
-            was = f": {stored[name]}" if isinstance(stored[name], str | int | float) else " (see its recipe.yaml)"
-            raise Error(
-                f"{run.folder} was started with another `{name}`{was}.\n"
-                "Resume without changing it, or choose another --out."
-            )
-    return new

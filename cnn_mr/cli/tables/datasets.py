@@ -28,7 +28,7 @@ def dataset(result: Result) -> Parts:
         yield table(["split", "samples", "characters"], totals)
         return
     if targets := result.get("targets"):
-        figures = ([name, f"{own['mean']:.6g}", f"{own['deviation']:.6g}"] for name, own in targets.items())
+        figures = ([name, f"{unit['mean']:.6g}", f"{unit['deviation']:.6g}"] for name, unit in targets.items())
         yield table(["target", "mean in training", "deviation"], figures)
         yield table(["split", "samples"], ([name, f"{split['samples']:,}"] for name, split in splits.items()))
         return
@@ -76,7 +76,8 @@ def _copies(found: Result) -> Parts:
     if found["conflicts"] > LISTED_CONFLICTS:
         yield "  … (--json lists more)"
     shared = [f"{counted(pair['images'], pair['split'] + ' image')} also in {pair['with']}" for pair in found["shared"]]
-    shared += [counted(found["shared_groups"], "group")] * bool(found["shared_groups"])
+    if found["shared_groups"]:
+        shared.append(counted(found["shared_groups"], "group"))
     yield f"Shared between splits: {'; '.join(shared) or 'none'}."
     if found["skipped"]:
         yield f"Skipped {counted(len(found['skipped']), 'broken file')}:"

@@ -45,8 +45,8 @@ class Ring(LocalSgd):
         return carried[REPLICA][shard] if carried else shared.weights
 
     def for_reducer(self, carried: Stored, replica: int) -> Stored:
-        own = {name: rows[replica] for name, rows in carried.items()}
-        return own | {NEIGHBOUR: carried[REPLICA][replica - 1]} if carried else {}
+        arrays = {name: rows[replica] for name, rows in carried.items()}
+        return arrays | {NEIGHBOUR: carried[REPLICA][replica - 1]} if carried else {}
 
     def reducer_start(self, shared: Replica, given: Stored) -> Replica:
         state = dict(given)
