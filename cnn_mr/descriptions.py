@@ -59,7 +59,6 @@ Whole = Annotated[int, Field(ge=0, lt=2**31), _Number]
 Positive = Annotated[float, Field(gt=0), _Number]
 NonNegative = Annotated[float, Field(ge=0), _Number]
 Fraction = Annotated[float, Field(ge=0, lt=1), _Number]
-Channels = Count
 
 # Lets a recipe say `relu` for `{type: relu}`.
 NameAlone = BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from dataclasses import dataclass
 from typing import Any
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
@@ -30,7 +29,8 @@ from cnn_mr.tasks.intervals import interval
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
-from cnn_mr.training.start import first_model, resumed
+from cnn_mr.training.resuming import resumed
+from cnn_mr.training.start import first_model
 
 log = logging.getLogger(__name__)
 
@@ -50,45 +50,40 @@ def train(options: TrainOptions) -> dict[str, Any]:
     request = Request(options.given_recipe, options.overrides, to_fine_tune(options, run), read_modules(options.code))
     runner = options.open_runner(run.folder)
     with data_for(given, preparation, run, options.dry_run) as data:
-        if not run.iterations:
-            request = with_network(request, data.manifest, options)
-        # A bad recipe is reported before the run is written.
-        start = _Start(request, data, run, options.keep, None if run.iterations else first_model(request, data))
-        del request
+        model = None
+        if not run.iterations:  # A bad recipe is reported before the run is written.
+            model = first_model(request := with_network(request, data.manifest, options), data)
         if options.dry_run:
-            if (model := start.taken()).metadata.stopped:
-                return {"runner": options.runner, "would_create": {}}
-            would_create, footprint = (
-                {"run": str(run.folder), **runner.rehearse(data, model.stages)},
-                require_room(runner, model, run),
-            )
-            return {"runner": options.runner, "would_create": would_create, "iteration_bytes": footprint._asdict()}
+            return {
+                "runner": options.runner,
+                **_rehearsal(model or resumed(run, request, data), runner, data, run, options),
+            }
 
     run.restrict_to(data.folder.readers(run.folder))
     with nothing_left_waiting(run), curves_in(options.tensorboard) as draw, run.claimed(), runner:
-        if run.iterations and not options.resume:  # Another trainer has been quicker.
-            raise Error(f"{out} already holds a run.\n{_RESUME}")
 
         def report(model: TrainingModel) -> None:
             draw(model.metadata.history)
             if options.progress:
                 options.progress(_status(run, model.checkpoint))
 
-        def begun() -> TrainingModel:
-            if not (model := start.taken()).metadata.stopped:
-                model, hardware = _on_the_nodes(model, runner, start.data, run, options.backend)
-                if run.is_disregarded:
-                    start.data = started_over(run, start.data)
-                run.store((model := model.amended(dataset=start.data.address)).checkpoint)
-                _announce(model, data, runner.alias, hardware)
-                report(model)
-            return model
-
-        # No variable here keeps the first weights, so the driver holds only two iterations' at a time.
-        # `begun` comes before the data set, which it may move.
-        model = drive(runner, model=begun(), dataset=start.data, run=run, stored=report)
-        if start.had_stopped:
+        if run.iterations and not options.resume:  # Another trainer has been quicker.
+            raise Error(f"{out} already holds a run.\n{_RESUME}")
+        model = resumed(run, request, data) if run.iterations or not model else model
+        if model.metadata.stopped:
             return _status(run, model.checkpoint)
+        model, hardware = _on_the_nodes(model, runner, data, run, options.backend)
+        if run.is_disregarded:
+            data = started_over(run, data)
+        model = model.amended(dataset=data.address, keep=options.keep or model.metadata.keep)
+        run.store(model.checkpoint)
+        _announce(model, data, runner.alias, hardware)
+        report(model)
+
+        # No variable here may keep the first weights, so that the driver holds only two iterations' at a time.
+        handed_over = [model]
+        del model, request
+        model = drive(runner, data, run, handed_over.pop(), report)
         draw(model.metadata.history)
 
     assert model.metadata.stopped
@@ -103,26 +98,12 @@ def train(options: TrainOptions) -> dict[str, Any]:
     return _status(run, model.checkpoint)
 
 
-@dataclass
-class _Start:
-    """What a run starts from. It is taken once, so that neither those weights nor a pretrained model's are kept."""
-
-    request: Request
-    data: DataSet
-    run: Run
-    keep: int | None
-    first: TrainingModel | None
-    had_stopped: bool = False
-
-    def taken(self) -> TrainingModel:
-        request, first, self.request, self.first = self.request, self.first, Request(), None
-        model = (
-            resumed(self.run, request, self.data) if self.run.iterations else first or first_model(request, self.data)
-        )
-        self.had_stopped = bool(model.metadata.stopped)
-        if request.init and not self.run.iterations:
-            log.info("Starting from %s%s.", request.init.origin, ", with a new last layer" * model.metadata.new_head)
-        return model.amended(keep=self.keep or model.metadata.keep)
+def _rehearsal(model: TrainingModel, runner: Runner, data: DataSet, run: Run, options: TrainOptions) -> dict[str, Any]:
+    if model.metadata.stopped:
+        return {"would_create": {}}
+    model = model.amended(keep=options.keep or model.metadata.keep)
+    would_create = {"run": str(run.folder), **runner.rehearse(data, model.stages)}
+    return {"would_create": would_create, "iteration_bytes": require_room(runner, model, run)._asdict()}
 
 
 def _on_the_nodes(
@@ -155,6 +136,9 @@ def _run_for(options: TrainOptions, preparation: Preparation) -> Run:
 
 def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -> None:
     graph, shards, backend = model.graph, model.metadata.shards, model.metadata.backend
+    if model.metadata.init and not model.metadata.history:
+        head = ", with a new last layer" if model.metadata.new_head else ""
+        log.info("Starting from %s%s.", model.metadata.network, head)
     log.info(
         "Training %s: %s weights on %s samples in %s by %s, on the %s runner and the %s back end (%s).",
         model.metadata.network or (origin.name if (origin := model.metadata.origin) else "the run's network"),

@@ -3,27 +3,15 @@
 import logging
 from dataclasses import replace
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.checkpoints.seen import seen_after
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Manifest
-from cnn_mr.datasets.statistics import warn_if_edited
 from cnn_mr.errors import Error
-from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.ops.op import Array
-from cnn_mr.graph.plan import Plan
-from cnn_mr.models.model import Model
-from cnn_mr.runtime.user_checks import fitted_layers, try_loss
 from cnn_mr.runtime.user_code import Sources, digests
-from cnn_mr.tasks import task_for
-from cnn_mr.tasks.task import Task
-from cnn_mr.training import suitability
 from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.recipe_file import model_of
 from cnn_mr.training.request import Request
-
 from cnn_mr.training.start import with_users_layers
 
 log = logging.getLogger(__name__)

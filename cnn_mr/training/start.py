@@ -1,13 +1,10 @@
 """The model that a new run starts from."""
 
 import logging
-from dataclasses import replace
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
-from cnn_mr.checkpoints.run import Run
 from cnn_mr.checkpoints.seen import seen_after
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.statistics import warn_if_edited
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
@@ -21,7 +18,6 @@ from cnn_mr.tasks.task import Task
 from cnn_mr.training import suitability
 from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
-from cnn_mr.training.recipe_file import model_of
 from cnn_mr.training.request import Request
 
 log = logging.getLogger(__name__)
