@@ -23,42 +23,26 @@ with importing() if __name__ == "__main__" else nullcontext():
 
     from cnn_mr import Error, train
     from cnn_mr.checkpoints.run import open_checkpoint
+    from cnn_mr.commands.options import ClusterOptions
+    from cnn_mr.commands.train_options import TrainOptions
     from cnn_mr.mapreduce.configuration import Configuration
+    from cnn_mr.options import Flag, flag_for
     from cnn_mr.storage.temporary import temporary_folder
 
 log = logging.getLogger("cnn_mr")
 
-TRAINING_OPTIONS = {
-    "recipe": str,
-    "method": str,
-    "codec": str,
-    "truncate": float,
-    "iterations": int,
-    "target_loss": float,
-    "seed": int,
-    "stages": int,
-    "init": str,
-    "freeze": str,
-    "size": str,
-    "shards": int,
-    "test": str,
-    "holdout": float,
-    "validation": float,
-    "lr": float,
-    "batch_size": int,
-    "code": str,
-    "backend": str,
-    "threads": int,
-}
+# mrjob has its own flags for the output and the runner, and a dry run has no output.
+_LEFT_OUT = {"out", "dry_run", *ClusterOptions.model_fields.keys() - {"environment"}}
+FLAGS = {name: flag for name, flag in TrainOptions.declared().items() if type(flag) is Flag and name not in _LEFT_OUT}
 
 
 class MRTrain(MRJob):
     def configure_args(self) -> None:
         super().configure_args()
-        for name, kind in TRAINING_OPTIONS.items():
-            self.arg_parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help="as for `cnn-mr train`")
-        for flag in "--resume", "--overwrite":
-            self.arg_parser.add_argument(flag, action="store_true", help="as for `cnn-mr train`")
+        for name, flag in FLAGS.items():
+            default = TrainOptions.model_fields[name].default
+            action = "store_true" if default is False else "append" if default == () else "store"
+            self.arg_parser.add_argument(flag_for(name), action=action, default=None, help=flag.help.replace("%", "%%"))
         self.arg_parser.add_argument("--out", dest="output_dir", help="another name for --output-dir")
 
     def _usage(self) -> str:
@@ -97,17 +81,15 @@ class MRTrain(MRJob):
             run,
             runner=self.options.runner or "inline",
             mrjob_args=self.runner_arguments(),
-            resume=self.options.resume,
-            overwrite=self.options.overwrite,
             progress=self.report,
-            **{name: value for name in TRAINING_OPTIONS if (value := getattr(self.options, name)) is not None},
+            **{name: value for name in FLAGS if (value := getattr(self.options, name)) is not None},
         )
 
     def report(self, status: dict[str, Any]) -> None:
         if status["iteration"]:
             # A resumed run's first report may be of an earlier release's iteration, which stored no epochs.
             epochs = status["history"][-1]["epochs"]
-            length = f" ({epochs:.3g} epoch{'s' * (epochs != 1)})" if epochs else ""
+            length = f" ({epochs:.3g} epoch{'' if epochs == 1 else 's'})" if epochs else ""
             log.info(
                 "Iteration %d of %d%s: loss %.4f", status["iteration"], status["iterations"], length, status["loss"]
             )

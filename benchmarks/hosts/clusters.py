@@ -102,7 +102,7 @@ class Cluster:
                     raise
             mark("")
             if process.returncode:
-                raise RuntimeError("\n".join([f"{arguments[0]} failed:", *(own.line for own in watched.marks[-30:])]))
+                raise RuntimeError("\n".join([f"{arguments[0]} failed:", *(mark.line for mark in watched.marks[-30:])]))
             stdout.seek(0)
             watched.result = json.load(stdout)
         return watched

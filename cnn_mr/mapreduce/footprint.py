@@ -40,14 +40,13 @@ class Footprint(NamedTuple):
         sent = sum(len(method.receivers(shard, mappers)) for shard in range(mappers))
         updates = round(sent * model.graph.weights.size * iteration.codec.bytes_a_weight)
         replicas = iteration.replicas * weights * (1 + iteration.optimizer.state_size)
-        remainders = mappers * weights * iteration.codec.keeps_remainder
+        remainders = mappers * weights if iteration.codec.keeps_remainder else 0
         # Where each shard has a replica, it is read by its mapper, by the next reducer, and by the driver for the mean.
-        shards_replicas = mappers * weights * method.carries_rows
-        mean = weights * method.carries_rows
+        mean = weights if method.carries_rows else 0
         checkpoint = everything - weights + mean + replicas + remainders
         checkpoint += 0 if model.checkpoint.seen is None else model.checkpoint.seen.nbytes
-        driver = replicas + remainders + shards_replicas + mean + checkpoint * run_is_remote
-        tasks = mappers * weights + 2 * (replicas + remainders + shards_replicas) + updates
+        driver = replicas + remainders + mappers * mean + mean + (checkpoint if run_is_remote else 0)
+        tasks = mappers * weights + 2 * (replicas + remainders + mappers * mean) + updates
         return cls(
             mapper_memory=needs.mapper_mb * MB,
             reducer_memory=needs.reducer_mb * MB,
@@ -71,14 +70,14 @@ def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
         log.info(
             "The cluster has %d slots for tasks, but the data has only %d shard%s, so the rest stay idle. "
             "Use more --shards, or more --threads in each task.",
-            *(slots, shards, "s" * (shards > 1)),
+            *(slots, shards, "s" if shards > 1 else ""),
         )
     return footprint
 
 
 def _require_memory(runner: Runner, model: TrainingModel, footprint: Footprint, most: int) -> None:
     # A container is asked for by the generous estimate. On this machine, only what is certain counts.
-    buffers = resources.executor_bytes(model) * (model.metadata.backend != "cuda")
+    buffers = 0 if model.metadata.backend == "cuda" else resources.executor_bytes(model)
     wanted = max(footprint[:2]) if runner.is_cluster else buffers + 4 * model.graph.size
     if wanted <= most:
         return

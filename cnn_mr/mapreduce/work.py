@@ -51,7 +51,8 @@ class Needs(NamedTuple):
     def to_run(cls, model: AnyModel) -> "Needs":
         # Kernels' scratch memory doubles the executor's.
         mapper = 8 * model.graph.size + 2 * resources.executor_bytes(model) + 20 * model.graph.weights.size
-        mapper += (2 + model.stages) * BLOCK_BYTES + CUDA_RUNTIME_MB * MB * (model.metadata.backend == "cuda")
+        mapper += (2 + model.stages) * BLOCK_BYTES
+        mapper += CUDA_RUNTIME_MB * MB if model.metadata.backend == "cuda" else 0
         return cls(
             mapper_mb=INTERPRETER_MB + math.ceil(mapper / MB),
             useful_threads=resources.useful_threads(model),
@@ -67,7 +68,7 @@ class Needs(NamedTuple):
         reducer = one_slice * (3 * iteration.optimizer.state_size + 12)
         return needs._replace(
             reducers=iteration.reducers,
-            mapper_mb=needs.mapper_mb + math.ceil(6 * weights * iteration.carries_rows / MB),
+            mapper_mb=needs.mapper_mb + (math.ceil(6 * weights / MB) if iteration.carries_rows else 0),
             reducer_mb=INTERPRETER_MB + math.ceil(reducer / MB),
             record_mb=math.ceil(max(one_slice, 16 * model.graph.statistics.size) / MB),
             mapper_uses_storage=iteration.carries_rows,

@@ -13,8 +13,8 @@ from cnn_mr.mapreduce.runners.emr import NODE_FOLDER
 from tests.clusters.conftest import HADOOP, as_another_user
 from tests.samples import link_installed
 
-# Only the commands that would change this machine or reach AWS are stood in for. pip gives the tests' own CuPy.
-STAND_INS = {
+# Only the commands that would change this machine or reach AWS are faked. pip gives the tests' own CuPy.
+FAKE_COMMANDS = {
     "sudo": '#!/bin/sh\ncase "$*" in\n  install*) exec "$@" ;;\n'
     '  *"pip install"*cupy*) cp -a "$(dirname "$0")"/cupy/* "$(dirname "$1")"/../lib/*/site-packages ;;\nesac\n',
     "aws": f"#!{sys.executable}\nimport boto3, sys\nassert sys.argv[1:3] + sys.argv[4:] == ['s3', 'cp', '-']\n"
@@ -124,7 +124,7 @@ class OnLocalHadoop:
         (device / "class").write_text("0x030200\n")
         (self._folder / "var-tmp").mkdir()
         (self._folder / "var-tmp").chmod(0o1777)
-        for name, text in (STAND_INS | {"as-yarn": as_yarn} | scripts).items():
+        for name, text in (FAKE_COMMANDS | {"as-yarn": as_yarn} | scripts).items():
             (self._folder / name).write_text(text)
             (self._folder / name).chmod(0o755)
         environment = os.environ | {"PATH": f"{self._folder}:{os.environ['PATH']}"}

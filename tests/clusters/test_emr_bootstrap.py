@@ -11,7 +11,7 @@ from cnn_mr.mapreduce.runners.emr import BOOTSTRAP
 
 # Each command fails the first $FAILURES times that it is given.
 FLAKY = 'echo "$0 $*" >>"$CALLS"; [ "$(grep -cxF -- "$0 $*" "$CALLS")" -gt "$FAILURES" ]'
-STAND_INS = {
+FAKE_COMMANDS = {
     "sudo": 'exec "$@"',
     "dnf": FLAKY,
     "python3.11": f'{FLAKY} && {{ [ "$1" = -m ] || cp "$1" "$CNN_MR_NODE_DIR/built"; }}',
@@ -23,7 +23,7 @@ STAND_INS = {
 @pytest.fixture
 def bootstrap(tmp_path):
     def run(failures):
-        for name, text in STAND_INS.items():
+        for name, text in FAKE_COMMANDS.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
             (tmp_path / name).chmod(0o755)
         (tmp_path / "launch.py").write_text("whole")

@@ -156,9 +156,8 @@ class Outcome(NamedTuple):
 
 def run_iteration(runner: Runner, trials: Sequence[Trial]) -> list[Outcome]:
     iterations = [Iteration.after(trial.model) for trial in trials]
-    needs = Needs.of_all(
-        [Needs(reducers=len(trials)), *map(Needs.to_train, (trial.model for trial in trials), iterations)]
-    )
+    needs = Needs.of_all(map(Needs.to_train, (trial.model for trial in trials), iterations))
+    needs = needs._replace(reducers=max(needs.reducers, len(trials)))
     mappers = [iteration.mappers for iteration in iterations]
     work = on_shards(runner, IterationJob, None, trials, needs, with_state=True, mappers=mappers)
     probed = [

@@ -1,11 +1,9 @@
 """Runs jobs on a Hadoop cluster, through its own `hadoop` command."""
 
 import logging
-import queue
 import re
 import subprocess
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
@@ -107,54 +105,42 @@ class HadoopRunner(StreamingRunner):
     def _submit(self, options: dict[str, Any], folder: Location, meanwhile: Callable[[], None]) -> None:
         hadoop = self.settings.configuration.hadoop_command()
         command = _Arguments(**options | {"defaults": IMPATIENT | options["defaults"]}).command()
-        job, said = None, []
+        said, path = "", self._folder / "hadoop.log"
         with (
             os_errors(f"run {command[0]}"),
-            subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-            ) as client,
+            path.open("w") as sink,
+            path.open(errors="replace") as output,
+            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink) as client,
         ):
             try:
-                for line in _lines(client.stdout or (), meanwhile):
-                    log.debug("%s", line.rstrip())
-                    said.append(line)
-                    if submitted := re.search(r"Submitting tokens for job: (\S+)", line):
-                        job = submitted[1]
-                    if self._jobs == 1 and (page := re.search(r"url to track the job: (\S+)", line)):
+                while client.returncode is None:
+                    with suppress(subprocess.TimeoutExpired):
+                        client.wait(LOOK_SECONDS)
+                    if news := output.read():
+                        log.debug("%s", news.rstrip())
+                        said += news
+                    if self._jobs == 1 and (page := re.search(r"url to track the job: (\S+)", news)):
                         log.info("The first job is at %s", page[1])
+                    meanwhile()
             except BaseException:
                 client.kill()
-                if job:
+                if job := _job_in(said + output.read()):
                     with suppress(subprocess.TimeoutExpired):
                         subprocess.run([*hadoop, "job", "-kill", job], capture_output=True, timeout=30, check=False)
                 raise
         if client.returncode:
-            raise Error(_explain("".join(said), job) or f"{command[0]} failed with exit status {client.returncode}.")
+            raise Error(_explain(said) or f"{command[0]} failed with exit status {client.returncode}.")
 
 
-def _lines(output: Iterable[str], meanwhile: Callable[[], None]) -> Iterator[str]:
-    waiting = queue.SimpleQueue[str]()
-
-    def read() -> None:
-        with suppress(ValueError):  # It has been closed.
-            for line in output:
-                waiting.put(line)
-        waiting.put("")
-
-    threading.Thread(target=read, daemon=True).start()
-    while True:
-        try:
-            if not (line := waiting.get(timeout=LOOK_SECONDS)):
-                return
-        except queue.Empty:
-            meanwhile()
-        else:
-            yield line
+def _job_in(said: str) -> str | None:
+    submitted = re.search(r"Submitting tokens for job: (\S+)", said)
+    return submitted[1] if submitted else None
 
 
-def _explain(said: str, job: str | None) -> str | None:
+def _explain(said: str) -> str | None:
     lines = (found[0] for pattern in _CAUSES if (found := re.search(pattern, said)))
     if not (cause := killed_for_memory(said) or next(lines, "").partition("; For more details")[0].strip()[:400]):
         return None
+    job = _job_in(said)
     logs = f"\nIts logs are at: yarn logs -applicationId {job.replace('job', 'application')}" if job else ""
     return f"the Hadoop job failed: {cause}{logs if 'Running job' in said else ''}"

@@ -37,6 +37,8 @@ class LocalRunner(SingleMachineRunner):
         super().__init__(settings)
         self._workers = Workers()
         self._resources.callback(lambda: self._workers.close())
+        if self._options.get("local_tmp_dir"):
+            log.warning("The local runner makes no use of --local-tmp-dir. Set TMPDIR instead.")
 
     @cached_property
     def _setup(self) -> TaskSetup:

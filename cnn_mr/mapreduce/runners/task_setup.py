@@ -33,11 +33,11 @@ class TaskSetup:
 
     def __init__(self, options: dict[str, Any], cache: Path) -> None:
         self._options, self._cache, self._names = options, cache, WorkingDirManager()
-        added = combine_local_envs(
-            options.get("cmdenv"), *({"PYTHONPATH": os.path.abspath(path)} for path in options.get("py_files") or ())
-        )
-        self.environment = combine_local_envs({name: os.environ[name] for name in added if name in os.environ}, added)
-        cache.mkdir(exist_ok=True)
+        layers = [{name: str(value) for name, value in (options.get("cmdenv") or {}).items()}]
+        layers += [{"PYTHONPATH": os.path.abspath(path)} for path in options.get("py_files") or ()]
+        combined = combine_local_envs(os.environ, *layers)  # It joins the variables that are lists of paths.
+        self.environment = {name: combined[name] for layer in layers for name in layer}
+        cache.mkdir()
         try:
             for option, kind in _UPLOADS.items():
                 for path in options.get(option) or ():
