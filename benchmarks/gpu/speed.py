@@ -65,7 +65,7 @@ def from_photographs(data: Path, folder: Path) -> Figures:
     options["set"] = {"local_sgd.epochs": 16, "fit_head": False, "stop.patience": 100}
     ways: dict[str, dict[str, Any]] = {"one process": {}, "four workers": {"runner": "local", "workers": 4}}
     found = {way: iterations(folder / "data", 2, "cuda", **options, **more) for way, more in ways.items()}
-    rates = {way: [round(own.samples / own.seconds) for own in timed] for way, timed in found.items()}
+    rates = {way: [round(record.samples / record.seconds) for record in timed] for way, timed in found.items()}
     return {"cores": usable_cores(), "samples a second": rates}
 
 
@@ -98,7 +98,7 @@ class AgainstPyTorch:
                 sides = {"cnn-mr": partial(trainer(*race), OUR_STEPS)}
                 sides |= {layout: partial(theirs, *race, layout) for layout in LAYOUTS}
                 rounds = [{name: rate() for name, rate in sides.items()} for _ in range(ROUNDS)]
-                figures[" in ".join(race)] = _compared({name: [own[name] for own in rounds] for name in sides})
+                figures[" in ".join(race)] = _compared({name: [timings[name] for timings in rounds] for name in sides})
         return figures
 
     def _skipped(self, *modules: str) -> Figures:
@@ -109,5 +109,10 @@ class AgainstPyTorch:
 
 def _compared(rates: dict[str, list[float]]) -> Figures:
     ours = statistics.median(rates["cnn-mr"])
-    ratios = {name: round(ours / statistics.median(own), 2) for name, own in rates.items() if name != "cnn-mr"}
-    return {"samples a second": {name: list(map(round, own)) for name, own in rates.items()}, "ratios": ratios}
+    ratios = {
+        name: round(ours / statistics.median(measured), 2) for name, measured in rates.items() if name != "cnn-mr"
+    }
+    return {
+        "samples a second": {name: list(map(round, measured)) for name, measured in rates.items()},
+        "ratios": ratios,
+    }

@@ -48,7 +48,7 @@ def timed(plan: Plan, precision: Precision) -> list[dict[str, Any]]:
             name, sizes = step.launches(part)[-1].kernel, step.grid.sizes_for(plan.batch)
             products.setdefault(name, {"kind": step.kernel.name, "sizes": sizes, "count": 0, "choices": []})
             products[name]["count"] += 1
-            trials |= {(name, own): step.grid.launches(step.whole, part, own) for own in choices(sizes)}
+            trials |= {(name, choice): step.grid.launches(step.whole, part, choice) for choice in choices(sizes)}
     gpu.capture(launch for launches in trials.values() for launch in launches)  # This compiles them side by side.
 
     # A GPU multiplies zeros faster, so the buffers get a real batch's values.
@@ -72,7 +72,7 @@ def compared(_data: Path, _folder: Path) -> dict[str, Any]:
     plans["LeNet-5 in float32"] = CASES[0].plan(), "float32"
     figures: dict[str, Any] = {"details": {name: timed(*plan) for name, plan in plans.items()}}
     for name, products in figures["details"].items():
-        times = [(own["count"], [microseconds for *_, microseconds in own["choices"]]) for own in products]
-        chosen, best = (round(sum(count * pick(own) for count, own in times)) for pick in (lambda own: own[0], min))
+        times = [(product["count"], [microseconds for *_, microseconds in product["choices"]]) for product in products]
+        chosen, best = (round(sum(count * pick(each) for count, each in times)) for pick in (lambda each: each[0], min))
         figures[name] = {"microseconds as chosen": chosen, "at best": best}
     return figures

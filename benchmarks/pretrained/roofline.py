@@ -21,7 +21,7 @@ from cnn_mr.backends.native.channels_last.calls import (
 )
 from cnn_mr.backends.native.channels_last.layout import blocks
 from cnn_mr.backends.native.channels_last.sweep import Sweep
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.graph.calls import Call, OptimizerStep
 from cnn_mr.graph.ops.activation import ActivationForward
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
@@ -43,8 +43,8 @@ class TrainingStep:
         pixels = np.random.default_rng(0).integers(0, 256, plan.pixels.size)
         inputs = {plan.pixels: pixels, plan.order: range(BATCH), plan.scale: model.metadata.inputs.scale}
         values = zip(graph.vectors, graph.flat(model.checkpoint.weights), strict=True)
-        for vector, own in (*values, *inputs.items(), (plan.cursor, (0, BATCH))):
-            self._backend.write(vector, np.asarray(own))
+        for vector, content in (*values, *inputs.items(), (plan.cursor, (0, BATCH))):
+            self._backend.write(vector, np.asarray(content))
 
     def timed(self, threads: int) -> list[tuple[Call, float]]:
         """The calls for that many `threads`, run on one. They keep their order, and so find the caches as in a run."""
@@ -73,7 +73,7 @@ def show_kernels(name: str) -> None:
         kind = " and ".join(kinds) if isinstance(call, Sweep) else "Other kernels"
         limit = max(_flops(call) / gflops, _bytes(call) / gigabytes) / 1e9
         rows[kind or "Pixelwise steps alone"].append((seconds, limit))
-    totals = {kind: np.sum(own, axis=0) for kind, own in rows.items()}
+    totals = {kind: np.sum(figures, axis=0) for kind, figures in rows.items()}
     totals["All"] = sum(totals.values())
     print(f"{name}: sgemm {gflops:.0f} GFLOPS, memory {gigabytes:.1f} GB/s")
     for kind, (seconds, limit) in sorted(totals.items(), key=lambda row: -row[1][0]):
