@@ -74,6 +74,3 @@ class ExtentWriter(ExitStack):
         with path.open("rb") as source:
             shutil.copyfileobj(source, self.file)
         return Extent(self.place, start, self.file.tell() - start)
-
-
-Pile = ExtentWriter

@@ -13,7 +13,7 @@ from cnn_mr.backends import Unavailable
 from cnn_mr.backends.cuda import CudaBackend, device
 from cnn_mr.backends.cuda.launch import Launch
 from cnn_mr.backends.cuda.launches import memory_for
-from cnn_mr.commands import open_model
+from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets import stream
 from cnn_mr.graph.plan import Plan
 from cnn_mr.mapreduce.jobs.probe import choose_backend
