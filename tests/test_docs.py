@@ -103,7 +103,7 @@ def test_the_tutorials_commands_for_photographs_run(photographs, tmp_path):
 def test_the_extras_to_install_exist():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
-    lists = [found for page in PAGES for found in re.findall(r'pip install "\.\[(.*?)\]"', page.read_text())]
+    lists = [found for page in PAGES for found in re.findall(r'pip install -e "\.\[(.*?)\]"', page.read_text())]
     extras = set(",".join(lists).split(","))
     assert {"onnx", "spark"} <= extras <= set(setup["options.extras_require"])
 
