@@ -9,27 +9,38 @@ block, so replaying the same calls walks through the block. Places past the last
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from cnn_mr.graph.tensors import Tensor, Vector
+
+Operand = TypeVar("Operand")
+# A tensor that the kernel writes. It reads the others.
+Written = Annotated[Operand, "writes"]
+# An input whose buffer the one output may take, since each value is read before its place is written.
+Reusable = Annotated[Operand, "may_overwrite"]
 
 
 @dataclass_transform(frozen_default=True)
 class Call:
     """A kernel's name and arguments. Every subclass is a frozen dataclass, whose fields are those arguments."""
 
-    # The fields whose tensors it writes. It reads the others.
+    # The names of its `Written` and its `Reusable` fields, unless it lists them itself.
     writes: ClassVar[tuple[str, ...]] = ()
-    # The inputs whose buffer its one output may take, since each value is read before its place is written.
     may_overwrite: ClassVar[tuple[str, ...]] = ()
     # No back end has a kernel for it. Python carries it out, as it does a user's NumPy code.
     on_host: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True)(cls)
+        roles = defaultdict(list)
+        for field in fields(dataclass(frozen=True)(cls)):  # type: ignore[arg-type]
+            for role in getattr(field.type, "__metadata__", ()):
+                roles[role].append(field.name)
+        for role in roles.keys() - vars(cls).keys():
+            setattr(cls, role, tuple(roles[role]))
 
     @classmethod
     def kernel_name(cls) -> str:
@@ -99,26 +110,22 @@ class Augment(IntEnum):
 class LoadBatch(Call):
     """y = pixel × scale + offset. Sample i is image order[i], changed as augmentations[i] says."""
 
-    writes = ("y",)
-
     cursor: Vector
     pixels: Vector
     order: Vector
     augmentations: Vector
     scale: Vector
     offset: Vector
-    y: Tensor
+    y: Written[Tensor]
 
 
 class LoadFeatures(Call):
     """Sample i is row order[i] of `features`, whose bytes are float32."""
 
-    writes = ("y",)
-
     cursor: Vector
     features: Vector
     order: Vector
-    y: Tensor
+    y: Written[Tensor]
 
 
 class StoreScores(Call):

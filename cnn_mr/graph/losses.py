@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from cnn_mr.descriptions import Description, Fraction, NameAlone, NonNegative, Positive, UserClass
 from cnn_mr.errors import Error
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.op import Exporter
 from cnn_mr.graph.tensors import Shape, Tensor, Vector
 
@@ -24,12 +24,10 @@ class LossCall(Call):
     If `x` has several columns, `labels` and `losses` have one entry for each, and a sample's loss is their mean.
     """
 
-    writes: ClassVar[tuple[str, ...]] = ("dx",)
-
     cursor: Vector
     labels: Vector
     x: Tensor
-    dx: Tensor
+    dx: Written[Tensor]
     losses: Vector
     mean: bool
 
@@ -64,9 +62,7 @@ class CtcLoss(LossCall):
     `paths` is scratch memory, with a channel for each label and each blank around them.
     """
 
-    writes = ("dx", "paths")
-
-    paths: Tensor
+    paths: Written[Tensor]
 
 
 class BinaryCrossEntropyLoss(LossCall):

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Op, Operands
 from cnn_mr.graph.tensors import Tensor
 
@@ -28,21 +28,17 @@ class Function(IntEnum):
 
 
 class ActivationForward(Call):
-    writes, may_overwrite = ("y",), ("x",)
-
-    x: Tensor
-    y: Tensor
+    x: Reusable[Tensor]
+    y: Written[Tensor]
     function: Function
 
 
 class ActivationBackward(Call):
     """`kept` is the forward pass's output, whose memory the input can share, unless the function `keeps_input`."""
 
-    writes, may_overwrite = ("dx",), ("dy",)
-
     kept: Tensor
-    dy: Tensor
-    dx: Tensor
+    dy: Reusable[Tensor]
+    dx: Written[Tensor]
     function: Function
 
 

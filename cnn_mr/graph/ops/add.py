@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
@@ -12,11 +12,9 @@ from cnn_mr.graph.tensors import Shape, Tensor
 class AddTensors(Call):
     """y = a + b. It also adds up the gradients that a tensor gets from its readers."""
 
-    writes, may_overwrite = ("y",), ("a", "b")
-
-    a: Tensor
-    b: Tensor
-    y: Tensor
+    a: Reusable[Tensor]
+    b: Reusable[Tensor]
+    y: Written[Tensor]
 
 
 class Add(Op):

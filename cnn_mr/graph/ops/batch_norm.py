@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cnn_mr.descriptions import Positive
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Mode, Normalisation, Operands
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
@@ -17,13 +17,11 @@ class BatchNormForward(Call):
     batches, weighted by their samples, which are multiplied by `keep` before each batch is added.
     """
 
-    writes, may_overwrite = ("y",), ("x",)
-
     cursor: Vector
-    x: Tensor
+    x: Reusable[Tensor]
     w: Slice
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
     saved: Vector
     moments: Slice
     keep: float
@@ -33,41 +31,35 @@ class BatchNormForward(Call):
 class BatchNormBackward(Call):
     """The input's gradient needs the same sums as the parameters', so one call gives both."""
 
-    writes, may_overwrite = ("dx",), ("dy",)
-
     cursor: Vector
     x: Tensor
-    dy: Tensor
+    dy: Reusable[Tensor]
     w: Slice
     saved: Vector
     dw: Slice
     db: Slice
-    dx: Tensor
+    dx: Written[Tensor]
 
 
 class FixedNormForward(Call):
     """Normalises by given statistics: [channel][mean, variance]."""
 
-    writes, may_overwrite = ("y",), ("x",)
-
-    x: Tensor
+    x: Reusable[Tensor]
     w: Slice
     b: Slice
     statistics: Slice
-    y: Tensor
+    y: Written[Tensor]
     epsilon: float
 
 
 class FixedNormBackward(Call):
-    writes, may_overwrite = ("dx",), ("dy",)
-
     x: Tensor
-    dy: Tensor
+    dy: Reusable[Tensor]
     w: Slice
     statistics: Slice
     dw: Slice
     db: Slice
-    dx: Tensor
+    dx: Written[Tensor]
     epsilon: float
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Literal
 
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
@@ -12,10 +12,8 @@ from cnn_mr.graph.tensors import Shape, Tensor
 class CopyChannels(Call):
     """Channel c of y becomes channel c + shift of x. Where x has no such channel, y stays as it is."""
 
-    writes = ("y",)
-
     x: Tensor
-    y: Tensor
+    y: Written[Tensor]
     shift: int
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from cnn_mr.descriptions import Count, Whole
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.layer import Builder, Value
 from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Misfit, Op, Operands, Parameter, lecun_uniform
 from cnn_mr.graph.ops.window import Window, check_padding, pair
@@ -15,21 +15,17 @@ from cnn_mr.randomness import Draws
 class ConvForward(Call):
     """Cross-correlation. w: [output channel][input channel][row][column]."""
 
-    writes = ("y",)
-
     x: Tensor
     w: Slice
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
     window: Window
 
 
 class ConvBackward(Call):
-    writes = ("dx",)
-
     dy: Tensor
     w: Slice
-    dx: Tensor
+    dx: Written[Tensor]
     window: Window
 
 
@@ -44,22 +40,18 @@ class ConvGradient(Call):
 class GroupedConvForward(Call):
     """Each of the `groups` of output channels sees its own group of input channels. In w, only those are listed."""
 
-    writes = ("y",)
-
     x: Tensor
     w: Slice
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
     window: Window
     groups: int
 
 
 class GroupedConvBackward(Call):
-    writes = ("dx",)
-
     dy: Tensor
     w: Slice
-    dx: Tensor
+    dx: Written[Tensor]
     window: Window
     groups: int
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from cnn_mr.descriptions import Count, UserClass
 from cnn_mr.errors import Error
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Op, Operands, Parameter
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
@@ -21,17 +21,13 @@ class CustomCall(Call):
 
 
 class CustomForward(CustomCall):
-    writes = ("y",)
-
-    y: Tensor
+    y: Written[Tensor]
 
 
 class CustomBackward(CustomCall):
-    writes = ("dx",)
-
     dy: Tensor
     dw: Slice | None
-    dx: Tensor
+    dx: Written[Tensor]
 
 
 class CustomLayer(UserClass, Op):

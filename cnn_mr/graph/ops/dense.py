@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from cnn_mr.descriptions import Count
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.conv import Conv
 from cnn_mr.graph.ops.layer import FACTOR, Builder, Layer, Value
 from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Op, Operands, Parameter, lecun_uniform
@@ -17,20 +17,16 @@ from cnn_mr.randomness import Draws
 class DenseForward(Call):
     """w: [output][input], with the input flattened as (channel, row, column)."""
 
-    writes = ("y",)
-
     x: Tensor
     w: Slice
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
 
 
 class DenseBackward(Call):
-    writes = ("dx",)
-
     dy: Tensor
     w: Slice
-    dx: Tensor
+    dx: Written[Tensor]
 
 
 class DenseGradient(Call):

@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from cnn_mr.descriptions import Fraction
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Mode, Op, Operands
 from cnn_mr.graph.tensors import Tensor, Vector
 
@@ -15,12 +15,10 @@ class DropoutMask(Call):
     as its first.
     """
 
-    writes, may_overwrite = ("y",), ("x",)
-
     cursor: Vector
     augmentations: Vector
-    x: Tensor
-    y: Tensor
+    x: Reusable[Tensor]
+    y: Written[Tensor]
     layer: int
     threshold: int
     scale: float

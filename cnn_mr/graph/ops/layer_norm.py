@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from cnn_mr.descriptions import Positive
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Normalisation, Operands
 from cnn_mr.graph.tensors import Slice, Tensor
 
@@ -13,26 +13,22 @@ from cnn_mr.graph.tensors import Slice, Tensor
 class LayerNormForward(Call):
     """`saved` has two channels: each pixel's mean, and 1 / its deviation."""
 
-    writes = ("y", "saved")
-
     x: Tensor
     w: Slice
     b: Slice
-    y: Tensor
-    saved: Tensor
+    y: Written[Tensor]
+    saved: Written[Tensor]
     epsilon: float
 
 
 class LayerNormBackward(Call):
     """With n the normalised input and g = w × dy: dx = (g − mean(g) − n × mean(g × n)) / deviation."""
 
-    writes, may_overwrite = ("dx",), ("dy",)
-
     x: Tensor
-    dy: Tensor
+    dy: Reusable[Tensor]
     w: Slice
     saved: Tensor
-    dx: Tensor
+    dx: Written[Tensor]
 
 
 class LayerNormGradient(Call):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Reusable, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
@@ -11,21 +11,17 @@ from cnn_mr.graph.tensors import Shape, Tensor
 class MultiplyTensors(Call):
     """y = x × gate. A gate of one channel, or of one neuron for each channel, is repeated to fit."""
 
-    writes, may_overwrite = ("y",), ("x",)
-
-    x: Tensor
+    x: Reusable[Tensor]
     gate: Tensor
-    y: Tensor
+    y: Written[Tensor]
 
 
 class GateGradient(Call):
     """dgate = Σ x × dy, over the neurons that each of the gate's was repeated for."""
 
-    writes = ("dgate",)
-
     x: Tensor
     dy: Tensor
-    dgate: Tensor
+    dgate: Written[Tensor]
 
 
 class Multiply(Op):

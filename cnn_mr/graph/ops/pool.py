@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from cnn_mr.descriptions import Count, Whole
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.ops.window import Window, check_padding, pair
 from cnn_mr.graph.tensors import Shape, Tensor
@@ -20,10 +20,8 @@ class Pooling(IntEnum):
 
 
 class PoolForward(Call):
-    writes = ("y",)
-
     x: Tensor
-    y: Tensor
+    y: Written[Tensor]
     window: Window
     pooling: Pooling
 
@@ -31,11 +29,9 @@ class PoolForward(Call):
 class PoolBackward(Call):
     """Of equal maxima, the first in reading order takes the gradient."""
 
-    writes = ("dx",)
-
     x: Tensor
     dy: Tensor
-    dx: Tensor
+    dx: Written[Tensor]
     window: Window
     pooling: Pooling
 

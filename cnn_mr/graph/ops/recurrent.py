@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from cnn_mr.descriptions import Count
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.ops.conv import Conv, ConvGradient
 from cnn_mr.graph.ops.layer import FACTOR, Builder, Layer, Value
 from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Mode, Op, Operands, Parameter, lecun_uniform
@@ -57,16 +57,14 @@ class RecurrenceForward(Call):
     With `keep`, each step stores the state before it in `previous`, its `gates`, and Bᵀ·h in `inner`.
     """
 
-    writes = ("y", "previous", "gates", "inner")
-
     x: Tensor
     w: Slice
     b: Slice
     start: Tensor
-    y: Tensor
-    previous: Tensor
-    gates: Tensor
-    inner: Tensor
+    y: Written[Tensor]
+    previous: Written[Tensor]
+    gates: Written[Tensor]
+    inner: Written[Tensor]
     cell: Cell
     direction: int
     rank: int
@@ -76,16 +74,14 @@ class RecurrenceForward(Call):
 class RecurrenceBackward(Call):
     """Only the state's gradient goes back through time. The weights' follows from `ds` and `dinner`, all at once."""
 
-    writes = ("dx", "ds", "dinner", "dstart")
-
     dy: Tensor
     w: Slice
     previous: Tensor
     gates: Tensor
-    dx: Tensor
-    ds: Tensor
-    dinner: Tensor
-    dstart: Tensor
+    dx: Written[Tensor]
+    ds: Written[Tensor]
+    dinner: Written[Tensor]
+    dstart: Written[Tensor]
     cell: Cell
     direction: int
     rank: int

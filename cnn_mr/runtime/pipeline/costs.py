@@ -8,15 +8,8 @@ import numpy as np
 
 from cnn_mr.backends.backend import Backend
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.ops import conv
 from cnn_mr.graph.ops.activation import ActivationForward
-from cnn_mr.graph.ops.conv import (
-    ConvBackward,
-    ConvForward,
-    ConvGradient,
-    GroupedConvBackward,
-    GroupedConvForward,
-    GroupedConvGradient,
-)
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
 from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, forward_calls
@@ -77,11 +70,11 @@ def _estimate(call: Call) -> float:
     match call:
         case ActivationForward():  # The kernel before it does that.
             return 0
-        case ConvForward(x, w, _, y) | ConvBackward(y, w, x) | ConvGradient(x, y, w):
+        case conv.ConvForward(x, w, _, y) | conv.ConvBackward(y, w, x) | conv.ConvGradient(x, y, w):
             products: float = w.size * y.batch * y.shape.area
             if call.window[:4] == (3, 3, 1, 1) and min(x.shape.channels, y.shape.channels) >= WINOGRAD_CHANNELS:
                 products = WINOGRAD_SHARE * products + PER_TRANSFORM * values
-        case GroupedConvForward(w=w, y=y) | GroupedConvBackward(y, w) | GroupedConvGradient(dy=y, dw=w):
+        case conv.GroupedConvForward(w=w, y=y) | conv.GroupedConvBackward(y, w) | conv.GroupedConvGradient(dy=y, dw=w):
             products = w.size * y.batch * y.shape.area
         case DenseForward(x, w) | DenseBackward(x, w) | DenseGradient(x, _, w):
             products = w.size * x.batch

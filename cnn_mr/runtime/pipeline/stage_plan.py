@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cnn_mr.graph.calls import Accumulate, Call, NextBatch, unfused
+from cnn_mr.graph.calls import Accumulate, Call, NextBatch, Written, unfused
 from cnn_mr.graph.plan import Lowered, Passes, Plan, backward_calls, forward_calls
 from cnn_mr.graph.tensors import Slice, Tensor, Vector
 
@@ -33,9 +33,9 @@ class _Send(Call):
 
 
 class _Receive(Call):
-    writes, on_host = ("tensor",), True
+    on_host = True
 
-    tensor: Tensor
+    tensor: Written[Tensor]
 
 
 class StagePlan:

@@ -17,7 +17,7 @@ from cnn_mr.backends import CudaBackend, NumpyBackend
 from cnn_mr.backends.cuda.terms import Rounded
 from cnn_mr.backends.cuda.translation.convolutions import as_convolution
 from cnn_mr.graph.buffers import assign_buffers
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Written
 from cnn_mr.graph.graph import length
 from cnn_mr.graph.losses import LossCall
 from cnn_mr.graph.ops.conv import ConvBackward, ConvForward, ConvGradient
@@ -39,10 +39,8 @@ LAYERS_NAMED = 4
 class _Rounding(Call):
     """The CPU's products read the GPU's own copy of x in bfloat16."""
 
-    writes = ("y",)
-
     x: Tensor
-    y: Tensor
+    y: Written[Tensor]
 
 
 class Comparison:

@@ -1,10 +1,10 @@
 """The fields of the structs in kernels/channels_last, which say what each does. A missing tensor is None."""
 
 from enum import IntEnum
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from cnn_mr.backends.native.channels_last.layout import blocks
-from cnn_mr.graph.calls import Call
+from cnn_mr.graph.calls import Call, Operand, Reusable, Written
 from cnn_mr.graph.ops.activation import Function
 from cnn_mr.graph.ops.pool import Pooling
 from cnn_mr.graph.ops.window import Window
@@ -13,6 +13,8 @@ from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 NOTHING = Vector("nothing", 0)
 IDENTITY = -1
 WINOGRAD_POINTS = 36
+# A tensor on the far side of a step's item.
+Far = Annotated[Operand, "far"]
 
 
 class Arithmetic(IntEnum):
@@ -54,7 +56,7 @@ class Kernel(Call):
 class Step(Call):
     """One thread runs it on one item of a sweep."""
 
-    # The fields whose tensors are on the item's far side.
+    # The names of its `Far` fields.
     far: ClassVar[tuple[str, ...]] = ()
 
 
@@ -72,12 +74,10 @@ class Pixelwise(Step):
 
 
 class Affine(Pixelwise):
-    writes, may_overwrite = ("y",), ("x", "addend")
-
-    x: Tensor
+    x: Reusable[Tensor]
     coefficients: Vector
-    addend: Tensor | None
-    y: Tensor
+    addend: Reusable[Tensor | None]
+    y: Written[Tensor]
     function: int = IDENTITY
 
     @property
@@ -86,22 +86,20 @@ class Affine(Pixelwise):
 
 
 class Slope(Pixelwise):
-    writes, may_overwrite = ("dx",), ("dy", "x")
+    may_overwrite = ("dy", "x")  # In the order in which they are tried.
 
     x: Tensor
     coefficients: Vector
     dy: Tensor
-    dx: Tensor
+    dx: Written[Tensor]
     function: Function
 
 
 class Denormalise(Pixelwise):
-    writes, may_overwrite = ("dx",), ("dy",)
-
     x: Tensor | None
-    dy: Tensor
+    dy: Reusable[Tensor]
     coefficients: Vector
-    dx: Tensor
+    dx: Written[Tensor]
 
     @property
     def is_cheap(self) -> bool:
@@ -109,12 +107,10 @@ class Denormalise(Pixelwise):
 
 
 class Gate(Pixelwise):
-    writes, may_overwrite = ("y",), ("x",)
-
-    x: Tensor | None
+    x: Reusable[Tensor | None]
     gate: Tensor | None
     spread: Tensor | None
-    y: Tensor
+    y: Written[Tensor]
 
     @property
     def is_cheap(self) -> bool:
@@ -122,31 +118,24 @@ class Gate(Pixelwise):
 
 
 class Sums(Pixelwise):
-    writes = ("sums",)
-
     x: Tensor
     other: Tensor | None
     coefficients: Vector
-    sums: Tensor
+    sums: Written[Tensor]
     of: Shape
 
 
 class Moments(Pixelwise):
-    writes = ("sums",)
-
     x: Tensor
-    sums: Tensor
+    sums: Written[Tensor]
     of: Shape
 
 
 class _Forward(Step):
-    writes = ("y",)
-    far: ClassVar[tuple[str, ...]] = ("x",)
-
-    x: Tensor
+    x: Far[Tensor]
     packed: Tensor
     b: Slice | Vector
-    y: Tensor
+    y: Written[Tensor]
     filters: Filters
     window: Window
 
@@ -168,11 +157,9 @@ class DepthwiseForward(_Forward):
 
 
 class WinogradGradient(Step):
-    writes, far = ("sums",), ("x",)
-
-    x: Tensor
+    x: Far[Tensor]
     dy: Tensor
-    sums: Tensor
+    sums: Written[Tensor]
     filters: Filters
     window: Window
 
@@ -182,75 +169,61 @@ class ConvolveGradient(WinogradGradient):
 
 
 class Scatter(Step):
-    writes, far = ("dx",), ("dy",)
-
-    dy: Tensor
+    dy: Far[Tensor]
     packed: Tensor
-    dx: Tensor
+    dx: Written[Tensor]
     filters: Filters
     window: Window
     arithmetic: Arithmetic
 
 
 class DepthwiseBackward(Step):
-    writes, far = ("dx", "sums"), ("dy",)
-
     x: Tensor
-    dy: Tensor
+    dy: Far[Tensor]
     packed: Tensor | None
-    dx: Tensor | None
-    sums: Tensor
+    dx: Written[Tensor | None]
+    sums: Written[Tensor]
     filters: Filters
     window: Window
 
 
 class Pool(Step):
-    writes, far = ("y", "taken"), ("x",)
-
-    x: Tensor
-    y: Tensor
-    taken: Tensor | None
+    x: Far[Tensor]
+    y: Written[Tensor]
+    taken: Written[Tensor | None]
     window: Window
     pooling: Pooling
 
 
 class Unpool(Step):
-    writes, far = ("dx",), ("dy", "taken")
-
-    dy: Tensor
-    taken: Tensor | None
-    dx: Tensor
+    dy: Far[Tensor]
+    taken: Far[Tensor | None]
+    dx: Written[Tensor]
     window: Window
     pooling: Pooling
 
 
 class NormalisePixels(Step):
-    writes = ("y",)
-
     x: Tensor
     w: Slice
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
     epsilon: float
 
 
 class NormalisePixelsBackward(Step):
-    writes = ("dx", "sums")
-
     x: Tensor
     dy: Tensor
     w: Slice
-    dx: Tensor | None
-    sums: Tensor
+    dx: Written[Tensor | None]
+    sums: Written[Tensor]
     of: Shape
     epsilon: float
 
 
 class PackFilters(Kernel):
-    writes = ("packed",)
-
     w: Slice
-    packed: Tensor
+    packed: Written[Tensor]
     filters: Filters
 
 
@@ -262,22 +235,18 @@ class UnpackGradient(Kernel):
 
 
 class DenseOfOne(Kernel):
-    writes = ("y",)
-
     x: Tensor
     packed: Tensor
     b: Slice
-    y: Tensor
+    y: Written[Tensor]
     filters: Filters
 
 
 class ImageTotals(Kernel):
-    writes = ("y",)
-
     cursor: Vector
     sums: Tensor
     of: Shape
-    y: Tensor
+    y: Written[Tensor]
     mean: bool
 
 
@@ -311,28 +280,22 @@ class FixedCoefficients(Kernel):
 
 
 class LoadPixels(Kernel):
-    writes = ("y",)
-
     cursor: Vector
     pixels: Vector
     order: Vector
     augmentations: Vector
     scale: Vector
     offset: Vector
-    y: Tensor
+    y: Written[Tensor]
 
 
 class ToLanes(Kernel):
-    writes = ("y",)
-
     cursor: Vector
     x: Tensor
-    y: Tensor
+    y: Written[Tensor]
 
 
 class FromLanes(Kernel):
-    writes = ("y",)
-
     cursor: Vector
     x: Tensor
-    y: Tensor
+    y: Written[Tensor]
