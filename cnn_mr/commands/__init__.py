@@ -35,11 +35,3 @@ def command(function: Callable[[Given], Result]) -> Callable[..., Result]:
 def options_of(function: Callable[[Given], Any]) -> type[Given]:
     model: type[Given] = get_annotations(function)["options"]
     return model
-
-
-def __getattr__(name: str) -> Any:
-    from cnn_mr.commands.opening import open_model
-
-    if name != "open_model":
-        raise AttributeError(name)
-    return open_model
