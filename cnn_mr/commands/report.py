@@ -85,7 +85,7 @@ def report(options: ReportOptions) -> dict[str, Any]:
             with data.on_this_machine() as local, _features(storage.locate(run), model, data) as features:
                 outcomes = outcomes_on(here, local, names[split], split, numbers)
                 if options.check != 0:
-                    most = (options.check or usual_check(here, bool(features))) * _knows_all(model, data)
+                    most = (options.check or usual_check(here, bool(features))) if _knows_all(model, data) else 0
                     suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
     if metadata.fingerprint and not metadata.stopped:  # The curves go on past a checkpoint that a run has gone back to.
         model = model.amended(history=open_checkpoint(storage.locate(run)).metadata.history)

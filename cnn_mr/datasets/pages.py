@@ -50,7 +50,8 @@ def _pages(file: IO[bytes], chunk: Any) -> Iterator[Page]:
                 raise ValueError
         except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
             raise OSError("a page's header cannot be read") from error
-        place, values = file.tell() + page.stored_size, values + page.values * (not page.is_dictionary)
+        place = file.tell() + page.stored_size
+        values += 0 if page.is_dictionary else page.values
         yield page
 
 

@@ -68,7 +68,8 @@ def spool_pictures(
             shapes.append(sample.shape)
             given += sample.given
             stored += sample.stored
-            brightest, deepest = max(brightest, sample.brightest), max(deepest, sample.brightest * sample.is_deep)
+            brightest = max(brightest, sample.brightest)
+            deepest = max(deepest, sample.brightest) if sample.is_deep else deepest
             if (faults and not skip_bad) or (holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)

@@ -94,10 +94,8 @@ def _accounts_for(samples: Samples, other: Samples) -> bool:
         return list(samples.targets) == list(other.targets) and np.array_equal(samples.splits, other.splits)
     given, others = samples.targets[shared[:, 0]], other.targets[shared[:, 1]]
     pairs = set(zip(given, others, strict=True))
-    are_renamed = given.kind == others.kind == DEFAULT_KIND and len(pairs) == len(given.distinct) == len(
-        others.distinct
-    )
-    if are_renamed or all(label == other_label for label, other_label in pairs):
+    are_renamed = len(pairs) == len(given.distinct) == len(others.distinct)
+    if (are_renamed and given.kind == others.kind == DEFAULT_KIND) or all(a == b for a, b in pairs):
         return True
     if not other.is_guessed or set(samples.targets.distinct) & set(other.targets.distinct):
         return False
@@ -117,12 +115,13 @@ def _wrapped_in(source: Source) -> Source:
     if listing.is_one_file:
         advice = "Give the folder that holds the IDX files." if "idx" in listing.files[0] else forms
         raise Error(f"{listing} is not a kind of file that cnn-mr reads.\n{advice}")
-    pictured, collections = listing.picture_folders, listing.files_ending(*COLLECTIONS)
-    if len(pictured) == 1 and not (listing.has_loose_pictures or pictured[0].has_loose_pictures):
-        return source.within(pictured[0])
     if folders.has_classes(listing):
         source.reading.refuse_columns(listing)
-    if files := [*collections, *filter(archives.is_archive, listing.files)]:
+    pictured = listing.picture_folders
+    files = [*listing.files_ending(*parquet.SUFFIXES, *arrays.SUFFIXES), *filter(archives.is_archive, listing.files)]
+    if len(pictured) == 1 and not (files or listing.has_loose_pictures or pictured[0].has_loose_pictures):
+        return source.within(pictured[0])
+    if files := files or listing.files_ending(*tables.SUFFIXES):
         return source.within(listing.only(source.the_one_of(files)))
     if (pictured or not listing.folders) and (links := folders.lost_folders(listing)):
         target = source.path(links[0]).readlink()

@@ -89,6 +89,13 @@ def test_arrays_beside_idx_files_must_have_their_labels(source, tmp_path):
         table_of(folder)
 
 
+def test_a_folder_of_previews_does_not_replace_the_arrays_beside_it(tmp_path):
+    laid_out(tmp_path, lambda n: f"previews/{by_animal(n)}", "", str).unlink()
+    x, y = fashion("train", 20)
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    assert list(table_of(tmp_path).targets) == list(map(str, y))
+
+
 def test_a_remote_folder_is_read_from_its_listing_alone(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     files = [(f"all/{by_animal(n)}", 100 + n) for n in range(COUNT)]

@@ -14,6 +14,7 @@ from cnn_mr.datasets.readers.encodings import note_if_guessed
 from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, columns_named
 from cnn_mr.datasets.readers.tables import file_list, pixel_rows
+from cnn_mr.datasets.readers.tables.delimited import DelimitedText
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.layout import Layout, layout_of
 from cnn_mr.datasets.readers.tables.table import Table
@@ -25,7 +26,7 @@ from cnn_mr.errors import Error
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".lst")
-LOADERS = dict.fromkeys((*SUFFIXES, ".txt"), Table)
+LOADERS = dict.fromkeys((*SUFFIXES, ".txt"), DelimitedText)
 
 
 class Found(NamedTuple):
@@ -61,11 +62,9 @@ def find(source: Source) -> list[Found]:
     paths = paths or [f"{folder.name}/metadata.csv" for folder in splits if "metadata.csv" in folder.files]
     # A competition's sample answers are no labels.
     paths = [path for path in paths if "submission" not in path.lower()]
-    if folders.has_classes(listing) and not (reading.column_flags or reading.kind in (TAGS, VALUES)):
-        return [found for path in paths if (found := _beside_class_folders(source, path))]
-    return [
-        found for path in paths if (found := _opened(source, path)) and (found.layout or not listing.picture_folders)
-    ]
+    is_wanted = reading.column_flags or reading.kind in (TAGS, VALUES) or not folders.has_classes(listing)
+    opened = _opened if is_wanted else _beside_class_folders
+    return [found for path in paths if (found := opened(source, path))]
 
 
 def read(source: Source, tables: Sequence[Found]) -> Samples:
@@ -97,10 +96,10 @@ def is_prose(source: Source) -> bool:
     if not (source.listing.is_one_file and source.listing.files_ending(".txt")):
         return False
     try:
-        table = Table(source.path(source.listing.files[0]), source.reading.encoding)
+        table = DelimitedText(source.path(source.listing.files[0]), source.reading.encoding)
+        lines = [" ".join(row.cells).split() for row in table.head]
     except Error:
         return True
-    lines = [" ".join(row.cells).split() for row in table.head]
     if pixel_rows.applies(table) or 4 * sum(any(map(is_picture, line)) for line in lines) > len(lines):
         return False
     # Only where lines begin as ids do is it worth a search for their pictures.
@@ -145,9 +144,8 @@ def _beside_class_folders(source: Source, path: str) -> Found | None:
         return None
     files, header, start = found.layout
     if labels := found.label_columns:
-        repeats_the_folders = all(
-            f"/{row.at(labels[0])}/" in f"/{row.at(files)}" for row in found.table.body(header, start)
-        )
+        rows = found.table.body(header, start)
+        repeats_the_folders = all(f"/{row.at(labels[0])}/" in f"/{row.at(files)}" for row in rows)
         return None if repeats_the_folders and has_named_classes else found
     cells = [cell for column, cell in enumerate(found.table.head[-1].cells) if column != files]
     are_sizes = len(cells) > 1 and all(map(is_number, cells)) and not {"0", "0.0"} & {*cells}
