@@ -33,8 +33,8 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
             fields["photographic"] = has_photographs and min(fields["inputs"]["shape"][1:]) >= 96
             fields["has_picture_metadata"] = has_photographs
             fields["has_checksum"] = fields["format_version"] > 1 or "sha256" in fields
-        case "predictions" if fields["format_version"] < 3:
-            fields |= {"layers": None, "checksums": None}
+        case "predictions":  # None means that it is not known.
+            fields = {"network": None, "checksums": None} | fields
     return fields
 
 

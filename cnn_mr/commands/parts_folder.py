@@ -29,7 +29,7 @@ SECONDS_BETWEEN_NOTES = 10
 MOST_PLANS = 200
 _DIFFERENCES = {
     "model": "of another model",
-    "layers": "of another model",
+    "network": "of another model",
     "inputs": "of other inputs, or of the same ones spelt another way",
     **{option: f"made with another --{option}" for option in ("top", "beam", "split")},
     "embeddings": "made with or without --embeddings, unlike these",
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
     """All but the options are hashes: the `inputs` as the command names them, and what each of the `parts` reads."""
 
     model: str
-    layers: str
+    network: str
     inputs: str
     top: int
     beam: int
@@ -110,7 +110,7 @@ class PartsFolder:
     def _begin(self, sizes: Sequence[int], skip_bad: bool) -> set[int]:
         """A part goes if it or its inputs have changed. One that lacks some it may not skip stays until redone."""
         plan, fields, names = self._plan, self._held(), self._place.look().names
-        held = fields and Plan._make(map(fields.get, Plan._fields))._replace(layers=fields["layers"] or plan.layers)
+        held = fields and Plan._make(map(fields.get, Plan._fields))._replace(network=fields["network"] or plan.network)
         difference = held and held.difference(plan)
         if difference and any(name.startswith("part-") for name in names):
             self._output.require_consent(f"holds predictions {difference}")
