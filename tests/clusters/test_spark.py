@@ -151,6 +151,13 @@ def test_a_users_session_is_used_and_left_as_it_was(dataset, recipe, finished_ru
     assert everything(tmp_path / "through-the-driver") == everything(tmp_path / "from-spark")
 
 
+def test_workers_on_this_machine_import_nothing_from_the_working_folder(tmp_path):
+    (tmp_path / "cnn_mr").mkdir()
+    (tmp_path / "cnn_mr/__init__.py").write_text("raise SystemError('the wrong package')")
+    done = cli("doctor", "-r", "spark", "--workers", 1, cwd=tmp_path)
+    assert "The spark runner works" in done.stdout, done.stderr
+
+
 def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):
     (shutil.copytree(dataset, tmp_path / "copy") / "shard-00000.h5").write_text("gone")
     done = cli("train", tmp_path / "copy", "--out", tmp_path / "run", "--recipe", recipe, "-r", "spark")

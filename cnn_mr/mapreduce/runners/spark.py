@@ -113,6 +113,8 @@ class SparkRunner(Runner):
         python = self._options.get("task_python_bin") or self._options.get("python_bin")
         if master and re.fullmatch(r"local(\[.*)?", master):
             python = python or [sys.executable]
+            # Or a worker would import from the working folder first, and might find another cnn-mr there.
+            settings["spark.executorEnv.PYTHONSAFEPATH"] = "1"
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")  # Or Spark's ports would be open to the network.
         if self.settings.environment:
             settings["spark.archives"] = f"{self.settings.environment.absolute().as_uri()}#{bundle.ENVIRONMENT}"
