@@ -23,12 +23,12 @@ inline bool is_aligned(const void* place, size_t bytes) { return reinterpret_cas
 
 // Every lane's value. A lane may be one meeting ahead of the others, so there are two tables.
 template <class T>
-const T* of_all_lanes(const T& own) {
+const T* of_all_lanes(const T& value) {
   static T tables[2][32];
   static int meetings[kMaxThreads];
   if (threadIdx.x % 32 == (reverse ? 31 : 0)) meetings[threadIdx.x / 32] ^= 1;
   T* table = tables[meetings[threadIdx.x / 32]];
-  table[threadIdx.x % 32] = own;
+  table[threadIdx.x % 32] = value;
   wait_at(kForWarp);
   return table;
 }
@@ -63,20 +63,20 @@ inline float exchanged(float value, int bits) { return shim::of_all_lanes(value)
 
 template <int Bytes>
 void start_copy(void* to, const void* from, bool is_inside) {
-  shim::Copies& own = shim::copies[threadIdx.x];
-  shim::require(shim::is_aligned(to, Bytes) && shim::is_aligned(from, Bytes) && own.started - own.finished < own.kMost);
-  const shim::Copy copy{to, is_inside ? from : nullptr, Bytes, own.groups};
+  shim::Copies& pending = shim::copies[threadIdx.x];
+  shim::require(shim::is_aligned(to, Bytes) && shim::is_aligned(from, Bytes) && pending.started - pending.finished < pending.kMost);
+  const shim::Copy copy{to, is_inside ? from : nullptr, Bytes, pending.groups};
   if (shim::reverse) copy.finish();
-  else own.ring[own.started++ % own.kMost] = copy;
+  else pending.ring[pending.started++ % pending.kMost] = copy;
 }
 
 inline void end_group_of_copies() { shim::copies[threadIdx.x].groups++; }
 
 template <int Except>
 void wait_for_copies() {
-  shim::Copies& own = shim::copies[threadIdx.x];
-  while (own.finished < own.started && own.ring[own.finished % own.kMost].group < own.groups - Except)
-    own.ring[own.finished++ % own.kMost].finish();
+  shim::Copies& pending = shim::copies[threadIdx.x];
+  while (pending.finished < pending.started && pending.ring[pending.finished % pending.kMost].group < pending.groups - Except)
+    pending.ring[pending.finished++ % pending.kMost].finish();
 }
 
 inline unsigned rounded_pair(float first, float second) {
@@ -100,13 +100,13 @@ void load_matrices(unsigned (&pairs)[4], const unsigned short* row) {
 inline void multiply_matrices(float (&sums)[4], const unsigned (&left)[4], unsigned right_first, unsigned right_second) {
   struct Operands {
     float left[4][2], right[2][2];
-  } own;
+  } operands;
   const unsigned pairs[] = {left[0], left[1], left[2], left[3], right_first, right_second};
   for (int m = 0; m < 6; m++) {
-    float* values = m < 4 ? own.left[m] : own.right[m - 4];
+    float* values = m < 4 ? operands.left[m] : operands.right[m - 4];
     values[0] = __uint_as_float(pairs[m] << 16), values[1] = __uint_as_float(pairs[m] & 0xffff0000);
   }
-  const Operands* lanes = shim::of_all_lanes(own);
+  const Operands* lanes = shim::of_all_lanes(operands);
   for (int result = 0; result < 4; result++) {
     const Operands *row = lanes + threadIdx.x % 32 / 4 * 4, *column = lanes + (threadIdx.x % 4 * 2 + result % 2) * 4;
     for (int half = 0; half < 2; half++)

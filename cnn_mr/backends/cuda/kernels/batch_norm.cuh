@@ -30,10 +30,10 @@ struct BatchCoefficients {
     const float variance = fmaxf(totals[1] / count - shift * shift, 0);
     put_coefficients<Weights, Biases, Coefficients>(o, c, mean, variance + Epsilon::of(o));
     if (!samples) return;
-    double* own = Moments::of(o) + 3 * c;
-    own[0] = Keep::of(o) * own[0] + samples;
-    own[1] = Keep::of(o) * own[1] + samples * double(mean);
-    own[2] = Keep::of(o) * own[2] + samples * (variance + double(mean) * mean);
+    double* moments = Moments::of(o) + 3 * c;
+    moments[0] = Keep::of(o) * moments[0] + samples;
+    moments[1] = Keep::of(o) * moments[1] + samples * double(mean);
+    moments[2] = Keep::of(o) * moments[2] + samples * (variance + double(mean) * mean);
   }
 };
 

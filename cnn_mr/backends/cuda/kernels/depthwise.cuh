@@ -32,20 +32,20 @@ constexpr int kSeenByStrip = (Strip - 1) * G::StrideX + (G::S - 1) * G::Dilation
 template <class G, int Strip, class X, class Filters, class Results, int V>
 struct DepthwiseForward {
   static INLINE void run(const Operands& o) {
-    const StripOfThread<G::P, G::Q, G::C, Strip> own;
-    if (own.item >= unsigned(o.items)) return;
+    const StripOfThread<G::P, G::Q, G::C, Strip> strip;
+    if (strip.item >= unsigned(o.items)) return;
     Run<V> sums[Strip] = {}, x[kSeenByStrip<G, Strip>];
 #pragma unroll 1
     for (int r = 0; r < G::R; r++) {
-      const int row = own.row * G::StrideY - G::Top + r * G::DilationY;
+      const int row = strip.row * G::StrideY - G::Top + r * G::DilationY;
       if (unsigned(row) >= G::H) continue;
-      load_stretch<X, G::W, G::C>(o, own.sample * G::H + row, own.column * G::StrideX - G::Left, own.channel, x);
+      load_stretch<X, G::W, G::C>(o, strip.sample * G::H + row, strip.column * G::StrideX - G::Left, strip.channel, x);
       FOR_EACH(s, G::S) {
-        const Run<V> w = Filters::template run<V>(o, (r * G::S + s) * G::C + own.channel);
+        const Run<V> w = Filters::template run<V>(o, (r * G::S + s) * G::C + strip.channel);
         FOR_EACH(i, Strip) FOR_EACH(v, V) sums[i].at[v] += w.at[v] * x[i * G::StrideX + s * G::DilationX].at[v];
       }
     }
-    own.template store<Results>(o, sums);
+    strip.template store<Results>(o, sums);
   }
 };
 
@@ -56,24 +56,24 @@ struct DepthwiseBackward {
   static constexpr int kBefore = divided_up((G::S - 1) * G::DilationX, G::StrideX);
 
   static INLINE void run(const Operands& o) {
-    const StripOfThread<G::H, G::W, G::C, Strip> own;
-    if (own.item >= unsigned(o.items)) return;
+    const StripOfThread<G::H, G::W, G::C, Strip> strip;
+    if (strip.item >= unsigned(o.items)) return;
     Run<V> sums[Strip] = {}, dy[kBefore + (Strip - 1 + G::Left) / G::StrideX + 1];
 #pragma unroll 1
     for (int r = 0; r < G::R; r++) {
-      const int row = own.row + G::Top - r * G::DilationY;
+      const int row = strip.row + G::Top - r * G::DilationY;
       if (row < 0 || row % G::StrideY || row / G::StrideY >= G::P) continue;
-      const int first = own.column / G::StrideX - kBefore;
-      load_stretch<Gradient, G::Q, G::C>(o, own.sample * G::P + row / G::StrideY, first, own.channel, dy);
+      const int first = strip.column / G::StrideX - kBefore;
+      load_stretch<Gradient, G::Q, G::C>(o, strip.sample * G::P + row / G::StrideY, first, strip.channel, dy);
       FOR_EACH(s, G::S) {
-        const Run<V> w = Filters::template run<V>(o, (r * G::S + s) * G::C + own.channel);
+        const Run<V> w = Filters::template run<V>(o, (r * G::S + s) * G::C + strip.channel);
         FOR_EACH(i, Strip) {
           const int place = kBefore * G::StrideX + i + G::Left - s * G::DilationX;
           if (place % G::StrideX == 0) FOR_EACH(v, V) sums[i].at[v] += w.at[v] * dy[place / G::StrideX].at[v];
         }
       }
     }
-    own.template store<Results>(o, sums);
+    strip.template store<Results>(o, sums);
   }
 };
 

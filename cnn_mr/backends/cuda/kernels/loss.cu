@@ -70,9 +70,9 @@ KERNEL focal_loss(const int* cursor, const int* labels, const float* x, float* d
   q = reduce_block(q, tree, Add());
 
   // q = 1 - p is summed, not subtracted, and -log p is taken from it while it is small, so both keep their digits.
-  float own = x[step.at(label)] - largest, sum = expf(own) + q, p = expf(own) / sum;
+  float label_logit = x[step.at(label)] - largest, sum = expf(label_logit) + q, p = expf(label_logit) / sum;
   q = q < 1e-30f ? 1e-30f : q / sum;
-  float surprise = q < 0.5f ? -log1pf(-q) : logf(sum) - own;
+  float surprise = q < 0.5f ? -log1pf(-q) : logf(sum) - label_logit;
   float focus = sigmoid ? 1 / (1 + expf(steepness * (p - midpoint))) : expf(gamma * logf(q));
   float fall = sigmoid ? steepness * (1 - focus) : gamma / q;  // -d log(focus) / dp
   float slope = alpha[label] * focus * (1 + fall * p * surprise) / step.divisor(mean);

@@ -33,7 +33,6 @@ struct Number {
 template <class T, int I, bool Aligned>
 struct Array {
   using Value = T;
-  static constexpr bool kAligned = Aligned;
 
   // A pixel's values in bfloat16 are followed by zeros, up to a multiple of 16 bytes.
   static constexpr int pitch(int channels) { return sizeof(T) == 2 ? divided_up(channels, 8) * 8 : channels; }

@@ -23,15 +23,15 @@ struct Sums {
     FOR_EACH(m, M) shares[m][threadIdx.x] = sums[m];
     __syncthreads();  // The shares are whole.
 
-    const int own = threadIdx.x;
-    if (own >= o.lanes * V || first + own >= o.channels) return;
+    const int offset = threadIdx.x;
+    if (offset >= o.lanes * V || first + offset >= o.channels) return;
     float totals[M] = {};
 #pragma unroll 4
-    for (int from = 0; from < rows; from++) FOR_EACH(m, M) totals[m] += shares[m][from * o.lanes + own / V].at[own % V];
+    for (int from = 0; from < rows; from++) FOR_EACH(m, M) totals[m] += shares[m][from * o.lanes + offset / V].at[offset % V];
     if constexpr (kIsWanted<Partial>) {
-      FOR_EACH(m, M) Partial::of(o)[((group * o.splits + split) * M + m) * o.channels + first + own] = totals[m];
+      FOR_EACH(m, M) Partial::of(o)[((group * o.splits + split) * M + m) * o.channels + first + offset] = totals[m];
     } else {
-      Finish::put(o, group, first + own, totals);
+      Finish::put(o, group, first + offset, totals);
     }
   }
 };

@@ -21,8 +21,8 @@ template <class Value>
 INLINE void fill(const Tensor& tensor, const Team& team, Value value) {
   if (team.measuring()) return;
   Part* out = tensor.parts();
-  Range mine = team.share(tensor.count());
-  for (int64_t i = mine.first * kParts; i < mine.last * kParts; i++) out[i] = value(i);
+  Range elements = team.share(tensor.count());
+  for (int64_t i = elements.first * kParts; i < elements.last * kParts; i++) out[i] = value(i);
 }
 
 // A whole vector is aligned and padded to whole lanes. A slice of one is neither.
@@ -58,13 +58,15 @@ enum class Pooling : int64_t { kMax, kAverage, kAverageInside };
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// A call has `void run(Team&) const`, which takes its temporary memory and returns at once if the team is measuring.
 // The export is false if Python packed another struct than this one.
-#define KERNEL(Call)                                                      \
-  EXPORT bool run_##Call(const void* fields, int64_t bytes, Team& team) { \
-    if (bytes != sizeof(Call)) return false;                              \
-    Call call;                                                            \
-    memcpy(&call, fields, sizeof(Call));                                  \
-    call.run(team);                                                       \
-    return true;                                                          \
+#define EXPORT_RUN(Call, Context)                                               \
+  EXPORT bool run_##Call(const void* fields, int64_t bytes, Context& context) { \
+    if (bytes != sizeof(Call)) return false;                                    \
+    Call call;                                                                  \
+    memcpy(&call, fields, sizeof(Call));                                        \
+    call.run(context);                                                          \
+    return true;                                                                \
   }
+
+// A call has `void run(Team&) const`, which takes its temporary memory and returns at once if the team is measuring.
+#define KERNEL(Call) EXPORT_RUN(Call, Team)

@@ -33,30 +33,30 @@ struct Barrier {
 
   // Returns for how long this thread has had no use for a core.
   int64_t pass(int64_t threads) {
-    uint32_t mine = __atomic_load_n(&round, __ATOMIC_RELAXED);
+    uint32_t this_round = __atomic_load_n(&round, __ATOMIC_RELAXED);
     if (__atomic_add_fetch(&arrived, 1, __ATOMIC_ACQ_REL) == threads) {
       __atomic_store_n(&arrived, 0, __ATOMIC_RELAXED);
       __atomic_store_n(&claimed, 0, __ATOMIC_RELAXED);
       // Either a sleeper sees the new round, or this thread sees the sleeper.
-      __atomic_store_n(&round, mine + 1, __ATOMIC_SEQ_CST);
+      __atomic_store_n(&round, this_round + 1, __ATOMIC_SEQ_CST);
       if (__atomic_load_n(&asleep, __ATOMIC_SEQ_CST)) {
         __atomic_store_n(&woken_at, nanoseconds(), __ATOMIC_RELAXED);
         wake_all();
       }
       return 0;
     }
-    if (ends_soon(mine)) return 0;
+    if (ends_soon(this_round)) return 0;
     const int64_t since = nanoseconds();
     __atomic_add_fetch(&asleep, 1, __ATOMIC_SEQ_CST);
-    while (__atomic_load_n(&round, __ATOMIC_SEQ_CST) == mine) sleep_during(mine);
+    while (__atomic_load_n(&round, __ATOMIC_SEQ_CST) == this_round) sleep_during(this_round);
     __atomic_sub_fetch(&asleep, 1, __ATOMIC_RELAXED);
     return larger<int64_t>(0, __atomic_load_n(&woken_at, __ATOMIC_RELAXED) - since);
   }
 
-  bool ends_soon(uint32_t mine) const {
+  bool ends_soon(uint32_t this_round) const {
     for (int64_t deadline = 0;;) {
       for (int spin = 0; spin < 200; spin++) {
-        if (__atomic_load_n(&round, __ATOMIC_ACQUIRE) != mine) return true;
+        if (__atomic_load_n(&round, __ATOMIC_ACQUIRE) != this_round) return true;
 #if defined(__SSE2__)
         _mm_pause();
 #endif
@@ -67,7 +67,7 @@ struct Barrier {
   }
 
 #if defined(__linux__)
-  void sleep_during(uint32_t mine) { syscall(SYS_futex, &round, FUTEX_WAIT_PRIVATE, mine, nullptr, nullptr, 0); }
+  void sleep_during(uint32_t this_round) { syscall(SYS_futex, &round, FUTEX_WAIT_PRIVATE, this_round, nullptr, nullptr, 0); }
   void wake_all() { syscall(SYS_futex, &round, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0); }
 #else
   void sleep_during(uint32_t) {

@@ -13,7 +13,7 @@ struct LoadBatch {
 
   void run(Team& team) const {
     // Transposing bytes and then widening whole registers is faster than scattering floats.
-    uint8_t* transposed = team.own.take<uint8_t>(y.plane() * kLanes);
+    uint8_t* transposed = team.local.take<uint8_t>(y.plane() * kLanes);
     if (team.measuring()) return;
     team.share(y.groups(), y.channels, [&](int64_t g, Range channels) {
       int64_t first = cursor.first(y.batch) + g * kLanes;
@@ -74,9 +74,9 @@ struct LoadFeatures {
   void run(Team& team) const {
     if (team.measuring()) return;
     const int64_t first = cursor.first(y.batch), count = cursor.count(y.batch), size = y.size();
-    team.share(y.groups(), size, [&](int64_t g, Range mine) {
+    team.share(y.groups(), size, [&](int64_t g, Range neurons) {
       for (int64_t n = g * kLanes; n < (g + 1) * kLanes; n++)
-        for (int64_t i = mine.first; i < mine.last; i++)
+        for (int64_t i = neurons.first; i < neurons.last; i++)
           y.data[g * size + i][n % kLanes] = n < count ? features[order[first + n] * size + i] : 0;
     });
   }

@@ -56,15 +56,15 @@ struct BatchNormForward {
   void run(Team& team) const {
     if (team.measuring()) return;
     const Part* in = x.parts();
-    Range mine = team.share(x.channels);
-    for (int64_t c = mine.first; c < mine.last; c++) {
+    Range channels = team.share(x.channels);
+    for (int64_t c = channels.first; c < channels.last; c++) {
       const BatchChannel channel = {x, c, cursor.count(x.batch)};
       const float mean = channel.sum([=](int64_t at) { return in[at]; }) / channel.neurons();
       const float variance = channel.sum([=](int64_t at) { return (in[at] - mean) * (in[at] - mean); }) / channel.neurons();
       saved[2 * c] = mean, saved[2 * c + 1] = 1 / __builtin_sqrtf(variance + float(epsilon));
       channel.normalise(y, mean, w[c] * saved[2 * c + 1], b[c], relu);
-      const double own[] = {1, mean, variance + double(mean) * mean};
-      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + channel.count * own[i];
+      const double batch_moments[] = {1, mean, variance + double(mean) * mean};
+      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + channel.count * batch_moments[i];
     }
   }
 };
@@ -80,8 +80,8 @@ struct BatchNormBackward {
   void run(Team& team) const {
     if (team.measuring()) return;
     const Part *in = x.parts(), *gradients = dy.parts();
-    Range mine = team.share(x.channels);
-    for (int64_t c = mine.first; c < mine.last; c++) {
+    Range channels = team.share(x.channels);
+    for (int64_t c = channels.first; c < channels.last; c++) {
       const BatchChannel channel = {x, c, cursor.count(x.batch)};
       const float mean = saved[2 * c], inverse = saved[2 * c + 1];
       dw[c] = channel.sum([=](int64_t at) { return gradients[at] * (in[at] - mean); }) * inverse;
@@ -102,8 +102,8 @@ struct FixedNormForward {
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    Range mine = team.share(x.channels);
-    for (int64_t c = mine.first; c < mine.last; c++) {
+    Range channels = team.share(x.channels);
+    for (int64_t c = channels.first; c < channels.last; c++) {
       float scale = w[c] / __builtin_sqrtf(statistics[2 * c + 1] + float(epsilon));
       BatchChannel{x, c, x.batch}.normalise(y, statistics[2 * c], scale, b[c], relu);
     }
@@ -120,8 +120,8 @@ struct FixedNormBackward {
   void run(Team& team) const {
     if (team.measuring()) return;
     const Part *in = x.parts(), *gradients = dy.parts();
-    Range mine = team.share(x.channels);
-    for (int64_t c = mine.first; c < mine.last; c++) {
+    Range channels = team.share(x.channels);
+    for (int64_t c = channels.first; c < channels.last; c++) {
       const BatchChannel channel = {x, c, x.batch};
       const float mean = statistics[2 * c], inverse = 1 / __builtin_sqrtf(statistics[2 * c + 1] + float(epsilon));
       dw[c] = channel.sum([=](int64_t at) { return gradients[at] * (in[at] - mean); }) * inverse;

@@ -9,10 +9,10 @@ struct CopyChannels {
   void run(Team& team) const {
     if (team.measuring()) return;
     const int64_t first = shift < 0 ? -shift : 0, last = smaller(y.channels, x.channels - shift);
-    team.share(y.groups(), last - first, [&](int64_t g, Range mine) {
-      const int64_t c = first + mine.first;
+    team.share(y.groups(), last - first, [&](int64_t g, Range channels) {
+      const int64_t c = first + channels.first;
       memcpy(y.data + g * y.size() + c * y.plane(), x.data + g * x.size() + (c + shift) * x.plane(),
-             mine.count() * y.plane() * sizeof(Lanes));
+             channels.count() * y.plane() * sizeof(Lanes));
     });
   }
 };

@@ -27,9 +27,9 @@ struct Geometry {
     }
     taps = x.channels * window.height * window.width;
     places = y.groups() * y.plane();
-    tap_offsets = team.own.take<int32_t>(taps);
-    x_offsets = team.own.take<int32_t>(places);
-    y_offsets = team.own.take<int32_t>(places);
+    tap_offsets = team.local.take<int32_t>(taps);
+    x_offsets = team.local.take<int32_t>(places);
+    y_offsets = team.local.take<int32_t>(places);
     if (!team.measuring()) fill_offsets();
   }
 
@@ -86,10 +86,10 @@ struct ConvForward {
     Geometry at(x, y, window, team);
     if (team.measuring()) return;
     at.pad(team);
-    Range mine = team.share(at.places);
+    Range places = team.share(at.places);
     product({w.data, y.channels, at.taps, 1},
-            {at.padded.data, at.tap_offsets, at.taps, at.x_offsets + mine.first, mine.count()},
-            [out = y.data, offsets = at.y_offsets + mine.first, plane = y.plane(), bias = b.data, relu = relu](int64_t place) {
+            {at.padded.data, at.tap_offsets, at.taps, at.x_offsets + places.first, places.count()},
+            [out = y.data, offsets = at.y_offsets + places.first, plane = y.plane(), bias = b.data, relu = relu](int64_t place) {
               return [=, neuron = out + offsets[place]](int64_t k, int p, Part sum) {
                 neuron[k * plane].part[p] = rectified(sum + bias[k], relu);
               };
@@ -114,16 +114,16 @@ struct ConvBackward {
     if (winograd::suits(dx, dy, window))
       return winograd::convolve(dy, w.data, nullptr, dx, 2 - window.top, 2 - window.left, true, false, team);
     Geometry at(dx, dy, window, team);
-    int32_t* channel_offsets = team.own.take<int32_t>(dy.channels);
+    int32_t* channel_offsets = team.local.take<int32_t>(dy.channels);
     if (team.measuring()) return;
     multiples(channel_offsets, dy.channels, dy.plane());
     int64_t area = window.height * window.width;
-    team.share(dx.groups(), dx.channels, [&](int64_t g, Range mine) {
-      Range channels = {g * dx.channels + mine.first, g * dx.channels + mine.last};
+    team.share(dx.groups(), dx.channels, [&](int64_t g, Range in_channels) {
+      Range channels = {g * dx.channels + in_channels.first, g * dx.channels + in_channels.last};
       at.clear(channels);
       for (int64_t first = g * dy.plane(), last = first + dy.plane(); first < last; first += kBand)
-        for (int64_t tap = mine.first * area; tap < (mine.first + 1) * area; tap++)
-          product({w.data + tap, mine.count(), area, at.taps},
+        for (int64_t tap = in_channels.first * area; tap < (in_channels.first + 1) * area; tap++)
+          product({w.data + tap, in_channels.count(), area, at.taps},
                   {dy.data, channel_offsets, dy.channels, at.y_offsets + first, smaller(kBand, last - first)},
                   [out = at.padded.data + at.tap_offsets[tap], offsets = at.x_offsets + first,
                    plane = at.padded.plane()](int64_t place) {
@@ -154,12 +154,12 @@ struct ConvGradient {
     if (winograd::suits(x, dy, window)) return winograd::differentiate(x, dy, dw.data, db.data, window, team);
     Geometry at(x, dy, window, team);
     if ((dy.height == 1 || dy.width == 1) && at.taps >= 2 * kLanes && dy.channels >= 2 * kLanes) return over_steps(at, team);
-    Lanes* sums = team.own.take<Lanes>(kGradientChannels * at.taps);
+    Lanes* sums = team.local.take<Lanes>(kGradientChannels * at.taps);
     if (team.measuring()) return;
     at.pad(team);
-    Range mine = team.share(dy.channels);
-    in_blocks<kGradientChannels>(mine.count(), [&](int64_t k, auto channels) {
-      k += mine.first;
+    Range filters = team.share(dy.channels);
+    in_blocks<kGradientChannels>(filters.count(), [&](int64_t k, auto channels) {
+      k += filters.first;
       constexpr int kChannels = decltype(channels)::value;
       memset(sums, 0, kChannels * at.taps * sizeof(Lanes));
       Lanes bias[kChannels] = {};
@@ -182,16 +182,16 @@ struct ConvGradient {
   // layer, a band of the inputs is transposed to put taps in the lanes.
   void over_steps(const Geometry& at, Team& team) const {
     const int64_t columns = divide_up(at.taps, kLanes), terms = kStepBand * kLanes;
-    Lanes* transposed = team.own.take<Lanes>(columns * terms);  // [16 taps][place][sample]
+    Lanes* transposed = team.local.take<Lanes>(columns * terms);  // [16 taps][place][sample]
     Lanes* sums = team.shared.take<Lanes>(dy.channels * (columns + 1));  // [channel][16 taps, and the bias]
-    int32_t* term_offsets = team.own.take<int32_t>(terms);
-    int32_t* column_offsets = team.own.take<int32_t>(columns);
+    int32_t* term_offsets = team.local.take<int32_t>(terms);
+    int32_t* column_offsets = team.local.take<int32_t>(columns);
     if (team.measuring()) return;
     at.pad(team);
     multiples(term_offsets, terms, 1), multiples(column_offsets, columns, terms);
-    const Range mine = team.share(dy.channels);
-    sums += mine.first * (columns + 1);
-    memset(sums, 0, mine.count() * (columns + 1) * sizeof(Lanes));
+    const Range filters = team.share(dy.channels);
+    sums += filters.first * (columns + 1);
+    memset(sums, 0, filters.count() * (columns + 1) * sizeof(Lanes));
     for (int64_t g = 0; g < dy.groups(); g++)
       for (int64_t first = 0; first < dy.plane(); first += kStepBand) {
         const int64_t count = smaller(kStepBand, dy.plane() - first);
@@ -203,16 +203,16 @@ struct ConvGradient {
             for (int64_t tap = 0; tap < taps; tap++) seen[tap] = corner[at.tap_offsets[column * kLanes + tap]];
             transpose_lanes(seen, 1, taps, transposed + column * terms + i * kLanes, 1);
           }
-        const Lanes* gradients = dy.data + g * dy.size() + mine.first * dy.plane() + first;
-        for (int64_t k = 0; k < mine.count(); k++)
+        const Lanes* gradients = dy.data + g * dy.size() + filters.first * dy.plane() + first;
+        for (int64_t k = 0; k < filters.count(); k++)
           for (int64_t i = 0; i < count; i++)
             for (int p = 0; p < kParts; p++) sums[k * (columns + 1) + columns].part[p] += gradients[k * dy.plane() + i].part[p];
-        product({reinterpret_cast<const float*>(gradients), mine.count(), dy.plane() * kLanes, 1},
+        product({reinterpret_cast<const float*>(gradients), filters.count(), dy.plane() * kLanes, 1},
                 {transposed, term_offsets, count * kLanes, column_offsets, columns}, [sums, columns](int64_t column) {
                   return [=](int64_t k, int p, Part sum) { sums[k * (columns + 1) + column].part[p] += sum; };
                 });
       }
-    for (int64_t k = mine.first; k < mine.last; k++, sums += columns + 1) {
+    for (int64_t k = filters.first; k < filters.last; k++, sums += columns + 1) {
       memcpy(dw.data + k * at.taps, sums, at.taps * sizeof(float));
       db[k] = total(sums[columns]);
     }

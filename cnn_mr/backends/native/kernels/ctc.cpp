@@ -32,12 +32,12 @@ struct CtcLoss {
   };
 
   void run(Team& team) const {
-    IntPart* state = reinterpret_cast<IntPart*>(team.own.take<Lanes>(paths.channels));
-    Part* rows = reinterpret_cast<Part*>(team.own.take<Lanes>(paths.channels + 2 + x.width));
+    IntPart* state = reinterpret_cast<IntPart*>(team.local.take<Lanes>(paths.channels));
+    Part* rows = reinterpret_cast<Part*>(team.local.take<Lanes>(paths.channels + 2 + x.width));
     if (team.measuring()) return;
     const int64_t first = cursor.first(x.batch), count = cursor.count(x.batch);
-    const Range mine = team.share(x.groups());
-    for (int64_t g = mine.first; g < mine.last; g++)
+    const Range groups = team.share(x.groups());
+    for (int64_t g = groups.first; g < groups.last; g++)
       for (int p = 0; p < kParts; p++) {
         const int64_t start = g * kLanes + p * kWidth, present = smaller<int64_t>(kWidth, count - start);
         const Part* outputs = x.parts() + g * x.size() * kParts + p;

@@ -7,8 +7,8 @@
 // out[g][row] = bias[row] + sum over terms of a[row][term] in[g][term]. Threads divide the rows, so that each reads
 // only its part of the weights, which outnumber the neurons.
 inline void dense_product(ScalarMatrix a, const float* bias, bool relu, const Tensor& in, const Tensor& out, Team& team) {
-  int32_t* terms = team.own.take<int32_t>(in.size());
-  int32_t* groups = team.own.take<int32_t>(in.groups());
+  int32_t* terms = team.local.take<int32_t>(in.size());
+  int32_t* groups = team.local.take<int32_t>(in.groups());
   if (team.measuring()) return;
   Range rows = team.share(a.rows);
   product({a.data + rows.first * a.row_stride, rows.count(), a.row_stride, a.term_stride},
@@ -48,13 +48,13 @@ struct DenseGradient {
   void run(Team& team) const {
     int64_t inputs = x.size(), groups = x.groups(), samples = groups * kLanes, columns = divide_up(inputs, kLanes);
     Lanes* transposed = team.shared.take<Lanes>(columns * samples);  // [16 inputs][sample]
-    Lanes* gradients = team.own.take<Lanes>(dy.size() * groups);    // [unit][group]
-    int32_t* sample_offsets = team.own.take<int32_t>(samples);
-    int32_t* column_offsets = team.own.take<int32_t>(columns);
+    Lanes* gradients = team.local.take<Lanes>(dy.size() * groups);  // [unit][group]
+    int32_t* sample_offsets = team.local.take<int32_t>(samples);
+    int32_t* column_offsets = team.local.take<int32_t>(columns);
     if (team.measuring()) return;
 
-    team.share(groups, columns, [&](int64_t g, Range mine) {
-      for (int64_t column = mine.first; column < mine.last; column++)
+    team.share(groups, columns, [&](int64_t g, Range column_range) {
+      for (int64_t column = column_range.first; column < column_range.last; column++)
         transpose_lanes(x.data + g * inputs + column * kLanes, 1, inputs - column * kLanes, transposed + column * samples + g * kLanes, 1);
     });
     Range units = team.share(dy.size());

@@ -11,7 +11,7 @@ class Depthwise {
       : x(x), y(y), window(window), taps(window.height * window.width),
         height(larger(window.rows_under(y.height), window.top + x.height)),
         width(larger(window.columns_under(y.width), window.left + x.width)),
-        padded(team.own.take<Lanes>(height * width)), sums(team.own.take<Lanes>(taps)), offsets(team.own.take<int32_t>(taps)) {
+        padded(team.local.take<Lanes>(height * width)), sums(team.local.take<Lanes>(taps)), offsets(team.local.take<int32_t>(taps)) {
     if (team.measuring()) return;
     clear();
     for (int64_t tap = 0; tap < taps; tap++)

@@ -16,8 +16,8 @@ struct ElementwiseLoss {
     if (team.measuring()) return;
     const int64_t first = cursor.first(x.batch), count = cursor.count(x.batch), outputs = x.channels;
     const float weight = 1.0f / (mean ? count : 1);
-    team.share(x.groups(), 1, [&](int64_t g, Range mine) {
-      if (mine.first == mine.last) return;
+    team.share(x.groups(), 1, [&](int64_t g, Range range) {
+      if (range.first == range.last) return;
       for (int p = 0; p < kParts; p++) {
         const int64_t start = g * kLanes + p * kWidth, present = smaller<int64_t>(kWidth, count - start);
         IntPart is_present = {};

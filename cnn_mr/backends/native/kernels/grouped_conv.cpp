@@ -19,11 +19,11 @@ template <class Body>
 void each_group(const Tensor& x, int64_t groups, Team& team, Body body) {
   Team alone = {0, 1, nullptr, Scratch(nullptr), Scratch(nullptr)};
   body(0, 0, alone);
-  char *shared = team.own.take<char>(alone.shared.used() + 1), *own = team.own.take<char>(alone.own.used() + 1);
+  char *shared = team.local.take<char>(alone.shared.used() + 1), *local = team.local.take<char>(alone.local.used() + 1);
   if (team.measuring()) return;
-  const Range mine = team.share(groups);
-  for (int64_t group = mine.first; group < mine.last; group++)
-    for (int64_t g = 0; g < x.groups(); g++) body(g, group, alone = {0, 1, nullptr, Scratch(shared), Scratch(own)});
+  const Range group_range = team.share(groups);
+  for (int64_t group = group_range.first; group < group_range.last; group++)
+    for (int64_t g = 0; g < x.groups(); g++) body(g, group, alone = {0, 1, nullptr, Scratch(shared), Scratch(local)});
 }
 
 struct GroupedConvForward {
@@ -40,8 +40,8 @@ struct GroupedConvForward {
       });
     const Depthwise depthwise(x, y, window, team);
     if (team.measuring()) return;
-    const Range mine = team.share(x.groups() * groups);
-    for (int64_t map = mine.first; map < mine.last; map++) depthwise.forward(map, group_of(w, map % groups, groups).data, b[map % groups]);
+    const Range maps = team.share(x.groups() * groups);
+    for (int64_t map = maps.first; map < maps.last; map++) depthwise.forward(map, group_of(w, map % groups, groups).data, b[map % groups]);
   }
 };
 KERNEL(GroupedConvForward)
@@ -60,8 +60,8 @@ struct GroupedConvBackward {
       });
     const Depthwise depthwise(dx, dy, window, team);
     if (team.measuring()) return;
-    const Range mine = team.share(dx.groups() * groups);
-    for (int64_t map = mine.first; map < mine.last; map++) depthwise.backward(map, group_of(w, map % groups, groups).data);
+    const Range maps = team.share(dx.groups() * groups);
+    for (int64_t map = maps.first; map < maps.last; map++) depthwise.backward(map, group_of(w, map % groups, groups).data);
   }
 };
 KERNEL(GroupedConvBackward)
@@ -74,8 +74,8 @@ struct GroupedConvGradient {
 
   void run(Team& team) const {
     if (!is_depthwise(x, dy, groups)) {
-      const Vector<float> weights = {team.own.take<float>(dw.size / groups), dw.size / groups};
-      const Vector<float> biases = {team.own.take<float>(db.size / groups), db.size / groups};
+      const Vector<float> weights = {team.local.take<float>(dw.size / groups), dw.size / groups};
+      const Vector<float> biases = {team.local.take<float>(db.size / groups), db.size / groups};
       return each_group(x, groups, team, [&](int64_t g, int64_t i, Team& alone) {
         ConvGradient{group_of(x, g, i, groups), group_of(dy, g, i, groups), weights, biases, window}.run(alone);
         if (!alone.measuring()) gather(weights, group_of(dw, i, groups), g), gather(biases, group_of(db, i, groups), g);
@@ -83,8 +83,8 @@ struct GroupedConvGradient {
     }
     const Depthwise depthwise(x, dy, window, team);
     if (team.measuring()) return;
-    const Range mine = team.share(groups);
-    for (int64_t c = mine.first; c < mine.last; c++) db[c] = depthwise.gradient(c, group_of(dw, c, groups).data);
+    const Range channels = team.share(groups);
+    for (int64_t c = channels.first; c < channels.last; c++) db[c] = depthwise.gradient(c, group_of(dw, c, groups).data);
   }
 
   static void gather(const Vector<float>& part, const Vector<float>& sum, bool add) {

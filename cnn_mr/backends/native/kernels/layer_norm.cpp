@@ -19,10 +19,10 @@ struct PixelRun {
   template <class Body>
   static INLINE void all(const Tensor& x, const Tensor& saved, const Team& team, Body body) {
     if (team.measuring()) return;
-    team.share(x.groups(), x.plane(), [&](int64_t g, Range mine) {
-      for (int64_t first = mine.first; first < mine.last; first += kPixels) {
+    team.share(x.groups(), x.plane(), [&](int64_t g, Range pixels) {
+      for (int64_t first = pixels.first; first < pixels.last; first += kPixels) {
         Part* mean = saved.data[g * saved.size() + first].part;
-        const int64_t count = smaller<int64_t>(kPixels, mine.last - first) * kParts, pitch = x.plane() * kParts;
+        const int64_t count = smaller<int64_t>(kPixels, pixels.last - first) * kParts, pitch = x.plane() * kParts;
         body(PixelRun{(g * x.size() + first) * kParts, count, x.channels, pitch, mean, mean + pitch});
       }
     });
@@ -75,8 +75,8 @@ struct LayerNormGradient {
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    const Range mine = team.share(x.channels);
-    for (int64_t c = mine.first; c < mine.last; c++) {
+    const Range channels = team.share(x.channels);
+    for (int64_t c = channels.first; c < channels.last; c++) {
       Lanes weighted = {}, plain = {};
       for (int64_t g = 0; g < x.groups(); g++) {
         const Lanes *in = x.data + g * x.size() + c * x.plane(), *gradients = dy.data + g * x.size() + c * x.plane();

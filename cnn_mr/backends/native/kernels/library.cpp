@@ -20,12 +20,12 @@ static bool run_next(const char*& program, Team& team) {
 }
 
 // Finds how much temporary memory the threads share, and how much each needs of its own. False if a call is malformed.
-EXPORT bool measure(const char* program, int64_t calls, int64_t* shared, int64_t* own) {
+EXPORT bool measure(const char* program, int64_t calls, int64_t* shared, int64_t* local) {
   for (int64_t i = 0; i < calls; i++) {
     Team team = {0, 1, nullptr, Scratch(nullptr), Scratch(nullptr)};
     if (!run_next(program, team)) return false;
     if (team.shared.used() > *shared) *shared = team.shared.used();
-    if (team.own.used() > *own) *own = team.own.used();
+    if (team.local.used() > *local) *local = team.local.used();
   }
   return true;
 }
@@ -40,7 +40,7 @@ struct Stretch {
 
 // Every thread of the team calls this at once. They all leave after the same call: the last, or the one during which
 // the time was up or one of them was crowded out. Any number of threads can go on from there.
-EXPORT void replay(const char* program, int64_t calls, Barrier* barrier, char* shared, char* own, Stretch* stretch,
+EXPORT void replay(const char* program, int64_t calls, Barrier* barrier, char* shared, char* local, Stretch* stretch,
                    int64_t thread) {
 #if defined(__SSE2__)
   // A dead neuron's momentum decays into denormal numbers, which many x86 cores handle a hundred times slower.
@@ -56,7 +56,7 @@ EXPORT void replay(const char* program, int64_t calls, Barrier* barrier, char* s
   const char* next = program;
   for (int64_t i = 0; i < done % calls; i++) read_next(next);
   for (bool goes_on = true; goes_on;) {
-    Team team = {thread, threads, barrier, Scratch(shared), Scratch(own), &attendance};
+    Team team = {thread, threads, barrier, Scratch(shared), Scratch(local), &attendance};
     run_next(next, team);
     if (++done % calls == 0) next = program;
     now = nanoseconds();

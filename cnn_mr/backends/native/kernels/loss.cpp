@@ -16,8 +16,8 @@ struct Loss {
     if (team.measuring()) return;
     const int64_t first = cursor.first(x.batch), count = cursor.count(x.batch), steps = x.width, stride = steps * kParts;
     const float weight = 1.0f / (mean ? count * steps : steps);
-    team.share(x.groups(), steps, [&](int64_t g, Range mine) {
-      for (int64_t t = mine.first; t < mine.last; t++)
+    team.share(x.groups(), steps, [&](int64_t g, Range step_range) {
+      for (int64_t t = step_range.first; t < step_range.last; t++)
         for (int p = 0; p < kParts; p++) {
           const int64_t start = g * kLanes + p * kWidth, present = smaller<int64_t>(kWidth, count - start);
           IntPart label = IntPart{} - 1;
@@ -37,14 +37,14 @@ struct CrossEntropyLoss : Loss {
 
   void run(Team& team) const {
     int32_t classes = x.channels;
-    Part other = splat(smoothing / classes), own = splat(1 - smoothing + smoothing / classes);
+    Part off_target = splat(smoothing / classes), on_target = splat(1 - smoothing + smoothing / classes);
     each_part(team, [=](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
       Part largest = outputs[0], sum = {}, loss = {};
       for (int32_t k = 1; k < classes; k++) largest = select(outputs[k * stride] > largest, outputs[k * stride], largest);
       for (int32_t k = 0; k < classes; k++) sum += gradients[k * stride] = exponential(outputs[k * stride] - largest);
       Part log_sum = logarithm(sum);
       for (int32_t k = 0; k < classes; k++) {
-        Part target = select(label == k, own, other);
+        Part target = select(label == k, on_target, off_target);
         loss += target * (log_sum - (outputs[k * stride] - largest));
         gradients[k * stride] = gradients[k * stride] / sum - target;
       }
@@ -75,11 +75,11 @@ struct FocalLoss : Loss {
 
   void run(Team& team) const {
     each_part(team, [this, classes = int32_t(x.channels)](const Part* outputs, Part* gradients, IntPart label, int64_t stride) {
-      Part largest = outputs[0], own = {}, weight = {}, p = {}, q = {};
+      Part largest = outputs[0], label_logit = {}, weight = {}, p = {}, q = {};
       for (int32_t k = 1; k < classes; k++) largest = select(outputs[k * stride] > largest, outputs[k * stride], largest);
       for (int32_t k = 0; k < classes; k++) {
         Part power = gradients[k * stride] = exponential(outputs[k * stride] - largest);
-        own = select(label == k, outputs[k * stride] - largest, own);
+        label_logit = select(label == k, outputs[k * stride] - largest, label_logit);
         weight = select(label == k, splat(alpha[k]), weight);
         p = select(label == k, power, p);
         q += select(label == k, Part{}, power);
@@ -88,7 +88,7 @@ struct FocalLoss : Loss {
       const Part sum = p + q;
       p /= sum, q = select(q < 1e-30f, splat(1e-30f), q / sum);
       const Part series = q * (1.0f + q * (0.5f + q * (1.0f / 3 + q * 0.25f)));
-      const Part surprise = select(q < 0.02f, series, logarithm(sum) - own);
+      const Part surprise = select(q < 0.02f, series, logarithm(sum) - label_logit);
       const Part focus = sigmoid ? 1.0f / (1.0f + exponential(float(steepness) * (p - float(midpoint))))
                                  : exponential(float(gamma) * logarithm(q));
       const Part fall = sigmoid ? float(steepness) * (1.0f - focus) : float(gamma) / q;  // -d log(focus) / dp

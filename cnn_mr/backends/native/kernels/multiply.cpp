@@ -12,8 +12,8 @@ struct MultiplyTensors {
   void run(Team& team) const {
     if (team.measuring()) return;
     const int64_t step = gate.plane() > 1, neurons = x.plane();
-    team.share(x.groups(), x.channels, [&](int64_t g, Range mine) {
-      for (int64_t c = mine.first; c < mine.last; c++) {
+    team.share(x.groups(), x.channels, [&](int64_t g, Range channels) {
+      for (int64_t c = channels.first; c < channels.last; c++) {
         const Lanes *in = map_of(x, g, c), *factors = map_of(gate, g, c);
         Lanes* out = map_of(y, g, c);
         for (int64_t i = 0; i < neurons; i++)
@@ -30,8 +30,8 @@ struct GateGradient {
   void run(Team& team) const {
     if (team.measuring()) return;
     const int64_t channels = x.channels / dgate.channels, neurons = x.plane() / dgate.plane(), plane = x.plane();
-    team.share(x.groups(), dgate.size(), [&](int64_t g, Range mine) {
-      for (int64_t at = mine.first; at < mine.last; at++) {
+    team.share(x.groups(), dgate.size(), [&](int64_t g, Range gates) {
+      for (int64_t at = gates.first; at < gates.last; at++) {
         const int64_t first = g * x.size() + at / dgate.plane() * plane + at % dgate.plane();
         Lanes sum = {};
         for (int64_t c = 0; c < channels; c++)

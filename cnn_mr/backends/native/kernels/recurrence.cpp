@@ -24,8 +24,8 @@ struct Column {
       : data(team.shared.take<Lanes>(groups * count)),
         groups(groups),
         count(count),
-        term_offsets(team.own.take<int32_t>(count)),
-        group_offsets(team.own.take<int32_t>(groups)) {
+        term_offsets(team.local.take<int32_t>(count)),
+        group_offsets(team.local.take<int32_t>(groups)) {
     if (!team.measuring()) multiples(term_offsets, count, 1), multiples(group_offsets, groups, count);
   }
 

@@ -35,10 +35,10 @@ struct Range {
 struct Team {
   int64_t thread, threads;
   Barrier* barrier;
-  Scratch shared, own;
+  Scratch shared, local;  // The whole team's, and this thread's alone.
   Attendance* attendance = nullptr;
 
-  bool measuring() const { return own.is_empty(); }
+  bool measuring() const { return local.is_empty(); }
 
   // This thread's part of 0 ... count - 1. Buffers are laid out by group of samples, so from kernel to kernel a
   // thread mostly finds its part in its own cache.
@@ -47,9 +47,9 @@ struct Team {
   // Calls body(outer, Range of inner) for this thread's part of outer x inner.
   template <class Body>
   INLINE void share(int64_t outer, int64_t inner, Body body) const {
-    Range mine = share(outer * inner);
-    for (int64_t at = mine.first; at < mine.last;) {
-      int64_t first = at % inner, last = smaller(inner, first + mine.last - at);
+    Range range = share(outer * inner);
+    for (int64_t at = range.first; at < range.last;) {
+      int64_t first = at % inner, last = smaller(inner, first + range.last - at);
       body(at / inner, Range{first, last});
       at += last - first;
     }

@@ -129,16 +129,16 @@ inline void convolve(const Tensor& x, const float* w, const float* bias, const T
   const int64_t filters = x.channels * y.channels, tiles = Tile::count(y);
   const int64_t u_stride = odd(divide_up(filters, kLanes)), v_stride = odd(x.channels * kTiles), m_stride = odd(y.channels * kTiles);
   Lanes* u = team.shared.take<Lanes>(kPoints * u_stride);  // [point][filter], with filters in the lanes
-  Lanes* v = team.own.take<Lanes>(kPoints * v_stride);     // [point][input channel][tile]
-  Lanes* m = team.own.take<Lanes>(kPoints * m_stride);     // [point][output channel][tile]
-  int32_t* channel_offsets = team.own.take<int32_t>(x.channels);
-  int32_t* tile_offsets = team.own.take<int32_t>(kTiles);
+  Lanes* v = team.local.take<Lanes>(kPoints * v_stride);   // [point][input channel][tile]
+  Lanes* m = team.local.take<Lanes>(kPoints * m_stride);   // [point][output channel][tile]
+  int32_t* channel_offsets = team.local.take<int32_t>(x.channels);
+  int32_t* tile_offsets = team.local.take<int32_t>(kTiles);
   if (team.measuring()) return;
   multiples(channel_offsets, x.channels, kTiles);
   multiples(tile_offsets, kTiles, 1);
 
-  Range mine = team.share(divide_up(filters, kLanes));
-  for (int64_t block = mine.first; block < mine.last; block++) {
+  Range blocks = team.share(divide_up(filters, kLanes));
+  for (int64_t block = blocks.first; block < blocks.last; block++) {
     Lanes filter[kLanes], tap[kLanes];
     int64_t count = smaller<int64_t>(kLanes, filters - block * kLanes);
     for (int64_t i = 0; i < count; i++) {
@@ -153,9 +153,9 @@ inline void convolve(const Tensor& x, const float* w, const float* bias, const T
   }
   team.wait();
 
-  mine = team.share(tiles);
-  for (int64_t first = mine.first; first < mine.last; first += kTiles) {
-    int64_t count = smaller(kTiles, mine.last - first);
+  Range tile_range = team.share(tiles);
+  for (int64_t first = tile_range.first; first < tile_range.last; first += kTiles) {
+    int64_t count = smaller(kTiles, tile_range.last - first);
     for (int64_t t = 0; t < count; t++)
       transform_tiles<Bt>(x, Tile::at(y, first + t).moved(top, left), {0, x.channels}, v + t, v_stride, kTiles);
 
@@ -191,9 +191,9 @@ inline void differentiate(const Tensor& x, const Tensor& dy, float* dw, float* d
   Lanes* e = team.shared.take<Lanes>(kPoints * e_stride);   // [point][output channel][tile]
   Lanes* du = team.shared.take<Lanes>(kPoints * u_stride);  // [point][output channel][16 input channels]
   Lanes* bias = team.shared.take<Lanes>(dy.channels);
-  Lanes* untransposed = team.own.take<Lanes>(kPoints * odd(kLanes));
-  int32_t* term_offsets = team.own.take<int32_t>(terms);
-  int32_t* block_offsets = team.own.take<int32_t>(blocks);
+  Lanes* untransposed = team.local.take<Lanes>(kPoints * odd(kLanes));
+  int32_t* term_offsets = team.local.take<int32_t>(terms);
+  int32_t* block_offsets = team.local.take<int32_t>(blocks);
   if (team.measuring()) return;
   multiples(term_offsets, terms, 1);
   multiples(block_offsets, blocks, terms);
@@ -203,9 +203,9 @@ inline void differentiate(const Tensor& x, const Tensor& dy, float* dw, float* d
   memset(bias + channels.first, 0, channels.count() * sizeof(Lanes));
   for (int64_t first = 0; first < tiles; first += kTiles) {
     int64_t count = smaller(kTiles, tiles - first);
-    team.share(blocks, count, [&](int64_t block, Range mine) {
+    team.share(blocks, count, [&](int64_t block, Range tile_range) {
       Range inputs = {block * kLanes, smaller(x.channels, (block + 1) * kLanes)};
-      for (int64_t t = mine.first; t < mine.last; t++) {
+      for (int64_t t = tile_range.first; t < tile_range.last; t++) {
         transform_tiles<Bt>(x, Tile::at(dy, first + t).moved(window.top, window.left), inputs, untransposed, odd(kLanes), 1);
         for (int point = 0; point < kPoints; point++)
           transpose_lanes(untransposed + point * odd(kLanes), 1, inputs.count(),

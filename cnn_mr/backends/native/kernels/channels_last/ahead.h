@@ -8,11 +8,11 @@ namespace channels_last {
 // An inner loop calls `touch` at each turn. A prefetch never faults, so it may pass the end of its stretch.
 struct Stream {
   uintptr_t address;
-  int64_t pace;
+  int64_t bytes_a_turn;
 
   INLINE void touch() {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    address += pace;
+    address += bytes_a_turn;
   }
 };
 
@@ -32,15 +32,15 @@ class Ahead {
     if (count_ == kMost || bytes <= 0 || bytes_ + bytes > kMostBytes) return;
     starts_[count_] = reinterpret_cast<uintptr_t>(start), ends_[count_] = starts_[count_] + bytes;
     count_++, bytes_ += bytes;
-    pace_ = smaller<int64_t>(sizeof(Lanes), divide_up(bytes_, last_turns_));
+    bytes_a_turn_ = smaller<int64_t>(sizeof(Lanes), divide_up(bytes_, last_turns_));
   }
 
   // A turn is about 50 multiply-adds of 16 lanes.
   INLINE Stream for_turns(int64_t turns) {
     turns_ += turns;
     if (now_ == count_) return {reinterpret_cast<uintptr_t>(this), 0};
-    const Stream stream = {starts_[now_], pace_};
-    if ((starts_[now_] += turns * pace_) >= ends_[now_]) now_++;
+    const Stream stream = {starts_[now_], bytes_a_turn_};
+    if ((starts_[now_] += turns * bytes_a_turn_) >= ends_[now_]) now_++;
     return stream;
   }
 
@@ -48,7 +48,7 @@ class Ahead {
   static constexpr int64_t kMost = 8, kMostBytes = 2 << 20;
 
   uintptr_t starts_[kMost], ends_[kMost];
-  int64_t count_ = 0, now_ = 0, bytes_ = 0, pace_ = 0, turns_ = 0, last_turns_ = 1;
+  int64_t count_ = 0, now_ = 0, bytes_ = 0, bytes_a_turn_ = 0, turns_ = 0, last_turns_ = 1;
 };
 
 }  // namespace channels_last

@@ -70,13 +70,13 @@ struct Convolve {
 
   void run(Work& work) const {
     const Multiplier multiply(arithmetic, work);
-    const View out = work.of_own(y);
+    const View out = work.of_near(y);
     const Patches patches(work.of_far(x), out, window, work.scratch);
     Blocks start = biases(b, work);
     if (work.measuring()) return;
     patches.each([&](const float* data, int64_t pitch, Range terms) {
-      multiply(Rows{data, pitch}, filters.of(packed).from(terms.first, work.own.first_block()), out.pixels(), terms.count(),
-               work.own.blocks(), start, Blocks::of(out));
+      multiply(Rows{data, pitch}, filters.of(packed).from(terms.first, work.near.first_block()), out.pixels(), terms.count(),
+               work.near.blocks(), start, Blocks::of(out));
       start = Blocks::of(out);
     });
   }
@@ -86,7 +86,7 @@ STEP(Convolve)
 // A 1 x 1 convolution in another layer's sweep.
 struct Expand : Convolve {
   void run(Work& work) const {
-    work.far = {work.own.rows, {0, x.channels}};
+    work.far = {work.near.rows, {0, x.channels}};
     Convolve::run(work);
   }
 };
@@ -101,12 +101,12 @@ struct ConvolveGradient {
 
   void run(Work& work) const {
     const Multiplier multiply(arithmetic, work);
-    const View gradients = work.of_own(dy);
+    const View gradients = work.of_near(dy);
     const Patches patches(work.of_far(x), gradients, window, work.scratch);
     if (work.measuring()) return;
     patches.each([&](const float* data, int64_t pitch, Range terms) {
-      const Blocks out = filters.of(sums, work.slot).from(terms.first, work.own.first_block());
-      multiply(Columns{data, pitch}, Blocks::of(gradients), terms.count(), gradients.pixels(), work.own.blocks(),
+      const Blocks out = filters.of(sums, work.slot).from(terms.first, work.near.first_block());
+      multiply(Columns{data, pitch}, Blocks::of(gradients), terms.count(), gradients.pixels(), work.near.blocks(),
                work.starts ? Blocks::zeros() : out, out);
     });
   }
@@ -122,14 +122,14 @@ struct Scatter {
 
   void run(Work& work) const {
     const Multiplier multiply(arithmetic, work);
-    const View in = work.of_far(dy), out = work.of_own(dx);
+    const View in = work.of_far(dy), out = work.of_near(dx);
     const int64_t taps = filters.taps, at_once = divide_up(12, taps), pitch = at_once * taps | 1;
     Lanes* shares = work.scratch.take<Lanes>(in.pixels() * pitch);  // [pixel][block][tap]
     if (work.measuring()) return;
-    for (int64_t pixel = 0; pixel < out.pixels(); pixel++) memset(out[pixel], 0, work.own.blocks() * sizeof(Lanes));
-    for (int64_t block = 0; block < work.own.blocks(); block += at_once) {
-      const int64_t blocks = smaller(at_once, work.own.blocks() - block);
-      multiply(Rows{in.data, in.pitch}, filters.of(packed).from(0, (work.own.first_block() + block) * taps), in.pixels(), dy.channels,
+    for (int64_t pixel = 0; pixel < out.pixels(); pixel++) memset(out[pixel], 0, work.near.blocks() * sizeof(Lanes));
+    for (int64_t block = 0; block < work.near.blocks(); block += at_once) {
+      const int64_t blocks = smaller(at_once, work.near.blocks() - block);
+      multiply(Rows{in.data, in.pitch}, filters.of(packed).from(0, (work.near.first_block() + block) * taps), in.pixels(), dy.channels,
                blocks * taps, Blocks::zeros(), {shares, pitch, 1});
       in.each_image([&](int64_t image, Range rows) {
         for (int64_t p = rows.first; p < rows.last; p++)

@@ -10,15 +10,15 @@ struct DenseOfOne {
   Filters filters;
 
   void run(Team& team) const {
-    float* inputs = team.own.take<float>(x.channels);
-    Lanes* sums = team.own.take<Lanes>(y.blocks());
+    float* inputs = team.local.take<float>(x.channels);
+    Lanes* sums = team.local.take<Lanes>(y.blocks());
     if (team.measuring()) return;
-    const Range mine = team.share(y.blocks());
+    const Range blocks = team.share(y.blocks());
     Ahead nothing;
     for (int64_t i = 0; i < x.channels; i++) inputs[i] = x.of_sample(0, i);
-    multiply(Rows{inputs, 0}, filters.of(packed).from(0, mine.first), 1, x.channels, mine.count(), Blocks::zeros(), {sums, 0, 1}, nothing);
-    for (int64_t k = mine.first * kLanes; k < smaller(mine.last * kLanes, y.channels); k++)
-      y.lanes()[k] = {}, y.of_sample(0, k) = sums[k / kLanes - mine.first][k % kLanes] + b[k];
+    multiply(Rows{inputs, 0}, filters.of(packed).from(0, blocks.first), 1, x.channels, blocks.count(), Blocks::zeros(), {sums, 0, 1}, nothing);
+    for (int64_t k = blocks.first * kLanes; k < smaller(blocks.last * kLanes, y.channels); k++)
+      y.lanes()[k] = {}, y.of_sample(0, k) = sums[k / kLanes - blocks.first][k % kLanes] + b[k];
   }
 };
 KERNEL(DenseOfOne)

@@ -116,17 +116,17 @@ struct DepthwiseForward {
   Window window;
 
   void run(Work& work) const {
-    const View out = work.of_own(y);
+    const View out = work.of_near(y);
     const Plane plane(work.of_far(x), out, window.height, window.stride_y, 1, window.top, window.left, work.scratch);
     const Blocks bias = biases(b, work);
     if (work.measuring()) return;
     out.each_image([&](int64_t image, Range rows) {
-      for (int64_t block = 0; block < work.own.blocks(); block++) {
+      for (int64_t block = 0; block < work.near.blocks(); block++) {
         plane.fill(image, rows, block);
         with_size(window.height, [&](auto size) {
           constexpr int kSize = decltype(size)::value;
           (window.stride_y == 1 ? filter_plane<kSize, 1> : filter_plane<kSize, 2>)(
-              plane, &filters.of(packed).at(0, work.own.first_block() + block), bias.at(0, block), out, image, rows, block, work.ahead);
+              plane, &filters.of(packed).at(0, work.near.first_block() + block), bias.at(0, block), out, image, rows, block, work.ahead);
         });
       }
     });
@@ -141,22 +141,22 @@ struct DepthwiseBackward {
   Window window;
 
   void run(Work& work) const {
-    const View in = work.of_own(x);
+    const View in = work.of_near(x);
     const int64_t size = window.height, taps = filters.taps;
     const Plane plane(work.of_far(dy), in, size, 1, window.stride_y, size - 1 - window.top, size - 1 - window.left, work.scratch);
     Lanes* flipped = work.scratch.take<Lanes>(taps);
     if (work.measuring()) return;
-    const Blocks totals = filters.of(sums, work.slot).from(0, work.own.first_block());
-    if (work.starts) memset(totals.data, 0, work.own.blocks() * totals.block_stride * sizeof(Lanes));
+    const Blocks totals = filters.of(sums, work.slot).from(0, work.near.first_block());
+    if (work.starts) memset(totals.data, 0, work.near.blocks() * totals.block_stride * sizeof(Lanes));
     in.each_image([&](int64_t image, Range rows) {
-      for (int64_t block = 0; block < work.own.blocks(); block++) {
+      for (int64_t block = 0; block < work.near.blocks(); block++) {
         plane.fill(image, rows, block);
         with_size(size, [&](auto constant) {
           constexpr int kSize = decltype(constant)::value;
           correlate_plane<kSize>(plane, &totals.at(0, block), in, image, rows, block, work.ahead);
           if (!dx) return;
-          for (int64_t i = 0; i < taps; i++) flipped[i] = filters.of(packed).at(taps - 1 - i, work.own.first_block() + block);
-          filter_plane<kSize, 1>(plane, flipped, Lanes{}, work.of_own(dx), image, rows, block, work.ahead);
+          for (int64_t i = 0; i < taps; i++) flipped[i] = filters.of(packed).at(taps - 1 - i, work.near.first_block() + block);
+          filter_plane<kSize, 1>(plane, flipped, Lanes{}, work.of_near(dx), image, rows, block, work.ahead);
         });
       }
     });

@@ -11,7 +11,7 @@ struct PackFilters {
 
   void run(Team& team) const {
     const int64_t taps = filters.taps, stride = filters.block_stride();
-    Lanes* tile = team.own.take<Lanes>(kLanes * taps);  // [channel][tap]
+    Lanes* tile = team.local.take<Lanes>(kLanes * taps);  // [channel][tap]
     if (team.measuring()) return;
     filters.share(team, [&](int64_t block, Range channels) {
       gather(block * kLanes, channels, tile);
@@ -63,7 +63,7 @@ struct UnpackGradient {
 
   void run(Team& team) const {
     const int64_t taps = filters.taps, size = filters.size();
-    Lanes* tile = team.own.take<Lanes>(kLanes * taps);  // [channel][tap]
+    Lanes* tile = team.local.take<Lanes>(kLanes * taps);  // [channel][tap]
     if (team.measuring()) return;
     auto added = [&](const Lanes* first, int p) {
       Part sum = first->part[p];

@@ -28,18 +28,19 @@ struct Filters {
   // Calls body(block of columns, Range of the 16 or fewer channels that are terms) for this thread's share.
   template <class Body>
   INLINE void share(const Team& team, Body body) const {
-    team.share(blocks(), divide_up(depth(), kLanes), [&](int64_t block, Range mine) {
-      for (int64_t c = mine.first * kLanes; c < mine.last * kLanes; c += kLanes) body(block, Range{c, smaller(c + kLanes, depth())});
+    team.share(blocks(), divide_up(depth(), kLanes), [&](int64_t block, Range term_blocks) {
+      for (int64_t c = term_blocks.first * kLanes; c < term_blocks.last * kLanes; c += kLanes)
+        body(block, Range{c, smaller(c + kLanes, depth())});
     });
   }
 };
 
 // The biases of a region's channels, as the rows that a product starts from.
 inline Blocks biases(const Vector<float>& b, Work& work) {
-  Lanes* copy = work.scratch.take<Lanes>(work.own.blocks());
+  Lanes* copy = work.scratch.take<Lanes>(work.near.blocks());
   if (work.measuring() || !b.size) return Blocks::zeros();
-  copy[work.own.blocks() - 1] = {};
-  memcpy(copy, &b[work.own.channels.first], work.own.channels.count() * sizeof(float));
+  copy[work.near.blocks() - 1] = {};
+  memcpy(copy, &b[work.near.channels.first], work.near.channels.count() * sizeof(float));
   return {copy, 0, 1};
 }
 

@@ -49,8 +49,8 @@ struct NormalisePixels {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), out = work.of_own(y);
-    PixelNorm(x.channels, epsilon).each(in, {0, in.pixels()}, [=, parts = work.own.parts(), w = w.data, b = b.data](int64_t pixel, float mean, float inverse) {
+    const View in = work.of_near(x), out = work.of_near(y);
+    PixelNorm(x.channels, epsilon).each(in, {0, in.pixels()}, [=, parts = work.near.parts(), w = w.data, b = b.data](int64_t pixel, float mean, float inverse) {
       for (int64_t i = 0; i < parts; i++) out[pixel][i] = multiply_add((in[pixel][i] - mean) * inverse, load(w + i * kWidth), load(b + i * kWidth));
     });
   }
@@ -67,9 +67,9 @@ struct NormalisePixelsBackward {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), given = work.of_own(dy), out = work.of_own(dx);
+    const View in = work.of_near(x), given = work.of_near(dy), out = work.of_near(dx);
     const PixelNorm norm(x.channels, epsilon);
-    in.each_strip([&, parts = work.own.parts(), w = w.data](int64_t strip, Range pixels) {
+    in.each_strip([&, parts = work.near.parts(), w = w.data](int64_t strip, Range pixels) {
       Part *db = sums.at(strip, 0, 0)->part, *dw = sums.at(strip, 1, 0)->part;
       memset(db, 0, 2 * parts * sizeof(Part));
       norm.each(in, pixels, [&](int64_t pixel, float mean, float inverse) {

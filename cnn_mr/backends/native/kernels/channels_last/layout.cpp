@@ -14,7 +14,7 @@ struct LoadPixels {
   Maps y;
 
   void run(Team& team) const {
-    float* planes = team.own.take<float>(y.channels * y.width);
+    float* planes = team.local.take<float>(y.channels * y.width);
     if (team.measuring()) return;
     team.share(cursor.count(y.batch), y.height, [&](int64_t image, Range rows) {
       for (int64_t row = rows.first; row < rows.last; row++) load_row(cursor.first(y.batch) + image, row, planes, y.data + (image * y.height + row) * y.width * y.pitch);

@@ -30,7 +30,6 @@ struct Maps {
 
   explicit operator bool() const { return channels; }
   int64_t blocks() const { return divide_up(channels, kLanes); }
-  int64_t strips() const { return divide_up(height, kStripRows); }
   Lanes* lanes() const { return reinterpret_cast<Lanes*>(data); }
 
   // In a tensor of one pixel, which has samples in the lanes.
@@ -83,10 +82,10 @@ struct View {
   }
 };
 
-// What a thread does at once. No other item has the same `own` region, while `far` is what its windows reach on the
+// What a thread does at once. No other item has the same `near` region, while `far` is what its windows reach on the
 // other side of the layer. Weight gradients are added to a `slot`, which the item that `starts` it overwrites.
 struct Item {
-  Region own, far;
+  Region near, far;
   int64_t slot, starts;
 };
 
@@ -102,18 +101,11 @@ struct Work : Item {
                   : maps && bands ? bands + maps.band : nullptr;
     return {data, maps.pitch, maps.height, maps.width, region};
   }
-  View of_own(const Maps& maps) const { return view(maps, own); }
+  View of_near(const Maps& maps) const { return view(maps, near); }
   View of_far(const Maps& maps) const { return view(maps, far); }
 };
 
 }  // namespace channels_last
 
 // A step has `void run(Work&) const`. Otherwise it is like a KERNEL.
-#define STEP(Step)                                                 \
-  EXPORT bool run_##Step(const void* fields, int64_t bytes, Work& work) { \
-    if (bytes != sizeof(Step)) return false;                       \
-    Step step;                                                     \
-    memcpy(&step, fields, sizeof(Step));                           \
-    step.run(work);                                                \
-    return true;                                                   \
-  }
+#define STEP(Step) EXPORT_RUN(Step, Work)

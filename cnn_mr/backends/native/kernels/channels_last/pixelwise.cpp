@@ -29,8 +29,8 @@ struct Affine {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), other = work.of_own(addend), out = work.of_own(y);
-    const Part *scale = coefficients.row(kScale, work.own), *shift = coefficients.row(kShift, work.own);
+    const View in = work.of_near(x), other = work.of_near(addend), out = work.of_near(y);
+    const Part *scale = coefficients.row(kScale, work.near), *shift = coefficients.row(kShift, work.near);
     with_function(function, [&](auto formula) {
       auto pass = [&](auto scales, auto adds) {
         fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) __attribute__((always_inline)) {
@@ -55,8 +55,8 @@ struct Slope {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), gradients = work.of_own(dy), out = work.of_own(dx);
-    const Part *scale = coefficients.row(kScale, work.own), *shift = coefficients.row(kShift, work.own);
+    const View in = work.of_near(x), gradients = work.of_near(dy), out = work.of_near(dx);
+    const Part *scale = coefficients.row(kScale, work.near), *shift = coefficients.row(kShift, work.near);
     with_function(function, [&](auto formula) {
       fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) __attribute__((always_inline)) {
         Part kept = in[pixel][i];
@@ -77,8 +77,8 @@ struct Denormalise {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), gradients = work.of_own(dy), out = work.of_own(dx);
-    const Part *scale = coefficients.row(kScale, work.own), *slope = coefficients.row(kSlope, work.own), *offset = coefficients.row(kOffset, work.own);
+    const View in = work.of_near(x), gradients = work.of_near(dy), out = work.of_near(dx);
+    const Part *scale = coefficients.row(kScale, work.near), *slope = coefficients.row(kSlope, work.near), *offset = coefficients.row(kOffset, work.near);
     fill(out, {0, out.pixels()}, [=](int64_t pixel, int64_t i) {
       const Part gradient = gradients[pixel][i];
       return in.data ? multiply_add(gradient, scale[i], multiply_add(in[pixel][i], slope[i], offset[i])) : gradient * scale[i];
@@ -92,14 +92,14 @@ struct Gate {
   Maps x, gate, spread, y;
 
   void run(Work& work) const {
-    const int64_t parts = work.own.parts();
+    const int64_t parts = work.near.parts();
     Part *factors = work.scratch.take<Part>(parts), *offsets = work.scratch.take<Part>(parts);
     if (work.measuring()) return;
-    const View in = work.of_own(x), out = work.of_own(y);
+    const View in = work.of_near(x), out = work.of_near(y);
     memset(factors, 0, parts * sizeof(Part)), memset(offsets, 0, parts * sizeof(Part));
     out.each_image([&](int64_t image, Range rows) {
       const float share = 1.0f / (y.height * y.width);
-      for (int64_t i = 0, c = work.own.channels.first; c < work.own.channels.last; i++, c++) {
+      for (int64_t i = 0, c = work.near.channels.first; c < work.near.channels.last; i++, c++) {
         if (gate) reinterpret_cast<float*>(factors)[i] = gate.of_sample(image, c);
         if (spread) reinterpret_cast<float*>(offsets)[i] = spread.of_sample(image, c) * share;
       }

@@ -33,8 +33,8 @@ struct Pool {
   Pooling pooling;
 
   void run(Work& work) const {
-    const View out = work.of_own(y), places = work.of_own(taken);
-    const int64_t count = window.height * window.width, parts = work.own.parts();
+    const View out = work.of_near(y), places = work.of_near(taken);
+    const int64_t count = window.height * window.width, parts = work.near.parts();
     each_pool(work.of_far(x), out, window, pooling, work, [=, is_max = pooling == Pooling::kMax](int64_t pixel, Part** taps, float share) {
       int64_t first = 0;
       while (!taps[first]) first++;
@@ -61,8 +61,8 @@ struct Unpool {
   Pooling pooling;
 
   void run(Work& work) const {
-    const View in = work.of_far(dy), places = work.of_far(taken), out = work.of_own(dx);
-    const int64_t count = window.height * window.width, parts = work.own.parts();
+    const View in = work.of_far(dy), places = work.of_far(taken), out = work.of_near(dx);
+    const int64_t count = window.height * window.width, parts = work.near.parts();
     if (!work.measuring())
       for (int64_t pixel = 0; pixel < out.pixels(); pixel++)
         for (int64_t i = 0; i < parts; i++) out[pixel][i] = Part{};

@@ -50,11 +50,11 @@ struct Blocks {
 // While the tiles use some blocks of b, each fetches a piece of the next ones.
 struct NextBlocks {
   uintptr_t address;
-  int64_t stride, pace, pieces, piece = 0, left = kTileBlocks;
+  int64_t stride, bytes_a_turn, pieces, piece = 0, left = kTileBlocks;
 
   INLINE Stream for_turns(int64_t turns) {
     if (!left) return {address, 0};
-    const Stream stream = {address + piece * pace * turns, pace};
+    const Stream stream = {address + piece * bytes_a_turn * turns, bytes_a_turn};
     if (++piece == pieces) piece = 0, address += stride, left--;
     return stream;
   }

@@ -27,8 +27,8 @@ struct Sums {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x), factors = work.of_own(other);
-    const Part* mean = coefficients.row(kMean, work.own);
+    const View in = work.of_near(x), factors = work.of_near(other);
+    const Part* mean = coefficients.row(kMean, work.near);
     if (!other) return sum_strips(in, sums, [=](int64_t, int64_t pixel, int64_t i, Part& plain, Part&) { plain += in[pixel][i]; });
     sum_strips(in, sums, [=](int64_t, int64_t pixel, int64_t i, Part& plain, Part& weighted) {
       plain += in[pixel][i];
@@ -45,14 +45,14 @@ struct Moments {
 
   void run(Work& work) const {
     if (work.measuring()) return;
-    const View in = work.of_own(x);
+    const View in = work.of_near(x);
     sum_strips(in, sums, [=](int64_t first, int64_t pixel, int64_t i, Part& plain, Part& squares) {
       const Part difference = in[pixel][i] - in[first][i];
       plain += difference, squares = multiply_add(difference, difference, squares);
     });
     in.each_strip([&](int64_t strip, Range pixels) {
-      Part *means = sums.at(strip, 0, work.own.first_block())->part, *squares = sums.at(strip, 1, work.own.first_block())->part;
-      for (int64_t i = 0; i < work.own.parts(); i++) {
+      Part *means = sums.at(strip, 0, work.near.first_block())->part, *squares = sums.at(strip, 1, work.near.first_block())->part;
+      for (int64_t i = 0; i < work.near.parts(); i++) {
         const Part shift = means[i] * (1.0f / pixels.count());
         squares[i] -= means[i] * shift, means[i] = in[pixels.first][i] + shift;
       }
@@ -75,8 +75,8 @@ struct Totals {
 template <class Add, class Finish>
 INLINE void each_channel(const StripSums& sums, const Team& team, Add add, Finish finish) {
   if (team.measuring()) return;
-  const Range mine = team.share(sums.blocks());
-  for (int64_t block = mine.first; block < mine.last; block++) {
+  const Range blocks = team.share(sums.blocks());
+  for (int64_t block = blocks.first; block < blocks.last; block++) {
     const Totals totals = add(block);
     for (int64_t c = block * kLanes; c < smaller((block + 1) * kLanes, sums.channels); c++) finish(c, totals.first[c % kLanes], totals.second[c % kLanes]);
   }
@@ -92,8 +92,8 @@ struct ImageTotals {
   void run(Team& team) const {
     if (team.measuring()) return;
     const int64_t count = cursor.count(y.batch), pixels = sums.height * sums.width;
-    team.share(divide_up(y.batch, kLanes), sums.blocks(), [&](int64_t g, Range mine) {
-      for (int64_t block = mine.first; block < mine.last; block++) {
+    team.share(divide_up(y.batch, kLanes), sums.blocks(), [&](int64_t g, Range blocks) {
+      for (int64_t block = blocks.first; block < blocks.last; block++) {
         const int64_t first = block * kLanes, channels = smaller<int64_t>(kLanes, y.channels - first);
         memset(&y.of_sample(g * kLanes, first), 0, channels * sizeof(Lanes));
         for (int64_t image = g * kLanes; image < smaller((g + 1) * kLanes, count); image++) {
@@ -158,9 +158,10 @@ struct BatchCoefficients {
       return totals;
     };
     each_channel(sums, team, add, [&](int64_t c, double plain, double squares) {
-      const double own[] = {1, plain / pixels, squares / pixels}, variance = own[2] - own[1] * own[1];
-      set_coefficients(coefficients, c, w[c], b[c], own[1], (variance < 0 ? 0 : variance) + epsilon);
-      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + count * own[i];
+      const double batch_moments[] = {1, plain / pixels, squares / pixels};
+      const double variance = batch_moments[2] - batch_moments[1] * batch_moments[1];
+      set_coefficients(coefficients, c, w[c], b[c], batch_moments[1], (variance < 0 ? 0 : variance) + epsilon);
+      for (int i = 0; i < 3; i++) moments[3 * c + i] = keep * moments[3 * c + i] + count * batch_moments[i];
     });
   }
 };
@@ -173,8 +174,9 @@ struct FixedCoefficients {
 
   void run(Team& team) const {
     if (team.measuring()) return;
-    const Range mine = team.share(w.size);
-    for (int64_t c = mine.first; c < mine.last; c++) set_coefficients(coefficients, c, w[c], b[c], statistics[2 * c], statistics[2 * c + 1] + float(epsilon));
+    const Range channels = team.share(w.size);
+    for (int64_t c = channels.first; c < channels.last; c++)
+      set_coefficients(coefficients, c, w[c], b[c], statistics[2 * c], statistics[2 * c + 1] + float(epsilon));
   }
 };
 KERNEL(FixedCoefficients)

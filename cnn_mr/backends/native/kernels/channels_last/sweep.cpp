@@ -3,7 +3,7 @@
 
 namespace channels_last {
 
-// Each is followed by `bytes` bytes of the step's fields. A step that is `swapped` takes the far side for its own.
+// Each is followed by `bytes` bytes of the step's fields. A step that is `swapped` takes the far side for the near one.
 struct StepInstruction {
   bool (*step)(const void* fields, int64_t bytes, Work& work);
   int64_t bytes, swapped;
@@ -21,22 +21,22 @@ struct Sweep {
   Vector<Item> items;
   Vector<int64_t> tasks;  // Each one's first item, and the end of the last.
   Vector<Streamed> streamed;
-  int64_t batch, own_height, far_height, band_floats;
+  int64_t batch, near_height, far_height, band_floats;
 
   void run(Team& team) const {
-    float* bands = team.own.take<float>(band_floats);
+    float* bands = team.local.take<float>(band_floats);
     Ahead ahead;
     if (team.measuring()) {
       int64_t most = 0;
       for (int64_t i = 0; i < items.size; i++) most = larger(most, run_steps({items[i], nullptr, Scratch(nullptr), ahead}));
-      team.own.take<char>(most);
+      team.local.take<char>(most);
       return;
     }
-    const Scratch scratch(team.own.take<char>(0));
+    const Scratch scratch(team.local.take<char>(0));
     team.claim(tasks.size - 1, [&](int64_t task) {
       for (int64_t i = tasks[task]; i < tasks[task + 1]; i++) {
         const Item item = present(items[i]);
-        if (!item.own.rows.count() && !item.starts) continue;
+        if (!item.near.rows.count() && !item.starts) continue;
         ahead.restart();
         if (i + 1 < tasks[task + 1] || (team.threads == 1 && i + 1 < items.size)) look_at(present(items[i + 1]), item, ahead);
         run_steps({item, bands, scratch, ahead});
@@ -49,15 +49,15 @@ struct Sweep {
     auto cut = [count = cursor.count(batch)](Range& rows, int64_t height) {
       rows = {smaller(rows.first, count * height), smaller(rows.last, count * height)};
     };
-    cut(item.own.rows, own_height), cut(item.far.rows, far_height);
+    cut(item.near.rows, near_height), cut(item.far.rows, far_height);
     return item;
   }
 
   void look_at(const Item& next, const Item& now, Ahead& ahead) const {
     for (int64_t i = 0; i < streamed.size; i++) {
       const Maps& maps = streamed[i].maps;
-      const Region& region = streamed[i].is_far ? next.far : next.own;
-      const int64_t first = larger(region.rows.first, (streamed[i].is_far ? now.far : now.own).rows.last), row = maps.width * maps.pitch;
+      const Region& region = streamed[i].is_far ? next.far : next.near;
+      const int64_t first = larger(region.rows.first, (streamed[i].is_far ? now.far : now.near).rows.last), row = maps.width * maps.pitch;
       if (region.channels.count() >= maps.channels) ahead.add(maps.data + first * row, (region.rows.last - first) * row * sizeof(float));
     }
   }
@@ -69,10 +69,10 @@ struct Sweep {
       StepInstruction instruction;
       memcpy(&instruction, next, sizeof(instruction));
       next += sizeof(instruction) + instruction.bytes;
-      Work own = work;
-      if (instruction.swapped) own.own = work.far, own.far = work.own;
-      if (!instruction.step(next - instruction.bytes, instruction.bytes, own)) __builtin_trap();
-      most = larger(most, own.scratch.used());
+      Work step_work = work;
+      if (instruction.swapped) step_work.near = work.far, step_work.far = work.near;
+      if (!instruction.step(next - instruction.bytes, instruction.bytes, step_work)) __builtin_trap();
+      most = larger(most, step_work.scratch.used());
     }
     return most;
   }

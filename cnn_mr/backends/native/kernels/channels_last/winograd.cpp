@@ -83,16 +83,16 @@ struct Winograd {
   Window window;
 
   void run(Work& work) const {
-    const View out = work.of_own(y);
-    const Points inputs(out, work.far, work.scratch), outputs(out, work.own, work.scratch);
+    const View out = work.of_near(y);
+    const Points inputs(out, work.far, work.scratch), outputs(out, work.near, work.scratch);
     const Blocks bias = biases(b, work);
     if (work.measuring()) return;
     inputs.fill<winograd::Bt>(work.of_far(x), out, window.top, window.left);
     // Point (1, 1) is added to every pixel of its tile, so that is where the bias goes.
     for (int point = 0; point < kPoints; point++)
       multiply(Rows{inputs.scalars(point), inputs.pitch * kLanes},
-               filters.of(packed).from(point * filters.point_stride(), work.own.first_block()), inputs.tiles, x.channels,
-               work.own.blocks(), point == 7 ? bias : Blocks::zeros(), outputs.blocks(point), work.ahead);
+               filters.of(packed).from(point * filters.point_stride(), work.near.first_block()), inputs.tiles, x.channels,
+               work.near.blocks(), point == 7 ? bias : Blocks::zeros(), outputs.blocks(point), work.ahead);
     outputs.empty(out);
   }
 };
@@ -104,15 +104,15 @@ struct WinogradGradient {
   Window window;
 
   void run(Work& work) const {
-    const View given = work.of_own(dy);
-    const Points inputs(given, work.far, work.scratch), gradients(given, work.own, work.scratch);
+    const View given = work.of_near(dy);
+    const Points inputs(given, work.far, work.scratch), gradients(given, work.near, work.scratch);
     if (work.measuring()) return;
     inputs.fill<winograd::Bt>(work.of_far(x), given, window.top, window.left);
     gradients.fill<winograd::A>(given, given, 0, 0);
     for (int point = 0; point < kPoints; point++) {
-      const Blocks out = filters.of(sums, work.slot).from(point * filters.point_stride() + work.far.channels.first, work.own.first_block());
+      const Blocks out = filters.of(sums, work.slot).from(point * filters.point_stride() + work.far.channels.first, work.near.first_block());
       multiply(Columns{inputs.scalars(point), inputs.pitch * kLanes}, gradients.blocks(point), work.far.channels.count(), inputs.tiles,
-               work.own.blocks(), work.starts ? Blocks::zeros() : out, out, work.ahead);
+               work.near.blocks(), work.starts ? Blocks::zeros() : out, out, work.ahead);
     }
   }
 };
