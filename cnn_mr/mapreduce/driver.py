@@ -38,8 +38,6 @@ def drive(
     runner: Runner, dataset: DataSet, run: Run, model: TrainingModel, stored: Callable[[TrainingModel], None]
 ) -> TrainingModel:
     """Iterate until the recipe says to stop. `stored` is told of each new checkpoint."""
-    if model.metadata.stopped:
-        return model
     estimates = Estimates(run)
     try:
         started, samples = time.perf_counter(), to_iterate_on(runner, dataset, run, model)

@@ -41,10 +41,6 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_recipe(name: str) -> Recipe:
-    return parse_recipe(read_fields(name), name)
-
-
 def read_fields(name: str) -> dict[str, Any]:
     """`name` is a built-in recipe or a file, which holds a recipe's keys or just a list of layers."""
     path = BUILT_IN.get(name, Path(name))

@@ -4,8 +4,9 @@ import pytest
 from cnn_mr import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.training.recipe_file import BUILT_IN, read_recipe
+from cnn_mr.training.recipe_file import BUILT_IN
 from tests.backends.problem import LAYERS, conv, dense
+from tests.training.recipes import read_recipe
 
 MNIST = Shape(1, 28, 28)
 # `side` does not feed `left`.

@@ -5,9 +5,9 @@ import pytest
 
 import cnn_mr
 from cnn_mr.graph.losses import CustomLoss
-from cnn_mr.training.recipe_file import read_recipe
 from tests.backends.problem import Problem, conv, dense
 from tests.samples import ROOT, cli, fashion, recipe_with
+from tests.training.recipes import read_recipe
 
 MODULE, RECIPE = ROOT / "jobs/recipes/my_layers.py", ROOT / "jobs/recipes/own-layers.yaml"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.training.recipe_file import read_recipe
 from tests.samples import ROOT, SMALL_RECIPE, fashion
+from tests.training.recipes import read_recipe
 
 LAST = "{type: dense, units: classes}"
 

@@ -6,7 +6,8 @@ import cnn_mr
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.training.overrides import overridden, parse_settings
-from cnn_mr.training.recipe_file import read_fields, read_recipe
+from cnn_mr.training.recipe_file import read_fields
+from tests.training.recipes import read_recipe
 
 LISTS = "[&a0 [1], " + ", ".join(f"&a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(11)) + "]"
 MERGES = "[&a0 {x: 1}, " + ", ".join(f"&a{n + 1} {{<<: [*a{n}, *a{n}]}}" for n in range(17)) + "]"

@@ -9,8 +9,9 @@ from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.runtime.pipeline.allocation import best_cuts, units
 from cnn_mr.runtime.pipeline.settings import Pipeline
-from cnn_mr.training.recipe_file import parse_recipe, read_recipe
+from cnn_mr.training.recipe_file import parse_recipe
 from tests.backends.problem import Problem, conv, dense
+from tests.training.recipes import read_recipe
 
 
 @settings(max_examples=200)

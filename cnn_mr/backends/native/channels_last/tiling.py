@@ -37,7 +37,6 @@ class Job(NamedTuple):
 
     It reads `weights` floats, each once for every `pixels_a_term`. With `sums`, it adds up as many.
     If it `mixes` channels, a near channel needs all the far ones. If it is `whole`, it needs all the near ones too.
-    The kernels call the near side `own`.
     """
 
     batch: int
