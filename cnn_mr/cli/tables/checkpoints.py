@@ -83,7 +83,7 @@ def written(result: Result) -> Parts:
 def reported(result: Result) -> Parts:
     yield from written(result)
     if result["suspects"]:
-        yield "It has the labels that are most likely wrong, which --json lists too."
+        yield "The report lists labels that are probably wrong, and so does --json."
 
 
 def compression(result: Result) -> Parts:
