@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cnn_mr.datasets.readers import archives, arrays, cifar, folders, idx, names, parquet, prepared, tables
+from cnn_mr.datasets.readers.tables import beside_folders
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
-from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -21,97 +22,90 @@ class Reader(NamedTuple):
     form: str
     find: Callable[[Source], Sequence[Any]]
     read: Callable[[Source, Any], Samples]
-    how_to_choose: str = "give that file as the source"
+    how_to_choose: str = "move the other files away"
 
 
-CLASS_FOLDERS = Reader("class folders", folders.find, folders.read, "pass --label-pattern '([^/]+)/[^/]+$'")
+CLASS_FOLDERS = Reader(
+    "class folders", folders.find, folders.read, "move the other files away, or pass --label-pattern '([^/]+)/[^/]+$'"
+)
+TABLES = Reader("a CSV or TSV", tables.find, tables.read, "give that file as the source")
 READERS = [
     CLASS_FOLDERS,
-    Reader("a data set", prepared.find, prepared.read, "move the other files away"),
-    Reader("IDX files", idx.find, idx.read, "move the other files away"),
-    Reader("CIFAR files", cifar.find, cifar.read, "move the other files away"),
-    Reader("pictures with --label-pattern", names.find, names.read, "move the other files away"),
-    Reader("a CSV or TSV", tables.find, tables.read),
+    Reader("IDX files", idx.find, idx.read),
+    Reader("CIFAR files", cifar.find, cifar.read),
+    Reader("pictures with --label-pattern", names.find, names.read),
+    TABLES,
     Reader("Parquet", parquet.find, parquet.read),
-    Reader(".npz or HDF5", arrays.find, arrays.read),
+    Reader(".npz or HDF5", arrays.find, arrays.read, "give that file as the source"),
 ]
 COLLECTIONS = (*tables.SUFFIXES, *parquet.SUFFIXES, *arrays.SUFFIXES)
 
 
 class _Claim(NamedTuple):
     reader: Reader
-    found: object
+    found: Sequence[Any]
     samples: Samples
 
     def __str__(self) -> str:
-        return f"{self.reader.form} ({self.found})"
+        return f"{self.reader.form} ({self.found[0]})"
 
 
 def read(source: Source) -> Samples:
     """All readers are asked. If none knows the listing, it may only wrap the source."""
-    source, claims, refusal = archives.opened(source), list[_Claim](), None
+    source = archives.opened(source)
+    if prepared.is_one(source):
+        return prepared.read(source)
+    if not (claims := _claims(source)):
+        return read(_wrapped_in(source))
+    claims = [claim for claim in claims if claim.samples.targets.has_labels] or claims[:1]
+    chosen = reduce(partial(_settled, source), claims)
+    if len(claims) > 1:
+        log.info("Reading %s as %s.", source.listing, chosen)
+    for note in chosen.samples.notes:
+        log.warning("%s", note)
+    return chosen.samples
+
+
+def _claims(source: Source) -> list[_Claim]:
+    claims, refusal = list[_Claim](), None
     for reader in READERS:
         try:
             if found := reader.find(source):
-                claims.append(_Claim(reader, found[0], reader.read(source, found)))
+                claims.append(_Claim(reader, found, reader.read(source, found)))
         except Error as error:
-            if reader is not CLASS_FOLDERS:
-                raise _with_alternative(error, claims) from error
-            refusal = error  # Folders that are no classes do not matter to a list of their pictures.
-    if not claims:
-        if refusal:
-            raise refusal
-        return read(_wrapped_in(source))
-    samples = _settled(source, claims).samples
-    for note in samples.notes:
-        log.warning("%s", note)
-    return samples
+            if reader is CLASS_FOLDERS:
+                refusal = error  # Folders that are no classes do not matter to a list of their pictures.
+            elif not claims:
+                raise
+            elif claims[-1].reader is CLASS_FOLDERS:
+                raise Error(f"{error}\nTo read {claims[-1]} instead, {CLASS_FOLDERS.how_to_choose}.") from error
+            else:  # A model or its predictions may have been saved beside the source.
+                log.warning("Leaving out a file beside %s: %s", claims[-1], source.workspace.first_line(error))
+    if refusal and not claims:
+        raise refusal
+    return claims
 
 
-def _settled(source: Source, claims: Sequence[_Claim]) -> _Claim:
-    """The reading that accounts for the pictures and labels of every other. One with a single label says nothing."""
-    claims = [claim for claim in claims if len(claim.samples.targets.distinct) > 1] or claims
-    for claim in claims:
-        if all(_accounts_for(claim.samples, other.samples) for other in claims if other is not claim):
-            if len(claims) > 1:
-                log.info("Reading %s as %s.", source.listing, claim)
-            return claim
-    first, second = claims[:2]
+def _settled(source: Source, first: _Claim, second: _Claim) -> _Claim:
+    """The same images may be there in two formats."""
+    ours, theirs = first.samples, second.samples
+    if first.reader is CLASS_FOLDERS and second.reader is TABLES:
+        if preferred := beside_folders.preferred(source, ours, theirs, second.found):
+            return first if preferred is ours else second
+    elif list(ours.targets) == list(theirs.targets) and np.array_equal(ours.splits, theirs.splits):
+        return first
     raise Error(
         f"{source.listing} can be read as {first} or as {second}, and they give different samples.\n"
         f"For the first, {first.reader.how_to_choose}. For the second, {second.reader.how_to_choose}."
     )
 
 
-def _accounts_for(samples: Samples, other: Samples) -> bool:
-    """Either they sort the pictures that both have alike, or the other's classes are a guess that it overrules.
-
-    For that it must label most of those classes' pictures, and with other names.
-    """
-    ours, theirs = ({table.pictures.shown(row): row for row in range(len(table))} for table in (samples, other))
-    shared = np.array([(row, theirs[picture]) for picture, row in ours.items() if picture in theirs])
-    if not len(shared):  # The same images may be there in two formats.
-        return list(samples.targets) == list(other.targets) and np.array_equal(samples.splits, other.splits)
-    given, others = samples.targets[shared[:, 0]], other.targets[shared[:, 1]]
-    pairs = set(zip(given, others, strict=True))
-    are_renamed = len(pairs) == len(given.distinct) == len(others.distinct)
-    if (are_renamed and given.kind == others.kind == DEFAULT_KIND) or all(a == b for a, b in pairs):
-        return True
-    if not other.is_guessed or set(samples.targets.distinct) & set(other.targets.distinct):
-        return False
-    touched = np.isin(other.targets.numbers, other.targets.numbers[shared[:, 1]])
-    return 2 * len(shared) > touched.sum() and (not samples.is_guessed or len(others.distinct) == 1)
-
-
-def _with_alternative(error: Error, claims: Sequence[_Claim]) -> Error:
-    others = (f"\nTo read {claim} instead, {claim.reader.how_to_choose}." for claim in claims)
-    return Error(f"{error}{''.join(others)}")
-
-
 def _wrapped_in(source: Source) -> Source:
     """Its one archive, collection or folder. Otherwise the error says what is lacking."""
     listing = source.listing
-    forms = f"It reads {', '.join(reader.form for reader in READERS)}, a .txt text, or a zip or tar of those."
+    forms = (
+        f"It reads {', '.join(reader.form for reader in READERS)}, a .txt text, a data set, or a zip or tar of those."
+    )
     if listing.is_one_file:
         advice = "Give the folder that holds the IDX files." if "idx" in listing.files[0] else forms
         raise Error(f"{listing} is not a kind of file that cnn-mr reads.\n{advice}")

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
-from cnn_mr.datasets.readers import archives, prepared
+from cnn_mr.datasets.readers import archives
 from cnn_mr.datasets.readers.labels.arrays import targets_of
 from cnn_mr.datasets.readers.labels.limits import check_arrays
 from cnn_mr.datasets.readers.labels.sheet import listed
@@ -28,7 +29,6 @@ from cnn_mr.graph.tensors import Shape
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".npz", ".npy", ".h5", ".hdf5", ".hdf")
-MAX_BYTES = archives.MAX_BYTES
 
 # The first that matches decides, so `label_names` are classes and `data/labels` are labels.
 _ROLES = {
@@ -38,30 +38,29 @@ _ROLES = {
 }
 
 
-class _OnDisk:
-    """A .npy file. It is mapped anew for each slice, so that memory does not fill with its pages."""
+class OnDisk:
+    """An array that is mapped anew for each slice, so that memory does not fill with its pages."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.shape, self.dtype = (mapped := self._mapped()).shape, mapped.dtype
-
-    def _mapped(self) -> Any:
-        try:
-            return np.lib.format.open_memmap(self._path, "r")
-        except ValueError as error:
-            if "Python objects" in str(error):
-                raise Error(
-                    f"{self._path} holds pickled objects, which cnn-mr does not open.\nSave plain arrays."
-                ) from error
-            raise Error(f"{self._path} is damaged or cut short ({error}).") from error
+    def __init__(self, mapped: Callable[[], NDArray[Any]]) -> None:
+        self._mapped = mapped
+        self.shape, self.dtype = (array := mapped()).shape, array.dtype
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         return np.array(self._mapped()[index])
 
 
+def _npy(path: Path) -> OnDisk:
+    try:
+        return OnDisk(partial(np.lib.format.open_memmap, path, "r"))
+    except ValueError as error:
+        if "Python objects" in str(error):
+            raise Error(f"{path} holds pickled objects, which cnn-mr does not open.\nSave plain arrays.") from error
+        raise Error(f"{path} is damaged or cut short ({error}).") from error
+
+
 def find(source: Source) -> list[str]:
-    """Beside folders of pictures or a data set's manifest, such a file holds something else."""
-    return [] if source.listing.picture_folders or prepared.find(source) else source.listing.files_ending(*SUFFIXES)
+    """Beside folders of pictures, such a file holds something else."""
+    return [] if source.listing.picture_folders else source.listing.files_ending(*SUFFIXES)
 
 
 def read(source: Source, names: Sequence[str]) -> Samples:
@@ -70,11 +69,11 @@ def read(source: Source, names: Sequence[str]) -> Samples:
     origin, path = listing.shown(name), source.path(name)
     reading.refuse_columns(origin)
     if path.suffix.lower() == ".npy":
-        return as_samples(_OnDisk(path), None, origin, reading=reading)
+        return as_samples(_npy(path), None, origin, reading=reading)
     arrays: dict[str, Any] = {}
     if path.suffix.lower() == ".npz":
         files = sorted(archives.unpack(path, workspace.folder(origin)).glob("*.npy"))
-        arrays = {file.stem: _OnDisk(file) if _role(file.stem) else None for file in files}
+        arrays = {file.stem: _npy(file) if _role(file.stem) else None for file in files}
     else:
         with _readable(origin):
             file = workspace.enter_context(h5py.File(path, "r", locking=False))
@@ -144,10 +143,10 @@ def array_of(images: Any, origin: str, bits: int | None) -> Array:
     """`images` needs only a shape and slices."""
     shape, channels_last = _layout(images.shape or (), origin)
     count, step = images.shape[0], block_samples(shape.size)
-    if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > MAX_BYTES:
+    if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > archives.MAX_BYTES:
         raise Error(
             f"{origin} declares {count:,} images of {shape}, past the limit of {MAX_SAMPLES:,} images, "
-            f"{MAX_PIXELS:,} pixels in each, and {MAX_BYTES:,} values in all."
+            f"{MAX_PIXELS:,} pixels in each, and {archives.MAX_BYTES:,} values in all."
         )
 
     def raw() -> Iterator[NDArray[Any]]:

@@ -1,6 +1,5 @@
 """Reads a folder of pictures by its classes: `cat/1.jpg`, or `train/cat/1.jpg`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -17,8 +16,7 @@ from cnn_mr.errors import Error
 
 _DOCUMENTS = (".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
 # Folders whose pictures go with others of the same names.
-_DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
-_SERIAL = re.compile(r"(?<=\D)\d+$|(?<=[a-z])[A-Z]$|(?<=[-_ ])[A-Za-z]$")
+DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
 
 
 def find(source: Source) -> list[Listing]:
@@ -64,7 +62,7 @@ def read(source: Source, pictured: Sequence[Listing]) -> Samples:
     ]
     if lists := root.files_ending(".csv", ".tsv"):
         notes.append(f"The classes come from the folders. If {lists[0]} has the labels, give that file instead.")
-    return replace(for_the_task(samples, source), is_guessed=True, notes=notes)
+    return replace(for_the_task(samples, source), notes=notes)
 
 
 def has_classes(root: Listing) -> bool:
@@ -75,12 +73,9 @@ def has_classes(root: Listing) -> bool:
     return bool(splits) or (len(pictured) > 1 and not all(split_named(folder.name) for folder in pictured))
 
 
-def has_named_classes(root: Listing) -> bool:
-    """`part1` and `part2`, or `images` and `masks`, might be classes, but their names do not say so."""
-    pictured = root.picture_folders
-    classes = [inner for folder in _split_folders(pictured) for inner in _unwrapped(folder)[0].picture_folders]
-    names = [folder.name for folder in classes or pictured]
-    return len({_SERIAL.sub("", name) for name in names if not (split_named(name) or is_derived(name))}) > 1
+def class_folders(root: Listing) -> list[Listing]:
+    splits = _split_folders(root.picture_folders)
+    return [inner for folder in splits for inner in _unwrapped(folder)[0].picture_folders] or root.picture_folders
 
 
 def _split_folders(folders: Sequence[Listing]) -> dict[Listing, str]:
@@ -119,7 +114,7 @@ def lost_folders(folder: Listing) -> list[str]:
 
 
 def is_derived(folder: str) -> bool:
-    return not _DERIVED.isdisjoint(words(folder))
+    return not DERIVED.isdisjoint(words(folder))
 
 
 def masks_among(paths: Sequence[str]) -> list[str]:

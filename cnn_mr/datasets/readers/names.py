@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from cnn_mr.datasets.readers import folders
 from cnn_mr.datasets.readers.labels import split_by_folders, table_of
@@ -24,19 +25,14 @@ def read(source: Source, paths: Sequence[str]) -> Samples:
         *folders.left_out(masks, "picture", "that only go with others"),
         *folders.other_files(root, [*root.walk()]),
     ]
-    paths = _without(paths, masks)
+    paths = list(filterfalse(set(masks).__contains__, paths))
     tests = [path for path in paths if split_named(path.rpartition("/")[0]) == "test"]
     if tests and not any(groups_in(tests, pattern, root)) and any(groups_in(paths, pattern, root)):
         notes.append("Leaving out the test pictures, none of whose names --label-pattern matches.")
-        paths = _without(paths, tests)
+        paths = list(filterfalse(set(tests).__contains__, paths))
     return replace(split_by_folders(matched(source, paths)), notes=notes)
 
 
 def matched(source: Source, paths: Sequence[str]) -> Samples:
     sheet = Sheet(source.listing, [], lambda _: source.listing)
     return table_of(sheet, Files(source.listing, paths), paths, source.reading)
-
-
-def _without(paths: Sequence[str], unwanted: Sequence[str]) -> list[str]:
-    left_out = set(unwanted)
-    return [path for path in paths if path not in left_out]

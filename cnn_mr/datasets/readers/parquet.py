@@ -17,7 +17,6 @@ import numpy as np
 from cnn_mr.datasets.cells import USUAL_CELL, opened_parquet, pyarrow_for
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pages import FREE_BYTES
-from cnn_mr.datasets.readers import tables
 from cnn_mr.datasets.readers.archives import MAX_RATIO
 from cnn_mr.datasets.readers.labels import split_by_folders, table_of
 from cnn_mr.datasets.readers.labels.limits import MAX_LABEL
@@ -76,11 +75,9 @@ class _File:
 
 
 def find(source: Source) -> list[str]:
-    """Beside picture files, a Parquet file holds something else, such as their predictions."""
-    listing = source.listing
-    if listing.picture_folders or (listing.has_loose_pictures and listing.files_ending(*tables.SUFFIXES, ".txt")):
-        return []
-    return [path for path in listing.walk() if path.lower().endswith(SUFFIXES)]
+    """Beside folders of pictures, a Parquet file holds something else, such as their predictions."""
+    paths = () if source.listing.picture_folders else source.listing.walk()
+    return [path for path in paths if path.lower().endswith(SUFFIXES)]
 
 
 def read(source: Source, paths: Sequence[str]) -> Samples:

@@ -12,13 +12,13 @@ from cnn_mr.errors import Error
 from cnn_mr.storage import Local
 
 
-def find(source: Source) -> list[str]:
+def is_one(source: Source) -> bool:
     """Users' own folders may have a manifest too."""
     files = source.listing.files
-    return [MANIFEST] if MANIFEST in files and any(name.startswith("shard-") for name in files) else []
+    return MANIFEST in files and any(name.startswith("shard-") for name in files)
 
 
-def read(source: Source, _: object) -> Samples:
+def read(source: Source) -> Samples:
     [folder] = {source.path(name).parent for name in source.listing.files}
     dataset = DataSet.open(Local(folder))
     manifest, names, tables = dataset.manifest, dataset.names(), []

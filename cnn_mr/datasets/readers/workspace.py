@@ -53,6 +53,9 @@ class Workspace(ExitStack):
             shown = shown.replace(folder, original)
         return shown
 
+    def first_line(self, error: Error) -> str:
+        return self.shown(error).splitlines()[0]
+
     def listing(self, place: Location) -> Listing:
         kind = place.kind()
         if kind == "missing":

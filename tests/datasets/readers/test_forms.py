@@ -3,6 +3,8 @@
 import shutil
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cnn_mr
@@ -22,6 +24,10 @@ def by_animal(n):
     return f"{ANIMALS[n]}/p{n}.png"
 
 
+def by_part(n):
+    return f"part{n % 2}/p{n}.png"
+
+
 @pytest.mark.parametrize("names", ["cam1 cam2", "siteA siteB", "north south", "2023 2024"])
 def test_a_list_of_labels_overrules_folders_whatever_they_are_called(tmp_path, caplog, names):
     laid_out(tmp_path, lambda n: f"{names.split()[n % 2]}/p{n}.png", "id,label", lambda n: f"p{n},{kind(n)}", "a.csv")
@@ -37,8 +43,10 @@ def test_a_list_of_labels_overrules_folders_whatever_they_are_called(tmp_path, c
         ("file,label", lambda n: f"{by_animal(n)},{ANIMALS[n]}"),
         ("file,label", lambda n: f"p{n}.png,{n % 2}"),
         ("input,label,probability", lambda n: f"{by_animal(n)},ant,0.6"),
+        ("file_name,text", lambda n: f"{by_animal(n)},photo {n}"),
+        ("file,class,xmin", lambda n: f"{by_animal(n)},insect,{n}"),
     ],
-    ids=["notes", "no text", "sizes", "the same classes", "their numbers", "predictions"],
+    ids=["notes", "no text", "sizes", "the same classes", "their numbers", "predictions", "captions", "boxes"],
 )
 def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, header, row):
     laid_out(tmp_path, by_animal, header, row, "a.csv")
@@ -50,9 +58,11 @@ def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, h
     [
         (by_animal, "file,label", lambda n: f"{by_animal(n)},{ANIMALS[n] if n else 'bee'}"),
         (by_animal, "file,label", lambda n: f"p{n},{kind(n)}" if n < 6 else ""),
-        (lambda n: f"part{n % 2}/p{n}.png", "id,finding", lambda n: f"p{n},{kind(n)}"),
+        (by_animal, "file,label", lambda n: f"p{n},{kind(n)}" if n % 2 else ""),
+        (by_part, "id,finding", lambda n: f"p{n},{kind(n)}"),
+        (by_part, "id,label", lambda n: f"p{n},{ANIMALS[n]}"),
     ],
-    ids=["a corrected label", "labels of a few", "neither names its classes"],
+    ids=["a corrected label", "labels of a few", "labels of one class", "neither names its classes", "two names each"],
 )
 def test_two_readings_are_both_named_with_what_settles_it(tmp_path, picture, header, row):
     table = laid_out(tmp_path, picture, header, row, "a.csv")
@@ -60,6 +70,43 @@ def test_two_readings_are_both_named_with_what_settles_it(tmp_path, picture, hea
         labels_in(tmp_path)
     by_folders = labels_in(tmp_path, label_pattern=str(refusal.value).split("'")[1])
     assert by_folders == [picture(n).partition("/")[0] for n in range(COUNT)] != labels_in(table)
+
+
+@pytest.mark.parametrize("names", ["class_0 class_1", "c0 c1", "n01440764 n01443537", "with_mask without_mask"])
+def test_credits_leave_class_folders_whose_names_are_alike(tmp_path, names):
+    classes = names.split() * (COUNT // 2)
+    laid_out(tmp_path, lambda n: f"{classes[n]}/p{n}.png", "id,author,year", lambda n: f"p{n},{kind(n)},1", "a.csv")
+    assert labels_in(tmp_path) == classes
+
+
+def test_a_list_never_joins_the_folders_test_split_to_the_training_pictures(tmp_path):
+    splits = ["train"] * 18 + ["test"] * 6
+    laid_out(tmp_path, lambda n: f"{splits[n]}/{by_animal(n)}", "id,label", lambda n: f"p{n},{kind(n)}")
+    with pytest.raises(cnn_mr.Error, match="can be read as class folders"):
+        table_of(tmp_path)
+
+
+def test_a_list_of_tags_keeps_its_splits_where_the_folders_have_its_labels(tmp_path):
+    laid_out(tmp_path, by_animal, "id,tags,split", lambda n: f"p{n},{ANIMALS[n]},{'test' if n < 6 else 'train'}")
+    assert labels_in(tmp_path, "test", task="multi-label") == ANIMALS[:6]
+
+
+@pytest.mark.parametrize("name", ["model.h5", "labels.npy", "predictions.parquet", "scores.csv"])
+def test_a_file_of_no_samples_is_left_out_beside_idx_files_or_a_data_set(source, tmp_path, caplog, name):
+    folder = shutil.copytree(source, tmp_path / "in")
+    cnn_mr.prepare(folder, tmp_path / "dataset")
+    for place in (folder, tmp_path / "dataset"):
+        expected = list(table_of(place).targets)
+        (place / name).write_text("\0")
+        assert list(table_of(place).targets) == expected
+    assert name in caplog.text
+
+
+def test_a_list_of_their_rows_leaves_the_parquet_files(tmp_path):
+    names = [f"p{n}.png" for n in range(COUNT)]
+    pq.write_table(pa.table({"image": [b""] * COUNT, "path": names, "label": KINDS}), tmp_path / "a.parquet")
+    (tmp_path / "a.csv").write_text("\n".join(["input,label,probability", *(f"{name},cat,0.5" for name in names)]))
+    assert list(table_of(tmp_path).targets) == KINDS
 
 
 def test_a_faulty_list_does_not_leave_the_labels_to_the_folders(tmp_path):

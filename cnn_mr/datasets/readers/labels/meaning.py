@@ -8,7 +8,7 @@ from contextlib import suppress
 from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES, Numbers, Tags, Targets
 from cnn_mr.datasets.readers.labels import numbers, tags
 from cnn_mr.datasets.readers.labels.limits import check_columns
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column, Sheet, listed
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column, Sheet, listed, tick_in
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.source import DEFAULT_KIND, class_name, words
 from cnn_mr.errors import Error
@@ -50,7 +50,7 @@ def _names_of(sheet: Sheet, columns: Sequence[Column]) -> list[str]:
 
 def _ticked(sheet: Sheet, columns: Sequence[Column]) -> list[list[str]]:
     if column := next((column for column in columns if not column.ticks), None):
-        row = column.first_unticked()
+        row = next(row for row, cell in enumerate(column.cells) if tick_in(cell) not in (0, 1))
         raise sheet.error(row, f"{column} should be 0 or 1, not `{column.cells[row][:40]}`.")
     names, rows = _names_of(sheet, columns), zip(*(column.ticks or () for column in columns), strict=True)
     return [[name for name, is_set in zip(names, row, strict=True) if is_set] for row in rows]
@@ -77,7 +77,7 @@ def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Iterable
             return _ticked(sheet, columns)
         # As in label_1, label_2: a tag in each.
         return (filter(None, map(class_name, row)) for row in zip(*(column.cells for column in columns), strict=True))
-    if are_ticked and not _is_for_labels(first):
+    if are_ticked and first.title is not None and not first.is_named((*LABEL_NAMES, "tag", "tags")):
         return _ticked(sheet, columns)
     if first.has_lists:
         found = {
@@ -86,10 +86,6 @@ def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Iterable
     else:
         found = tags.separated(set(first.cells), reading.known)
     return map(tags.by_position(found).__getitem__, first.cells)
-
-
-def _is_for_labels(column: Column) -> bool:
-    return column.title is None or column.is_named((*LABEL_NAMES, "tag", "tags"))
 
 
 def _values(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Iterable[Numbers]:

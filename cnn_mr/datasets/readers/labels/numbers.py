@@ -1,6 +1,5 @@
 """Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
-import math
 import re
 from collections.abc import Iterable
 
@@ -20,7 +19,7 @@ class Unclear(ValueError):
 def _with_point(text: str) -> float | None:
     if not (_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text)):
         return None
-    return number if math.fabs(number := float(text.replace(",", ""))) <= LARGEST else None
+    return number if abs(number := float(text.replace(",", ""))) <= LARGEST else None
 
 
 def readings(cell: str) -> tuple[float | None, float | None]:

@@ -22,7 +22,7 @@ _MOST_SPELLINGS = 20
 _WORDS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n", ""), 0.0)
 
 
-def _as_number(cell: str) -> float | None:
+def tick_in(cell: str) -> float | None:
     point, comma = (_WORDS[cell.lower()], None) if cell.lower() in _WORDS else readings(cell)
     return comma if point is None else point
 
@@ -67,7 +67,7 @@ class Column:
         """If it holds only yes and no. −1 is no, unless there is 0 too, when it may mean anything."""
         if len(distinct := set(self.cells)) > _MOST_SPELLINGS:
             return None
-        meanings = {cell: _as_number(cell) for cell in distinct}
+        meanings = {cell: tick_in(cell) for cell in distinct}
         if not any(set(meanings.values()) <= {1, no} for no in (0, -1)):
             return None
         return [meanings[cell] == 1 for cell in self.cells]
@@ -76,10 +76,7 @@ class Column:
     def is_mostly_ticks(self) -> bool:
         """So that a slip in it is reported as one."""
         cells = self.cells[:SURVEYED]
-        return 10 * sum(_as_number(cell) in (-1, 0, 1) for cell in cells if cell) >= 9 * sum(map(bool, cells))
-
-    def first_unticked(self) -> int:
-        return next(row for row, cell in enumerate(self.cells) if _as_number(cell) not in (0, 1))
+        return 10 * sum(tick_in(cell) in (-1, 0, 1) for cell in cells if cell) >= 9 * sum(map(bool, cells))
 
 
 @dataclass(frozen=True)

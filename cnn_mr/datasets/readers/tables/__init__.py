@@ -3,48 +3,35 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import folders
+from cnn_mr.datasets.readers import folders, parquet
 from cnn_mr.datasets.readers.encodings import note_if_guessed
-from cnn_mr.datasets.readers.labels.numbers import is_number
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, columns_named
-from cnn_mr.datasets.readers.tables import file_list, pixel_rows
+from cnn_mr.datasets.readers.labels.numbers import is_number as is_number
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES as LABEL_NAMES
+from cnn_mr.datasets.readers.labels.sheet import TEXT_NAMES as TEXT_NAMES
+from cnn_mr.datasets.readers.labels.sheet import columns_named as columns_named
+from cnn_mr.datasets.readers.tables import beside_folders, file_list, pixel_rows
 from cnn_mr.datasets.readers.tables.delimited import DelimitedText
+from cnn_mr.datasets.readers.tables.file_list import Found
 from cnn_mr.datasets.readers.tables.finder import Finder
-from cnn_mr.datasets.readers.tables.layout import Layout, layout_of
-from cnn_mr.datasets.readers.tables.table import Table
+from cnn_mr.datasets.readers.tables.layout import Layout as Layout
+from cnn_mr.datasets.readers.tables.layout import layout_of
+from cnn_mr.datasets.readers.tables.table import Table as Table
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
-from cnn_mr.datasets.source import split_named, words
+from cnn_mr.datasets.source import split_named
+from cnn_mr.datasets.source import words as words
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".lst")
 LOADERS = dict.fromkeys((*SUFFIXES, ".txt"), DelimitedText)
-
-
-class Found(NamedTuple):
-    """`path` is within the source. A table with no `layout` holds pixels."""
-
-    path: str
-    table: Table
-    finder: Finder
-    layout: Layout | None
-
-    def __str__(self) -> str:
-        return self.path
-
-    @property
-    def label_columns(self) -> list[int]:
-        """Those that its header calls so. Labels with probabilities are predictions."""
-        header = self.layout.header if self.layout else []
-        return [] if "probability" in header else columns_named(header, (*LABEL_NAMES, *TEXT_NAMES))
 
 
 def find(source: Source) -> list[Found]:
@@ -54,6 +41,8 @@ def find(source: Source) -> list[Found]:
     has_pictures = listing.has_loose_pictures or bool(listing.picture_folders)
     if reading.label_pattern and has_pictures:
         return []
+    if not has_pictures and parquet.find(source):  # A list beside Parquet files can only describe their rows.
+        return []
     paths = listing.files_ending(*SUFFIXES)
     if has_pictures and not paths:
         texts = (name for name in listing.files_ending(".txt") if "license" not in name.lower())
@@ -62,8 +51,8 @@ def find(source: Source) -> list[Found]:
     paths = paths or [f"{folder.name}/metadata.csv" for folder in splits if "metadata.csv" in folder.files]
     # A competition's sample answers are no labels.
     paths = [path for path in paths if "submission" not in path.lower()]
-    is_wanted = reading.column_flags or reading.kind in (TAGS, VALUES) or not folders.has_classes(listing)
-    opened = _opened if is_wanted else _beside_class_folders
+    is_wanted = reading.column_flags or reading.kind in (TAGS, VALUES) or not beside_folders.has_named_classes(listing)
+    opened = _opened if is_wanted else _with_other_labels
     return [found for path in paths if (found := opened(source, path))]
 
 
@@ -73,13 +62,13 @@ def read(source: Source, tables: Sequence[Found]) -> Samples:
     if len(by_split) < len(tables) or None in by_split or "train" not in by_split:
         source.the_one_of([found.path for found in tables])
         by_split = {"train": tables[0]}
-    samples = _samples(source, training := by_split.pop("train"))
+    samples = _samples(source, by_split.pop("train"))
     parts = [samples]
     for split, found in by_split.items():
         try:
             part = _samples(source._replace(reading=source.reading.beside(samples.targets, str(split))), found)
         except Error as error:
-            log.warning("Leaving out the %s split: %s", split, source.workspace.shown(error).splitlines()[0])
+            log.warning("Leaving out the %s split: %s", split, source.workspace.first_line(error))
             continue
         if part.targets.has_labels:
             parts.append(part.as_split(str(split)))
@@ -87,8 +76,7 @@ def read(source: Source, tables: Sequence[Found]) -> Samples:
             log.warning("Leaving out %s, which has no labels.", found.path)
     others = {*source.listing.files_ending(*SUFFIXES)} - {found.path for found in tables}
     notes = list(folders.left_out(sorted(others), "table", "with no samples"))
-    is_declared = training.label_columns or source.reading.task or {"labels", "train"} & {*words(training.path)}
-    return replace(Samples.joined(parts), is_guessed=bool(training.layout and not is_declared), notes=notes)
+    return replace(Samples.joined(parts), notes=notes)
 
 
 def is_prose(source: Source) -> bool:
@@ -131,25 +119,12 @@ def _opened(source: Source, path: str) -> Found | None:
     )
 
 
-def _beside_class_folders(source: Source, path: str) -> Found | None:
-    """It may hold only credits or sizes. Unless it names its labels, it counts only if the folders name no classes."""
-    has_named_classes = folders.has_named_classes(source.listing)
-    try:
+def _with_other_labels(source: Source, path: str) -> Found | None:
+    """Beside class folders, a file that is no table does not matter."""
+    with suppress(Error):
         found = _opened(source, path)
-    except Error:
-        if has_named_classes:
-            return None
-        raise
-    if not (found and found.layout):
-        return None
-    files, header, start = found.layout
-    if labels := found.label_columns:
-        rows = found.table.body(header, start)
-        repeats_the_folders = all(f"/{row.at(labels[0])}/" in f"/{row.at(files)}" for row in rows)
-        return None if repeats_the_folders and has_named_classes else found
-    cells = [cell for column, cell in enumerate(found.table.head[-1].cells) if column != files]
-    are_sizes = len(cells) > 1 and all(map(is_number, cells)) and not {"0", "0.0"} & {*cells}
-    return None if has_named_classes or are_sizes else found
+        return found if found and beside_folders.has_other_labels(found) else None
+    return None
 
 
 def _samples(source: Source, found: Found) -> Samples:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,18 @@ from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.samples import Files, Pictures, Samples
 
 log = logging.getLogger(__name__)
+
+
+class Found(NamedTuple):
+    """`path` is within the source. A table with no `layout` holds pixels."""
+
+    path: str
+    table: Table
+    finder: Finder
+    layout: Layout | None
+
+    def __str__(self) -> str:
+        return self.path
 
 
 def read(table: Table, layout: Layout, finder: Finder, reading: Reading) -> Samples:

@@ -4,15 +4,15 @@ import logging
 import math
 import re
 from collections import Counter
+from functools import partial
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.readers.arrays import OnDisk, as_samples
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, ROW_NUMBER_NAMES, SPLIT_NAMES, columns_named, number_of
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.table import Row, Table
@@ -43,16 +43,6 @@ def _is_numeric(row: Row) -> bool:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in row.cells) >= max(LEAST_PIXELS, len(row.cells) // 2)
 
 
-class _Parsed:
-    """The values wait in a file, since only the whole table tells whether they run to 1 or to 255."""
-
-    def __init__(self, path: Path, count: int, pixels: int) -> None:
-        self._path, self.shape = path, (count, pixels)
-
-    def __getitem__(self, rows: slice) -> NDArray[np.float32]:
-        return np.array(np.memmap(self._path, np.float32, "r", shape=self.shape)[rows])
-
-
 def read(table: Table, origin: str, source: Source) -> Samples:
     reading = source.reading
     header, sample = _header(table)
@@ -65,6 +55,7 @@ def read(table: Table, origin: str, source: Source) -> Samples:
         )
     width = len(header) or Counter(len(row.cells) for row in sample).most_common(1)[0][0]
     label, pixels = _columns(table, header, [row for row in sample if len(row.cells) == width], width, reading)
+    # The values wait in a file, since only the whole table tells whether they run to 1 or to 255.
     path, labels, pick = source.workspace.folder(origin) / "pixels", [], itemgetter(*pixels)
     with os_errors(f"write to {path.parent.parent}"), path.open("wb") as file:
         for row in table.body(header, sample[0].line):
@@ -81,7 +72,8 @@ def read(table: Table, origin: str, source: Source) -> Samples:
         row = next(row for row in table.body(header, sample[0].line) if row.cells[label] in words)
         raise table.error(row.line, f"the label is missing: `{row.cells[label]}` stands among numbers.")
     given = None if label is None else np.array(labels, object)
-    return as_samples(_Parsed(path, len(labels), len(pixels)), given, origin, reading=reading)
+    images = OnDisk(partial(np.memmap, path, np.float32, "r", shape=(len(labels), len(pixels))))
+    return as_samples(images, given, origin, reading=reading)
 
 
 def _header(table: Table) -> tuple[list[str], list[Row]]:

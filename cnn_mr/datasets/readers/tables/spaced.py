@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.labels.numbers import is_number
-
-SPLIT_WORDS = ("train", "val", "valid", "validation", "test")
+from cnn_mr.datasets.source import split_named
 
 
 def is_one_name(tokens: Sequence[str]) -> bool:
@@ -41,5 +40,5 @@ def width_of(head: Sequence[Sequence[str]]) -> int:
         len(row) == width and not any(map(is_picture, row)) for row in rows[:3]
     )
     is_plain = any(all(map(is_number, column)) for column in columns[1:]) or any(map(is_picture, columns[1]))
-    has_splits = any(all(cell.lower() in SPLIT_WORDS for cell in column) for column in columns)
+    has_splits = any(all(map(split_named, column)) for column in columns)
     return width if has_header or is_plain or has_splits else 2
