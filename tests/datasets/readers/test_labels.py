@@ -135,6 +135,19 @@ def test_what_could_be_two_columns_or_two_pictures_is_refused(tmp_path):
         labels_in(table, file_column="id")
 
 
+@pytest.mark.parametrize(("other", "name"), [(".", "labels.csv"), ("val", "solution.csv")])
+def test_ids_that_fit_the_training_folder_and_another_are_refused(tmp_path, other, name):
+    laid_out(tmp_path, lambda n: f"{other}/{23 - n}.png", "", str).unlink()
+    table = laid_out(tmp_path, "train/{}.png".format, "id,label", lambda n: f"{n},{kind(n)}", name)
+    with pytest.raises(cnn_mr.Error, match="could be either"):
+        labels_in(table)
+
+
+def test_a_column_of_labels_never_holds_the_ids(tmp_path):
+    table = laid_out(tmp_path, "images/{}.png".format, "idx,class", lambda n: f"{n},{n // 2}")
+    assert labels_in(table) == [str(n // 2) for n in range(COUNT)]
+
+
 def test_a_first_row_whose_picture_is_missing_is_no_header(tmp_path):
     with pytest.raises(cnn_mr.Error, match="gone: No such"):
         labels_in(laid_out(tmp_path, plain, "id,species\ngone,dodo", lambda n: f"p{n},{kind(n)}"))

@@ -115,8 +115,9 @@ class _Rule:
         self._all_splits, self._ruled_out, self._variants = set(self._splits.values()), set[str](), set[str]()
 
     def _fits(self, place: str, split: str, label: Label) -> bool:
-        # Where no folder is for its split, a list divides the training pictures.
-        is_of_split = self._splits[place] in (None, split if split in self._all_splits else "train")
+        # Where no folder is for its split, a list divides the training pictures. One for testing may mean any.
+        instead = self._all_splits if split == "test" else {"train"}
+        is_of_split = self._splits[place] in (None, *([split] if split in self._all_splits else instead))
         return is_of_split and (label in self._classes[place] if self._classes[place] else place not in self._masks)
 
     def learn(self, matches: Sequence[str], split: str, label: Label) -> None:
@@ -124,7 +125,7 @@ class _Rule:
         if len(places) > 1 and (fitting := {place for place in places if self._fits(place, split, label)}):
             self._ruled_out |= places - fitting
             if (outer := os.path.commonpath(list(fitting))) in fitting:
-                self._variants |= fitting - {outer}
+                self._variants |= {place for place in fitting - {outer} if self._splits[place] == self._splits[outer]}
 
     def possible(self, matches: Sequence[str], split: str, label: Label) -> list[str]:
         matches = [match for match in matches if _folder(match) not in self._variants]

@@ -24,7 +24,6 @@ from cnn_mr.datasets.source import words
 from cnn_mr.errors import Error
 
 _FILE_WORDS = {"file", "filename", "fname", "path", "filepath", "image", "img", "imageid", "picture", "photo"}
-_OTHER_ROLES = (*LABEL_NAMES, *ROW_NUMBER_NAMES)
 # Ids are looked for in this many columns.
 ID_COLUMNS = 12
 
@@ -73,17 +72,18 @@ def _of_ids(table: Table, finder: Finder, reading: Reading) -> list[Layout]:
             continue
         layout = _around(table, column, finder.knows)
         header = layout.header or [""] * ID_COLUMNS
-        if column in (place_of(given, header) for given in reading.label_column) and not reading.label_pattern:
+        labels = [place_of(given, header) for given in reading.label_column] or columns_named(header, LABEL_NAMES)
+        if column in labels and not reading.label_pattern:
             continue
         possible.append(layout)
         title, rows = Row(0, header).at(column), [row for row in table.head if row.line >= layout.start]
         if _is_only_for_files(title) or (len(header) == 2 and title.lower() == "id"):
             titled.append(layout)
         if layout.header:
-            has_a_role = "id" not in words(title) and bool(columns_named([title], _OTHER_ROLES))
+            numbers_rows = "id" not in words(title) and bool(columns_named([title], ROW_NUMBER_NAMES))
         else:
-            has_a_role = len(rows[0].cells) > 2 and counts_up([row.at(column) for row in rows])
-        if pictures > 0.9 * len(rows) and not has_a_role:
+            numbers_rows = len(rows[0].cells) > 2 and counts_up([row.at(column) for row in rows])
+        if pictures > 0.9 * len(rows) and not numbers_rows:
             complete.append(layout)
     return titled or complete or possible
 
