@@ -1,6 +1,5 @@
 """Brings what an earlier format stored to today's form, as it is opened. No other code knows an old name or format."""
 
-import copy
 import re
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -20,12 +19,12 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
 
     A field that was only added needs nothing here: its default is what the earlier formats meant.
     """
-    fields = copy.deepcopy(dict(stored))
+    fields = dict(stored)
     match kind:
         case "recipe":
-            _rename(fields, "")
+            fields = _renamed(stored, "")
         case "checkpoint":
-            _rename(fields.get("recipe"), "")
+            fields["recipe"] = _renamed(fields.get("recipe"), "")
             overrides = dict(fields.get("overrides", {}))
             fields["overrides"] = dict(_override(key, value) for key, value in overrides.items())
         case "data set" if fields["format_version"] < 3:
@@ -42,20 +41,21 @@ def _new_name(section: str, key: object) -> Any:
     return next((new for sections, old, new in _RENAMED if key == old and re.fullmatch(sections, section)), key)
 
 
-def _rename(value: object, section: str) -> None:
-    """In place. A key that is there under both names keeps the old one, and is refused."""
-    if section.count(".") > 1 or not isinstance(value, dict | list):
-        return
-    if isinstance(value, dict):
-        for key in list(value):
-            if (name := _new_name(section, key)) not in value:
-                value[name] = value.pop(key)
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value, 1):
-        _rename(inner, f"{section}.{key}".removeprefix("."))
+def _renamed(value: Any, section: str, depth: int = 0) -> Any:
+    """As plain dicts and lists. A key that is there under both names keeps the old one, and is refused."""
+
+    def inner(key: object, item: Any) -> Any:
+        return _renamed(item, f"{section}.{key}".removeprefix("."), depth + 1) if depth < 3 else item
+
+    if isinstance(value, Mapping):
+        names = {key: name for key in value if (name := _new_name(section, key)) not in value}
+        return {names.get(key, key): inner(key, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [inner(number, item) for number, item in enumerate(value, 1)]
+    return value
 
 
 def _override(key: str, value: object) -> tuple[str, object]:
     key = "learning_rate" if key == "--lr" else key.replace("[", ".").replace("]", "")
-    _rename(value, key)
     section, dot, last = key.rpartition(".")
-    return section + dot + _new_name(section, last), value
+    return section + dot + _new_name(section, last), _renamed(value, key)

@@ -1,3 +1,5 @@
+from types import MappingProxyType
+
 import pytest
 
 import cnn_mr
@@ -24,7 +26,14 @@ def test_a_recipe_gets_the_new_names_and_nothing_else_changes():
     assert upgraded("recipe", OLD) == upgraded("recipe", NEW) == NEW != OLD
 
 
-def test_so_do_a_checkpoints_recipe_and_overrides():
+def test_a_recipe_may_be_made_of_other_containers():
+    assert (
+        upgraded("recipe", OLD | {"layers": tuple(OLD["layers"]), "local_sgd": MappingProxyType(OLD["local_sgd"])})
+        == NEW
+    )
+
+
+def test_a_checkpoints_recipe_and_overrides_get_the_new_names():
     old = {"--lr": 1, "layers[1].maps": 2, "layers.2.rate": 3, "local_sgd.passes": 4, "local_sgd.outer": {"rate": 5}}
     assert upgraded("checkpoint", {"recipe": OLD, "overrides": old}) == {
         "recipe": NEW,

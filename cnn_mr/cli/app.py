@@ -17,7 +17,7 @@ from cnn_mr.options import Argument, Flag, Keyword, Options, WrongType, flag_for
 
 
 class _Commands(click.Group):
-    """Each is imported only when it is asked for."""
+    """Each is made only when it is asked for. Until then `commands` has only the names, for click to suggest."""
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(VIEWS)
@@ -26,7 +26,11 @@ class _Commands(click.Group):
         return _command(name) if name in VIEWS else None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=_Commands,
+    commands=list(map(click.Command, VIEWS)),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(package_name="cnn-mr", message="cnn-mr %(version)s")
 def app() -> None:
     """Train convolutional networks as MapReduce jobs."""
@@ -74,7 +78,7 @@ def _parameter(keyword: str, flag: Flag, model: type[Options]) -> click.Paramete
         metavar=flag.value or None,
         help=described(flag, field),
         required=field.is_required(),
-        is_flag=not flag.value,
+        is_flag=None if flag.value else True,  # False would make the value optional.
         multiple=field.default == (),
     )
 

@@ -1,6 +1,7 @@
 """The options of `train`. Each one that changes the recipe `sets` a dotted key of it, and does nothing else."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -87,7 +88,8 @@ class TrainOptions(ComputingOptions, DataOptions):
         flags = {flag.sets: getattr(self, name) for name, flag in self.declared().items() if flag.sets}
         given = {key: value for key, value in flags.items() if value is not None}
         settings = self.set if isinstance(self.set, Mapping) else parse_settings(self.set)
-        return {str(key): to_jsonable_python(value, fallback=_as_plain) for key, value in {**given, **settings}.items()}
+        plain = partial(to_jsonable_python, bytes_mode="base64", fallback=_as_plain)
+        return {str(key): plain(value) for key, value in {**given, **settings}.items()}
 
 
 def _as_plain(value: Any) -> Any:

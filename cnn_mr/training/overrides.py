@@ -31,7 +31,8 @@ def overridden(fields: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
         place: Any = result
         for step in steps:
             index = _index(place, step, key)
-            if isinstance(place, dict) and not isinstance(inner := place.get(index), dict | list):
+            inner = place.get(index) if isinstance(place, dict) else place[index]
+            if not isinstance(inner, dict | list):
                 place[index] = {"type": inner} if isinstance(inner, str) else {}
             place = place[index]
         if last == "type" and isinstance(place, dict) and place.get(last) != overrides[key]:

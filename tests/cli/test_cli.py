@@ -141,3 +141,35 @@ def test_mrjobs_own_options_may_still_be_abbreviated(finished_run, dataset):
 def test_mrjobs_options_that_would_divert_a_job_are_refused(finished_run, dataset, words):
     with pytest.raises(cnn_mr.Error, match="cannot be used"):
         cnn_mr.evaluate(finished_run, dataset, mrjob_args=words)
+
+
+@pytest.mark.parametrize("words", [["--lr"], ["--init"], ["--set"], ["-r"]])
+def test_a_flag_without_its_value_is_refused(dataset, tmp_path, words):
+    done = cli("train", dataset, "--out", tmp_path, *words)
+    assert (done.returncode, "requires an argument" in done.stderr) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_value_may_begin_with_a_dash(finished_run, tmp_path):
+    assert cli("export", finished_run, "--out", "-m.onnx", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "-m.onnx").exists()
+
+
+def test_a_value_of_the_wrong_type_is_a_malformed_command(dataset, tmp_path):
+    done = cli("train", dataset, "--out", tmp_path, "--batch-size", "many")
+    assert (done.returncode, "--batch-size must be a whole number, not 'many'" in done.stderr) == (2, True)
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "Did you mean 'train'" in cli("trian").stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--set", "seed=!!binary /w=="], "seed should be"),
+        (["-r", "local", "--py-files", "no.zip"], "cannot read no.zip"),
+    ],
+)
+def test_an_odd_value_gets_a_short_error(dataset, tmp_path, words, message):
+    assert_short_error(cli("train", dataset, "--out", tmp_path, *words), message)

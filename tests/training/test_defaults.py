@@ -56,3 +56,11 @@ def test_the_learning_rate_goes_to_whichever_optimiser_the_method_uses():
     assert (lossy.full_batch.optimizer.type, lossy.full_batch.optimizer.learning_rate) == ("adam", 0.5)
     with pytest.raises(cnn_mr.Error, match="lbfgs has no learning rate"):
         recipe_on(manifest(), learning_rate=0.5, method="full-batch")
+
+
+def test_an_override_reaches_a_layer_that_is_only_a_name():
+    given = {"layers": ["relu", "max_pool", {"type": "dense", "units": "classes"}]}
+    request = Request(GivenRecipe("mine", given), {"layers.2.size": 3, "layers.1.type": "tanh"})
+    layers = recipe_for(request, data := manifest(), task_for(data.inputs)).fields()["layers"]
+    assert (layers[0]["type"], layers[1]["size"]) == ("tanh", 3)
+    assert request.stated["layers"][:2] == [{"type": "tanh"}, {"type": "max_pool", "size": 3}]

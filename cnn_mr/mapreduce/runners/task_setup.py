@@ -34,7 +34,9 @@ class TaskSetup:
     def __init__(self, options: dict[str, Any], cache: Path) -> None:
         self._options, self._cache, self._names = options, cache, WorkingDirManager()
         layers = [{name: str(value) for name, value in (options.get("cmdenv") or {}).items()}]
-        layers += [{"PYTHONPATH": os.path.abspath(path)} for path in options.get("py_files") or ()]
+        for path in options.get("py_files") or ():
+            with os_errors(f"read {path}"):
+                layers.append({"PYTHONPATH": os.path.realpath(path, strict=True)})
         combined = combine_local_envs(os.environ, *layers)  # It joins the variables that are lists of paths.
         self.environment = {name: combined[name] for layer in layers for name in layer}
         cache.mkdir()
