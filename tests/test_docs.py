@@ -97,7 +97,8 @@ def test_the_tutorial_gets_the_same_weights_on_spark(tutorial):
 @pytest.mark.slow
 def test_the_tutorials_commands_for_photographs_run(photographs, tmp_path):
     (tmp_path / "photos").symlink_to(photographs)
-    assert "test accuracy" in follow_tutorial("Use your own photographs", tmp_path)
+    follow_tutorial("Use your own photographs", tmp_path)
+    assert cnn_mr.inspect(tmp_path / "photo-run")["origin"]
 
 
 def test_the_extras_to_install_exist():
@@ -109,7 +110,9 @@ def test_the_extras_to_install_exist():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guide", ["data", "training", "evaluate", "predict", "export", "networks", "hardware"])
+@pytest.mark.parametrize(
+    "guide", ["data", "labels", "training", "evaluate", "predict", "export", "networks", "hardware"]
+)
 def test_a_guide_shows_what_its_commands_print(guide, tutorial):
     (tutorial / "net.yaml").write_text(blocks("docs/networks.md", "yaml")[0])
     examples = re.findall(r"```sh\n([^`]*)```\n\n```text\n([^`]*)```", text_of(f"docs/{guide}.md"))

@@ -140,7 +140,7 @@ def test_every_way_of_predicting_shows_the_network_the_same_pixels(photographs, 
     names = {}
     exec(
         documented.replace('"model.onnx"', repr(str(tmp_path / "model.onnx"))).replace(
-            '"photo.jpg"', repr(str(paths[0]))
+            '"pictures/test/boot/0.png"', repr(str(paths[0]))
         ),
         names,
     )
