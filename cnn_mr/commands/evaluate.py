@@ -1,12 +1,9 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
 import logging
-from collections.abc import Iterable
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import command, sources
@@ -19,11 +16,13 @@ from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import choose_split
-from cnn_mr.datasets.spool import Decoding, Spool
-from cnn_mr.datasets.writer import contents_of, write_shards
+from cnn_mr.datasets.spooling import Decoding
+from cnn_mr.datasets.writer import Contents
+from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.probe import choose_backend
 from cnn_mr.mapreduce.jobs.scoring import Scoring, score
+from cnn_mr.mapreduce.jobs.writing import write_shards
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.models.inference import loss_and_accuracy
@@ -80,9 +79,10 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     if warning := seen_warning(seen, data.manifest.samples(split), split):
         log.warning("%s", warning)
     figures = model.task.figures([shard.counts for shard in scores])
-    if "confusion" in figures:
-        rows = figures["confusion"].rows()
-        figures["confusion"] = _cells(rows) if options.sparse else [row.tolist() for row in rows]
+    if confusion := figures.get("confusion"):
+        figures["confusion"] = (
+            confusion.cells.tolist() if options.sparse else [row.tolist() for row in confusion.rows()]
+        )
     loss, accuracy = loss_and_accuracy(scores)
     return {
         "accuracy": accuracy,
@@ -98,33 +98,28 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     }
 
 
-def _cells(rows: Iterable[NDArray[np.int64]]) -> list[list[int]]:
-    return [[true, int(column), int(row[column])] for true, row in enumerate(rows) for column in row.nonzero()[0]]
-
-
 def _as_scored(options: EvaluateOptions, inputs: Inputs, runner: Runner, workspace: Workspace) -> tuple[DataSet, str]:
     """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
     reading, wanted = options.reading.for_model(inputs), None if options.split == "test" else options.split
     [given] = sources.listed([options.dataset], options, reading, runner, workspace)
-    preparing = partial(sources.preparer_for, runner, options, Meter("Read"))
     if file := sources.text_in(given):
-        contents, rows = corpus.cut(
-            file, {"train": corpus.read(file, reading.encoding)}, inputs.shape.width, None, None
-        )
-        split, preparer = WHOLE, workspace.enter_context(preparing(None))
+        text, split = corpus.read(file, reading.encoding), WHOLE
+        contents, _ = corpus.cut(file, {"train": text}, inputs.shape.width, None, None)
+        writer = workspace.enter_context(sources.runner_for(None, runner, options))
     else:
         samples = sources.read(given, "source", reading)
         split = choose_split(samples.split_names, wanted, sources.called(options.dataset))
-        chosen, task = samples.of_split(split).as_split("train"), task_class(kind := samples.targets.kind)
-        preparer = workspace.enter_context(preparing(chosen))
-        target = Target.of(inputs) if inputs.shape.channels in (1, 3) else Target()
-        spool = Spool(chosen, Decoding(target._replace(bits=reading.bits), "pixels", options.skip_bad), preparer, task)
+        chosen, kind = samples.of_split(split).as_split("train"), samples.targets.kind
+        writer = workspace.enter_context(sources.runner_for(chosen, runner, options))
+        target = (Target.of(inputs) if inputs.shape.channels in (1, 3) else Target())._replace(bits=reading.bits)
+        spool = spooled(writer, chosen, Decoding(target, "pixels", options.skip_bad), Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)
-        rows, scored = spool.rows, inputs.changed(kind=kind, shape=spool.inputs().shape)
-        contents = contents_of(spool, scored, task.stored(spool.samples.targets, rows["train"]))
+        stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])
+        contents = Contents(inputs.changed(kind=kind, shape=spool.inputs().shape), stored, spool.identities, spool)
         split = WHOLE if samples.split_names == ["train"] and not wanted else split
-    shards = splits.default_shards(len(rows["train"]), inputs.is_large)
-    manifest, files = write_shards(contents, {split: np.array_split(rows["train"], shards)}, preparer.write)
-    preparer.folder.put(files)
-    return DataSet(preparer.folder, manifest, temporary=True), split
+    rows, folder = np.arange(len(contents.identities)), writer.depot.lasting_folder("prepare")
+    dealt = {split: np.array_split(rows, splits.default_shards(len(rows), inputs.is_large))}
+    manifest, files = write_shards(writer, contents, dealt, folder)
+    folder.put(files)
+    return DataSet(folder, manifest, temporary=True), split

@@ -1,5 +1,6 @@
 """`prepare`: users' files in, a data set out."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from cnn_mr.commands.inspect import describe_dataset
 from cnn_mr.commands.options import DataOptions, Source
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.datasets import corpus, photographs, splits
-from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
 from cnn_mr.datasets.manifest import Holding, Manifest, Splitting
@@ -22,12 +23,14 @@ from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import Rows
-from cnn_mr.datasets.spool import Decoding, MixedSizes, Spool
-from cnn_mr.datasets.writer import Contents, contents_of, write_dataset
+from cnn_mr.datasets.spool import MixedSizes, Spool
+from cnn_mr.datasets.spooling import Decoding
+from cnn_mr.datasets.writer import Contents, encoded_names
 from cnn_mr.errors import Error
+from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.survey import surveyed_sides
-from cnn_mr.mapreduce.preparation import Preparer
+from cnn_mr.mapreduce.jobs.writing import write_shards
 from cnn_mr.mapreduce.runners import PendingClaim, Runner
 from cnn_mr.options import Address, Argument, Callback, Flag, Integer, Keyword, Whole
 from cnn_mr.progress import Progress
@@ -104,42 +107,54 @@ class Preparation:
             given, second = sources.listed([self.source, options.test], options, options.reading, runner, workspace)
             if text := sources.text_in(given):
                 contents, rows, splitting = self._of_text(text, second)
-                with self._writing(None, runner, destination, workspace) as preparer:
-                    return write_dataset(contents, rows, options.shards, splitting, preparer.write, destination), None
+                with self._writing(None, runner, destination, workspace) as writer:
+                    return self._written(contents, rows, splitting, writer, destination), None
             if self.window is not None:
                 raise Error(f"--window is for a plain text in a .txt file, which {name} is not.")
             samples = self._samples(given, second)
             splitting, task = self._splitting(samples), task_class(samples.targets.kind)
             destination.require_same_samples(samples, splitting, options.skip_bad)
-            with self._writing(samples, runner, destination, workspace) as preparer:
-                spool = self._spooled(samples, preparer)
+            with self._writing(samples, runner, destination, workspace) as writer:
+                spool = self._spooled(samples, writer)
                 targets = spool.samples.targets
                 rows = splits.assign(spool, task.strata(targets, name), splitting)
                 if options.holdout and "test" not in rows:
                     units = "groups" if spool.has_groups else "different images"
                     raise Error(f"{name} has too few {units} to hold out {options.holdout:g} of them.")
-                contents = contents_of(spool, spool.inputs(), task.stored(targets, rows["train"]))
-                if contents.inputs.is_large and self._were_large(samples, preparer):
-                    contents = contents._replace(photographic=True)
-                dataset = write_dataset(contents, rows, options.shards, splitting, preparer.write, destination)
+                inputs, stored = spool.inputs(), task.stored(targets, rows["train"])
+                photographic = inputs.is_large and self._were_large(samples, writer)
+                contents = Contents(inputs, stored, spool.identities, spool, photographic)
+                dataset = self._written(contents, rows, splitting, writer, destination)
             return dataset, findings(spool, dataset.manifest, rows)
 
     @contextmanager
     def _writing(
         self, samples: Samples | None, runner: Runner, destination: Destination, workspace: Workspace
-    ) -> Iterator[Preparer]:
+    ) -> Iterator[Runner]:
         destination.restrict_to(workspace.readers([samples.pictures] if samples else [], destination.folder))
         with destination.claimed() as staging:
             assert runner.settings.claim
             runner.settings.claim.set_result(staging)
-            with sources.preparer_for(runner, self.options, self.progress, samples) as preparer:
-                yield preparer
+            with sources.runner_for(samples, runner, self.options) as writer:
+                yield writer
 
-    def _were_large(self, samples: Samples, preparer: Preparer) -> bool:
+    def _written(
+        self, contents: Contents, rows: dict[str, Rows], splitting: Splitting, runner: Runner, out: Destination
+    ) -> DataSet:
+        training = len(rows["train"])
+        shards = self.options.shards or out.shards_held or splits.default_shards(training, contents.inputs.is_large)
+        dealt = splits.deal(rows, shards, splitting.seed)
+        manifest, files = write_shards(runner, contents, dealt, runner.depot.lasting_folder("prepare"))
+        if contents.spool and any(contents.spool.samples.names):
+            files[NAMES] = names = encoded_names(contents.spool.samples, dealt)
+            manifest = manifest.changed(named=True, names_sha256=hashlib.sha256(names).hexdigest())
+        return out.commit(manifest.changed(splitting=splitting), files)
+
+    def _were_large(self, samples: Samples, runner: Runner) -> bool:
         """Before they were brought to a large size."""
         if samples.prepared:
             return samples.prepared.photographic
-        return not self.target.size or photographs.are_large(surveyed_sides(preparer.runner, samples))
+        return not self.target.size or photographs.are_large(surveyed_sides(runner, samples))
 
     def would_change(self, held: Manifest) -> bool:
         """Whether it asks for other splits or shards than a data set has."""
@@ -194,19 +209,18 @@ class Preparation:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
         return Splitting(seed=self.seed, holdout=self.options.holdout or None, validation=validation, by="content")
 
-    def _spooled(self, samples: Samples, preparer: Preparer) -> Spool:
+    def _spooled(self, samples: Samples, runner: Runner) -> Spool:
+        def spooled_as(holds: Holding) -> Spool:
+            return spooled(runner, samples, Decoding(self.target, holds, self.options.skip_bad), self.progress)
+
         task = task_class(samples.targets.kind)
-
-        def spooled(holds: Holding) -> Spool:
-            return Spool(samples, Decoding(self.target, holds, self.options.skip_bad), preparer, task)
-
         is_stretched = self.target.size and not self.keeps_photographs
         if is_stretched or not (task.takes_photographs and samples.pictures.are_encoded.all()):
-            return spooled("pixels")
-        sides = surveyed_sides(preparer.runner, samples)
+            return spooled_as("pixels")
+        sides = surveyed_sides(runner, samples)
         if photographs.are_large(sides) or (not self.target.size and (len(set(sides)) > 1 or samples.prepared)):
-            return spooled("photographs")
+            return spooled_as("photographs")
         try:
-            return spooled("pixels")
+            return spooled_as("pixels")
         except MixedSizes:  # The survey did not meet the odd ones.
-            return spooled("photographs")
+            return spooled_as("photographs")

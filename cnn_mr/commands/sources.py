@@ -1,7 +1,7 @@
 """Reads and decodes a source, for `prepare` and for the commands that take one in place of a data set."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,7 @@ from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Source, Workspace
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.preparation import Preparer
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.progress import Progress
 from cnn_mr.storage import Location
 
 # A path or an address, arrays of images and labels, or a table of them in Spark.
@@ -103,13 +101,8 @@ def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
     return np.asarray(given, object) if labels.dtype.kind == "U" else labels
 
 
-@contextmanager
-def preparer_for(
-    runner: Runner, options: RunnerOptions, progress: Progress | None, samples: Samples | None
-) -> Iterator[Preparer]:
+def runner_for(samples: Samples | None, runner: Runner, options: RunnerOptions) -> AbstractContextManager[Runner]:
     """Arrays and texts are read by this process, and so their shards are written here too."""
     if runner.is_on_this_machine or (samples and samples.pictures.are_encoded.all()):
-        yield Preparer(runner, progress)
-        return
-    with options.inline().open_runner(claim=runner.settings.claim) as here:
-        yield Preparer(here, progress)
+        return nullcontext(runner)
+    return options.inline().open_runner(claim=runner.settings.claim)

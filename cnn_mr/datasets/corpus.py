@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cnn_mr.datasets.identities import identity_of_text
+from cnn_mr.datasets.labels import StoredLabels, alphabet_of, numbered
 from cnn_mr.datasets.manifest import SPLITS, Inputs
 from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text, note_if_guessed
 from cnn_mr.datasets.source import Labels, Rows
-from cnn_mr.datasets.texts import alphabet_of, numbered
 from cnn_mr.datasets.writer import Contents
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
@@ -65,7 +65,7 @@ def cut(
     labels = np.concatenate(list(windows.values()))
     spelt = np.array(list(map(ord, alphabet)), "<u4")
     known = np.array([identity_of_text(spelt[row].tobytes().decode("utf-32-le")) for row in labels], np.uint64)
-    return Contents(inputs, labels, identities=np.column_stack([known] * 3)), rows
+    return Contents(inputs, StoredLabels(labels, alphabet), np.column_stack([known] * 3)), rows
 
 
 def _windows(labels: Labels, size: int) -> Labels:

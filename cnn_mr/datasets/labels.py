@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType, Selection
+from cnn_mr.datasets.source import DEFAULT_KIND, MAX_CLASSES, Labels, LabelType, Selection
 from cnn_mr.errors import Error
 
 TAGS, VALUES, TEXTS = "multi-label", "regression", "texts"
@@ -110,3 +110,24 @@ class Targets:
     def ranks(self, order: Sequence[Any]) -> Labels:
         """Each sample's place among the different labels, when those are sorted by their keys in `order`."""
         return np.argsort(sorted(range(len(order)), key=order.__getitem__)).astype(np.int32)[self.numbers]
+
+
+class StoredLabels(NamedTuple):
+    """What a task makes of a table's targets. All but the `labels` are as in the manifest."""
+
+    labels: Labels
+    classes: tuple[str, ...]
+    units: tuple[tuple[float, float], ...] = ()
+    steps: int = 1
+
+
+def alphabet_of(texts: Sequence[str], origin: object) -> tuple[str, ...]:
+    alphabet = tuple(sorted(set().union(*texts)))
+    if len(alphabet) > MAX_CLASSES:
+        raise Error(f"{origin} has {len(alphabet):,} different characters, past the limit of {MAX_CLASSES:,}.")
+    return alphabet
+
+
+def numbered(text: str, alphabet: Sequence[str]) -> Labels:
+    codes = np.frombuffer(text.encode("utf-32-le"), "<u4")
+    return np.searchsorted(np.array(list(map(ord, alphabet)), "<u4"), codes).astype(np.int32)

@@ -8,6 +8,7 @@ from cnn_mr.datasets.identities import KEY, Identities
 from cnn_mr.datasets.manifest import SPLITS, Splitting
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.spool import Spool
+from cnn_mr.errors import Error
 from cnn_mr.randomness import Draws, Purpose
 
 # The shares that validate, of up to SMALL samples and of LARGE or more.
@@ -61,6 +62,9 @@ def hold_out(rows: Rows, strata: Labels, keys: Identities, fraction: float, draw
     return rows[~held], rows[held]
 
 
-def deal(rows: Rows, shards: int, seed: int, split: int) -> list[Rows]:
-    """Shuffle `rows` into `shards` parts whose sizes differ by at most one."""
-    return np.array_split(rows[Draws(seed, Purpose.SHARDING, split).permutation(len(rows))], shards)
+def deal(rows: dict[str, Rows], shards: int, seed: int) -> dict[str, list[Rows]]:
+    """Shuffle each split's rows into `shards` parts whose sizes differ by at most one."""
+    if shards > len(rows["train"]):
+        raise Error(f"{len(rows['train']):,} training samples cannot fill {shards:,} shards.\nUse fewer shards.")
+    draws = {split: Draws(seed, Purpose.SHARDING, SPLITS.index(split)) for split in rows}
+    return {split: np.array_split(rows[split][draws[split].permutation(len(rows[split]))], shards) for split in rows}

@@ -3,20 +3,20 @@
 import logging
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities_of, keys_of
 from cnn_mr.datasets.labels import sort_key
-from cnn_mr.datasets.manifest import SPLITS, Holding, Inputs
+from cnn_mr.datasets.manifest import SPLITS, Inputs
 from cnn_mr.datasets.photographs import are_large, usual_shape
-from cnn_mr.datasets.pixels import Target, converted, warn_if_dark, warn_if_few_bits
+from cnn_mr.datasets.pixels import converted, warn_if_dark, warn_if_few_bits
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
 from cnn_mr.datasets.samples import Array, Pictures, Samples
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Rows, Selection
-from cnn_mr.datasets.spooling import Scattered, Spooled, is_too_large
+from cnn_mr.datasets.spooling import Copies, Decoding, Scattered, Spooled, copies_among, is_too_large
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Location
@@ -26,35 +26,11 @@ log = logging.getLogger(__name__)
 
 LARGE_PIXELS = 512 * 512
 
-
-class LabelRules(Protocol):
-    """What the task allows."""
-
-    @property
-    def max_labels(self) -> float: ...
-
-    def misfit(self, label: Any, width: int) -> str | None: ...
-
-
-class Decoding(NamedTuple):
-    """How pictures are to be decoded."""
-
-    target: Target
-    holds: Holding
-    skip_bad: bool
-
-
-class Decoder(Protocol):
-    @property
-    def folder(self) -> Location: ...
-
-    def spool(
-        self, pictures: Pictures, how: Decoding, digests: NDArray[Any], take: Callable[[int, Spooled], None]
-    ) -> Rows:
-        """`take` gets each stretch in turn, with its first picture's number. The `digests` are numbered on from those.
-
-        Returns, for each of both, the lowest number that has the same pixels.
-        """
+# Decodes the pictures, and hands over each stretch in turn, with its first picture's number. It finds the copies among
+# those and the digests that it is given, which are numbered on from them.
+Decoder = Callable[[Pictures, NDArray[Any], Callable[[int, Spooled], None]], Iterable[Copies]]
+# The task's `misfit`.
+Misfit = Callable[[Any, int], str | None]
 
 
 class MixedSizes(Error):
@@ -64,10 +40,8 @@ class MixedSizes(Error):
 class Spool:
     """`samples` lacks those that were `skipped`. For each of its rows, `originals` has the first with its pixels."""
 
-    def __init__(self, samples: Samples, how: Decoding, decoder: Decoder, rules: LabelRules) -> None:
-        if (count := len(samples.targets.distinct)) > rules.max_labels:
-            raise Error(f"the source has {count:,} different labels, past the limit of {rules.max_labels:,}.")
-        self._how, self._rules, self.holds = how, rules, how.holds
+    def __init__(self, samples: Samples, how: Decoding, misfit: Misfit, folder: Location, decode: Decoder) -> None:
+        self._how, self._misfit, self.holds = how, misfit, how.holds
         self._first_with: dict[Shape, str] = {}
         self.skipped: list[tuple[str, str]] = []
 
@@ -76,9 +50,11 @@ class Spool:
         self._is_kept = np.ones(len(samples), bool)
         self._stretches: list[Spooled] = []
         digests = bytearray()
-        arrays = [self._spool_array(*array, decoder.folder, digests) for array in samples.pictures.arrays()]
-        encoded = samples.pictures[samples.pictures.are_encoded]
-        originals = decoder.spool(encoded, how, np.frombuffer(digests, DIGEST), self._take)
+        arrays = [self._spool_array(*array, folder, digests) for array in samples.pictures.arrays()]
+        encoded, known = samples.pictures[samples.pictures.are_encoded], np.frombuffer(digests, DIGEST)
+        originals = np.arange(len(samples))
+        for copies in decode(encoded, known, self._take) if encoded else [copies_among(known, originals)]:
+            originals[copies.numbers] = copies.originals
         self._warn_if_dark()
         self._stretches += arrays
 
@@ -152,7 +128,7 @@ class Spool:
         """It adds to the `digests`."""
         target, targets = self._how.target, self.samples.targets[rows]
         for label in targets.distinct:
-            if problem := self._rules.misfit(label, target.size[1] if target.size else array.shape.width):
+            if problem := self._misfit(label, target.size[1] if target.size else array.shape.width):
                 raise Error(f"the image of `{label}` in {array.origin} {problem}.\nPass a wider --size.")
         given, stored, count = bytearray(), bytearray(), len(targets.numbers)
         is_changed = target.size not in (None, array.shape[1:]) or target.channels not in (None, array.shape.channels)
@@ -174,7 +150,7 @@ class Spool:
         for row, shape in enumerate(map(Shape._make, spooled.shapes.tolist()), start):
             cause, remedy = faults.get(row - start), "Fix or remove it, or pass"
             if not cause and self.holds == "pixels":
-                cause, remedy = self._rules.misfit(self.samples.targets.at(row), shape.width), "Pass a wider --size, or"
+                cause, remedy = self._misfit(self.samples.targets.at(row), shape.width), "Pass a wider --size, or"
                 if shape not in self._first_with and (not cause or is_too_large(shape)):
                     self._check(shape, shown(row))
             if cause and not self._how.skip_bad:

@@ -25,6 +25,21 @@ from cnn_mr.storage.temporary import temporary_folder
 PHOTOGRAPHS_AT_ONCE = 32
 
 
+class Decoding(NamedTuple):
+    """How pictures are to be decoded."""
+
+    target: Target
+    holds: Holding
+    skip_bad: bool
+
+
+class Copies(NamedTuple):
+    """The samples that have the digest of one with a lower number, and for each the lowest."""
+
+    numbers: Rows
+    originals: Rows
+
+
 class Spooled(NamedTuple):
     """Consecutive samples, end to end in `place`. A broken one has no bytes, and its number is among the `faults`.
 
@@ -54,13 +69,15 @@ def is_too_large(shape: Shape) -> bool:
 
 
 def spool_pictures(
-    files: Iterable[Path | bytes | str], target: Target, holds: Holding, skip_bad: bool, threads: int, folder: Location
+    files: Iterable[Path | bytes | str], how: Decoding, threads: int, folder: Location
 ) -> tuple[Spooled, NDArray[Any]]:
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
     given, stored, brightest, deepest = bytearray(), bytearray(), 0, 0
     with ExtentWriter(folder, "spool") as writer:
-        for result in in_threads(partial(opened, use=partial(_sample, target=target, holds=holds)), files, threads):
+        for result in in_threads(
+            partial(opened, use=partial(_sample, target=how.target, holds=how.holds)), files, threads
+        ):
             if isinstance(result, str):
                 faults.append((len(sizes), result))
             sample = _Sample() if isinstance(result, str) else result
@@ -70,7 +87,7 @@ def spool_pictures(
             stored += sample.stored
             brightest = max(brightest, sample.brightest)
             deepest = max(deepest, sample.brightest) if sample.is_deep else deepest
-            if (faults and not skip_bad) or (holds == "pixels" and is_too_large(sample.shape)):
+            if (faults and not how.skip_bad) or (how.holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
@@ -94,13 +111,12 @@ def _sample(image: Image.Image, content: bytes, target: Target, holds: Holding) 
     return _Sample(kept, shape, given, stored, int(planes.max()), deep)
 
 
-def copies_among(digests: NDArray[Any], numbers: Rows) -> tuple[Rows, Rows]:
-    """Those that have the digest of one with a lower number, and for each the lowest."""
+def copies_among(digests: NDArray[Any], numbers: Rows) -> Copies:
     order = np.argsort(numbers)
     numbers = numbers[order]
     _, firsts, which = np.unique(digests[order], return_index=True, return_inverse=True)
     originals = numbers[firsts[which]]
-    return numbers[originals != numbers], originals[originals != numbers]
+    return Copies(numbers[originals != numbers], originals[originals != numbers])
 
 
 class Scattered(NamedTuple):

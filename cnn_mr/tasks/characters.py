@@ -20,6 +20,7 @@ class CharacterTask(Task):
     """Its counts have `characters` and their total `cost`, and its one metric is the cost of a character."""
 
     label_noun = "character"
+    takes_photographs = False
 
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         if graph.output[:2] != (self.outputs, 1) or graph.output.width == 1:

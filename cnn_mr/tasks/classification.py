@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 
 from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import MAX_CLASSES, Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CrossEntropy
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import calibration
 from cnn_mr.tasks.confusion import Confusion
-from cnn_mr.tasks.task import Answer, Counts, Focus, Readout, Scores, Verdict, ranked
-from cnn_mr.tasks.whole_images import WholeImageTask
+from cnn_mr.tasks.task import Answer, Counts, Focus, Readout, Scores, Task, Verdict, ranked
 
 
-class Classification(WholeImageTask):
+class Classification(Task):
     subject = "classes of images"
     default_loss = CrossEntropy(label_smoothing=0.1)
     max_labels = MAX_CLASSES
     metrics = (calibration.METRIC,)
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.max_answers = len(inputs.classes)
 
     @classmethod
     def strata(cls, targets: Targets, origin: str) -> Labels:
@@ -32,10 +35,6 @@ class Classification(WholeImageTask):
                 "If they are texts to read, name their column `text`. For quantities, pass --task regression."
             )
         return targets.numbers
-
-    @classmethod
-    def summary(cls, classes: int, shape: Shape) -> str:
-        return f"{classes:,} classes of {shape} images"
 
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """`cells` has a row (true class, predicted class, samples) for each pair that occurred."""

@@ -39,6 +39,11 @@ class Confusion:
             row[self._predicted[start:stop]] = self._samples[start:stop]
             yield row
 
+    @property
+    def cells(self) -> Counts:
+        """A row of [true class, predicted class, samples] for each."""
+        return np.column_stack([self._true, self._predicted, self._samples])
+
     def largest(self) -> int:
         return int(self._samples.max())
 
@@ -60,8 +65,7 @@ class Confusion:
         }
 
     def commonest_mistakes(self, count: int) -> list[list[int]]:
-        """[true class, predicted class, samples]."""
-        wrong = np.column_stack([self._true, self._predicted, self._samples])[self._true != self._predicted]
+        wrong = self.cells[self._true != self._predicted]
         return list(wrong[np.argsort(-wrong[:, 2], kind="stable")[:count]].tolist())
 
     def most_confused(self, count: int) -> Counts:

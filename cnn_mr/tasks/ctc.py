@@ -6,11 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from cnn_mr.datasets.augmentation import Augmentation
-from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.labels import StoredLabels, Targets, alphabet_of, numbered
 from cnn_mr.datasets.manifest import NO_LABEL, Manifest
 from cnn_mr.datasets.source import Labels, Rows
-from cnn_mr.datasets.texts import alphabet_of, as_rows
-from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import Ctc
@@ -31,7 +29,7 @@ def steps_for(text: str) -> int:
 class Transcription(CharacterTask):
     subject = "texts in images"
     default_loss = Ctc()
-    max_beam = decoding.MAX_BEAM
+    max_beam = max_answers = decoding.MAX_BEAM
     metrics = (
         Metric(
             "character_error_rate",
@@ -52,7 +50,10 @@ class Transcription(CharacterTask):
     def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
         texts = targets.distinct
         alphabet = alphabet_of(texts, "the source")
-        return StoredLabels(as_rows(texts, alphabet)[targets.numbers], alphabet, steps=max(map(steps_for, texts)))
+        lengths = np.array(list(map(len, texts)))
+        rows = np.full((len(texts), lengths.max()), NO_LABEL, np.int32)
+        rows[np.arange(lengths.max()) < lengths[:, None]] = numbered("".join(texts), alphabet)
+        return StoredLabels(rows[targets.numbers], alphabet, steps=max(map(steps_for, texts)))
 
     @classmethod
     def summary(cls, classes: int, shape: Shape) -> str:
@@ -86,10 +87,6 @@ class Transcription(CharacterTask):
                 edits = decoding.edit_distance(text, decoding.decode(logs, readout.beam)[0])
                 correct, characters, cost = correct + (not edits), characters + len(text), cost + edits
         return {"correct": correct, "characters": characters, "cost": cost}
-
-    @property
-    def max_answers(self) -> int:
-        return self.max_beam
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         found = []

@@ -7,21 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.labels import Tags, Targets
+from cnn_mr.datasets.labels import StoredLabels, Tags, Targets
 from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
-from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import BinaryCrossEntropy
-from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import calibration, ranking
-from cnn_mr.tasks.task import Answer, Counts, Focus, Metric, Readout, Scores, Verdict
-from cnn_mr.tasks.whole_images import WholeImageTask
-
-MOST_FOCI = 8
+from cnn_mr.tasks.task import MOST_FOCI, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
 
 
-class MultiLabel(WholeImageTask):
+class MultiLabel(Task):
     """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over a half."""
 
     subject, label_noun = "tags of images", "tag"
@@ -48,10 +43,6 @@ class MultiLabel(WholeImageTask):
     def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
         tags, rows = _as_rows(targets.distinct)
         return StoredLabels(rows[targets.numbers], tags)
-
-    @classmethod
-    def summary(cls, classes: int, shape: Shape) -> str:
-        return f"{classes:,} {'tag' if classes == 1 else 'tags'} of {shape} images"
 
     def targets(self, labels: Labels, steps: int) -> Labels:
         targets = np.zeros((len(labels), self.outputs + 1), np.float32)  # NO_LABEL sets the last column.
@@ -81,10 +72,6 @@ class MultiLabel(WholeImageTask):
             "macro_f1": means["f1"],
             **calibration.figures(shard["bins"] for shard in counts),
         }
-
-    @property
-    def max_answers(self) -> int:
-        return 1
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         names, rows = self.inputs.classes, zip(scores > 0, readout.probabilities(scores).tolist(), strict=True)

@@ -8,20 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.labels import Numbers, Targets
+from cnn_mr.datasets.labels import Numbers, StoredLabels, Targets
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.source import Labels, Rows
-from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import Huber
-from cnn_mr.graph.tensors import Shape
-from cnn_mr.tasks.task import Answer, Counts, Focus, Metric, Readout, Scores, Verdict
-from cnn_mr.tasks.whole_images import WholeImageTask
-
-MOST_FOCI = 8
+from cnn_mr.tasks.task import MOST_FOCI, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
 
 
-class Regression(WholeImageTask):
+class Regression(Task):
     subject, label_noun = "quantities of images", "target"
     default_loss = Huber()
     # An angle, a position or a size would change.
@@ -52,10 +47,6 @@ class Regression(WholeImageTask):
             row[:] = [given[name] for name in names]
         values = values[targets.numbers]
         return StoredLabels(values, names, tuple(map(_units, values[training].T.tolist())))
-
-    @classmethod
-    def summary(cls, classes: int, shape: Shape) -> str:
-        return f"{classes:,} {'target' if classes == 1 else 'targets'} of {shape} images"
 
     def numbers_for(self, manifest: Manifest, split: str, checkpoint: object, dataset: object) -> Labels:
         """The data set's column for each of the network's targets. A single one needs no matching name."""
@@ -95,10 +86,6 @@ class Regression(WholeImageTask):
             each.append({"mae": unit * absolute / count, "rmse": unit * math.sqrt(squared / count), "r2": r2})
         means = {key: fmean(target[key] for target in each) for key in each[0]}
         return {**means, "per_target": dict(zip(self.inputs.classes, each, strict=True))}
-
-    @property
-    def max_answers(self) -> int:
-        return 1
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         return [{"values": dict(zip(self.inputs.classes, row, strict=True))} for row in self.in_units(scores).tolist()]

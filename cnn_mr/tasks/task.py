@@ -1,4 +1,7 @@
-"""What every task offers. Its class stores labels for `prepare`, and an instance serves one network's `inputs`."""
+"""What every task offers. Its class stores labels for `prepare`, and an instance serves one network's `inputs`.
+
+The defaults suit a network with one output for each class, tag or target of a whole image.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.augmentation import Augmentation
-from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.labels import StoredLabels, Targets
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs, Manifest
 from cnn_mr.datasets.source import Labels, Rows, natural_order
 from cnn_mr.datasets.stream import Block
-from cnn_mr.datasets.writer import StoredLabels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import Loss
@@ -25,6 +27,8 @@ Scores = NDArray[np.float32]
 Answer = dict[str, Any]
 # What a mapper has counted on its shard: numbers and arrays. Most tasks have `correct`, and some calibration's `costs`.
 Counts = dict[str, Any]
+
+MOST_FOCI = 8
 
 
 class Readout(NamedTuple):
@@ -78,7 +82,7 @@ class Task(ABC):
     trial_noun: ClassVar[str] = "sample"
     takes_images: ClassVar[bool] = True
     # Whether its images may be kept as photographs, and be given to a pretrained network by default.
-    takes_photographs: ClassVar[bool] = False
+    takes_photographs: ClassVar[bool] = True
     # Whether an image that is flipped or cropped can be taken to keep its label.
     augments_by_default: ClassVar[bool] = True
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.
@@ -88,6 +92,8 @@ class Task(ABC):
     # The most different labels that a source may have, and the widest beam that decoding may use.
     max_labels: ClassVar[float] = math.inf
     max_beam: ClassVar[int] = 1
+    # The most that `top` can give for one image.
+    max_answers: int = 1
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
@@ -111,8 +117,8 @@ class Task(ABC):
         return StoredLabels(targets.ranks(order), tuple(name for _, name in sorted(order)))
 
     @classmethod
-    @abstractmethod
-    def summary(cls, classes: int, shape: Shape) -> str: ...
+    def summary(cls, classes: int, shape: Shape) -> str:
+        return f"{cls._counted(classes)} of {shape} images"
 
     # Which networks and data sets fit.
 
@@ -125,9 +131,14 @@ class Task(ABC):
         """The number of answers that are right or wrong."""
         return samples
 
-    @abstractmethod
     def check_recipe(self, graph: Graph, augmentation: Augmentation) -> None:
         """Refuse one that could not learn this task."""
+        if (output := graph.output) != (self.outputs, 1, 1):
+            raise Error(
+                f"the last layer ({graph.nodes[-1].name}) gives {output} values, but there are "
+                f"{self._counted(self.outputs)}.\nEnd the network with {{type: dense, units: classes}}"
+                + (", or give `prepare` a column `text`." if output.width > 1 and output.height == 1 else ".")
+            )
 
     def check_inputs(self, given: "Task", checkpoint: object, dataset: object) -> None:
         """Refuse a data set that the network cannot take."""
@@ -172,10 +183,6 @@ class Task(ABC):
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """What `evaluate` adds to the accuracy and the loss, from every shard's counts."""
 
-    @property
-    def max_answers(self) -> int:
-        return len(self.inputs.classes)
-
     def in_units(self, outputs: Scores) -> NDArray[np.float64] | None:
         """Outputs or targets as the quantities that they stand for, if they do."""
         return None
@@ -213,6 +220,11 @@ class Task(ABC):
 
     def focus_on(self, number: int) -> Focus:
         return Focus(self.inputs.classes[number], np.arange(self.outputs) == number)
+
+    @classmethod
+    def _counted(cls, classes: int) -> str:
+        plural = cls.label_noun + ("es" if cls.label_noun.endswith("s") else "s")
+        return f"{classes:,} {cls.label_noun if classes == 1 else plural}"
 
     def _called(self, label: str) -> str:
         return f"{self.label_noun} `{label}`"
