@@ -18,8 +18,8 @@ from cnn_mr.datasets.readers.arrays import array_of
 from cnn_mr.datasets.samples import Array
 from cnn_mr.datasets.source import Images
 from cnn_mr.errors import Error, os_errors
-from cnn_mr.models import inference
 from cnn_mr.models.embeddings import as_embeddings, cut_before_head
+from cnn_mr.models.inference import finite
 from cnn_mr.models.model import AnyModel
 from cnn_mr.models.scorers import Scorers
 from cnn_mr.options import Keyword, Options
@@ -41,33 +41,28 @@ class Classifier:
         """A row for each image, in the order of `classes`. For texts it is [class, and then the blank][step]."""
         if self._model.metadata.inputs.units:
             raise Error("this network gives quantities, and no probabilities.\nUse `predict`.")
-        inputs, count = self._inputs(images)
-        with self._scorers.lent(count) as scorer:
-            return np.concatenate(list(inference.probabilities(self._model, inputs, scorer)))
+        blocks = self._scorers.outputs(*self._inputs(images))
+        with np.errstate(all="ignore"):
+            return np.concatenate(list(map(self._model.readout().probabilities, blocks)))
 
     def embeddings(self, images: Any) -> NDArray[np.float32]:
         """A row for each image: what the network's head is given."""
-        (trunk, scorers), (inputs, count) = self._trunk, self._inputs(images)
-        with scorers.lent(count) as scorer:
-            blocks = inference.outputs(trunk, inputs, scorer)
-            return np.concatenate([as_embeddings(self._model.graph, features) for features in blocks])
+        blocks = self._trunk_scorers.outputs(*self._inputs(images))
+        return np.concatenate([as_embeddings(self._model.graph, features) for features in blocks])
 
     @cached_property
-    def _trunk(self) -> tuple[AnyModel, Scorers]:
-        trunk = self._model.half(cut_before_head(self._model.graph), 0)
-        return trunk, Scorers(trunk)
+    def _trunk_scorers(self) -> Scorers:
+        return Scorers(self._model.half(cut_before_head(self._model.graph), 0))
 
     def predict(self, images: Any, *, beam: int = 1) -> list[Any]:
         """Each image's likeliest class, list of tags, quantity or list of them, or text.
 
         That is read greedily, or with a `beam` of that many prefixes.
         """
-        beam = _Decoding.checked(beam=beam).beam
-        check_beam(beam, self._model.task, "this network")
-        inputs, count = self._inputs(images)
-        with self._scorers.lent(count) as scorer:
-            answers = inference.answers(self._model, inputs, scorer, self._model.readout(beam=beam))
-            return list(map(self._model.task.gist, answers))
+        task, readout = self._model.task, self._model.readout(beam=_Decoding.checked(beam=beam).beam)
+        check_beam(readout.beam, task, "this network")
+        blocks = self._scorers.outputs(*self._inputs(images))
+        return [task.gist(answer) for scores in blocks for answer in task.answers(finite(scores), readout)]
 
     def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
         """And their number."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from cnn_mr.datasets.source import Images
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
-from cnn_mr.models.inference import finite, outputs, outputs_after
+from cnn_mr.models.inference import finite, outputs
 from cnn_mr.models.model import AnyModel
 from cnn_mr.tasks.task import Answer, Readout, Scores
 
@@ -39,6 +39,7 @@ def embedded_answers(model: AnyModel, images: Iterable[Images], samples: int, re
     trunk, head = (model.half(cut_before_head(model.graph), which) for which in (0, 1))
     scorer = head.scorer(samples)
     for features in outputs(trunk, images, trunk.scorer(samples)):
-        answers = model.task.answers(finite(outputs_after(head, features, scorer)), readout)
+        scores = np.concatenate(list(outputs(head, [np.ascontiguousarray(features).view(np.uint8)], scorer)))
+        answers = model.task.answers(finite(scores), readout)
         for answer, embedding in zip(answers, as_embeddings(model.graph, features).tolist(), strict=True):
             yield answer | {"embedding": embedding}

@@ -1,4 +1,4 @@
-"""Forward passes: a model's scores on a split, its answers for images, and what each of its nodes makes of them."""
+"""Forward passes: a model's scores on a split, its outputs for images, and what each of its nodes makes of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.tasks.calibration import best_temperature
-from cnn_mr.tasks.task import Answer, Counts, Readout, Scores
+from cnn_mr.tasks.task import Counts, Scores
 
 
 class Score(NamedTuple):
@@ -87,27 +87,10 @@ def outputs(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iter
     return (scores for _, scores, _ in scorer.score(model.values, blocks, labelled=False))
 
 
-def probabilities(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[NDArray[np.float32]]:
-    for scores in outputs(model, images, scorer):
-        with np.errstate(all="ignore"):
-            shares = model.readout().probabilities(scores)
-        yield shares
-
-
-def answers(model: AnyModel, images: Iterable[Images], scorer: Executor, readout: Readout) -> Iterator[Answer]:
-    for scores in outputs(model, images, scorer):
-        yield from model.task.answers(finite(scores), readout)
-
-
 def finite(scores: Scores) -> Scores:
     if not np.isfinite(scores).all():
         raise Error("the network's outputs are NaN or infinite.\nUse an earlier checkpoint.")
     return scores
-
-
-def outputs_after(rest: AnyModel, features: Scores, scorer: Executor) -> Scores:
-    """Of the second half of a model, from those of the first."""
-    return np.concatenate(list(outputs(rest, [np.ascontiguousarray(features).view(np.uint8)], scorer)))
 
 
 def node_outputs(model: AnyModel, images: Images) -> Iterator[tuple[Node, NDArray[np.float32]]]:

@@ -40,7 +40,8 @@ class Wanted(NamedTuple):
         readout = model.readout(self.top, self.beam)
         if self.embeddings:
             return embeddings.embedded_answers(model, images, samples, readout)
-        return inference.answers(model, images, model.scorer(samples), readout)
+        blocks = inference.outputs(model, images, model.scorer(samples))
+        return (answer for scores in blocks for answer in model.task.answers(inference.finite(scores), readout))
 
 
 def with_truth(answer: Answer, label: object, model: AnyModel) -> Answer:

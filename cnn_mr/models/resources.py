@@ -4,7 +4,6 @@ import math
 
 from cnn_mr.backends import Precision
 from cnn_mr.backends.cuda.launches import memory_for
-from cnn_mr.backends.cuda.sharing import SHARES, shares_of
 from cnn_mr.graph.plan import Plan
 from cnn_mr.models.model import AnyModel
 
@@ -43,8 +42,3 @@ def gpu_bytes(model: AnyModel) -> int:
         return 0
     fixed, each = memory_for(model.plan(), model.recipe.precision)
     return DEVICE_CONTEXT_BYTES + fixed + math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
-
-
-def tasks_to_fit(model: AnyModel, memory: int, devices: int) -> int:
-    """How many tasks can share the devices."""
-    return max(1, devices * max(1, SHARES // shares_of(gpu_bytes(model), memory)) // model.stages)

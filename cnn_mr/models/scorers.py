@@ -4,13 +4,15 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from cnn_mr.datasets.source import Images
+from cnn_mr.models import inference
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.executor import Executor
+from cnn_mr.tasks.task import Scores
 
 
 class Scorers:
@@ -24,8 +26,7 @@ class Scorers:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model,)
 
-    @contextmanager
-    def lent(self, samples: int) -> Iterator[Executor]:
+    def outputs(self, images: Iterable[Images], samples: int) -> Iterator[Scores]:
         batch = self._batch_for(samples)
         # A GPU's executor works on the streams of the thread that made it.
         thread = threading.get_ident() if self._model.metadata.backend == "cuda" else 0
@@ -34,5 +35,5 @@ class Scorers:
             executor = idle.pop()
         except IndexError:
             executor = self._model.executor(sys.maxsize if batch == self._batch_for(sys.maxsize) else batch, batch)
-        yield executor
+        yield from inference.outputs(self._model, images, executor)
         idle.append(executor)

@@ -79,8 +79,6 @@ def _of_classes(confusion: Confusion, classes: tuple[str, ...]) -> dict[str, Any
     shown = confusion.most_confused(MATRIX_CLASSES)
     rows = zip(shown, confusion.rows(shown), strict=True)
     return {
-        "macro": confusion.macro(),
-        "per_class": confusion.per_class(classes),
         "commonest": [(classes[i], classes[j], count) for i, j, count in confusion.commonest_mistakes(10)],
         "matrix": [(classes[i], row[shown].tolist(), max(1, int(row.sum()))) for i, row in rows],
     }

@@ -112,13 +112,8 @@ def times(history: Sequence[Record]) -> str:
 
 
 def timeline(spans: Sequence[Span]) -> str:
-    figure, [axes] = _figure(1.2 + 0.4 * (1 + max(span.stage for span in spans)), 1, 1, by_iteration=False)
-    draw_timeline(axes, spans)
-    return _svg(figure)
-
-
-def draw_timeline(axes: Any, spans: Sequence[Span]) -> None:
     """It ends where the first stage's record does: after that, work that was not recorded would look like idling."""
+    figure, [axes] = _figure(1.2 + 0.4 * (1 + max(span.stage for span in spans)), 1, 1, by_iteration=False)
     colours = {"forward": "C0", "backward": "C1", "update": "C2"}
     start = min(span.start for span in spans)
     end = max(span.end for span in spans if (span.stage, span.kind) == (0, "forward"))
@@ -133,6 +128,7 @@ def draw_timeline(axes: Any, spans: Sequence[Span]) -> None:
     axes.invert_yaxis()
     patches = [Patch(color=colour, label=kind) for kind, colour in colours.items()]
     axes.legend(handles=patches, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return _svg(figure)
 
 
 def histograms(weights: Mapping[str, NDArray[np.float32]]) -> str:
