@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.identities import GIVEN, STORED, Identities
 from cnn_mr.errors import Error
@@ -23,17 +23,24 @@ def seen_after(dataset: DataSet, init: Checkpoint | None) -> Identities | None:
     return np.union1d(earlier, trained_on[:, [GIVEN, STORED]])
 
 
-def with_seen(checkpoint: Checkpoint, locate: Callable[[str], Location], *at_hand: DataSet) -> Checkpoint:
+def trained_on(metadata: Metadata, locate: Callable[[str], Location], *elsewhere: str) -> DataSet | None:
+    """A checkpoint's data set, if it is at one of the addresses `elsewhere`, or still where it was."""
+    for address in filter(None, [*elsewhere, metadata.dataset]):
+        with suppress(Error):
+            if (dataset := DataSet.open(locate(address))).manifest.fingerprint == metadata.fingerprint:
+                return dataset
+    return None
+
+
+def with_seen(checkpoint: Checkpoint, locate: Callable[[str], Location], at_hand: DataSet | None = None) -> Checkpoint:
     """If it does not say, its data set does, if that is `at_hand` or still where it was."""
-    metadata, candidates = checkpoint.metadata, list(at_hand)
     if checkpoint.seen is not None:
         return checkpoint
-    if not metadata.fingerprint:  # Another program's model belongs to no run.
+    if not (fingerprint := checkpoint.metadata.fingerprint):  # Another program's model belongs to no run.
         return replace(checkpoint, seen=_NONE)
+    is_at_hand = at_hand and at_hand.manifest.fingerprint == fingerprint
     with suppress(Error):
-        if metadata.dataset and all(given.manifest.fingerprint != metadata.fingerprint for given in at_hand):
-            candidates.append(DataSet.open(locate(metadata.dataset)))
-        if dataset := next((known for known in candidates if known.manifest.fingerprint == metadata.fingerprint), None):
+        if dataset := at_hand if is_at_hand else trained_on(checkpoint.metadata, locate):
             return replace(checkpoint, seen=seen_after(dataset, None))
     return checkpoint
 

@@ -10,6 +10,7 @@ from itertools import accumulate
 from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import DATASET, Run, open_checkpoint
+from cnn_mr.checkpoints.seen import trained_on
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
@@ -67,7 +68,7 @@ def open_to_use(address: str, storage: Access, code: Sequence[str] = ()) -> Trai
     is_a_run = bool(model.metadata.fingerprint) and place.kind() == "folder"
     run, latest = Run(place if is_a_run else place.parent.parent), model.metadata
     is_unvalidated = is_a_run and latest.validated() and latest.history[-1].validation_loss is None
-    if is_unvalidated and (dataset := _trained_on(model, run, storage)):
+    if is_unvalidated and (dataset := trained_on(model.metadata, storage.locate, str(run.folder / DATASET))):
         log.info("%s is unfinished, so its latest checkpoint is validated first.", place)
         model = _with_measured_statistics(model, dataset, code, place)
         with suppress(Error):  # It may have a loss of the user's, whose code is not given.
@@ -76,7 +77,7 @@ def open_to_use(address: str, storage: Access, code: Sequence[str] = ()) -> Trai
         model = model_of(better)
     if not model.metadata.estimated_statistics:
         return model
-    if dataset := _trained_on(model, run, storage):
+    if dataset := trained_on(model.metadata, storage.locate, str(run.folder / DATASET)):
         return _with_measured_statistics(model, dataset, code, place)
     for iteration in reversed(run.iterations if is_a_run else ()):
         earlier = file.load(run.path(iteration))
@@ -87,14 +88,6 @@ def open_to_use(address: str, storage: Access, code: Sequence[str] = ()) -> Trai
         f"{place} is unfinished, and the data set to measure its batch normalisation on is not in "
         f"{model.metadata.dataset}.\nLet the run finish, with `train --resume`."
     )
-
-
-def _trained_on(model: TrainingModel, run: Run, storage: Access) -> DataSet | None:
-    for address in filter(None, [str(run.folder / DATASET), model.metadata.dataset]):
-        with suppress(Error):
-            if (dataset := DataSet.open(storage.locate(address))).manifest.fingerprint == model.metadata.fingerprint:
-                return dataset
-    return None
 
 
 def _with_measured_statistics(

@@ -75,13 +75,10 @@ def report(options: ReportOptions) -> dict[str, Any]:
         split = choose_split(data.manifest.class_counts, options.split, address)
         numbers = model.numbers_for(data.manifest, split, run, address)
         if model.task.takes_images:
-            warning = seen_warning(
-                count_seen(model.checkpoint, data, split, storage.locate), data.manifest.samples(split), split
-            )
-            here, names = (
-                model_here(model.for_inference(), options.backend),
-                {name: data.inputs_of(name) for name in data.manifest.class_counts},
-            )
+            seen = count_seen(model.checkpoint, data, split, storage.locate)
+            warning = seen_warning(seen, data.manifest.samples(split), split)
+            here = model_here(model.for_inference(), options.backend)
+            names = {name: data.inputs_of(name) for name in data.manifest.class_counts}
             with data.on_this_machine() as local, _features(storage.locate(run), model, data) as features:
                 outcomes = outcomes_on(here, local, names[split], split, numbers)
                 if options.check != 0:

@@ -55,9 +55,10 @@ def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograp
         is_kept = np.array_equal(opened(bare, lambda picture, _: planes_of(upright(picture), None)), planes)
     if not is_kept:
         image.info.clear()
-        image.save(
-            encoded, **{"format": "JPEG", "quality": QUALITY, "subsampling": 0} if share < 1 else {"format": "PNG"}
-        )
+        if share < 1:
+            image.save(encoded, "JPEG", quality=QUALITY, subsampling=0)
+        else:
+            image.save(encoded, "PNG")
     stored = np.frombuffer(bare if is_kept else encoded.getvalue(), np.uint8)
     return Photograph(stored, Shape(len(planes), height, width), planes)
 

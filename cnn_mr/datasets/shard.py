@@ -46,9 +46,8 @@ def write_shard(
             if holds == "photographs":
                 written = _write_files(file[split], (content.tobytes() for content in blocks))
             else:
-                written = _write_arrays(
-                    file[split], blocks, (len(labels), *shape), "u1" if holds == "pixels" else "<f4"
-                )
+                dtype = "u1" if holds == "pixels" else "<f4"
+                written = _write_arrays(file[split], blocks, (len(labels), *shape), dtype)
             for content in written:
                 digest.update(content)
                 check()

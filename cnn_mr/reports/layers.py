@@ -19,6 +19,7 @@ DEAD_SHARE = 0.9
 EXPLODED_SIZE = 30
 EXPLODING_CHANGE = 5
 PROBES, PROBE_VALUES = 32, 2**19
+REMEDY = "Lower the learning rate."
 
 
 def describe_layers(model: AnyModel) -> list[dict[str, Any]]:
@@ -48,16 +49,16 @@ def _statistics(array: NDArray[np.float32]) -> dict[str, Any]:
 
 
 def _exploding(node: Node, model: AnyModel) -> Iterator[str]:
-    arrays, remedy = model.checkpoint.arrays_of(node.name), "Lower the learning rate."
+    arrays = model.checkpoint.arrays_of(node.name)
     if not arrays or node.op.user_modules():  # Of a user's weights, no size is known to be right.
         return
     # At the start, each neuron's weights are a vector of length about 1.
     bias = arrays.get("bias", np.zeros(len(arrays["weight"])))
     size = math.hypot(length(arrays["weight"]), length(bias)) / math.sqrt(bias.size)
     if not size < EXPLODED_SIZE:
-        yield f"exploding: its weights are {size:,.0f} times their initial size. {remedy}"
+        yield f"exploding: its weights are {size:,.0f} times their initial size. {REMEDY}"
     elif (change := model.metadata.change.get(node.name, 0)) > EXPLODING_CHANGE:
-        yield f"exploding: its weights moved by {change:,.0f} times their own size in one iteration. {remedy}"
+        yield f"exploding: its weights moved by {change:,.0f} times their own size in one iteration. {REMEDY}"
 
 
 def _first_dead(model: AnyModel) -> dict[str, list[str]]:
@@ -69,12 +70,8 @@ def _first_dead(model: AnyModel) -> dict[str, list[str]]:
             with np.errstate(all="ignore"):
                 constant = int((np.ptp(output, axis=0).max(axis=(1, 2)) < 1e-6).sum())
             if constant > DEAD_SHARE * node.output.channels:
-                return {
-                    responsible[node.name] or node.name: [
-                        f"dead: {constant} of the {node.output.channels} outputs of {node.name} are the same for "
-                        "any input. Lower the learning rate."
-                    ]
-                }
+                finding = f"{constant} of the {node.output.channels} outputs of {node.name} are the same for any input"
+                return {responsible[node.name] or node.name: [f"dead: {finding}. {REMEDY}"]}
     return {}
 
 

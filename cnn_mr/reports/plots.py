@@ -90,12 +90,9 @@ def times(history: Sequence[Record]) -> str:
     whole = np.array([record.seconds for record in history])
     mapping = np.minimum(whole, [record.map_seconds or max(record.mapper_seconds) for record in history])
     reducing = np.minimum(whole, mapping + [record.reduce_seconds or 0 for record in history])
-    for top, label, colour in (
-        (whole, "start-up and shuffle", "0.75"),
-        (reducing, "reduce", "C1"),
-        (mapping, "map", "C0"),
-    ):
-        phases.stairs(top, edges, fill=True, label=label, color=colour)
+    phases.stairs(whole, edges, fill=True, label="start-up and shuffle", color="0.75")
+    phases.stairs(reducing, edges, fill=True, label="reduce", color="C1")
+    phases.stairs(mapping, edges, fill=True, label="map", color="C0")
     phases.set(title="Where each iteration's time went", ylabel="seconds", ylim=(0, 1.25 * whole.max() or 1))
     phases.legend(frameon=False, ncols=3, loc="upper center", reverse=True)
 

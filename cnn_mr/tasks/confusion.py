@@ -22,14 +22,10 @@ class Confusion:
         cells, which = np.unique(true.astype(np.int64) * classes + predicted, return_inverse=True)
         self._true, self._predicted = np.divmod(cells, classes)
         self._samples = np.bincount(which, samples).astype(np.int64)
-        self._row_sums, self._column_sums, self._diagonal = (
-            np.bincount(places, counts, classes).astype(np.int64)
-            for places, counts in (
-                (self._true, self._samples),
-                (self._predicted, self._samples),
-                (self._true, self._samples * (self._true == self._predicted)),
-            )
-        )
+        right = np.where(self._true == self._predicted, self._samples, 0)
+        self._row_sums = np.bincount(self._true, self._samples, classes).astype(np.int64)
+        self._column_sums = np.bincount(self._predicted, self._samples, classes).astype(np.int64)
+        self._diagonal = np.bincount(self._true, right, classes).astype(np.int64)
 
     def rows(self, chosen: Iterable[int] | None = None) -> Iterator[Counts]:
         """Each is made when it is asked for."""

@@ -123,11 +123,8 @@ def new_layer(
     """The op itself checks the settings and gives the shapes."""
     require(all(source.type != ENDING for source in sources), "reads a softmax, which can only end a network")
     require(len(sources) <= MAX_INPUTS, f"has {len(sources):,} inputs, past the limit of {MAX_INPUTS}")
-    op, shapes, arrays = (
-        _OP.validate_python({"type": kind, **settings}),
-        [source.shape for source in sources],
-        arrays or {},
-    )
+    op = _OP.validate_python({"type": kind, **settings})
+    shapes, arrays = [source.shape for source in sources], arrays or {}
     try:
         output = op.output_shape(shapes)
     except Misfit as misfit:
