@@ -99,3 +99,11 @@ def test_what_is_no_running_text_is_refused(tmp_path, content, message):
 def test_a_network_that_would_see_the_answer_is_refused(data, tmp_path, layer):
     with pytest.raises(cnn_mr.Error, match="would see later characters"):
         cnn_mr.train(data, tmp_path / "run", recipe=recipe_with(tmp_path, layers=[layer, HEAD], augmentation={}))
+
+
+def test_a_text_scores_as_its_prepared_windows_do(run, tmp_path):
+    (text := tmp_path / "text.txt").write_text(text_of(203), "utf-8")
+    cnn_mr.prepare(text, tmp_path / "data", window=20, validation=0)
+    given, prepared = cnn_mr.evaluate(run, text), cnn_mr.evaluate(run, tmp_path / "data", split="train")
+    assert (given["split"], given["samples"], given["characters"]) == ("all", 41, 820)
+    assert given["bits_per_character"] == pytest.approx(prepared["bits_per_character"])
