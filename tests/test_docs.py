@@ -184,6 +184,9 @@ def test_the_source_files_that_are_named_exist():
     }
     assert named
     assert [path for path in sorted(named) if not (ROOT / path).exists()] == []
+    sources = [f"/{path}" for path in (ROOT / "cnn_mr").rglob("*.py")]
+    short = set(re.findall(r"`([\w/]+\.py)`", text_of("docs/architecture.md"))) - named
+    assert [path for path in sorted(short) if not any(source.endswith(f"/{path}") for source in sources)] == []
 
 
 def test_links_from_outside_the_manual_lead_somewhere():
