@@ -5,6 +5,8 @@ from cnn_mr.cli.process import ending_without_traceback, importing
 
 def main() -> None:
     with importing():
-        from cnn_mr.cli.app import app
+        from cnn_mr.cli.app import app, import_command
+
+        import_command()
     with ending_without_traceback():
         app(prog_name="cnn-mr")

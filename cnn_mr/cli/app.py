@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -34,6 +35,12 @@ class _Commands(click.Group):
 @click.version_option(package_name="cnn-mr", message="cnn-mr %(version)s")
 def app() -> None:
     """Train convolutional networks as MapReduce jobs."""
+
+
+def import_command() -> None:
+    """The one that the command line names, ahead of its use."""
+    for name in VIEWS.keys() & sys.argv[1:2]:
+        getattr(cnn_mr, name)
 
 
 def _command(name: str) -> click.Command:

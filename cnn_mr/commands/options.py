@@ -112,7 +112,10 @@ class ClusterOptions(StorageOptions):
 
 class RunnerOptions(ClusterOptions):
     workers: Annotated[
-        Parallel | None, Flag("Processes for -r local, or for Spark on this machine. Default: one for each core.", "N")
+        Parallel | None,
+        Flag(
+            "Processes for -r local, or for Spark on this machine. Default: as many as the cores and memory allow.", "N"
+        ),
     ] = None
     threads: Annotated[Parallel | None, Flag("Threads in a task or a stage. Default: the free cores.", "N")] = None
 

@@ -134,7 +134,7 @@ class Samples:
     A group is the identity of a patient or site. Rows of a data set that was `prepared` have their key in its place,
     and keep their `identities`. Either is 0 where there is none.
 
-    If it `is_guessed`, nothing in the source calls its targets labels. `notes` say what the reader has left out.
+    `notes` say what the reader has left out.
     """
 
     names: NDArray[Any]
@@ -144,7 +144,6 @@ class Samples:
     splits: NDArray[np.int8]
     identities: Identities
     prepared: Manifest | None = None
-    is_guessed: bool = False
     notes: Sequence[str] = ()
 
     @classmethod
