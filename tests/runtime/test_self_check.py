@@ -55,7 +55,12 @@ def test_the_specimens_have_every_kernel_of_an_op_or_a_loss():
             "+ column / kPitch, sum.at[0] * 1.03f)",
             "the gradient of the weight of the layer `first` differs from the CPU's by 3%",
         ),
-        ("float32", "own[1] + samples * double(mean)", "own[1] + double(mean)", "a statistic of the layer `norm`"),
+        (
+            "float32",
+            "moments[1] + samples * double(mean)",
+            "moments[1] + double(mean)",
+            "a statistic of the layer `norm`",
+        ),
         ("float32", "loss -= target * log_probability", "loss -= log_probability", "the loss"),
         ("float32", "mean ? place.in_batch * T : T", "mean ? T : 1", "the loss's gradient"),
         ("float32", "Biases::accumulate(o, k, sum.at[0])", "Biases::accumulate(o, k, 0)", "the gradient of the bias"),
