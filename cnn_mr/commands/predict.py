@@ -99,7 +99,7 @@ def predict(options: PredictOptions) -> Any:
     `true_labels` or `true_values`. For arrays in memory, see `load`.
 
     If `out` is a folder, the tasks write the results there as parts, and the same call goes on if it was stopped. Then
-    only a summary is returned.
+    `each` is not called, and only a summary is returned.
     """
     output = _output(options)
     if output and not is_a_table(options.out):
