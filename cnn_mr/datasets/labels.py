@@ -13,15 +13,33 @@ TAGS, VALUES, TEXTS = "multi-label", "regression", "texts"
 
 
 class Tags(tuple[str, ...]):
-    """A set, in alphabetical order. It may be empty."""
+    """The tags that a picture has, in alphabetical order. It lacks all others, except those that are `unknown`.
 
-    __slots__ = ()
+    A tag that is given as both is present.
+    """
 
-    def __new__(cls, tags: Iterable[str]) -> Self:
-        return super().__new__(cls, sorted(set(tags)))
+    unknown: tuple[str, ...] = ()
+
+    def __new__(cls, present: Iterable[str], unknown: Iterable[str] = ()) -> Self:
+        tags = super().__new__(cls, sorted(set(present)))
+        if undecided := set(unknown).difference(tags):
+            tags.unknown = tuple(sorted(undecided))
+        return tags
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self.unknown == getattr(other, "unknown", ())
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((tuple(self), self.unknown) if self.unknown else tuple(self))
+
+    def __repr__(self) -> str:
+        return f"Tags({list(self)}, {list(self.unknown)})"
 
     def __str__(self) -> str:
-        return ", ".join(self)
+        return ", ".join([*self, *(f"{tag}?" for tag in self.unknown)])
 
 
 class Numbers(NamedTuple):
@@ -43,7 +61,7 @@ def sort_key(label: Label) -> str:
     """Equal for equal labels. It orders a data set's pictures and is hashed into plans, so it must never change."""
     match label:
         case Tags():
-            return "\x1f" + "\x1f".join(label)
+            return "\x1f" + "\x1f".join(label) + "".join(f"\x1e{tag}" for tag in label.unknown)
         case Numbers():
             return "\x1f".join(f"{name}\x1e{value!r}" for name, value in label.by_name().items())
     return label or ""
