@@ -25,7 +25,7 @@ from cnn_mr.mapreduce.jobs.scoring import Scoring, score
 from cnn_mr.mapreduce.jobs.writing import write_shards
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
-from cnn_mr.models.inference import loss_and_accuracy
+from cnn_mr.models.inference import loss_and_accuracy, require_scored
 from cnn_mr.options import Flag, Keyword, Switch, Text
 from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
@@ -78,6 +78,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
 
     if warning := seen_warning(seen, data.manifest.samples(split), split):
         log.warning("%s", warning)
+    require_scored(samples := sum(shard.samples for shard in scores), split)
     figures = model.task.figures([shard.counts for shard in scores])
     if confusion := figures.get("confusion"):
         figures["confusion"] = (
@@ -86,9 +87,9 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     loss, accuracy = loss_and_accuracy(scores)
     return {
         "accuracy": accuracy,
-        "accuracy_interval": interval(accuracy, model.task.trials(data.manifest.samples(split))),
+        "accuracy_interval": interval(accuracy, model.task.trials(samples)),
         "loss": loss,
-        "samples": data.manifest.samples(split),
+        "samples": samples,
         "seen": seen,
         "split": split,
         "iteration": model.metadata.iteration,

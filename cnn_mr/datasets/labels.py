@@ -35,8 +35,11 @@ class Tags(tuple[str, ...]):
     def __hash__(self) -> int:
         return hash((tuple(self), self.unknown) if self.unknown else tuple(self))
 
+    def __getnewargs__(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return tuple(self), self.unknown
+
     def __repr__(self) -> str:
-        return f"Tags({list(self)}, {list(self.unknown)})"
+        return f"Tags{self.__getnewargs__()}"
 
     def __str__(self) -> str:
         return ", ".join([*self, *(f"{tag}?" for tag in self.unknown)])
@@ -71,13 +74,15 @@ def sort_key(label: Label) -> str:
 class Targets:
     """Sample i has the label `distinct[numbers[i]]`, whose type the task's `kind` decides.
 
-    `label_type` is what classes or tags were before they became names.
+    `label_type` is what classes or tags were before they became names. A source with a column for each tag has those
+    as its `tag_columns`, and says nothing of any other tag. One that lists a picture's tags has none.
     """
 
     kind: str
     distinct: Sequence[Any]
     numbers: Labels
     label_type: LabelType = "str"
+    tag_columns: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, kind: str, labels: Iterable[Label], label_type: LabelType = "str") -> "Targets":
@@ -102,10 +107,23 @@ class Targets:
         if len(kinds) > 1:
             raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
         types = {column.label_type for column in columns}
-        labels = (label for column in columns for label in column.distinct)
+        tags = sorted(set().union(*(column.tags for column in columns)))
+        labels = (label for column in columns for label in column.distinct_among(tags))
         starts = np.cumsum([0, *(len(column.distinct) for column in columns)])
         rows = np.concatenate([start + column.numbers for start, column in zip(starts, columns, strict=False)])
-        return cls.of(kinds.pop(), labels, types.pop() if len(types) == 1 else "str")[rows]
+        joined = cls.of(kinds.pop(), labels, types.pop() if len(types) == 1 else "str")[rows]
+        return replace(joined, tag_columns=tuple(tags) if all(column.tag_columns for column in columns) else ())
+
+    @property
+    def tags(self) -> set[str]:
+        """All that it speaks of."""
+        return set(self.tag_columns).union(*(label + label.unknown for label in self.distinct if type(label) is Tags))
+
+    def distinct_among(self, tags: Iterable[str]) -> Sequence[Any]:
+        """Its labels, where those of the `tags` that it has no column for are unknown."""
+        if not (self.tag_columns and (lacking := set(tags).difference(self.tag_columns))):
+            return self.distinct
+        return [Tags(label, lacking.union(label.unknown)) for label in self.distinct]
 
     def __getitem__(self, rows: Selection) -> "Targets":
         """It keeps only the labels that those rows have."""
@@ -137,6 +155,7 @@ class StoredLabels(NamedTuple):
     classes: tuple[str, ...]
     units: tuple[tuple[float, float], ...] = ()
     steps: int = 1
+    tag_columns: tuple[str, ...] = ()
 
 
 def alphabet_of(texts: Sequence[str], origin: object) -> tuple[str, ...]:

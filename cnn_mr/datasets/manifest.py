@@ -24,6 +24,8 @@ SPLITS = ("train", "validation", "test")
 
 # Fills up a text's row of labels.
 NO_LABEL = -1
+# In a row of tags, this less a tag's number says that the tag is unknown.
+FIRST_UNKNOWN = -2
 
 Holding = Literal["pixels", "photographs", "features"]
 
@@ -74,8 +76,12 @@ class Inputs(Description):
         if self.kind == VALUES:
             rows = (Numbers(self.classes, tuple(row)) for row in labels.tolist())
         elif self.kind == TAGS:
-            rows = (Tags(self.classes[tag] for tag in row if tag != NO_LABEL) for row in labels.tolist())
+            rows = map(self._tags_in, labels.tolist())
         return Targets.of(self.kind, rows, self.label_type)
+
+    def _tags_in(self, row: list[int]) -> Tags:
+        unknown = (self.classes[FIRST_UNKNOWN - tag] for tag in row if tag <= FIRST_UNKNOWN)
+        return Tags((self.classes[tag] for tag in row if tag >= 0), unknown)
 
     @property
     def scale(self) -> NDArray[np.float64]:
@@ -110,7 +116,7 @@ class Manifest(Description):
     """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text.
 
     Images are `photographic` if they are large and were not enlarged to that, as characters might be.
-    Features have a hash of all that they were `made_from`.
+    Features have a hash of all that they were `made_from`. `tag_columns` are as in `Targets`.
     """
 
     format: str = "cnn-mr data set"
@@ -124,6 +130,7 @@ class Manifest(Description):
     names_sha256: str | None = None
     made_from: str | None = None
     photographic: bool = False
+    tag_columns: tuple[str, ...] = ()
     # Only `upgraded` sets these, and they are not stored.
     has_checksum: bool = Field(True, exclude=True)
     has_picture_metadata: bool = Field(False, exclude=True)
@@ -157,6 +164,7 @@ class Manifest(Description):
             "splitting": True,
             "names_sha256": True,
             "photographic": True,
+            "tag_columns": True,
             "inputs": {"label_type"},
         }
         return self.model_dump(exclude=history) == other.model_dump(exclude=history)

@@ -10,7 +10,7 @@ import numpy as np
 from cnn_mr.datasets import identities
 from cnn_mr.datasets.identities import IDENTITIES, Identities
 from cnn_mr.datasets.labels import StoredLabels
-from cnn_mr.datasets.manifest import Holding, Inputs, Manifest, ShardEntry, shard_name
+from cnn_mr.datasets.manifest import NO_LABEL, Holding, Inputs, Manifest, ShardEntry, shard_name
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.shard import write_shard
 from cnn_mr.datasets.source import Images, Labels, Rows
@@ -81,11 +81,13 @@ def described(contents: Contents, dealt: Dealt, written: Sequence[Written]) -> t
     inputs = contents.inputs.changed(classes=stored.classes, units=stored.units)
     if not inputs.mean:
         inputs = inputs.changed(**ChannelSums.over(shard.sums for shard in written if shard.sums).statistics)
+    present = np.maximum(stored.labels, NO_LABEL)  # Unknown tags are not counted.
     manifest = Manifest(
         inputs=inputs,
-        class_counts={split: class_counts(stored.labels[rows[split]], len(inputs.classes)) for split in rows},
+        class_counts={split: class_counts(present[rows[split]], len(inputs.classes)) for split in rows},
         shards=tuple(shard.entry for shard in written),
         steps=stored.steps,
+        tag_columns=stored.tag_columns,
         photographic=contents.photographic,
     )
     known = identities.encoded({split: contents.identities[rows[split]] for split in rows}, manifest.fingerprint)

@@ -16,6 +16,8 @@ from cnn_mr.graph.ops.op import Exporter
 from cnn_mr.graph.tensors import Shape, Tensor, Vector
 
 LEAST_SCORE = 1e-6
+# The target of a tag that is neither present nor absent.
+UNKNOWN = -1.0
 
 
 class LossCall(Call):
@@ -66,7 +68,10 @@ class CtcLoss(LossCall):
 
 
 class BinaryCrossEntropyLoss(LossCall):
-    """−Σ t log logistic(x) + (1 − t) log logistic(−x). `labels` has a float32 t for each output of each sample."""
+    """−Σ t log logistic(x) + (1 − t) log logistic(−x). `labels` has a float32 t for each output of each sample.
+
+    An output whose t is negative, as `UNKNOWN` is, has no loss and no gradient.
+    """
 
 
 class HuberLoss(LossCall):

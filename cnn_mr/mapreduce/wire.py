@@ -25,8 +25,8 @@ Buffer = bytes | memoryview
 class Wire:
     """Floats survive exactly, and a place in storage travels as its address.
 
-    A named tuple or a `Description` arrives as itself if it is among the `declared` types, or their fields' types. No
-    other class can be made from what is read. Any other tuple arrives as a plain one.
+    A class of tuples or a `Description` arrives as itself if it is among the `declared` types, or their fields' types.
+    No other class can be made from what is read. Any other tuple arrives as a plain one.
 
     It is an mrjob protocol, whose lines have the arrays in base64. `pack` and `unpack` are for engines that take bytes.
     """
@@ -78,7 +78,8 @@ class Wire:
                 return {key: self._as_json(member, arrays) for key, member in item.items()}
             case tuple():
                 name = type(item).__name__ if self._records.get(type(item).__name__) is type(item) else None
-                return {"$tuple": self._as_json(list(item), arrays), "type": name}
+                members = item.__getnewargs__() if name else item  # type: ignore[attr-defined]
+                return {"$tuple": self._as_json(list(members), arrays), "type": name}
             case Description():
                 return {"$description": item.fields(), "type": type(item).__name__}
             case Location():
@@ -99,7 +100,7 @@ class Wire:
                         return np.empty(shape, dtype)
                     return np.frombuffer(arrays[number], dtype).reshape(shape)
                 case {"$tuple": members, "type": name}:
-                    return self._records[name]._make(members) if name else tuple(members)
+                    return self._records[name](*members) if name else tuple(members)
                 case {"$stored": extents, "dtype": dtype, "shape": shape}:
                     return StoredArray(np.dtype(dtype), tuple(shape), tuple(map(Extent._make, extents)))
                 case {"$description": values, "type": name}:

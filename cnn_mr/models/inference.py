@@ -22,7 +22,7 @@ from cnn_mr.tasks.task import Counts, Scores
 
 
 class Score(NamedTuple):
-    """Of one shard. `loss` is a sum."""
+    """Of one shard. `loss` is a sum over the `samples`, which are those with a label to be scored by."""
 
     shard: int
     samples: int
@@ -54,7 +54,7 @@ def score(
 
     with np.errstate(all="ignore"):  # The driver reports overflow.
         counts = model.task.count(scored(), model.readout(beam=beam))
-    return Score(shard.number, *total, counts)
+    return Score(shard.number, total.samples - counts.get("unscored", 0), total.loss, counts)
 
 
 def for_validation(score: Score) -> Score:
@@ -71,6 +71,11 @@ def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:
 
 def batched(model: AnyModel, blocks: Iterable[stream.Block]) -> Iterator[stream.Block]:
     return (model.task.batched(block, model.graph.output.width) for block in blocks)
+
+
+def require_scored(samples: int, split: str) -> None:
+    if not samples:
+        raise Error(f"every tag of the model is unknown in the split `{split}`, so there is nothing to score.")
 
 
 def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float | None]:

@@ -12,7 +12,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.models.heat_maps import explained_cut, heat_maps
-from cnn_mr.models.inference import batched
+from cnn_mr.models.inference import batched, require_scored
 from cnn_mr.models.model import AnyModel
 from cnn_mr.tasks.task import Scores, Verdict
 
@@ -30,22 +30,19 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`mistakes` start with the worst. `sample` is the one that the network gets best.
+    """`samples` counts those that are scored. `mistakes` start with the worst, and `sample` is the best.
 
     `quantities` are the true and the predicted ones, as [sample][target], if the task has any.
     """
 
     split: str
     verdicts: list[Verdict]
+    samples: int
     accuracy: float | None
     figures: dict[str, Any]
     mistakes: list[Example]
     sample: Example
     quantities: list[NDArray[np.float64]]
-
-    @property
-    def samples(self) -> int:
-        return len(self.verdicts)
 
 
 def scored(model: AnyModel, shard: Shard, split: str, numbers: Labels, most: int) -> Iterator[tuple[Labels, Scores]]:
@@ -73,12 +70,15 @@ def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str,
     def example(row: int) -> Example:
         return Example(names[row], dataset.image(split, row, task.inputs), verdicts[row])
 
-    by_severity = sorted(range(len(verdicts)), key=lambda row: -verdicts[row].severity)
+    samples = len(verdicts) - sum(block.get("unscored", 0) for block in counts)
+    require_scored(samples, split)
+    by_severity = sorted(range(len(verdicts)), key=lambda row: -verdicts[row].severity)[:samples]
     wrong = (row for row in by_severity if verdicts[row].true != verdicts[row].predicted)
     mistakes = _with_heat(model, list(map(example, islice(wrong, MISTAKES))))
-    accuracy = sum(block["correct"] for block in counts) / len(verdicts) if "correct" in counts[0] else None
+    accuracy = sum(block["correct"] for block in counts) / samples if "correct" in counts[0] else None
     quantities = [np.concatenate(blocks) for blocks in zip(*pairs, strict=True)]
-    return Outcomes(split, verdicts, accuracy, task.figures(counts), mistakes, example(by_severity[-1]), quantities)
+    best = example(by_severity[-1])
+    return Outcomes(split, verdicts, samples, accuracy, task.figures(counts), mistakes, best, quantities)
 
 
 def _with_heat(model: AnyModel, examples: list[Example]) -> list[Example]:

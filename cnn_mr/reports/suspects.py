@@ -11,7 +11,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import Labels
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes, scored
-from cnn_mr.tasks.task import Verdict
+from cnn_mr.tasks.task import UNSCORED, Verdict
 from cnn_mr.training.head import left_out, may_know_by_heart
 from cnn_mr.training.recipe import TrainingModel
 
@@ -56,7 +56,8 @@ def suspects_in(
     found = [Suspect(outcomes.split, row, verdict) for row, verdict in enumerate(outcomes.verdicts)]
     for split in splits if most else ():
         found += _judged(model, features or dataset, split, numbers, most / total)
-    worst = sorted(found, key=lambda suspect: -suspect.verdict.severity)[: math.ceil(SHARE * len(found))]
+    judged = [suspect for suspect in found if suspect.verdict.severity != UNSCORED]
+    worst = sorted(judged, key=lambda suspect: -suspect.verdict.severity)[: math.ceil(SHARE * len(judged))]
     listed = [
         {
             "input": names[split][row],
@@ -72,7 +73,7 @@ def suspects_in(
         Example(names[split][row], dataset.image(split, row, model.task.inputs), verdict)
         for split, row, verdict in disputed
     ]
-    return Suspects(listed, shown, len(found), total + outcomes.samples)
+    return Suspects(listed, shown, len(found), total + len(outcomes.verdicts))
 
 
 def _judged(model: TrainingModel, dataset: DataSet, split: str, numbers: Labels, share: float) -> Iterator[Suspect]:

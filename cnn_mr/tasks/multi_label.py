@@ -1,6 +1,9 @@
 """Each image has any number of tags."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -8,16 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.labels import StoredLabels, Tags, Targets
-from cnn_mr.datasets.manifest import NO_LABEL
+from cnn_mr.datasets.manifest import FIRST_UNKNOWN, NO_LABEL, Manifest
 from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
 from cnn_mr.errors import Error
-from cnn_mr.graph.losses import BinaryCrossEntropy
+from cnn_mr.graph.losses import UNKNOWN, BinaryCrossEntropy
 from cnn_mr.tasks import calibration, ranking
-from cnn_mr.tasks.task import MOST_FOCI, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
+from cnn_mr.tasks.task import MOST_FOCI, UNSCORED, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
+
+log = logging.getLogger(__name__)
 
 
 class MultiLabel(Task):
-    """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over a half."""
+    """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over a half.
+
+    Where a tag is unknown, it has no loss and counts in no figure.
+    """
 
     subject, label_noun = "tags of images", "tag"
     accuracy_of = " (all tags right)"
@@ -32,33 +40,63 @@ class MultiLabel(Task):
     @classmethod
     def strata(cls, targets: Targets, origin: str) -> Labels:
         """By each image's rarest tag, so that every tag keeps an image for training."""
-        if len(targets.distinct) < 2:
-            raise Error(f"{origin} has the same tags for every image, so there is nothing to learn.")
-        tags, rows = _as_rows(targets.distinct)
+        present, unknown = _counts(targets.distinct)
+        if all(count + unknown[tag] == len(targets.distinct) for tag, count in present.items()):
+            known = " where they are known" if unknown else ""
+            raise Error(f"{origin} has the same tags for every image{known}, so there is nothing to learn.")
+        rows = _as_rows([Tags(label) for label in targets.distinct], tags := _in_order(present))
         counts = np.bincount(rows[targets.numbers].ravel() + 1, minlength=len(tags) + 1)
         counts[0] = len(targets.numbers) + 1
         return np.asarray(rows[np.arange(len(rows)), counts[rows + 1].argmin(axis=1)][targets.numbers] + 1)
 
     @classmethod
     def stored(cls, targets: Targets, training: Rows) -> StoredLabels:
-        tags, rows = _as_rows(targets.distinct)
-        return StoredLabels(rows[targets.numbers], tags)
+        """An output that no sample trains would give its tag at random, so such a tag is left out."""
+        (present, unknown), trained = _counts(targets.distinct), targets[training].distinct
+        untrained = {tag for tag, count in _counts(trained)[1].items() if count == len(trained)}
+        if untrained and untrained == targets.tags:
+            raise Error("every tag is unknown for every picture, so there is nothing to learn or score.")
+        for tag in _in_order(untrained):
+            which = "training picture" if unknown[tag] < len(targets.distinct) else "picture"
+            log.warning("Leaving out the tag `%s`, which is unknown for every %s.", tag, which)
+        tags, columns = _in_order({*present, *unknown} - untrained), _in_order({*targets.tag_columns} - untrained)
+        return StoredLabels(_as_rows(targets.distinct, tags)[targets.numbers], tags, tag_columns=columns)
+
+    def numbers_for(self, manifest: Manifest, split: str, checkpoint: object, dataset: object) -> Labels:
+        """After NO_LABEL come the network's tags that the data set has no column for, as unknown."""
+        super().numbers_for(manifest, split, checkpoint, dataset)
+        numbers, columns = {name: number for number, name in enumerate(self.inputs.classes)}, set(manifest.tag_columns)
+        own = [numbers.get(name, self.outputs) for name in manifest.inputs.classes]
+        lacking = [FIRST_UNKNOWN - number for name, number in numbers.items() if columns and name not in columns]
+        return np.array([*own, NO_LABEL, *lacking], np.int32)
+
+    def renumbered(self, labels: Labels, numbers: Labels) -> Labels:
+        end = numbers.tolist().index(NO_LABEL)
+        own, lacking = numbers[:end], numbers[end + 1 :]
+        # Negative labels count from its end.
+        by_label = np.concatenate([own, FIRST_UNKNOWN - own[::-1], [NO_LABEL]])
+        return np.hstack([by_label[labels], np.tile(lacking, (len(labels), 1))])
 
     def targets(self, labels: Labels, steps: int) -> Labels:
-        targets = np.zeros((len(labels), self.outputs + 1), np.float32)  # NO_LABEL sets the last column.
-        np.put_along_axis(targets, labels, 1, axis=1)
+        # The last column takes NO_LABEL, and the tags that the network lacks.
+        targets, is_unknown = np.zeros((len(labels), self.outputs + 1), np.float32), labels <= FIRST_UNKNOWN
+        tags = np.where(is_unknown, FIRST_UNKNOWN - labels, labels)
+        np.put_along_axis(targets, tags, np.where(is_unknown, UNKNOWN, 1), axis=1)
         return np.ascontiguousarray(targets[:, :-1])
 
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
-        """An image is correct only with all its tags and no other."""
-        correct, ranks, bins, costs = 0, ranking.Ranking(self.outputs), calibration.NO_BINS, calibration.NO_COSTS
+        """An image is correct only with all its tags and none that it lacks. It is not scored if all are unknown."""
+        ranks, bins, costs = ranking.Ranking(self.outputs), calibration.NO_BINS, calibration.NO_COSTS
+        correct = unscored = 0
         for targets, scores in blocks:
-            correct += int(((scores > 0) == (targets > 0)).all(axis=1).sum())
+            known = targets != UNKNOWN
+            is_scored, is_wrong = known.any(axis=1), (known & ((scores > 0) != (targets > 0))).any(axis=1)
+            correct, unscored = correct + int((is_scored & ~is_wrong).sum()), unscored + int((~is_scored).sum())
             ranks.add(scores, targets)
-            bins = bins + calibration.binned(readout.probabilities(scores), targets)
-            logits = scores.astype(np.float64)
-            costs = costs + calibration.costs(logits, logits * targets, logits / 2, lambda z: np.logaddexp(0, z))
-        return {"correct": correct, "ranks": ranks.bands(), "bins": bins, "costs": costs}
+            true, logits = targets[known], scores[known].astype(np.float64)
+            bins = bins + calibration.binned(readout.probabilities(scores)[known], true)
+            costs = costs + calibration.costs(logits, logits * true, logits / 2, lambda z: np.logaddexp(0, z))
+        return {"correct": correct, "unscored": unscored, "ranks": ranks.bands(), "bins": bins, "costs": costs}
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """The means are over the tags that some image has."""
@@ -83,18 +121,24 @@ class MultiLabel(Task):
         return list(map(self.inputs.as_given, answer["labels"]))
 
     def truth(self, label: Tags) -> Answer:
-        return {"true_labels": sorted(label, key=natural_order)}
+        unknown = {"unknown_labels": sorted(label.unknown, key=natural_order)} if label.unknown else {}
+        return {"true_labels": sorted(label, key=natural_order), **unknown}
 
     def columns(self, top: int, labelled: bool) -> dict[str, type]:
         shares = {f"probability_{name}": float for name in self.inputs.classes}
         return {"labels": list[str], **shares} | ({"true_labels": list[str]} if labelled else {})
 
     def cells(self, answer: Answer) -> dict[str, Any]:
-        return answer | {f"probability_{name}": share for name, share in answer["probabilities"].items()}
+        cells = answer | {f"probability_{name}": share for name, share in answer["probabilities"].items()}
+        if unknown := answer.get("unknown_labels"):
+            cells["true_labels"] = [*answer["true_labels"], *(f"{tag}?" for tag in unknown)]
+        return cells
 
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         """The surer the network is that one tag is wrong, the worse."""
-        rows = zip(targets > 0, scores > 0, np.where(targets > 0, -scores, scores).max(axis=1).tolist(), strict=True)
+        known = targets != UNKNOWN
+        doubts = np.where(targets > 0, -scores, scores).max(axis=1, where=known, initial=UNSCORED)
+        rows = zip(targets > 0, known & (scores > 0), doubts.tolist(), strict=True)
         return [Verdict(self._spelt(true), self._spelt(given), None, doubt) for true, given, doubt in rows]
 
     def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
@@ -109,13 +153,26 @@ class MultiLabel(Task):
         return ", ".join(self._named(given)) or "(no tag)"
 
 
-def _as_rows(sets: Sequence[Tags]) -> tuple[tuple[str, ...], Labels]:
-    """All the tags, and each label as a row of their numbers."""
-    tags = tuple(sorted(set().union(*sets), key=natural_order))
+def _counts(labels: Sequence[Tags]) -> tuple[Counter[str], Counter[str]]:
+    """In how many of them each tag is present, and unknown."""
+    return Counter(chain.from_iterable(labels)), Counter(tag for label in labels for tag in label.unknown)
+
+
+def _in_order(tags: Collection[str]) -> tuple[str, ...]:
     if len(tags) > MAX_CLASSES:
         raise Error(f"the source has {len(tags):,} different tags, past the limit of {MAX_CLASSES:,}.")
+    return tuple(sorted(tags, key=natural_order))
+
+
+def _as_rows(labels: Sequence[Tags], tags: Sequence[str]) -> Labels:
+    """With only these `tags`."""
     numbers = {tag: number for number, tag in enumerate(tags)}
-    rows = np.full((len(sets), max(1, *map(len, sets))), NO_LABEL, np.int32)
-    for row, given in zip(rows, sets, strict=True):
-        row[: len(given)] = sorted(map(numbers.__getitem__, given))
-    return tags, rows
+    lists = [
+        sorted(numbers[tag] for tag in label if tag in numbers)
+        + [FIRST_UNKNOWN - numbers[tag] for tag in label.unknown if tag in numbers]
+        for label in labels
+    ]
+    rows = np.full((len(labels), max(1, *map(len, lists))), NO_LABEL, np.int32)
+    for row, given in zip(rows, lists, strict=True):
+        row[: len(given)] = given
+    return rows

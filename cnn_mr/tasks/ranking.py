@@ -31,9 +31,10 @@ class Ranking:
         self._waiting: list[NDArray[np.int32]] = []
 
     def add(self, scores: NDArray[Any], targets: NDArray[Any]) -> None:
+        """A negative target is unknown, and is not counted."""
         steps = np.ceil(np.nan_to_num(scores).clip(-(REACH - 1) / STEPS, (REACH - 1) / STEPS) * STEPS).astype(np.int32)
         places = np.arange(scores.shape[1], dtype=np.int32) % BAND_TAGS * 2 * REACH + REACH - steps
-        self._waiting.append(2 * places + (targets > 0))
+        self._waiting.append(np.where(targets < 0, -1, 2 * places + (targets > 0)))
         if sum(block.size for block in self._waiting) >= WAITING_LOGITS:
             self._count_waiting()
 
@@ -46,7 +47,7 @@ class Ranking:
         for number, band in enumerate(self._bands):
             tags = slice(number * BAND_TAGS, (number + 1) * BAND_TAGS)
             keys, counts = np.unique(np.concatenate([block[:, tags] for block in self._waiting]), return_counts=True)
-            places, has_tag = np.divmod(keys, 2)
+            (places, has_tag), counts = np.divmod(keys[keys >= 0], 2), counts[keys >= 0]
             added = np.column_stack([places, counts * (1 - has_tag), counts * has_tag])
             self._bands[number] = _packed(_merged(_unpacked(band), added))
         self._waiting = []

@@ -26,9 +26,12 @@ Scores = NDArray[np.float32]
 # What `predict --json` says of one image.
 Answer = dict[str, Any]
 # What a mapper has counted on its shard: numbers and arrays. Most tasks have `correct`, and some calibration's `costs`.
+# `unscored` counts the samples whose label says nothing.
 Counts = dict[str, Any]
 
 MOST_FOCI = 8
+# The severity of a verdict on a sample whose label says nothing.
+UNSCORED = -math.inf
 
 
 class Readout(NamedTuple):

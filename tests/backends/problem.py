@@ -10,7 +10,7 @@ from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.losses import CrossEntropy, Ctc
+from cnn_mr.graph.losses import UNKNOWN, CrossEntropy, Ctc
 from cnn_mr.graph.ops import AnyLayer
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws, Purpose
@@ -79,6 +79,8 @@ class Problem:
             )
         if self.loss.target in ("tags", "values"):
             labels = random.integers(0, 2, (samples, classes)).astype(np.float32)
+        if self.loss.target == "tags":
+            labels[::2, 1] = labels[1] = UNKNOWN
         self.block = Block(
             None,
             lambda: images,

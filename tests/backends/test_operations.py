@@ -6,7 +6,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from cnn_mr import Error
-from cnn_mr.graph.losses import BinaryCrossEntropy, CrossEntropy, Focal, Huber, SigmoidFocal, SquaredError
+from cnn_mr.graph.losses import UNKNOWN, BinaryCrossEntropy, CrossEntropy, Focal, Huber, SigmoidFocal, SquaredError
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
@@ -249,3 +249,14 @@ def test_nan_reaches_the_loss(backend, function):
     problem = Problem([dense(6), function])
     problem.weights[0] = np.nan
     assert np.isnan(problem.score(backend)[1])
+
+
+def test_an_unknown_tag_has_no_loss_and_no_gradient(backend):
+    problem = Problem([], loss=BinaryCrossEntropy())
+    (targets := problem.block.labels)[:, 2] = UNKNOWN
+    scores, loss = problem.score(backend)
+    each = np.logaddexp(0, np.where(targets > 0, -scores, scores))
+    assert loss == pytest.approx(each[targets != UNKNOWN].sum() / len(targets), rel=1e-5)
+    biases = problem.by_parameter(problem.gradient(backend))[-1]
+    assert (biases != 0).tolist() == [True, True, False]
+    problem.assert_agrees_with_the_reference(backend)

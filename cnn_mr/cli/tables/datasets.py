@@ -58,6 +58,7 @@ def _balance(result: Result, found: Result) -> Parts:
         return
     splits = result["splits"].values()
     sizes = {name: sum(split["class_counts"][name] for split in splits) for name in result["classes"]}
+    sizes = {name: size for name, size in sizes.items() if size}  # A tag may be absent wherever it is known.
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
     extremes = f"{found['imbalance']:,.1f} to 1 ({sizes[large]:,} of {large}, {sizes[small]:,} of {small})"
     yield f"Imbalance: {extremes if large != small else 'none'}."

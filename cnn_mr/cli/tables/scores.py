@@ -86,7 +86,8 @@ def prediction(result: Result) -> str:
         said, true = (_values(result.get(key, {})) for key in ("values", "true_values"))
     elif "labels" in result:
         said = ", ".join(f"{tag} {result['probabilities'][tag]:.1%}" for tag in result["labels"]) or "no tag"
-        true = (", ".join(result["true_labels"]) or "no tag") if "true_labels" in result else ""
+        tags = [*result.get("true_labels", ()), *(f"{tag}?" for tag in result.get("unknown_labels", ()))]
+        true = (", ".join(tags) or "no tag") if "true_labels" in result else ""
     else:
         said = ", ".join(f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
         true = result.get("true_label", "")

@@ -82,7 +82,7 @@ class Reading(ReadingOptions):
 
     def beside(self, training: Targets, split: str) -> Self:
         """For the source of another split, whose cells may not show what separates tags."""
-        known = sorted(set().union(*training.distinct)) if training.kind == TAGS else self.known
+        known = sorted(training.tags) if training.kind == TAGS else self.known
         return self.changed(split=split, known=known)
 
     def flags(self, *names: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.labels import Numbers
+from cnn_mr.datasets.labels import Label
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target, decode_all
 from cnn_mr.datasets.samples import Array, Samples
@@ -45,7 +45,7 @@ class Pictures(NamedTuple):
     """`names` are for a table."""
 
     pictures: list[Address]
-    labels: list[str | tuple[str, ...] | Numbers | None]
+    labels: list[Label]
     names: list[str]
 
 

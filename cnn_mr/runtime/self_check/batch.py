@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends import Backend
 from cnn_mr.graph.calls import Augment
+from cnn_mr.graph.losses import UNKNOWN
 from cnn_mr.graph.plan import Plan
 from cnn_mr.graph.tensors import Vector
 
@@ -53,4 +54,6 @@ class RandomBatch:
         if plan.loss.target == "text":  # A change of label and a repeat, if there is room.
             text = [0, 1, 1] if classes > 2 and steps > 3 else [0]
             labels[:] = text + [-1] * (steps - len(text))
+        if plan.loss.target == "tags":
+            labels[1::3, 1::2] = UNKNOWN
         return labels

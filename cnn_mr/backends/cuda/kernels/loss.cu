@@ -91,8 +91,9 @@ KERNEL binary_cross_entropy_loss(const int* cursor, const float* targets, const 
   float loss = 0;
   FOR_EACH_THREAD(k, K) {
     float output = x[step.at(k)], target = targets[step.row * K + k], small = expf(output < 0 ? output : -output);
-    loss += fmaxf(output, 0) - target * output + log1pf(small);
-    dx[step.at(k)] = ((output < 0 ? small : 1) / (1 + small) - target) / step.divisor(mean);
+    bool is_unknown = target < 0;
+    if (!is_unknown) loss += fmaxf(output, 0) - target * output + log1pf(small);
+    dx[step.at(k)] = is_unknown ? 0 : ((output < 0 ? small : 1) / (1 + small) - target) / step.divisor(mean);
   }
   loss = reduce_block(loss, tree, Add());
   if (threadIdx.x == 0) losses[step.row] = loss;

@@ -36,12 +36,15 @@ struct ElementwiseLoss {
   }
 };
 
+// A negative target means that the tag is unknown.
 struct BinaryCrossEntropyLoss : ElementwiseLoss {
   void run(Team& team) const {
     each_output(team, [](Part output, Part target, Part& slope) {
       const Part small = exponential(select(output < 0.0f, output, -output));
       slope = select(output < 0.0f, small, splat(1)) / (1.0f + small) - target;
-      return select(output < 0.0f, Part{}, output) - target * output + logarithm(1.0f + small);
+      slope = select(target < 0.0f, Part{}, slope);
+      const Part loss = select(output < 0.0f, Part{}, output) - target * output + logarithm(1.0f + small);
+      return select(target < 0.0f, Part{}, loss);
     });
   }
 };

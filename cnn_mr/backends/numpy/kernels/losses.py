@@ -74,8 +74,8 @@ def _with_targets(cursor: Array, labels: Array, x: Array) -> tuple[slice, Array,
 
 def binary_cross_entropy_loss(cursor: Array, labels: Array, x: Array, dx: Array, losses: Array, mean: bool) -> None:
     rows, outputs, targets = _with_targets(cursor, labels, x)
-    losses[rows] = (np.logaddexp(0, outputs) - targets * outputs).sum(axis=1)
-    _store_gradients(dx, np.exp(-np.logaddexp(0, -outputs)) - targets, mean)
+    losses[rows] = np.where(targets < 0, 0, np.logaddexp(0, outputs) - targets * outputs).sum(axis=1)
+    _store_gradients(dx, np.where(targets < 0, 0, np.exp(-np.logaddexp(0, -outputs)) - targets), mean)
 
 
 def huber_loss(cursor: Array, labels: Array, x: Array, dx: Array, losses: Array, mean: bool, delta: float) -> None:
