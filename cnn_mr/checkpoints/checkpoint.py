@@ -15,6 +15,7 @@ from cnn_mr.descriptions import Count, Description, Positive
 from cnn_mr.storage.arrays import AnyArray
 
 StopReason = Literal["target_loss", "plateau", "iterations"]
+Order = Literal["rgb", "bgr"]
 SpanKind = Literal["forward", "backward", "update"]
 
 
@@ -60,12 +61,27 @@ class Record(Description):
         return -(self.validation_accuracy or 0), self.validation_loss or 0, self.iteration
 
 
+class Expectation(Description):
+    """How the caller of an ONNX file is taken to scale pixels, and why.
+
+    `convention` is a name, or `stated` for the user's own figures. The file then computes `weight` × value + `bias`.
+    """
+
+    convention: str
+    order: Order = "rgb"
+    basis: Literal["assumption", "graph", "export", "measurement", "option"] = "graph"
+    reason: str = ""
+    weight: tuple[float, ...]
+    bias: tuple[float, ...]
+
+
 class Origin(Description):
     """Another program's model. It has a `revision` if it came from a hub, and `sha256` is that of its weights' file."""
 
     name: str
     revision: str | None = None
     sha256: str
+    expectation: Expectation | None = None
 
 
 class Metadata(Description):

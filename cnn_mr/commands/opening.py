@@ -26,6 +26,7 @@ from cnn_mr.models.resources import useful_threads
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Access, Location
 from cnn_mr.storage.location import Listing
+from cnn_mr.training.expectations import Told, announce, as_told
 from cnn_mr.training.pretrained import model_of_imported
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
@@ -45,9 +46,10 @@ def open_model(
     return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found, which))
 
 
-def open_for_answers(address: str, storage: Access, code: Sequence[str], stages: int = 1) -> TrainingModel:
+def open_for_answers(address: str, storage: Access, code: Sequence[str], stages: int = 1, preprocessing: Told = ()) -> TrainingModel:
     """Ready to look at images. It needs none of the user's code for the loss."""
-    model = open_to_use(address, storage, code)
+    model = open_to_use(address, storage, code, preprocessing)
+    announce(model, address)
     if not model.task.takes_images:
         raise Error(
             f"{address} is for {model.task.subject}, and takes no images.\nUse `generate`, `evaluate` or `export`."
@@ -62,9 +64,9 @@ def model_here(model: TrainingModel, backend: str = "auto", threads: int | None 
     return replace(model, threads=min(max(1, usable_cores() // model.stages), threads or useful_threads(model)))
 
 
-def open_to_use(address: str, storage: Access, code: Sequence[str] = ()) -> TrainingModel:
+def open_to_use(address: str, storage: Access, code: Sequence[str] = (), preprocessing: Told = ()) -> TrainingModel:
     """The user's `code` serves only to measure and validate an unfinished run."""
-    model = open_model(place := storage.locate(address))
+    model = as_told(open_model(place := storage.locate(address)), preprocessing, address)
     is_a_run = bool(model.metadata.fingerprint) and place.kind() == "folder"
     run, latest = Run(place if is_a_run else place.parent.parent), model.metadata
     is_unvalidated = is_a_run and latest.validated() and latest.history[-1].validation_loss is None

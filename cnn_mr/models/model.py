@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from cnn_mr.backends import BACKENDS, Backend
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.datasets.loader import Loader
-from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.manifest import Inputs, Manifest
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.graph import Graph, Values
@@ -49,6 +49,10 @@ class Model(Generic[RecipeType]):
     def amended(self, **metadata: Any) -> Self:
         return replace(self, checkpoint=self.checkpoint.amended(**metadata))
 
+    def with_inputs(self, inputs: Inputs) -> Self:
+        """Of the same shape, and with as many classes."""
+        return replace(self.amended(inputs=inputs), task=task_for(inputs))
+
     def with_values(self, values: Values, **checkpoint: Any) -> Self:
         changed = replace(self.checkpoint, weights=self.graph.named(values), **checkpoint)
         return replace(self, checkpoint=changed, values=values)
@@ -76,7 +80,7 @@ class Model(Generic[RecipeType]):
     def for_labels(self, labels: Iterable[str]) -> Self:
         """With its classes called as those call them."""
         inputs = self.metadata.inputs.changed(classes=imagenet.as_called_by(labels, self.metadata.inputs.classes))
-        return self if inputs == self.metadata.inputs else replace(self.amended(inputs=inputs), task=task_for(inputs))
+        return self if inputs == self.metadata.inputs else self.with_inputs(inputs)
 
     @cached_property
     def frozen_cut(self) -> int | None:

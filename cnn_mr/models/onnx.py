@@ -14,12 +14,11 @@ from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.models.importing.imported import READOUT
+from cnn_mr.models.importing.imported import FIRST_NODE, PROBABILITIES, QUANTITIES, READOUT
 from cnn_mr.models.model import AnyModel
 
 # Old enough for every runtime in use.
 OPSET, IR_VERSION = 13, 7
-OUTPUT, QUANTITIES = "probabilities", "values"
 
 
 @dataclass
@@ -48,7 +47,7 @@ def as_onnx(model: AnyModel) -> bytes:
     inputs, checkpoint, (classes, _, steps) = model.metadata.inputs, model.checkpoint, model.graph.output
     each = [classes, steps] if steps > 1 else [classes]
     given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["N", *inputs.shape])
-    output = QUANTITIES if inputs.units else OUTPUT
+    output = QUANTITIES if inputs.units else PROBABILITIES
     result = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["N", *each])
     graph = helper.make_graph([], "cnn-mr", [given], [result])
 
@@ -60,7 +59,7 @@ def as_onnx(model: AnyModel) -> bytes:
         arrays, source_arrays = checkpoint.arrays_of(node.name), checkpoint.arrays_of(node.sources[0])
         exporter = _Exporter(graph, node.name, sources, node.input, arrays, source_arrays)
         outputs[node.name] = node.op.export(exporter)
-    last = _Exporter(graph, OUTPUT, [], model.graph.output)
+    last = _Exporter(graph, PROBABILITIES, [], model.graph.output)
     last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]
     [scores], temperature = last.inputs, model.readout().temperature
     if inputs.units:
@@ -70,6 +69,8 @@ def as_onnx(model: AnyModel) -> bytes:
         last.inputs = [scores if temperature == 1 else last.add("Div", scores, np.array(temperature, np.float32))]
         model.recipe.loss.export(last)
     graph.node[-1].output[0] = output
+    if model.task.takes_images:
+        graph.node[0].name = FIRST_NODE + json.dumps(_preprocessing(inputs))
 
     exported = helper.make_model(
         graph, producer_name="cnn-mr", ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]

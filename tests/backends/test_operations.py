@@ -62,6 +62,8 @@ OPERATIONS = {
     "no biases": [conv(3, 2, bias=False), dense(4, bias=False)],
     "add": [{"type": "tanh", "id": "a"}, {"type": "relu", "id": "b"}, {"type": "add", "from": ["a", "b", "input"]}],
     "concat": [{"type": "tanh", "id": "a"}, conv(3, 1, id="b"), {"type": "concat", "from": ["b", "input", "a"]}],
+    "slice": [conv(5, 1), "tanh", {"type": "slice", "start": 1, "channels": 3}],
+    "shuffle": [conv(6, 1), "tanh", {"type": "shuffle", "groups": 2}],
 }
 LOSSES = [
     CrossEntropy(),

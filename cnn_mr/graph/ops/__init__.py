@@ -9,6 +9,7 @@ from cnn_mr.graph.ops import (
     activation,
     add,
     batch_norm,
+    channels,
     concat,
     conv,
     custom,
@@ -37,6 +38,8 @@ AnyLayer = Annotated[
     | add.Add
     | multiply.Multiply
     | concat.Concat
+    | channels.ChannelSlice
+    | channels.ChannelShuffle
     | residual.Residual
     | recurrent.Recurrent
     | custom.CustomLayer,

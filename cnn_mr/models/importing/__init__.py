@@ -32,7 +32,8 @@ def import_model(place: Location, found: Listing) -> tuple[Imported, Origin] | N
     with Workspace() as workspace:
         if found.kind == "file" and lowered.endswith(".onnx"):
             path = workspace.fetch(place)
-            return _from_onnx(path, name), Origin(name=name, sha256=_digest(path))
+            imported = _from_onnx(path, name)
+            return imported, Origin(name=name, sha256=_digest(path), expectation=imported.expectation)
         if found.kind == "file" and lowered.endswith(".safetensors"):
             return _from_timm(name, lambda file: workspace.fetch(place if file == WEIGHTS else place.parent / file))
         if WEIGHTS in found.names or (CONFIG in found.names and CHECKPOINTS not in found.names):

@@ -2,12 +2,17 @@
 
 from typing import Any, NamedTuple
 
+from cnn_mr.checkpoints.checkpoint import Expectation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.graph.ops.op import Array
 
 THROUGH_ONNX = "Export it from PyTorch with torch.onnx.export, and give the .onnx file."
 # In the metadata of our own ONNX files, where what follows the last layer is more than a softmax.
 READOUT = "readout"
+# The names of their output.
+PROBABILITIES, QUANTITIES = "probabilities", "values"
+# Their first node's name begins so, and goes on as their `preprocessing`. Tools that drop metadata keep the names.
+FIRST_NODE = "input/after "
 
 
 class Imported(NamedTuple):
@@ -22,6 +27,7 @@ class Imported(NamedTuple):
     inputs: Inputs
     loss: str = "cross_entropy"
     temperature: float | None = None
+    expectation: Expectation | None = None
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

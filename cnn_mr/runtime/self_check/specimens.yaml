@@ -23,6 +23,8 @@
     - {type: sigmoid, id: sigmoid}
     - {type: multiply, from: [silu, sigmoid], id: pixel_gate}
     - {type: concat, from: [pixel_gate, silu], id: concat}
+    - {type: shuffle, groups: 3, id: shuffle}
+    - {type: slice, start: 1, channels: 10, id: slice}
     - {type: relu6, id: relu6}
     - {type: average_pool, id: average_pool}
     - {type: dropout, id: dropout}

@@ -16,7 +16,7 @@ from cnn_mr.datasets.source import MAX_IMAGE_VALUES
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.models.importing.imported import READOUT
+from cnn_mr.models.importing.imported import FIRST_NODE, READOUT
 from cnn_mr.models.importing.onnx.budget import Budget
 from cnn_mr.models.importing.onnx.nodes import STANDARD_DOMAINS, flat_graph
 
@@ -69,16 +69,24 @@ class Node:
 
 
 class File(NamedTuple):
+    """`shape` is the input's batch, channels, height and width, and `axes` spells the order in which it has them."""
+
     nodes: list[Node]
     constants: dict[str, Array]
     input: str
     shape: tuple[int, ...]
+    axes: str
+    takes_bytes: bool
     states_size: bool
     output: str
     metadata: dict[str, str]
     is_ours: bool
     ending: Ending | None
     budget: Budget
+
+    @property
+    def is_ultralytics(self) -> bool:
+        return self.metadata.get("author") == "Ultralytics"
 
 
 def damaged(shown: object, cause: str) -> Error:
@@ -103,7 +111,10 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
     if opset < OLDEST_OPSET:
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
     graph = flat_graph(model, size, shown)
-    is_ours, metadata = model.producer_name == "cnn-mr", {entry.key: entry.value for entry in model.metadata_props}
+    is_ours, metadata = _is_ours(model), {entry.key: entry.value for entry in model.metadata_props}
+    for node in graph.node[:1]:
+        if node.name.startswith(FIRST_NODE):
+            metadata.setdefault("preprocessing", node.name.removeprefix(FIRST_NODE))
     ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None
     output = ending.scores if ending else graph.output[0].name
     needed, nodes = {output}, []
@@ -122,14 +133,20 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
     inputs = [value for value in graph.input if value.name not in constants and value.name in needed]
     if len(inputs) != 1:
         raise Error(f"{shown} takes {len(inputs)} inputs.\nExport a classifier of pictures, with its parameters.")
-    sides = _sides(inputs[0], is_ours, shown)
+    axes, sides = _sides(inputs[0], is_ours, shown)
     shape = tuple(side or usual for side, usual in zip(sides, USUAL_SHAPE, strict=True))
     if math.prod(shape[1:]) > MAX_IMAGE_VALUES or shape[1] > MAX_CHANNELS:
         limits = f"{MAX_IMAGE_VALUES:,} values or {MAX_CHANNELS:,} channels"
         raise Error(f"{shown} takes pictures of {Shape(*shape[1:])}, past the limit of {limits}.\n{_SMALLER}")
-    return File(
-        nodes[::-1], constants, inputs[0].name, shape, all(sides[2:]), output, metadata, is_ours, ending, budget
-    )
+    given = inputs[0].name, shape, axes, inputs[0].type.tensor_type.elem_type == TensorProto.UINT8, all(sides[2:])
+    return File(nodes[::-1], constants, *given, output, metadata, is_ours, ending, budget)
+
+
+def _is_ours(model: onnx.ModelProto) -> bool:
+    """A tool that rewrites a file may name itself as the producer, and leave the nodes as we named them."""
+    first = [(node.op_type, node.name.partition("/")[0]) for node in model.graph.node[:2]]
+    has_our_names = first == [("Sub", "input"), ("Div", "input")] and model.graph.node[1].name == "input/1"
+    return model.producer_name == "cnn-mr" or has_our_names
 
 
 def _external_bytes(tensors: Sequence[onnx.TensorProto], folder: Path) -> int:
@@ -157,18 +174,24 @@ def _array(tensor: onnx.TensorProto, folder: Path, budget: Budget, shown: object
     return array
 
 
-def _sides(given: onnx.ValueInfoProto, is_ours: bool, shown: object) -> list[int]:
-    """Those that are left open are zero."""
+def _sides(given: onnx.ValueInfoProto, is_ours: bool, shown: object) -> tuple[str, list[int]]:
+    """The order of its axes, and its batch, channels, height and width. Those that are left open are zero."""
     tensor = given.type.tensor_type
-    sides = [max(side.dim_value, 0) for side in tensor.shape.dim]
-    is_image = len(sides) == 4 and (is_ours or sides[1] in (1, 3) or (not sides[1] and sides[3] not in (1, 3)))
-    if not is_image or tensor.elem_type not in FLOATS:
+    sides, axes = [max(side.dim_value, 0) for side in tensor.shape.dim], ""
+    if len(sides) == 4 and (is_ours or sides[1] in (1, 3) or (not sides[1] and sides[3] not in (1, 3))):
+        axes = "NCHW"
+    elif len(sides) == 4 and sides[3] in (1, 3):
+        axes = "NHWC"
+    elif len(sides) == 3 and sides[0] <= 1 and min(sides[1:]) > 3:
+        axes = "NHW"
+    if not axes or tensor.elem_type not in (*FLOATS, TensorProto.UINT8):
         kind, stated = TensorProto.DataType.Name(tensor.elem_type).lower(), [side or "?" for side in sides]
         raise Error(
             f"{shown} takes {kind} values of shape [{', '.join(map(str, stated))}].\n"
-            "Export a network that takes floats of shape [batch, channels, height, width], with 1 or 3 channels."
+            "cnn-mr needs floats or bytes of shape [batch, channels, height, width], or with the channels last, "
+            "and 1 or 3 channels."
         )
-    return sides
+    return axes, [sides[axes.index(axis)] if axis in axes else 1 for axis in "NCHW"]
 
 
 def _module(node: onnx.NodeProto) -> str:

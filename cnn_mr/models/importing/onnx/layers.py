@@ -18,6 +18,8 @@ from cnn_mr.models.importing.onnx.file import MAX_CHANNELS
 
 # The type of the step from scores to probabilities. In a recipe, that is the loss's job.
 ENDING = "ending"
+# The type of a view of a layer's channels as G groups of K, which a shuffle transposes.
+GROUPS = "groups"
 # The refusals that have advice of their own.
 MISFIT, NOT_FINITE = "does not fit its input", "has weights that are NaN or infinite"
 
@@ -77,19 +79,32 @@ class Tensor:
     def has_channels_at(self, axis: int) -> bool:
         return self.axes[axis] == self.layer.longer_than_one("C")
 
-    def reshaped(self, shape: Sequence[int]) -> "Tensor":
-        letters, axes = list("".join(self.axes)), []
+    def reshaped(self, shape: Sequence[int], module: str = "") -> "Tensor":
+        x = self._ungrouped(module)
+        letters, axes, layer = list("".join(x.axes)), [], x.layer
         for size in shape:
             axes.append("")
             while size > 1:
+                if letters[0] == "C" and size < layer.sizes["C"] and not layer.sizes["C"] % size:
+                    sizes = layer.sizes | {"G": size, "K": layer.sizes["C"] // size}
+                    letters[:1], layer = "GK", Layer(GROUPS, sizes, sources=(layer,))
                 axes[-1] += letters.pop(0)
-                size, rest = divmod(size, self.layer.sizes[axes[-1][-1]])
-                require(not rest, "splits an axis, as a channel shuffle does")
-        return Tensor(self.layer, tuple(axes))
+                size, rest = divmod(size, layer.sizes[axes[-1][-1]])
+                require(not rest, "splits an axis other than the channels")
+        return Tensor(layer, tuple(axes))
+
+    def _ungrouped(self, module: str) -> "Tensor":
+        """Flat, and with the groups joined again if their axes are neighbours. In the other order, that shuffles."""
+        layer, letters = self.layer, "".join(self.axes)
+        if "KG" in letters:
+            layer = new_layer("shuffle", module, layer.sources, groups=layer.sizes["G"])
+        elif "GK" in letters:
+            [layer] = layer.sources
+        return Tensor(layer, (letters.replace("KG", "C").replace("GK", "C"),))
 
 
 class Padded(NamedTuple):
-    """Waits for the convolution or pooling whose padding it is. `pads` are the top, left, bottom and right."""
+    """Waits for the convolution or pooling whose padding it is. `pads` has a row for before each axis, and for after."""
 
     inner: Tensor
     pads: Array
@@ -122,6 +137,7 @@ def new_layer(
 ) -> Layer:
     """The op itself checks the settings and gives the shapes."""
     require(all(source.type != ENDING for source in sources), "reads a softmax, which can only end a network")
+    require(all(source.type != GROUPS for source in sources), "reads channels in groups, as only a shuffle can")
     require(len(sources) <= MAX_INPUTS, f"has {len(sources):,} inputs, past the limit of {MAX_INPUTS}")
     op = _OP.validate_python({"type": kind, **settings})
     shapes, arrays = [source.shape for source in sources], arrays or {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
-from cnn_mr.models.importing.onnx import windows
+from cnn_mr.models.importing.onnx import channels, windows
 from cnn_mr.models.importing.onnx.file import FLOATS, Node
 from cnn_mr.models.importing.onnx.layers import (
     ENDING,
@@ -38,6 +38,14 @@ def _hard_sigmoid(node: Node, x: Tensor) -> Tensor:
     is_usual = np.allclose([node.get("alpha", 0.2), node.get("beta", 0.5)], [1 / 6, 0.5])
     require(is_usual, "is not PyTorch's, which is x / 6 + 1 / 2 between 0 and 1")
     return same_axes("hard_sigmoid", node, x)
+
+
+def _leaky_relu(node: Node, x: Tensor) -> Tensor:
+    """alpha × x + (1 − alpha) × ReLU(x)."""
+    slopes = np.full(x.layer.sizes["C"], node.get("alpha", 0.01))
+    below = same_axes("scale", node, x, {"weight": floats(slopes)})
+    above = same_axes("scale", node, same_axes("relu", node, x), {"weight": floats(1 - slopes)})
+    return Tensor(new_layer("add", node.module, [below.layer, above.layer]), x.axes)
 
 
 def _swish(node: Node, x: Tensor) -> Tensor:
@@ -173,41 +181,33 @@ def _concat(node: Node, x: Tensor) -> Tensor:
     return layer.output(arrangements.pop())
 
 
-def _picked(x: Tensor, axis: int, indices: Array) -> Tensor:
-    """PyTorch's `as_strided` lists every place in order, and `transform_input` takes the picture's channels apart."""
-    axis = range(len(x.axes))[axis]
-    if not np.array_equal(indices.ravel(), np.arange(x.shape[axis])):
-        require(x.layer.type == INPUT and x.has_channels_at(axis), "takes a part of a layer's output")
-        arrays = {name: array[indices.ravel()] for name, array in x.layer.arrays.items()}
-        x = Layer(INPUT, x.layer.sizes | {"C": indices.size}, arrays=arrays).output(x.axes)
-    return x.reshaped([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
-
-
-def _slice(node: Node, x: Tensor) -> Tensor:
-    starts, ends = node.get("starts", operand=1), node.get("ends", operand=2)
-    axes, steps = node.get("axes", range(len(starts)), operand=3), node.get("steps", [1] * len(starts), operand=4)
-    require(len(starts) <= len(x.axes), MISFIT)
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        x = _picked(x, axis, np.arange(x.shape[axis])[start:end:step])
-    return x
-
-
 def _reshape(node: Node, x: Tensor) -> Tensor:
     blank, axes = np.broadcast_to(0, x.shape), node.get("axes", operand=1)
     if node.operator == "Squeeze":
-        return x.reshaped(blank.squeeze(tuple(axes) if axes else None).shape)
-    if node.operator == "Unsqueeze":
-        return x.reshaped(np.expand_dims(blank, axes).shape)
-    if node.operator == "Flatten":
-        return x.reshaped(blank.reshape(np.prod(x.shape[: node.get("axis", 1)], dtype=int), -1).shape)
-    sizes = [size or x.shape[axis] for axis, size in enumerate(node.get("shape", operand=1))]
-    return x.reshaped(blank.reshape(sizes).shape)
+        blank = blank.squeeze(tuple(axes) if axes else None)
+    elif node.operator == "Unsqueeze":
+        blank = np.expand_dims(blank, axes)
+    elif node.operator == "Flatten":
+        blank = blank.reshape(np.prod(x.shape[: node.get("axis", 1)], dtype=int), -1)
+    else:
+        blank = blank.reshape([size or x.shape[axis] for axis, size in enumerate(node.get("shape", operand=1))])
+    return x.reshaped(blank.shape, node.module)
 
 
-def _transpose(node: Node, x: Tensor) -> Tensor:
-    order = node.get("perm", range(len(x.axes))[::-1])
-    require(sorted(order) == list(range(len(x.axes))), MISFIT)
-    return Tensor(x.layer, tuple(x.axes[axis] for axis in order))
+def _transpose(node: Node, x: Tensor | Padded) -> Tensor | Padded:
+    inner = x.inner if isinstance(x, Padded) else x
+    order = list(node.get("perm", range(len(inner.axes))[::-1]))
+    require(sorted(order) == list(range(len(inner.axes))), MISFIT)
+    turned = Tensor(inner.layer, tuple(inner.axes[axis] for axis in order))
+    return Padded(turned, x.pads[:, order], x.fill) if isinstance(x, Padded) else turned
+
+
+def _resize(node: Node, x: Tensor) -> Tensor:
+    """Keras's `Resizing` layer stays in the graph even where the input has that size already."""
+    is_cropped = node.get("coordinate_transformation_mode", "").startswith("tf_")
+    is_same = node.get("sizes", operand=3) == list(x.shape) or set(node.get("scales", [], operand=2)) == {1}
+    require(is_same and not is_cropped, f"{MISFIT}'s size, which it may not change")
+    return x
 
 
 def _cast(node: Node, x: Tensor) -> Tensor:
@@ -227,8 +227,9 @@ def ending(x: Tensor, letters: str, loss: str) -> Tensor:
 
 
 # Each is given the node, and the first of its operands that depends on the picture.
-OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded]] = {
+OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded | list[Tensor]]] = {
     **windows.OPERATORS,
+    **channels.OPERATORS,
     **{name: partial(same_axes, name.lower()) for name in ("Relu", "Tanh", "Sigmoid")},
     **dict.fromkeys(("Gemm", "MatMul"), _matrix_product),
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
@@ -236,6 +237,7 @@ OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded]] = {
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     "HardSwish": partial(same_axes, "hard_swish"),
     "HardSigmoid": _hard_sigmoid,
+    "LeakyRelu": _leaky_relu,
     "Swish": _swish,
     "Clip": _clip,
     "Gelu": _gelu,
@@ -243,8 +245,7 @@ OPERATORS: dict[str, Callable[[Node, Any], Tensor | Padded]] = {
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "Concat": _concat,
-    "Gather": lambda node, x: _picked(x, node.get("axis", 0), node.operands[1]),
-    "Slice": _slice,
+    "Resize": _resize,
     "Transpose": _transpose,
     "Cast": _cast,
     "Identity": lambda node, x: x,

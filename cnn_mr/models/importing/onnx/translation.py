@@ -23,7 +23,7 @@ from cnn_mr.models.importing.onnx.layers import (
 )
 from cnn_mr.models.importing.onnx.operators import OPERATORS
 from cnn_mr.models.importing.onnx.patterns import PARTS, fused
-from cnn_mr.models.importing.onnx.windows import SLIDING
+from cnn_mr.models.importing.onnx.windows import READ_PADDED
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _ADVICE = "Change or remove that part of the network, and export it again."
@@ -32,7 +32,7 @@ _ADVICE = "Change or remove that part of the network, and export it again."
 def translate(file: File, shown: object) -> Layer:
     """The layer that gives the file's output."""
     _check_operators(file, shown)
-    values: dict[str, Any] = {**file.constants, file.input: picture(file.shape).output(), "": None}
+    values: dict[str, Any] = {**file.constants, file.input: picture(file.shape).output(file.axes), "": None}
     makers: dict[str, Node] = {}
     for node in file.nodes:
         if not all(name in values for name in node.proto.input):
@@ -41,7 +41,8 @@ def translate(file: File, shown: object) -> Layer:
         # An error is kept as the node's value, because a pattern may yet explain the node as a part of a layer.
         try:
             with np.errstate(all="ignore"):
-                values |= zip(filter(None, node.proto.output), _outputs(node, makers, file.budget), strict=False)
+                outputs = zip(node.proto.output, _outputs(node, makers, file.budget), strict=False)
+                values |= {name: value for name, value in outputs if name}
         except Error as error:
             values |= dict.fromkeys(filter(None, node.proto.output), error)
         except Exception as error:  # A damaged node can fail in any way, here or in onnx's evaluator.
@@ -95,16 +96,17 @@ def _outputs(node: Node, makers: dict[str, Node], budget: Budget) -> list[Any]:
     require(node.operator not in PARTS, f"is not a part of {PARTS.get(node.operator)}")
     is_first = varying[0] is node.operands[0] or node.operator in ("Add", "Sub", "Mul", "Div")
     require(is_first, "takes a constant in place of a layer's output")
-    output = OPERATORS[node.operator](node, varying[0] if node.operator in SLIDING else tensor(varying[0]))
-    budget.make(_bytes_made(output, node.operands), node)
-    return [output]
+    output = OPERATORS[node.operator](node, varying[0] if node.operator in READ_PADDED else tensor(varying[0]))
+    outputs: list[Any] = output if isinstance(output, list) else [output]
+    budget.make(sum(_bytes_made(made, node.operands) for made in outputs), node)
+    return outputs
 
 
 def _bytes_read(node: Node) -> int:
     """Of a layer's output, an operator may list the places along one axis."""
     operands = node.operands[: BLIND.get(node.operator)]
     constants = sum(max(4, operand.itemsize) * operand.size for operand in operands if isinstance(operand, np.ndarray))
-    is_listed = node.operator in ("Gather", "Slice") and isinstance(operands[0], Tensor)
+    is_listed = node.operator in ("Gather", "Slice", "Split") and isinstance(operands[0], Tensor)
     return constants + (8 * max(operands[0].shape, default=0) if is_listed else 0)
 
 
@@ -119,10 +121,10 @@ def _bytes_made(made: Tensor | Padded, operands: Sequence[Any]) -> int:
 def _scores(output: object, shown: object) -> Layer:
     if isinstance(output, Error):
         raise output
-    if isinstance(output, Tensor) and [axis for axis in output.axes if axis] in (["N", "C"], ["C"]):
+    if isinstance(output, Tensor) and [axis for axis in output.axes if axis] in (["N", "C"], ["C"], ["N"], []):
         return output.layer
     given = f"an output of shape {list(output.shape)}" if isinstance(output, Tensor) else "an output"
     raise Error(
-        f"{shown} has {given}, which is not one value for each of two or more classes.\n"
+        f"{shown} has {given}, which is not one value for each class.\n"
         "Export a classifier of pictures, with its head."
     )

@@ -10,7 +10,7 @@ from cnn_mr.models.importing.onnx.file import Node
 from cnn_mr.models.importing.onnx.layers import Layer, Padded, Refusal, Tensor, floats, new_layer, require
 
 # These can read a `Padded`.
-SLIDING = ("Conv", "MaxPool", "AveragePool")
+READ_PADDED = ("Conv", "MaxPool", "AveragePool", "Transpose")
 
 
 def _feature_maps(x: Tensor) -> Layer:
@@ -25,13 +25,16 @@ def _pad(node: Node, x: Tensor) -> Tensor | Padded:
     if not pads.any():
         return x
     require(node.get("mode", "constant") == "constant", "pads with something other than a constant")
-    require(pads.min() >= 0 and not pads[:, :2].any(), "crops, or pads something other than rows and columns")
-    return Padded(_feature_maps(x).output(), pads[:, 2:].ravel(), fill)
+    require(pads.min() >= 0, "crops")
+    return Padded(x, pads, fill)
 
 
 def _unpadded(x: Tensor | Padded) -> tuple[Layer, Array, float]:
-    inner, pads, fill = x if isinstance(x, Padded) else (x, np.zeros(4, int), 0.0)
-    return _feature_maps(inner), pads, fill
+    """The pads are the top, left, bottom and right."""
+    inner, pads, fill = x if isinstance(x, Padded) else (x, np.zeros((2, 4), int), 0.0)
+    layer = _feature_maps(inner)
+    require(not pads[:, :2].any(), "is padded in something other than rows and columns")
+    return layer, pads[:, 2:].ravel(), fill
 
 
 def _stated_pads(node: Node, sides: Array, reach: Array, stride: Array) -> Array:

@@ -1,0 +1,78 @@
+"""Finds which of the usual ways to scale pixels suits a network, from a few labelled pictures."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.source import Labels
+from cnn_mr.errors import Error
+from cnn_mr.models import inference
+from cnn_mr.models.embeddings import cut_before_head
+from cnn_mr.models.model import AnyModel
+
+# Every figure is rounded, so that no processor's last bits decide.
+_DIGITS = 3
+
+
+class Outcome(NamedTuple):
+    """`figures` are each convention's, and `measure` says of what."""
+
+    winner: str
+    measure: str
+    figures: dict[str, float]
+
+
+def by_answers(models: Mapping[str, AnyModel], sample: Shard, classes: Labels) -> Outcome:
+    """The lowest loss wins, of those whose accuracy is within chance of the best.
+
+    Either alone would mislead. Pixels that are too faint make a network unsure, which can lower its loss, and a network
+    without normalisation may rank its classes as well at any scale.
+    """
+    losses, accuracies = {}, {}
+    for name, model in models.items():
+        loss, accuracy = inference.loss_and_accuracy([inference.score(model, sample, "train", classes)])
+        losses[name] = float(f"{loss:.{_DIGITS}g}") if math.isfinite(loss) else math.inf
+        if accuracy is not None:
+            accuracies[name] = accuracy
+    if not accuracies:
+        return Outcome(min(losses, key=losses.__getitem__), "loss", losses)
+    best = max(accuracies.values())
+    least = best - math.sqrt(best * (1 - best) / sample.samples("train"))
+    winner = min((name for name in models if accuracies[name] >= least), key=losses.__getitem__)
+    return Outcome(winner, "accuracy", accuracies)
+
+
+def by_features(models: Mapping[str, AnyModel], sample: Shard, targets: NDArray[np.float64]) -> Outcome:
+    """For labels that the network's own head does not know. The first whose features are within chance of the best wins."""
+    targets = targets - targets.mean(axis=0)
+    errors = {name: _left_out_errors(_features(model, sample), targets) for name, model in models.items()}
+    variance = np.square(targets).sum() or 1
+    explained = {name: round(float(1 - error.sum() / variance), _DIGITS) for name, error in errors.items()}
+    best = max(explained, key=explained.__getitem__)
+    margins = {name: float((errors[name] - errors[best]).std() * math.sqrt(len(targets)) / variance) for name in errors}
+    winner = next(name for name in models if explained[name] >= explained[best] - round(margins[name], _DIGITS))
+    return Outcome(winner, "R² of a new head", explained)
+
+
+def _features(model: AnyModel, sample: Shard) -> NDArray[np.float64]:
+    try:
+        trunk = model.half(cut_before_head(model.graph), 0)
+    except Error:  # It is all head.
+        trunk = model
+    samples = sample.samples("train")
+    blocks = inference.outputs(trunk, trunk.loader(sample).images("train"), trunk.scorer(samples))
+    return np.nan_to_num(np.concatenate(list(blocks)).reshape(samples, -1), posinf=0, neginf=0).astype(np.float64)
+
+
+def _left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each sample's squared error under a ridge regression that is fitted to the others, which has a closed form."""
+    features -= features.mean(axis=0)
+    products = features @ features.T
+    products /= products.diagonal().mean() or 1
+    # The constant gives the regression a bias. Without it, the centring would betray each sample's own target.
+    inverse = np.linalg.inv(products + 100 + 0.3 * np.eye(len(features)))
+    return np.asarray(np.square(inverse @ targets / inverse.diagonal()[:, None]).sum(axis=1))
