@@ -64,7 +64,7 @@ class Record(Description):
 class Expectation(Description):
     """How the caller of an ONNX file is taken to scale pixels, and why.
 
-    `convention` is a name, or `stated` for the user's own figures. The file then computes `weight` × value + `bias`.
+    `convention` is a name, or the user's own figures. The file then computes `weight` × value + `bias`.
     """
 
     convention: str

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,15 +31,27 @@ log = logging.getLogger(__name__)
 TRIED_SAMPLES = 256
 
 
+class Sample(NamedTuple):
+    """Where the pictures to try conventions on come from."""
+
+    dataset: DataSet
+    split: str
+    is_scored: bool = False
+
+    def called(self, count: int) -> str:
+        if self.is_scored:
+            return f"{count} of the scored pictures themselves, which flatters the score a little"
+        return f"{count} {'training' if self.split == 'train' else self.split} pictures"
+
+
 def is_open(model: TrainingModel) -> bool:
     """Whether its convention is only assumed."""
     return bool((expectation := expectation_of(model)) and expectation.basis == "assumption")
 
 
-def split_to_try(splits: Collection[str], scored: str) -> str:
-    """A test split serves only if there is no other."""
-    seen = [split for split in ("train", "validation") if split in splits]
-    return next((split for split in seen if split != scored), scored)
+def split_to_try(splits: Collection[str], scored: str) -> str | None:
+    """None if only the scored pictures can serve."""
+    return next((split for split in ("train", "validation") if split in splits and split != scored), None)
 
 
 def spread_over(samples: int, most: int = TRIED_SAMPLES) -> Rows:
@@ -50,7 +63,12 @@ def with_names(model: TrainingModel, given: Inputs, shown: object) -> TrainingMo
     """A file that names no outputs gets the names of as many labels, in the order in which its makers number them."""
     if names := _names_for(model, given):
         listed = ", ".join(f"{number} is {name}" for number, name in enumerate(names[:3]))
-        log.info("%s has no names for its outputs, so they get the labels' in order: %s%s", shown, listed, "…" if names[3:] else ".")
+        log.info(
+            "%s has no names for its outputs, so they get the labels' in order: %s%s",
+            shown,
+            listed,
+            "…" if names[3:] else ".",
+        )
     return model.with_inputs(model.metadata.inputs.changed(classes=names)) if names else model
 
 
@@ -65,11 +83,12 @@ def _names_for(model: TrainingModel, given: Inputs) -> tuple[str, ...]:
     return tuple(sorted(given.classes)) if own.kind == DEFAULT_KIND else ()
 
 
-def settled(model: TrainingModel, dataset: DataSet, split: str, called: str, shown: object) -> TrainingModel:
-    """With the convention that suits some of the split's pictures best. `called` is what the message calls those.
+def settled(model: TrainingModel, source: Sample, shown: object) -> TrainingModel:
+    """With the convention that suits some of those pictures best.
 
     They are scored in this process and on its CPU, so that the runner and the back end cannot change the choice.
     """
+    dataset, split, _ = source
     expectation, given = expectation_of(model), dataset.manifest.inputs
     if not (expectation and is_open(model) and task_for(given).takes_photographs and given.shape.channels in (1, 3)):
         announce(model, shown)
@@ -77,11 +96,23 @@ def settled(model: TrainingModel, dataset: DataSet, split: str, called: str, sho
     names = dict.fromkeys([expectation.convention, *CONVENTIONS])
     tried = {name: changed for name in names if (changed := with_convention(model, CONVENTIONS[name]))}
     with _sample(model, dataset, split) as sample:
-        outcome, count = _outcome({name: _on_the_cpu(one) for name, one in tried.items()}, sample, dataset, split), sample.samples("train")
+        outcome, count = (
+            _outcome({name: _on_the_cpu(one) for name, one in tried.items()}, sample, dataset, split),
+            sample.samples("train"),
+        )
     style = ".1%" if outcome.measure == "accuracy" else ".3g"
     figures = ", ".join(f"{name} {figure:{style}}" for name, figure in outcome.figures.items())
-    reason, convention = f"that did best on {count} {called} ({outcome.measure}: {figures})", CONVENTIONS[outcome.winner]
-    log.info("%s is given %s, since %s. With the file, `predict` needs --preprocessing %s.", shown, convention.meaning, reason, outcome.winner)
+    reason, convention = (
+        f"that did best on {source.called(count)} ({outcome.measure}: {figures})",
+        CONVENTIONS[outcome.winner],
+    )
+    log.info(
+        "%s is given %s, since %s. With the file, `predict` needs --preprocessing %s.",
+        shown,
+        convention.meaning,
+        reason,
+        outcome.winner,
+    )
     chosen = with_convention(model, convention, convention=outcome.winner, reason=reason, basis="measurement")
     assert chosen
     return chosen

@@ -6,15 +6,26 @@ from typing import Annotated, Any
 import numpy as np
 
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
-from cnn_mr.commands import command, sources
+from cnn_mr.commands import command, conventions, sources
 from cnn_mr.commands.opening import open_to_use
-from cnn_mr.commands.options import Beam, ComputingOptions, Model, RunnerOptions, Samples, SkipBad, Stages, check_beam
+from cnn_mr.commands.options import (
+    Beam,
+    ComputingOptions,
+    Model,
+    Preprocessing,
+    RunnerOptions,
+    Samples,
+    SkipBad,
+    Stages,
+    check_beam,
+)
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.samples import Samples as Table
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.datasets.spooling import Decoding
 from cnn_mr.datasets.writer import Contents
@@ -31,6 +42,7 @@ from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks import task_class
 from cnn_mr.tasks.intervals import interval
+from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +55,7 @@ class EvaluateOptions(ComputingOptions, ReadingOptions, RunnerOptions):
     dataset: Samples
     split: Annotated[Text | None, Flag("The samples to score.", "train|validation|test")] = "test"
     beam: Beam = 1
+    preprocessing: Preprocessing = ()
     stages: Stages = 1
     skip_bad: SkipBad = False
     sparse: Annotated[
@@ -60,14 +73,18 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     `mean_average_precision`, and quantities `mae`, `rmse` and `r2`. `seen` counts the images that it was trained on.
     """
     checkpoint, dataset, split = options.checkpoint, options.dataset, options.split
-    model = open_to_use(checkpoint, options.storage, options.code)
+    model = open_to_use(checkpoint, options.storage, options.code, options.preprocessing)
     model = model.with_code(read_modules(options.code), checkpoint).for_inference(options.stages)
     check_beam(options.beam, model.task, checkpoint)
     with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
         if data := sources.as_dataset(dataset, options):
             split = choose_split(data.manifest.class_counts, split, dataset)
+            other = conventions.split_to_try(data.manifest.class_counts, split)
+            sample = conventions.Sample(data, other) if other else None
         else:
-            data, split = _as_scored(options, model.metadata.inputs, runner, workspace)
+            data, split, sample = _as_scored(options, model, runner, workspace)
+        model = conventions.with_names(model, data.manifest.inputs, checkpoint)
+        model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), checkpoint)
         classes = model.numbers_for(data.manifest, split, checkpoint, sources.called(dataset))
         model.task.check_labels(model.graph, data.manifest, sources.called(dataset))
         runner.stage(data)
@@ -99,28 +116,50 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     }
 
 
-def _as_scored(options: EvaluateOptions, inputs: Inputs, runner: Runner, workspace: Workspace) -> tuple[DataSet, str]:
-    """One split of a source as a temporary data set, with the very pixels that `predict` would take, and its name."""
-    reading, wanted = options.reading.for_model(inputs), None if options.split == "test" else options.split
+def _as_scored(
+    options: EvaluateOptions, model: TrainingModel, runner: Runner, workspace: Workspace
+) -> tuple[DataSet, str, conventions.Sample | None]:
+    """One split of a source as a temporary data set, its name, and a few pictures of another to try conventions on."""
+    inputs, wanted = model.metadata.inputs, None if options.split == "test" else options.split
+    reading = options.reading.for_model(inputs)
     [given] = sources.listed([options.dataset], options, reading, runner, workspace)
     if file := sources.text_in(given):
-        text, split = corpus.read(file, reading.encoding), WHOLE
+        text = corpus.read(file, reading.encoding)
         contents, _ = corpus.cut(file, {"train": text}, inputs.shape.width, None, None)
-        writer = workspace.enter_context(sources.runner_for(None, runner, options))
-    else:
-        samples = sources.read(given, "source", reading)
-        split = choose_split(samples.split_names, wanted, sources.called(options.dataset))
-        chosen, kind = samples.of_split(split).as_split("train"), samples.targets.kind
+        return (
+            _written(contents, WHOLE, inputs, workspace.enter_context(sources.runner_for(None, runner, options))),
+            WHOLE,
+            None,
+        )
+
+    def decoded(chosen: Table, name: str, skip_bad: bool) -> DataSet:
+        """With the very pixels that `predict` would take."""
+        chosen, kind = chosen.as_split("train"), chosen.targets.kind
         writer = workspace.enter_context(sources.runner_for(chosen, runner, options))
         target = (Target.of(inputs) if inputs.shape.channels in (1, 3) else Target())._replace(bits=reading.bits)
-        spool = spooled(writer, chosen, Decoding(target, "pixels", options.skip_bad), Meter("Read"))
+        spool = spooled(writer, chosen, Decoding(target, "pixels", skip_bad), Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)
         stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])
         contents = Contents(inputs.changed(kind=kind, shape=spool.inputs().shape), stored, spool.identities, spool)
-        split = WHOLE if samples.split_names == ["train"] and not wanted else split
+        return _written(contents, name, inputs, writer)
+
+    samples = sources.read(given, "source", reading)
+    split = choose_split(samples.split_names, wanted, sources.called(options.dataset))
+    name = WHOLE if samples.split_names == ["train"] and not wanted else split
+    scored, other = (
+        decoded(samples.of_split(split), name, options.skip_bad),
+        conventions.split_to_try(samples.split_names, split),
+    )
+    if not (other and conventions.is_open(model)):
+        return scored, name, None
+    few = samples.of_split(other)
+    return scored, name, conventions.Sample(decoded(few[conventions.spread_over(len(few))], other, True), other)
+
+
+def _written(contents: Contents, split: str, inputs: Inputs, writer: Runner) -> DataSet:
     rows, folder = np.arange(len(contents.identities)), writer.depot.lasting_folder("prepare")
     dealt = {split: np.array_split(rows, splits.default_shards(len(rows), inputs.is_large))}
     manifest, files = write_shards(writer, contents, dealt, folder)
     folder.put(files)
-    return DataSet(folder, manifest, temporary=True), split
+    return DataSet(folder, manifest, temporary=True)

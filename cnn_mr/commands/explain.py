@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
-from cnn_mr.commands.options import ComputingOptions, Model, Overwrite, StorageOptions
+from cnn_mr.commands.options import ComputingOptions, Model, Overwrite, Preprocessing, StorageOptions
 from cnn_mr.datasets.addresses import contents_at
 from cnn_mr.datasets.dataset import dataset_at
 from cnn_mr.datasets.listing import HEAT_ENDING, HEAT_MAP
@@ -36,6 +36,7 @@ class ExplainOptions(ComputingOptions, StorageOptions):
     images: Annotated[Addresses, Argument("Pictures, or folders, archives or lists of them.", "IMAGE...")]
     out: Annotated[Address, Flag("Where to write the heat maps.", "FOLDER")]
     label: Annotated[Text | None, Flag("The class to explain. Default: the answer.", "NAME")] = None
+    preprocessing: Preprocessing = ()
     overwrite: Overwrite = False
 
 
@@ -47,7 +48,7 @@ def explain(options: ExplainOptions) -> list[dict[str, Any]]:
     `out`, and its `heat`, from 0 to 1, for each position of the feature maps of the `layer`.
     """
     checkpoint, label, storage = options.checkpoint, options.label, options.storage
-    model = open_for_answers(checkpoint, storage, options.code)
+    model = open_for_answers(checkpoint, storage, options.code, preprocessing=options.preprocessing)
     if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
     model = model if label is None else model.for_labels([class_name(label)])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import open_to_use
-from cnn_mr.commands.options import Model, Overwrite, StorageOptions
+from cnn_mr.commands.options import Model, Overwrite, Preprocessing, StorageOptions
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.options import (
@@ -14,6 +14,7 @@ from cnn_mr.options import (
     Flag,
 )
 from cnn_mr.storage.outputs import Kind, Output, head_of
+from cnn_mr.training.expectations import announce
 
 # Its `producer_name` is the file's second field.
 MODEL = Kind("an ONNX model", lambda path: head_of(path)[2:].startswith(b"\x12\x06cnn-mr"))
@@ -22,6 +23,7 @@ MODEL = Kind("an ONNX model", lambda path: head_of(path)[2:].startswith(b"\x12\x
 class ExportOptions(StorageOptions):
     checkpoint: Model
     out: Annotated[Address, Flag("The model to write.", "FILE.onnx")]
+    preprocessing: Preprocessing = ()
     overwrite: Overwrite = False
 
 
@@ -39,7 +41,8 @@ def export(options: ExportOptions) -> dict[str, Any]:
 
     output = Output(options.locate(options.out), files_read(options.locate(options.checkpoint)), options.overwrite)
     output.require_room_for(MODEL)
-    model = open_to_use(options.checkpoint, options.storage)
+    model = open_to_use(options.checkpoint, options.storage, preprocessing=options.preprocessing)
+    announce(model, options.checkpoint)
     try:
         exported = as_onnx(model)
     except Error as error:

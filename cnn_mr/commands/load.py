@@ -12,7 +12,7 @@ from PIL import Image
 
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
-from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, StorageOptions, check_beam
+from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, Preprocessing, StorageOptions, check_beam
 from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
 from cnn_mr.datasets.readers.arrays import array_of
 from cnn_mr.datasets.samples import Array
@@ -115,13 +115,14 @@ def _as_array(images: Any) -> NDArray[Any]:
 
 class LoadOptions(ComputingOptions, StorageOptions):
     checkpoint: Model
+    preprocessing: Preprocessing = ()
     threads: Annotated[Parallel | None, Keyword("Default: as many as the network can use.")] = None
 
 
 @command
 def load(options: LoadOptions) -> Classifier:
     """Open a checkpoint, a run, or a pretrained model, to classify arrays and pictures in this process."""
-    model = open_for_answers(options.checkpoint, options.storage, options.code)
+    model = open_for_answers(options.checkpoint, options.storage, options.code, preprocessing=options.preprocessing)
     # What only training needs is still in the checkpoint's file, which would have to stay open.
     model = model.with_values(model.values, optimizer={}, carried={}, seen=None)
     return Classifier(model_here(model, options.backend, options.threads))

@@ -46,7 +46,9 @@ def open_model(
     return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found, which))
 
 
-def open_for_answers(address: str, storage: Access, code: Sequence[str], stages: int = 1, preprocessing: Told = ()) -> TrainingModel:
+def open_for_answers(
+    address: str, storage: Access, code: Sequence[str], stages: int = 1, preprocessing: Told = ()
+) -> TrainingModel:
     """Ready to look at images. It needs none of the user's code for the loss."""
     model = open_to_use(address, storage, code, preprocessing)
     announce(model, address)

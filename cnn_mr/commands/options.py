@@ -1,12 +1,13 @@
 """The options that several commands share."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
 
 from cnn_mr.backends import BACKENDS
 from cnn_mr.commands.dataframes import DataFrame
@@ -17,6 +18,7 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
 from cnn_mr.mapreduce.runners import RUNNERS, PendingClaim, Runner, Settings, make_runner
 from cnn_mr.mapreduce.runners.runner import MAX_PARALLEL
+from cnn_mr.models.importing.conventions import CONVENTIONS
 from cnn_mr.options import (
     Address,
     Addresses,
@@ -58,6 +60,9 @@ Source = Annotated[str | tuple[Any, Any] | DataFrame, PlainValidator(_as_source)
 Size = Annotated[tuple[int, int], PlainValidator(_as_size)]
 Parallel = Annotated[Count, Field(le=MAX_PARALLEL)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
+TextsOrDict = Annotated[
+    Texts, WrapValidator(lambda value, check: value if isinstance(value, Mapping) else check(value))
+]
 
 Model = Annotated[Address, Argument("A run, a checkpoint, a Hugging Face name or an .onnx file.", "MODEL")]
 Samples = Annotated[Source, Argument("A data set, or anything that `prepare` reads.", "DATASET|SOURCE")]
@@ -65,6 +70,14 @@ Overwrite = Annotated[Switch, Flag("Replace what is in the way of --out, unless 
 SkipBad = Annotated[Switch, Flag("Leave out broken pictures, and list them.")]
 Split = Annotated[Text | None, Flag("The samples to use. Default: test, if there is one.", "train|validation|test")]
 Beam = Annotated[Count, Field(le=MAX_BEAM), Flag("Read texts by a beam search of N prefixes. 1 is greedy.", "N")]
+Preprocessing = Annotated[
+    TextsOrDict,
+    Flag(
+        f"What another program's ONNX file expects: {', '.join(CONVENTIONS)}, or a key such as mean=0.5, "
+        "deviation=0.25, order=bgr or crop=null. Repeat it for several.",
+        "NAME|KEY=VALUE",
+    ),
+]
 Stages = Annotated[Count, Field(le=MAX_STAGES), Flag("Pipeline the layers in stages, each with --threads.", "N")]
 
 

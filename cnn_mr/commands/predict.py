@@ -19,6 +19,7 @@ from cnn_mr.commands.options import (
     ComputingOptions,
     Model,
     Overwrite,
+    Preprocessing,
     RunnerOptions,
     SkipBad,
     Split,
@@ -75,6 +76,7 @@ class PredictOptions(ComputingOptions, ReadingOptions, RunnerOptions):
     beam: Beam = 1
     embeddings: Annotated[Switch, Flag("Add the vector that the network's head is given.")] = False
     split: Split = None
+    preprocessing: Preprocessing = ()
     stages: Stages = 1
     skip_bad: SkipBad = False
     overwrite: Overwrite = False
@@ -195,7 +197,7 @@ def _opened(
     options: PredictOptions, out: Location | None = None, claim: PendingClaim | None = None
 ) -> Iterator[Predicting]:
     checkpoint, places = options.checkpoint, options.places
-    model = open_for_answers(checkpoint, options.storage, options.code, options.stages)
+    model = open_for_answers(checkpoint, options.storage, options.code, options.stages, options.preprocessing)
     check_beam(options.beam, model.task, checkpoint)
     if options.top > 1 == model.task.max_answers and model.task.takes_photographs:
         raise Error(f"--top is for classes and texts, but {checkpoint} is for {model.task.subject}.")

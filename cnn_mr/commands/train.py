@@ -52,7 +52,7 @@ def train(options: TrainOptions) -> dict[str, Any]:
     with data_for(given, preparation, run, options.dry_run) as data:
         model = None
         if not run.iterations:  # A bad recipe is reported before the run is written.
-            model = first_model(request := with_network(request, data.manifest, options), data)
+            model = first_model(request := with_network(request, data, options), data)
         if options.dry_run:
             return {
                 "runner": options.runner,

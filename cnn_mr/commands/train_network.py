@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.checkpoints.seen import with_seen
+from cnn_mr.commands.conventions import Sample, settled
 from cnn_mr.commands.opening import open_model, open_to_use
 from cnn_mr.commands.train_options import TrainOptions
-from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.tasks import task_class
 from cnn_mr.training.defaults import default_network
+from cnn_mr.training.expectations import as_in_run, as_told, with_recipes_own
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
@@ -21,18 +23,26 @@ log = logging.getLogger(__name__)
 def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
     """A run has its weights, so it resumes without the hub, or the file, that they came from."""
     if not (init := options.init):
+        if options.preprocessing:
+            raise Error(
+                "--preprocessing is for the ONNX file that --init names.\nOtherwise use --set preprocessing.KEY=VALUE."
+            )
         return None
     place, begun = options.locate(init), run.latest().metadata if run.iterations else None
     if begun and begun.origin and begun.origin.name == str(place) and place.look().kind == "missing":
         return None
-    model = open_model(place) if begun else None
+    model = as_in_run(as_told(open_model(place), options.preprocessing, init), begun, run.folder) if begun else None
     if not (begun and model and model.checkpoint.weights_sha256 == begun.init):  # `init` may mean another by now.
-        model = open_to_use(init, options.storage, options.code)
+        model = open_to_use(init, options.storage, options.code, options.preprocessing)
     assert model
     return Pretrained(replace(model, checkpoint=with_seen(model.checkpoint, options.locate)), init)
 
 
-def with_network(request: Request, manifest: Manifest, options: TrainOptions) -> Request:
+def with_network(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
+    manifest = dataset.manifest
+    if init := request.init:
+        model = settled(with_recipes_own(init.model, request.stated), Sample(dataset, "train"), init.origin)
+        request = replace(request, init=replace(init, model=model))
     if request.init or request.has_layers:
         is_small = manifest.holds == "pixels" and not manifest.inputs.is_large
         resizing = request.init and request.init.model.metadata.inputs.resizing

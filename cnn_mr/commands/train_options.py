@@ -5,10 +5,10 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PlainValidator, WrapValidator
+from pydantic import Field, PlainValidator
 from pydantic_core import to_jsonable_python
 
-from cnn_mr.commands.options import ComputingOptions, DataOptions, Samples, Size, Texts
+from cnn_mr.commands.options import ComputingOptions, DataOptions, Preprocessing, Samples, Size, TextsOrDict
 from cnn_mr.options import Address, Callback, Count, Flag, Integer, Keyword, Number, Switch, Text, as_address
 from cnn_mr.training.codecs import CODECS
 from cnn_mr.training.methods import METHODS
@@ -23,7 +23,6 @@ RecipeOption = Annotated[
         lambda value: value if isinstance(value, Mapping) else as_address(value, "a name, a path or a dict")
     ),
 ]
-Settings = Annotated[Texts, WrapValidator(lambda value, check: value if isinstance(value, Mapping) else check(value))]
 
 
 class TrainOptions(ComputingOptions, DataOptions):
@@ -35,6 +34,7 @@ class TrainOptions(ComputingOptions, DataOptions):
     init: Annotated[
         Address | None, Flag("Fine-tune a run, a name such as timm/resnet18.a1_in1k, or an .onnx file.", "MODEL")
     ] = None
+    preprocessing: Preprocessing = ()
     freeze: Annotated[
         Text | None, Flag("Train only the head, or leave a layer and all that feeds it.", "all|LAYER", sets="freeze")
     ] = None
@@ -59,7 +59,7 @@ class TrainOptions(ComputingOptions, DataOptions):
         Count | None, Flag("Pipeline the layers in stages, each with --threads.", "N", sets="pipeline.stages")
     ] = None
     set: Annotated[
-        Settings,
+        TextsOrDict,
         Flag(
             "Any key of the recipe, as in local_sgd.epochs=2. The value is YAML, and lists count from 1. "
             "A new `type` resets the keys beside it. Repeat it for several.",

@@ -47,7 +47,7 @@ def by_answers(models: Mapping[str, AnyModel], sample: Shard, classes: Labels) -
 
 
 def by_features(models: Mapping[str, AnyModel], sample: Shard, targets: NDArray[np.float64]) -> Outcome:
-    """For labels that the network's own head does not know. The first whose features are within chance of the best wins."""
+    """For labels that its own head does not know. The first whose features are within chance of the best wins."""
     targets = targets - targets.mean(axis=0)
     errors = {name: _left_out_errors(_features(model, sample), targets) for name, model in models.items()}
     variance = np.square(targets).sum() or 1
@@ -65,7 +65,7 @@ def _features(model: AnyModel, sample: Shard) -> NDArray[np.float64]:
         trunk = model
     samples = sample.samples("train")
     blocks = inference.outputs(trunk, trunk.loader(sample).images("train"), trunk.scorer(samples))
-    return np.nan_to_num(np.concatenate(list(blocks)).reshape(samples, -1), posinf=0, neginf=0).astype(np.float64)
+    return np.asarray(np.nan_to_num(np.concatenate(list(blocks)).reshape(samples, -1), posinf=0, neginf=0), np.float64)
 
 
 def _left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from cnn_mr.checkpoints.checkpoint import Expectation, Order
+from cnn_mr.checkpoints.checkpoint import Expectation, Metadata, Order
 from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.errors import Error
 from cnn_mr.models.importing.conventions import CONVENTIONS, Convention, normalised, reordered
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 # The values of `--preprocessing`, or in Python a dict of its keys.
 Told = Sequence[str] | Mapping[str, Any]
 
-STATED = "stated"
 _KEYS = "mean", "deviation", "order", "crop", "filter"
 _CHOICES = f"{', '.join(CONVENTIONS)}, or KEY=VALUE for {', '.join(_KEYS)}"
 
@@ -34,7 +33,7 @@ def expectation_of(model: TrainingModel) -> Expectation | None:
     return origin.expectation if origin and not model.metadata.fingerprint else None
 
 
-def with_convention(model: TrainingModel, convention: Convention, **changes: Any) -> TrainingModel | None:
+def with_convention(model: TrainingModel, convention: Convention, /, **changes: Any) -> TrainingModel | None:
     """`changes` are to its expectation. None if its first layer cannot take the channels in the other order."""
     before, origin = expectation_of(model), model.metadata.origin
     assert before
@@ -62,14 +61,41 @@ def as_told(model: TrainingModel, settings: Told, shown: object) -> TrainingMode
         return model
     for key, values in figures.items():
         if len(values) not in (1, len(before.weight)):
-            raise Error(f"--preprocessing {key} has {len(values)} numbers, but {shown} has {len(before.weight)} channels.")
+            raise Error(
+                f"--preprocessing {key} has {len(values)} numbers, but {shown} has {len(before.weight)} channels."
+            )
     convention = CONVENTIONS[name or ("unit" if figures else before.convention)]
     scaled: dict[str, Any] = {key: tuple(255 * value for value in values) for key, values in figures.items()}
-    convention = convention._replace(order=stated.order or (convention.order if name or figures else before.order), **scaled)
-    name = STATED if figures else name or before.convention
+    convention = convention._replace(
+        order=stated.order or (convention.order if name or figures else before.order), **scaled
+    )
+    name = (
+        " ".join([name or "", *(f"{key}={list(values)}" for key, values in figures.items())]).strip()
+        or before.convention
+    )
     if told := with_convention(model, convention, convention=name, basis="option", reason="the user said so"):
         return told
     raise Error(f"{shown} does not begin with a plain convolution, so the order of its channels cannot be changed.")
+
+
+def with_recipes_own(model: TrainingModel, recipe: Mapping[str, Any]) -> TrainingModel:
+    """Nothing is left to assume if the keys that the user has given a recipe set the normalisation."""
+    origin, expectation, section = model.metadata.origin, expectation_of(model), recipe.get("preprocessing")
+    keys = [key for key in ("mean", "deviation") if isinstance(section, Mapping) and section.get(key, "auto") != "auto"]
+    if not (origin and expectation and keys):
+        return model
+    expectation = expectation.changed(basis="option", reason=f"the recipe then sets the {' and '.join(keys)}")
+    return model.amended(origin=origin.changed(expectation=expectation))
+
+
+def as_in_run(model: TrainingModel, begun: Metadata, run: object) -> TrainingModel:
+    """With the weights that a run began with, which depend on the order of the channels that it chose."""
+    now, then = expectation_of(model), begun.origin and begun.origin.expectation
+    if not (now and then):
+        return model
+    if now.basis == "option" and (now.convention, now.order) != (then.convention, then.order):
+        raise Error(f"{run} was started with another --preprocessing.\nResume without it, or choose another --out.")
+    return with_convention(model, CONVENTIONS["raw"]._replace(order=then.order)) or model
 
 
 def _parsed(settings: Told) -> tuple[str | None, _Stated]:
@@ -97,7 +123,10 @@ def announce(model: TrainingModel, shown: object) -> None:
     """Says what an ONNX file is given, unless the user has."""
     if not (expectation := expectation_of(model)) or expectation.basis == "option":
         return
-    resizing, order = model.metadata.inputs.resizing, " in BGR order" * (expectation.order != CONVENTIONS[expectation.convention].order)
+    resizing, order = (
+        model.metadata.inputs.resizing,
+        " in BGR order" * (expectation.order != CONVENTIONS[expectation.convention].order),
+    )
     shaped = f"cropped to {resizing.crop:g}" if resizing and resizing.crop else "stretched"
     given = f"{CONVENTIONS[expectation.convention].meaning}{order}, since {expectation.reason}. Pictures are {shaped}"
     if expectation.basis == "assumption":

@@ -24,7 +24,7 @@ from tests.backends.problem import LAYERS, Problem, assert_close, conv, dense, r
 FILES = Path(__file__).with_name("onnx_files")
 # The random arrays that the networks below can name.
 ARRAYS = {"w": (4, 3, 3, 3), "b": (4,), "each": (4, 1, 1), "rgb": (1, 3, 1, 1), "m": (4, 4), "fc": (5, 4)}
-ARRAYS |= {"wide": (144, 5), "map": (6, 6), "grey": (4, 1, 3, 3), "line": (4, 3, 3)}
+ARRAYS |= {"wide": (144, 5), "map": (6, 6), "grey": (4, 1, 3, 3), "line": (4, 3, 3), "column": (144, 1)}
 HEAD = "pooled = GlobalAveragePool(z) flat = Flatten(pooled) out = Gemm<transB=1>(flat, fc)"
 
 
@@ -128,6 +128,34 @@ def test_pytorch_exports_give_its_logits_with_its_own_layers(name):
             "z = MaxPool<kernel_shape=[3,3], strides=[2,2]>(a)",
             "conv relu max_pool",
         ),
+        ("a, c = Split<axis=1>(y) z = Concat<axis=1>(c, a)", "conv slice slice concat"),
+        (
+            numbers(s=[1, 3]) + " a, c = Split<axis=-3>(y, s) d = Relu(c) z = Concat<axis=1>(d, a)",
+            "conv slice slice relu concat",
+        ),
+        (
+            numbers(s=[0, 2, 4, 6, 6], t=[0, 8, 6, 6], start=[1], end=[5], axes=[1]) + " r = Relu(y) "
+            "j = Concat<axis=1>(y, r) a = Reshape(j, s) c = Transpose<perm=[0,2,1,3,4]>(a) d = Reshape(c, t) "
+            "z = Slice(d, start, end, axes)",
+            "conv relu concat shuffle slice",
+        ),
+        (
+            numbers(s=[-1, 2, 36], t=[2, -1, 4, 6, 6], odd=[1], axes=[0]) + " r = Relu(y) j = Concat<axis=1>(y, r) "
+            "a = Reshape(j, s) c = Transpose<perm=[1,0,2]>(a) d = Reshape(c, t) e = Gather(d, odd) "
+            "z = Squeeze(e, axes)",
+            "conv relu concat shuffle slice",
+        ),
+        (
+            numbers(s=[1], e=[5], axes=[1]) + " a = Flatten(y) c = MatMul(a, wide) out = Slice(c, s, e, axes)",
+            "conv dense",
+        ),
+        (
+            numbers(p=[0, 0, 1, 0, 0, 2, 1, 0]) + " a = Transpose<perm=[0,2,3,1]>(x) c = Pad(a, p) "
+            "d = Transpose<perm=[0,3,1,2]>(c) y = Conv(d, w) z = Identity(y)",
+            "conv",
+        ),
+        (numbers(s=[2, 4, 6, 6]) + " z = Resize(y, , , s)", "conv"),
+        ("z = LeakyRelu<alpha=0.2>(y)", "conv scale relu scale add"),
         ("z = GlobalMaxPool(y)", "conv max_pool"),
         ("a = ReduceMax<axes=[2]>(y) z = ReduceMean<axes=[-1]>(a)", "conv max_pool global_average_pool"),
         (numbers(k=0.3) + " a = Mul(k, y) c = Sub(each, a) z = Div(c, k)", "conv"),
@@ -210,11 +238,12 @@ def test_ids_are_valid_and_unique_whatever_the_nodes_are_called(tmp_path):
         ("a = Elu(y) c = Elu(a) z = Softplus(c)", "Elu (node `a`), Softplus (node `z`)."),
         ("z = other.Relu(y)", "other.Relu"),
         ("a = RandomUniformLike(each) z = Mul(y, a)", "eval()"),
-        (
-            numbers(s=[0, 2, 2, 6, 6], t=[0, 4, 6, 6]) + " a = Reshape(y, s) c = Transpose<perm=[0,2,1,3,4]>(a) "
-            "z = Reshape(c, t)",
-            "Reshape (node `a`) splits an axis",
-        ),
+        (numbers(s=[0, 4, 2, 18]) + " z = Reshape(y, s)", "splits an axis other than the channels"),
+        (numbers(s=[0, 2, 2, 36]) + " a = Reshape(y, s) z = Relu(a)", "reads channels in groups"),
+        ("z, rest = Split<axis=2, num_outputs=2>(y)", "other than some channels"),
+        (numbers(s=[2, 4, 12, 12]) + " z = Resize(y, , , s)", "which it may not change"),
+        (f"z = Relu(y) {HEAD.replace('out', 'c')} a = Sigmoid(c) out = Concat<axis=1>(a, a)", "at its very end"),
+        ("c = Flatten(y) out = MatMul(c, column)", "a Sigmoid at its end"),
         (numbers(s=[0, 3, 64]) + " a = Reshape(x, s) y = Conv(a, line) z = Relu(y)", "Conv (node `y`) works in 1-D"),
         ("a = Transpose<perm=[0,1,3,2]>(x) y = Conv(a, w) z = Relu(y)", "takes axes in an order"),
         ("a = Transpose<perm=[0,1,3,2]>(y) z = Add(a, y)", "pairs axes"),
@@ -240,9 +269,9 @@ def test_ids_are_valid_and_unique_whatever_the_nodes_are_called(tmp_path):
         ("z = AveragePool<kernel_shape=[2,2], pads=[0,0,1,1], count_include_pad=1>(y)", "uneven"),
         ("z = MaxPool<kernel_shape=[2,2], pads=[0,0,1,1]>(y)", "unevenly"),
         ("z = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(y)", "dilated"),
-        (numbers(bgr=[2, 1, 0]) + " a = Gather<axis=1>(x, bgr) y = Conv(a, w) z = Relu(y)", "reorders"),
+        (numbers(bgr=[2, 1, 0]) + " a = Gather<axis=1>(x, bgr) c = Relu(a) y = Conv(c, w) z = Relu(y)", "reorders"),
         ("a = Mul(x, rgb) c = Conv(a, w) y = Conv(x, w) z = Add(c, y)", "more than one way"),
-        (numbers(s=[0], e=[2], axes=[1]) + " z = Slice(y, s, e, axes)", "a part of a layer's output"),
+        (numbers(order=[0, 1, 3, 2]) + " z = Gather<axis=1>(y, order)", "neither a slice nor a shuffle"),
         ("z = Softmax<axis=1>(y)", "can only end a network"),
         ("a = Flatten(y) c = MatMul(a, wide) out = Softmax<axis=0>(c)", "other than the classes"),
         ("out = Relu(y)", "[2, 4, 6, 6], which is not one value for each"),
@@ -257,7 +286,7 @@ def test_what_no_layer_does_is_refused_by_name(tmp_path, nodes, message):
     assert message in refusal(written(tmp_path, nodes, opset=20))
 
 
-@pytest.mark.parametrize("given", ["float[N,8,8,3] x", "float[N,H,W,3] x", "float[N,3,8] x", "uint8[N,3,8,8] x"])
+@pytest.mark.parametrize("given", ["float[N,8,8,5] x", "float[N,3,8] x", "int64[N,3,8,8] x"])
 def test_an_input_that_is_no_batch_of_feature_maps_is_refused(tmp_path, given):
     assert "[batch, channels, height, width]" in refusal(written(tmp_path, "z = Relu(y)", given))
 
@@ -287,6 +316,8 @@ EVERY_LAYER = [
     {"type": "multiply", "id": "gated", "from": ["a.b", "gate"]},
     {"type": "add", "id": "sum", "from": ["a", "a.b", "gated"]},
     {"type": "concat", "from": ["sum", "input"]},
+    {"type": "shuffle", "groups": 3},
+    {"type": "slice", "start": 1, "channels": 4},
     {"type": "max_pool", "size": 2, "ceil_mode": True},
     {"type": "average_pool", "size": 3, "stride": 1, "padding": 1, "count_padding": False},
     *(dense(9), "tanh", conv(5, 1), "sigmoid"),
@@ -324,9 +355,12 @@ def test_our_own_export_comes_back_as_it_was(tmp_path, loss):
 
 
 @pytest.mark.parametrize("resizing", [None, Resizing(crop=0.9, filter="bicubic")])
-def test_our_own_export_keeps_its_resizing_which_an_older_one_does_not_state(tmp_path, resizing):
+def test_our_own_export_keeps_its_resizing_without_its_metadata_unless_it_is_an_older_one(tmp_path, resizing):
     onnx.save(model := exported(Problem([]), resizing), tmp_path / "a.onnx")
     assert read(tmp_path / "a.onnx").inputs.resizing == resizing
     onnx.helper.set_model_props(model, {"classes": '["a", "b", "c"]'})
+    onnx.save(model, tmp_path / "a.onnx")
+    assert read(tmp_path / "a.onnx").inputs.resizing == resizing
+    model.graph.node[0].name = "input/0"
     onnx.save(model, tmp_path / "a.onnx")
     assert read(tmp_path / "a.onnx").inputs.resizing is None

@@ -18,6 +18,8 @@ def inspection(result: Result) -> Parts:
     yield f"{result['parameters']:,} weights for {inputs(result)}"
     if origin := result["origin"]:
         yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")
+        if expected := origin["expectation"]:
+            yield f"preprocessing: {expected['convention']} ({expected['order'].upper()}), since {expected['reason']}"
     if result["temperature"] not in (None, 1):
         yield f"calibrated with a temperature of {result['temperature']}"
     yield f"weights_sha256: {result['weights_sha256']}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnn_mr.descriptions import Count, Whole
 from cnn_mr.graph.calls import Call, Written
-from cnn_mr.graph.ops.op import Array, Exporter, Gradients, Misfit, Op, Operands
+from cnn_mr.graph.ops.op import Exporter, Gradients, Misfit, Op, Operands
 from cnn_mr.graph.tensors import Shape, Tensor
 
 
@@ -64,8 +64,5 @@ class ChannelShuffle(Op):
         return [TakeChannels(gradients.dy, gradients.dx, 0, at.x.shape.channels // self.groups)]
 
     def export(self, onnx: Exporter) -> str:
-        return onnx.add("Gather", *onnx.inputs, shuffled_order(onnx.shape.channels, self.groups), axis=1)
-
-
-def shuffled_order(channels: int, groups: int) -> Array:
-    return np.arange(channels, dtype=np.int64).reshape(groups, -1).T.ravel()
+        order = np.arange(onnx.shape.channels, dtype=np.int64).reshape(self.groups, -1).T.ravel()
+        return onnx.add("Gather", *onnx.inputs, order, axis=1)

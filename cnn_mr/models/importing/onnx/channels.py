@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.graph.ops.channels import shuffled_order
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.wiring import MAX_INPUTS
@@ -19,11 +18,13 @@ def _channels_of(layer: Layer, indices: Array, module: str) -> Layer:
     channels, count, first = layer.sizes["C"], len(indices), int(indices[0])
     if layer.type in (INPUT, "dense"):  # So that a head stays one layer, which fine-tuning can replace.
         arrays = {name: array[indices] for name, array in layer.arrays.items()}
-        return replace(layer, sizes=layer.sizes | {"C": count}, settings=layer.settings | {"units": count}, arrays=arrays)
+        return replace(
+            layer, sizes=layer.sizes | {"C": count}, settings=layer.settings | {"units": count}, arrays=arrays
+        )
     step = int(indices[1]) - first if count > 1 else 1
     if step > 1 and not channels % step:  # Channels that lie so far apart are neighbours after a shuffle.
         layer = new_layer("shuffle", module, [layer], groups=channels // step)
-        indices = np.argsort(shuffled_order(channels, channels // step))[indices]
+        indices = indices % step * (channels // step) + indices // step
     require((np.diff(indices) == 1).all(), "takes channels in an order that is neither a slice nor a shuffle")
     return layer if count == channels else new_layer("slice", module, [layer], start=int(indices[0]), channels=count)
 

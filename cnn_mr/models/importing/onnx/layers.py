@@ -104,7 +104,7 @@ class Tensor:
 
 
 class Padded(NamedTuple):
-    """Waits for the convolution or pooling whose padding it is. `pads` has a row for before each axis, and for after."""
+    """Waits for the convolution or pooling whose padding it is. `pads` are those before each axis, then after."""
 
     inner: Tensor
     pads: Array

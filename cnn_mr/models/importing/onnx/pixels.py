@@ -1,6 +1,7 @@
 """What a graph shows of the pictures that it expects: their scale, their channels' order and their resizing."""
 
 import json
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from cnn_mr.models.importing.onnx.layers import Layer
 # No network that is given normalised pixels takes away a mean, or divides by a deviation, as large as this.
 _LEAST_FOR_BYTES = 16
 # A photograph's pixels have about this mean and deviation.
-_USUAL_PIXELS = 115, 60
+_USUAL_MEAN, _USUAL_DEVIATION = 115, 60
 
 
 def in_given_order(
@@ -36,7 +37,9 @@ def in_given_order(
     )
 
 
-def expectation_of(file: File, first: dict[str, Any], arrays: dict[str, Array], weight: Array, bias: Array) -> Expectation:
+def expectation_of(
+    file: File, first: dict[str, Any], arrays: dict[str, Array], weight: Array, bias: Array
+) -> Expectation:
     """`first` is the network's first layer, which reads weight × input + bias."""
     found = Expectation(convention="raw", weight=tuple(weight.tolist()), bias=tuple(bias.tolist()))
     mean, deviation = -bias / weight, 1 / np.abs(weight)
@@ -51,7 +54,9 @@ def expectation_of(file: File, first: dict[str, Any], arrays: dict[str, Array], 
     if first["type"] == "batch_norm" and first.get("from", [INPUT]) == [INPUT]:
         mean, variance = arrays[f"{first['id']}/mean"], arrays[f"{first['id']}/variance"]
         name = _nearest(((mean - bias) / weight).mean(), (np.sqrt(variance) * deviation).mean())
-        found = found.changed(convention=name, order=CONVENTIONS[name].order, basis="graph" if name == "raw" else "assumption")
+        found = found.changed(
+            convention=name, order=CONVENTIONS[name].order, basis="graph" if name == "raw" else "assumption"
+        )
         return found.changed(reason="that fits the statistics of its first batch normalisation")
     if file.is_ultralytics:
         return found.changed(convention="unit", reason="Ultralytics exported it")
@@ -78,7 +83,8 @@ def _nearest(mean: float, deviation: float) -> str:
     """The convention that gives usual pixels most nearly these statistics."""
     distances = {}
     for name, convention in CONVENTIONS.items():
-        usual_mean, usual = np.subtract(_USUAL_PIXELS, [np.mean(convention.mean), 0]) / np.mean(convention.deviation)
+        usual_mean = (_USUAL_MEAN - fmean(convention.mean)) / fmean(convention.deviation)
+        usual = _USUAL_DEVIATION / fmean(convention.deviation)
         distances[name] = abs(mean - usual_mean) / usual + abs(np.log(max(deviation, 1e-9) / usual))
     return min(distances, key=distances.__getitem__)
 

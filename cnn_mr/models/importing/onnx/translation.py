@@ -125,6 +125,5 @@ def _scores(output: object, shown: object) -> Layer:
         return output.layer
     given = f"an output of shape {list(output.shape)}" if isinstance(output, Tensor) else "an output"
     raise Error(
-        f"{shown} has {given}, which is not one value for each class.\n"
-        "Export a classifier of pictures, with its head."
+        f"{shown} has {given}, which is not one value for each class.\nExport a classifier of pictures, with its head."
     )
