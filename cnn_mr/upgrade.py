@@ -12,6 +12,7 @@ _RENAMED = [
     (r"local_sgd", "passes", "epochs"),
     (r"local_sgd\.inner|local_sgd\.outer|full_batch\.optimizer", "rate", "learning_rate"),
 ]
+_BITS = [None, *range(8, 17)]
 
 
 def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,6 +21,8 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
     A field that was only added needs nothing here: its default is what the earlier formats meant.
     """
     fields = dict(stored)
+    if kind in ("checkpoint", "data set") and isinstance(inputs := fields.get("inputs"), dict):
+        fields["inputs"] = _with_levels(inputs)
     match kind:
         case "recipe":
             fields = _renamed(stored, "")
@@ -35,6 +38,26 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
         case "predictions":  # None means that it is not known.
             fields = {"network": None, "checksums": None} | fields
     return fields
+
+
+def as_hashed(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored hashes are of a model's inputs with `bits` in the place of the levels, wherever that says as much."""
+    levels = inputs["levels"]
+    same = [bits for bits in _BITS if _levels_of(bits) in (levels, levels["range"] or levels | {"basis": "format"})]
+    return dict(("bits", same[0]) if name == "levels" and same else (name, value) for name, value in inputs.items())
+
+
+def _with_levels(inputs: dict[str, Any]) -> dict[str, Any]:
+    if inputs.get("bits") not in _BITS or "levels" in inputs:
+        return inputs
+    return {name: value for name, value in inputs.items() if name != "bits"} | {
+        "levels": _levels_of(inputs.get("bits"))
+    }
+
+
+def _levels_of(bits: int | None) -> dict[str, Any]:
+    """No range was measured then. Without --bits, each picture went by its format, however dark that left it."""
+    return {"range": [[0, 2**bits - 1]] if bits else [], "bands": [], "basis": "format"}
 
 
 def _new_name(section: str, key: object) -> Any:

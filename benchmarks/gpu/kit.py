@@ -18,8 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist", "setuptools>=77"]
-# These are for S3, Spark, the model hub and the report, and would be most of the kit.
-NOT_NEEDED = {"boto3", "cryptography", "huggingface_hub", "Jinja2", "matplotlib"}
+# These are for S3, Spark, the model hub, compressed TIFFs and the report, and would be most of the kit.
+NOT_NEEDED = {"boto3", "cryptography", "huggingface_hub", "imagecodecs", "Jinja2", "matplotlib"}
 # A machine that is set up for GPUs has these, and CuPy.
 AT_HAND = ("numpy", "h5py", "pillow", "pytest")
 FLOWERS, TRAINING_FLOWERS, MODEL = "flowers/flowers.tar", 500, "timm/mobilenetv3_large_100.ra_in1k"

@@ -75,6 +75,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     checkpoint, dataset, split = options.checkpoint, options.dataset, options.split
     model = open_to_use(checkpoint, options.storage, options.code, options.preprocessing)
     model = model.with_code(read_modules(options.code), checkpoint).for_inference(options.stages)
+    model = model.with_levels(options.levels(model.metadata.inputs.levels))
     check_beam(options.beam, model.task, checkpoint)
     with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
         if data := sources.as_dataset(dataset, options):
@@ -136,8 +137,7 @@ def _as_scored(
         """With the very pixels that `predict` would take."""
         chosen, kind = chosen.as_split("train"), chosen.targets.kind
         writer = workspace.enter_context(sources.runner_for(chosen, runner, options))
-        target = (Target.of(inputs) if inputs.shape.channels in (1, 3) else Target())._replace(bits=reading.bits)
-        spool = spooled(writer, chosen, Decoding(target, "pixels", skip_bad), Meter("Read"))
+        spool = spooled(writer, chosen, Decoding(Target.of(inputs), "pixels", skip_bad), Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)
         stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])

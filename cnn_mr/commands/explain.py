@@ -18,6 +18,7 @@ from cnn_mr.datasets.dataset import dataset_at
 from cnn_mr.datasets.listing import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.pixels import Target, decode_all
 from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.picture_options import PictureOptions
 from cnn_mr.datasets.readers.unlabelled import to_predict
 from cnn_mr.datasets.readers.workspace import Source, Workspace
 from cnn_mr.datasets.samples import Pictures, Samples
@@ -31,7 +32,7 @@ from cnn_mr.storage import Local, Location
 from cnn_mr.storage.outputs import Output
 
 
-class ExplainOptions(ComputingOptions, StorageOptions):
+class ExplainOptions(ComputingOptions, PictureOptions, StorageOptions):
     checkpoint: Model
     images: Annotated[Addresses, Argument("Pictures, or folders, archives or lists of them.", "IMAGE...")]
     out: Annotated[Address, Flag("Where to write the heat maps.", "FOLDER")]
@@ -49,7 +50,8 @@ def explain(options: ExplainOptions) -> list[dict[str, Any]]:
     """
     checkpoint, label, storage = options.checkpoint, options.label, options.storage
     model = open_for_answers(checkpoint, storage, options.code, preprocessing=options.preprocessing)
-    if not (cut := explained_cut(model.graph)) or model.graph.input.channels not in (1, 3):
+    model = model.with_levels(options.levels(model.metadata.inputs.levels))
+    if not (cut := explained_cut(model.graph)) or not model.task.takes_images:
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
     model = model if label is None else model.for_labels([class_name(label)])
     if label is not None and (class_name(label) not in model.metadata.inputs.classes or model.graph.output.width > 1):

@@ -84,4 +84,4 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
 def _units(inputs: Inputs) -> dict[str, Any]:
     units = zip(inputs.classes, inputs.units, strict=False)
     targets = {name: {"mean": mean, "deviation": deviation} for name, (mean, deviation) in units}
-    return {"bits": inputs.bits} | ({"targets": targets} if targets else {})
+    return inputs.levels.described() | ({"targets": targets} if targets else {})

@@ -13,8 +13,9 @@ from PIL import Image
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
 from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, Preprocessing, StorageOptions, check_beam
-from cnn_mr.datasets.pixels import Target, as_seen, converted, decode, fitted, in_threads
+from cnn_mr.datasets.pixels import Target, as_seen, bytes_of, converted, decode, fitted, in_threads, naming
 from cnn_mr.datasets.readers.arrays import array_of
+from cnn_mr.datasets.readers.picture_options import PictureOptions
 from cnn_mr.datasets.samples import Array
 from cnn_mr.datasets.source import Images
 from cnn_mr.errors import Error, os_errors
@@ -81,17 +82,15 @@ class Classifier:
         return self._fitted(array, "the array"), len(array)
 
     def _fitted(self, images: NDArray[Any], origin: str) -> Iterator[Images]:
-        return fitted_to(self._model, array_of(images, origin, self._model.metadata.inputs.bits))
+        return fitted_to(self._model, array_of(images, origin))
 
     def _input(self, numbered: tuple[int, Any]) -> Images:
         (number, item), target = numbered, Target.of(self._model.metadata.inputs)
         if not isinstance(item, str | os.PathLike | Image.Image):
             return next(self._fitted(_as_array(item)[None], f"image {number}"))
-        if target.channels not in (1, 3):
-            raise Error(f"this network takes {target.channels} channels, but pictures are read as 1 or 3.")
-        if isinstance(item, Image.Image):
-            with os_errors(f"read image {number}"):  # Pillow decodes a picture when it is first used.
-                return fitted(as_seen(item, target.bits), target)[None]
+        if isinstance(item, Image.Image):  # Pillow decodes a picture when it is first used.
+            with os_errors(f"read image {number}"), naming(f"image {number}"):
+                return fitted(as_seen(item, target), target)[None]
         if isinstance(image := decode(Path(item), target), str):
             raise Error(f"{item} {image}.")
         return image[None]
@@ -100,7 +99,7 @@ class Classifier:
 def _is_one_array(items: Sequence[Any]) -> bool:
     if any(isinstance(item, str | os.PathLike | Image.Image) for item in items):
         return False
-    return len({_as_array(item).shape for item in items}) <= 1
+    return len({(array.shape, array.dtype) for array in map(_as_array, items)}) <= 1
 
 
 def _as_array(images: Any) -> NDArray[Any]:
@@ -113,7 +112,7 @@ def _as_array(images: Any) -> NDArray[Any]:
     return array
 
 
-class LoadOptions(ComputingOptions, StorageOptions):
+class LoadOptions(ComputingOptions, PictureOptions, StorageOptions):
     checkpoint: Model
     preprocessing: Preprocessing = ()
     threads: Annotated[Parallel | None, Keyword("Default: as many as the network can use.")] = None
@@ -123,13 +122,12 @@ class LoadOptions(ComputingOptions, StorageOptions):
 def load(options: LoadOptions) -> Classifier:
     """Open a checkpoint, a run, or a pretrained model, to classify arrays and pictures in this process."""
     model = open_for_answers(options.checkpoint, options.storage, options.code, preprocessing=options.preprocessing)
+    model = model.with_levels(options.levels(model.metadata.inputs.levels))
     # What only training needs is still in the checkpoint's file, which would have to stay open.
     model = model.with_values(model.values, optimizer={}, carried={}, seen=None)
     return Classifier(model_here(model, options.backend, options.threads))
 
 
 def fitted_to(model: AnyModel, array: Array) -> Iterator[Images]:
-    shape = model.graph.input
-    if shape.channels not in (1, 3) and array.shape != shape:
-        raise Error(f"{array.origin} has images of {array.shape}, but the network takes {shape}.")
-    return converted(array.blocks(), Target.of(model.metadata.inputs))
+    target = Target.of(model.metadata.inputs)
+    return converted((bytes_of(block, target.levels, array.origin) for block in array.blocks()), target, array.origin)

@@ -202,7 +202,7 @@ def _opened(
     if options.top > 1 == model.task.max_answers and model.task.takes_photographs:
         raise Error(f"--top is for classes and texts, but {checkpoint} is for {model.task.subject}.")
     reading = options.reading.for_model(model.metadata.inputs).changed(needs_labels=False)
-    model = model.amended(inputs=model.metadata.inputs.changed(bits=reading.bits))
+    model = model.with_levels(options.levels(model.metadata.inputs.levels))
     with options.open_runner(out, claim) as runner, Workspace(RemoteLister(runner)) as workspace:
         found = [_input(place, options, model, reading, workspace) for place in places]
         top, parts = min(options.top, model.task.max_answers), list(parts_of(found, model))
@@ -218,6 +218,10 @@ def _input(place: Location, options: PredictOptions, model: AnyModel, reading: R
         model.task.check_inputs(task_for(dataset.manifest.inputs), options.checkpoint, dataset.folder)
         return dataset, choose_split(dataset.manifest.class_counts, options.split, place)
     samples = to_predict(Source(workspace.listing(place), reading, workspace), options.split)
-    if (channels := model.graph.input.channels) not in (1, 3) and samples.pictures.are_encoded.any():
-        raise Error(f"{options.checkpoint} takes {channels} channels, but pictures are read as 1 or 3.")
+    if samples.prepared:
+        (levels := model.metadata.inputs.levels).require_fitting(
+            samples.prepared.inputs.levels, place, options.checkpoint
+        )
+        if levels.changes_bytes:
+            raise Error(f"{place} holds a data set, which has its bands and range already.\nUnpack it first.")
     return samples if samples.targets.kind == model.metadata.inputs.kind else samples.without_labels()

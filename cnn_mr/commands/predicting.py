@@ -11,6 +11,7 @@ from cnn_mr.commands.load import fitted_to
 from cnn_mr.commands.opening import model_here
 from cnn_mr.commands.parts_folder import Plan
 from cnn_mr.datasets.labels import sort_key
+from cnn_mr.datasets.pixels import bytes_of
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.prediction import Part, Predicted, Prediction, predict_parts
@@ -23,6 +24,7 @@ from cnn_mr.storage import Location
 from cnn_mr.storage.audience import Audience
 from cnn_mr.tasks.task import Answer
 from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.upgrade import as_hashed
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ class Predicting:
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
         model = [
             self.model.checkpoint.weights_sha256,
-            self.model.metadata.inputs.model_dump(mode="json", exclude={"label_type"}),
+            as_hashed(self.model.metadata.inputs.model_dump(mode="json", exclude={"label_type"})),
             self.model.readout().temperature,
         ]
         recipe = self.model.recipe.fields()
@@ -74,7 +76,7 @@ class Predicting:
         elif part.array:
             digest.update(json.dumps(labels).encode())
             for block in part.array.blocks():
-                digest.update(block.tobytes())
+                digest.update(bytes_of(block, self.model.metadata.inputs.levels, part.array.origin).tobytes())
         elif part.samples:
             for label, (store, row) in zip(labels, part.samples.pictures.encoded(), strict=True):
                 digest.update(f"{json.dumps(label)}{store.listing.stamp(store.file(row))}".encode())

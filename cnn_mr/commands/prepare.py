@@ -18,6 +18,7 @@ from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
+from cnn_mr.datasets.levels import AS_STORED, Levels, levels_in_words
 from cnn_mr.datasets.manifest import Holding, Manifest, Splitting
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.workspace import Workspace
@@ -76,7 +77,10 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Preparation:
-    """What `prepare` and `train` do with a source. If the size is only a network's input, it `keeps_photographs`."""
+    """What `prepare` and `train` do with a source. If the size is only a network's input, it `keeps_photographs`.
+
+    The `levels` hold where the options say nothing of them.
+    """
 
     source: Given
     options: DataOptions
@@ -85,6 +89,7 @@ class Preparation:
     window: int | None = None
     seed: int = 0
     keeps_photographs: bool = False
+    levels: Levels = AS_STORED
 
     @property
     def inputs(self) -> list[Location]:
@@ -92,7 +97,7 @@ class Preparation:
 
     @property
     def target(self) -> Target:
-        return Target(self.options.size, self.channels, bits=self.options.bits)
+        return Target(self.options.size, self.channels, levels=self.options.levels(self.levels))
 
     def changed(self, **options: Any) -> "Preparation":
         return replace(self, options=self.options.changed(**options))
@@ -115,7 +120,7 @@ class Preparation:
             splitting, task = self._splitting(samples), task_class(samples.targets.kind)
             destination.require_same_samples(samples, splitting, options.skip_bad)
             with self._writing(samples, runner, destination, workspace) as writer:
-                spool = self._spooled(samples, writer)
+                spool = self._in_bytes(samples, splitting, writer)
                 targets = spool.samples.targets
                 rows = splits.assign(spool, task.strata(targets, name), splitting)
                 if options.holdout and "test" not in rows:
@@ -176,7 +181,7 @@ class Preparation:
         if flags := [flag for flag in options.reading.flags() if flag != "--encoding"]:
             advice = "If it is a list, its pictures are missing."
             raise Error(f"{self.source} is a text, and has no use for {flags[0]}. {advice}")
-        if self.target != Target():
+        if options.size or self.channels:
             raise Error(f"{self.source} is a text, and has no use for --size or --channels.")
         if test is not None:
             if options.holdout or not (second := sources.text_in(test)):
@@ -192,6 +197,8 @@ class Preparation:
         if "train" not in samples.split_names:
             raise Error(f"{self.source} has no training samples, only a {samples.split_names[0]} split.")
         if second is not None:
+            if samples.prepared and samples.prepared.inputs.levels.changes_bytes:
+                raise Error(f"{self.source} has its bands and range already.\nPrepare its source again, with --test.")
             other = sources.read(second, "test", self.options.reading.beside(samples.targets, "test"))
             if "test" in samples.split_names:
                 log.warning("Leaving out the source's own test split, since --test is given.")
@@ -209,9 +216,28 @@ class Preparation:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
         return Splitting(seed=self.seed, holdout=self.options.holdout or None, validation=validation, by="content")
 
-    def _spooled(self, samples: Samples, runner: Runner) -> Spool:
+    def _in_bytes(self, samples: Samples, splitting: Splitting, runner: Runner) -> Spool:
+        """Pictures of more than 8 bits are read twice, since their range is that of the training split."""
+        spool = self._spooled(samples, runner, measures=self.target.levels.is_open)
+        if spool.measured:
+            strata = task_class(samples.targets.kind).strata(spool.samples.targets, called(self.source))
+            levels = spool.range_of(splits.assign(spool, strata, splitting)["train"], called(self.source))
+            if levels.range and levels.top != 255:
+                words = levels_in_words(levels.described())
+                log.info("Taking %s, as measured on the training pictures. --range sets another range.", words)
+            if ordinary := len(spool.samples) - spool.measured:
+                log.info("Taking the %s pictures of 8 bits as they are.", f"{ordinary:,}")
+            del spool
+            spool = replace(self, levels=levels)._spooled(samples, runner, measures=False)
+        if (channels := spool.inputs().shape.channels) not in (1, 3) and not self.target.levels.bands:
+            log.info("Taking each of the pictures' %d bands as a channel. --bands chooses among them.", channels)
+        return spool
+
+    def _spooled(self, samples: Samples, runner: Runner, measures: bool) -> Spool:
         def spooled_as(holds: Holding) -> Spool:
-            return spooled(runner, samples, Decoding(self.target, holds, self.options.skip_bad), self.progress)
+            return spooled(
+                runner, samples, Decoding(self.target, holds, self.options.skip_bad, measures), self.progress
+            )
 
         task = task_class(samples.targets.kind)
         is_stretched = self.target.size and not self.keeps_photographs

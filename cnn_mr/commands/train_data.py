@@ -104,14 +104,14 @@ def _held_by(run: Run) -> DataSet | None:
 def _as_before(preparation: Preparation, held: Manifest) -> Preparation:
     """The options that a run's own data set was made with need not be repeated."""
     options, reading = preparation.options, preparation.options.reading.for_model(held.inputs)
-    before: dict[str, Any] = {"shards": len(held.shards), "task": reading.task, "bits": reading.bits}
+    before: dict[str, Any] = {"shards": len(held.shards), "task": reading.task}
     if held.holds == "pixels" and task_for(held.inputs).takes_images:
         before["size"] = held.inputs.shape[1:]
     if splitting := held.splitting:
         before["holdout"] = splitting.holdout
         before["validation"] = None if splitting.validation == "auto" else splitting.validation
     left_out = {name: value for name, value in before.items() if getattr(options, name) is None}
-    return preparation.changed(**left_out, skip_bad=True)
+    return replace(preparation.changed(**left_out, skip_bad=True), levels=held.inputs.levels)
 
 
 @contextmanager

@@ -1,82 +1,64 @@
-"""A picture that has just been opened, as it is meant to be seen: upright, opaque, and in 8 bits."""
+"""A picture of 8 bits as it is meant to be seen: upright and opaque. Also whether a last band is transparency."""
 
-import io
-import re
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-# How Pillow calls colours that are stored in 16 bits, of which it keeps the high byte.
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([LBN])")
+from cnn_mr.datasets.source import Images
+
+# A colour this close to a backdrop, in every channel, is lost on it.
+FAINT = 48
 
 
-class OutOfRange(ValueError):
-    """The text follows the file's name."""
-
-
-def upright(image: Image.Image, content: bytes = b"", bits: int | None = None) -> Image.Image:
-    """`bits` is how many of 16 its values use. `content` is its file's."""
-    if bits and _has_deep_colour(image):
-        high, low = (np.asarray(ImageOps.exif_transpose(half))[..., :3] for half in (image, _low_bytes(content)))
-        return Image.fromarray(_in_8_bits(high.astype(np.uint16) << 8 | low, 2**bits - 1))
-    _scale_colour_key(image)
+def upright(image: Image.Image) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
-    return opaque(image, bits)
+    return opaque(image)
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether its file has 16 bits for a value."""
-    return image.mode[0] == "I" or _has_deep_colour(image)
-
-
-def opaque(image: Image.Image, bits: int | None = None) -> Image.Image:
-    """8-bit grey or RGB, with white behind what is transparent."""
-    if image.mode[0] in "IF":  # Pillow would clip these.
-        values = np.asarray(image)
-        grey = _in_8_bits(values, 1 if image.mode == "F" else 2 ** (bits or 16) - 1)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        return Image.fromarray(grey)
+def opaque(image: Image.Image) -> Image.Image:
+    """Grey or RGB. Behind what is transparent is white, unless that would hide what is not."""
     if image.has_transparency_data:
-        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", image.size, (_backdrop(layer),) * 3)
         image.paste(layer, mask=layer)
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
-def _in_8_bits(values: NDArray[Any], top: int) -> NDArray[np.uint8]:
-    if not 0 <= values.min() <= values.max() <= top:
-        why = "in its format" if top in (1, 65535) else f"with --bits {top.bit_length()}"
-        raise OutOfRange(f"has values out of range: {why} they should be from 0 to {top}")
-    return np.asarray(np.rint(values * np.float32(255 / top)), np.uint8)
+def _backdrop(layer: Image.Image) -> int:
+    """White, black, or for light and dark strokes together, grey. What is light within a darker outline needs none."""
+    least, most = layer.getchannel("A").getextrema()
+    if least == 255 or not most:
+        return 255
+    red, green, blue, alpha = (np.asarray(band) for band in layer.split())
+    visible = alpha > alpha.max() // 2
+    light = visible & (np.minimum(np.minimum(red, green), blue) > 255 - FAINT)
+    if not light.any():
+        return 255
+    around = np.pad(visible, 1, constant_values=True)
+    outline = visible & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])
+    if not outline.any() or 10 * light.sum() < visible.sum() or 5 * (light & outline).sum() < outline.sum():
+        return 255
+    dark = outline & (np.maximum(np.maximum(red, green), blue) < FAINT)
+    return 128 if 20 * dark.sum() >= outline.sum() else 0
 
 
-def _stored_as(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+def alpha_in_bytes(plane: NDArray[Any]) -> Images:
+    if plane.dtype == np.uint8:
+        return plane
+    if plane.dtype.kind == "u":
+        return np.asarray(plane >> 8 * (plane.dtype.itemsize - 1), np.uint8)
+    return np.asarray(np.rint(np.nan_to_num(plane * (255.0 if plane.max() <= 1 else 1.0)).clip(0, 255)), np.uint8)
 
 
-def _has_deep_colour(image: Image.Image) -> bool:
-    return any(_DEEP_COLOUR.fullmatch(_stored_as(tile)) for tile in getattr(image, "tile", ())[:1])
+def looks_like_alpha(plane: NDArray[Any]) -> bool:
+    """Transparency is the same all over, or mostly none or whole. Programs also mark a band of infrared as alpha."""
+    least, most = plane.min(), plane.max()
+    is_whole = most in ((1, 255) if plane.dtype.kind != "u" else (np.iinfo(plane.dtype).max,))
+    return bool(least == most or (is_whole and 2 * np.count_nonzero((plane == 0) | (plane == most)) >= plane.size))
 
 
-def _low_bytes(content: bytes) -> Image.Image:
-    """Told the other byte order, Pillow keeps those instead."""
-    image, tiles = Image.open(io.BytesIO(content)), []
-    for tile in image.tile:
-        layout, order = _stored_as(tile)[:-1], _stored_as(tile)[-1].replace("N", sys.byteorder[0].upper())
-        swapped = layout + ("B" if order == "L" else "L")
-        tiles.append(tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped))
-    image.tile = tiles
-    return image
-
-
-def _scale_colour_key(image: Any) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that stands for transparent."""
-    if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
-        match image.tile[0].args:
-            case "RGB;16B":
-                image.info["transparency"] = tuple(value >> 8 for value in key)
-            case "L;2" | "L;4" as stored if key < 2 ** int(stored[-1]):
-                image.info["transparency"] = key * 255 // (2 ** int(stored[-1]) - 1)
+def looks_like_a_band(histogram: list[int]) -> bool:
+    """Of what a format such as PNG can only call alpha: it takes many values, and hardly ever none or whole."""
+    return 50 * (histogram[0] + histogram[-1]) < sum(histogram) and len(histogram) - histogram.count(0) >= 16

@@ -54,7 +54,9 @@ class Destination:
         self._require(shards == len(held.shards), "another number of shards")
         self._require(target.size in (None, held.holds == "pixels" and held.inputs.shape[1:]), "images of another size")
         self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
-        self._require(target.bits in (None, held.inputs.bits), "another --bits")
+        self._require(
+            target.levels.over(held.inputs.levels).is_like(held.inputs.levels), "another --bits, --range or --bands"
+        )
         self._require(not held.splitting or held.splitting.seed == seed, "another seed")
 
     def require_same_samples(self, samples: Samples, splitting: Splitting, skip_bad: bool) -> None:

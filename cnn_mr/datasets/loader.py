@@ -8,19 +8,21 @@ from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cnn_mr.datasets import stream, transforms
-from cnn_mr.datasets.appearance import upright
 from cnn_mr.datasets.augmentation import Augmentation, unaugmented
+from cnn_mr.datasets.levels import AS_STORED
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import (
+    Layers,
     Target,
     convert_all,
     decode,
+    layers_for,
+    naming,
     opened,
-    picture_of,
     planes_of,
+    seen,
     without_pillows_warnings,
 )
 from cnn_mr.datasets.shard import LARGE_SAMPLE_BYTES, Shard, Stored
@@ -105,18 +107,24 @@ class Loader:
             yield from (block for block, _ in pairwise(chain(blocks, [None])) if block)
 
     def _converted(self, stored: Stored, transform: Transform | None) -> Images:
-        holds, target = self.shard.entry.holds, Target.of(self.inputs)._replace(bits=None)
+        holds, target = self.shard.entry.holds, Target.of(self.inputs)._replace(levels=AS_STORED)
 
-        def transformed(picture: Image.Image) -> Images:
+        def transformed(layers: Layers) -> Images:
             assert transform
-            return planes_of(transform.applied(picture), target.channels)
+            return planes_of(transform.applied(layers), target.channels)
 
         if holds == "features":
             return stored.view(np.uint8)
         if holds == "pixels":
-            return transformed(picture_of(stored)) if transform else convert_all(stored[None], target)[0]
+            with naming(f"an image of {self.shard.path}"):
+                if transform:
+                    return transformed(layers_for(stored, target.channels))
+                return np.asarray(convert_all(stored[None], target)[0])
         content = stored.tobytes()
-        image = opened(content, lambda file, _: transformed(upright(file))) if transform else decode(content, target)
+        if transform:
+            image = opened(content, target, lambda picture, _: transformed(seen(picture, target)))
+        else:
+            image = decode(content, target)
         if isinstance(image, str):
             raise Error(f"{self.shard.path} has a photograph that {image}.\nPrepare the data set again.")
         return image

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
 from cnn_mr.datasets.labels import TAGS, VALUES, Label, Numbers, Tags, Targets
+from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
 from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType
 from cnn_mr.descriptions import Description
@@ -39,7 +40,7 @@ class Inputs(Description):
 
     `kind` names the task. Where a label is a row of characters, those are the classes.
     Without `resizing`, pictures are stretched, and a data set of pixels must have the `shape` already.
-    `bits` is how many of their 16 the values of deep pictures use. In regression the classes are the targets' names,
+    `levels` say how a picture's bands and values become pixels. In regression the classes are the targets' names,
     and the network learns (value − mean) / deviation, for each pair of the `units`.
     Classes and tags are stored as text, and `label_type` is what the source had.
     """
@@ -50,7 +51,7 @@ class Inputs(Description):
     deviation: tuple[float, ...]
     classes: tuple[str, ...]
     resizing: Resizing | None = None
-    bits: int | None = None
+    levels: Levels = AS_STORED
     units: tuple[tuple[float, float], ...] = ()
     label_type: LabelType = "str"
 
@@ -141,9 +142,9 @@ class Manifest(Description):
             fields = json.loads(content)
             check_format(path, "data set", fields.get("format"), fields.get("format_version"), FORMAT_VERSION)
             values = {name: value for name, value in fields.items() if name != "sha256"}
-            as_written = cls.model_validate(values).model_dump(mode="json", exclude_unset=True)
             current = upgraded("data set", fields)
             checksum, manifest = current.pop("sha256", None), cls.model_validate(current)
+            as_written = _typed(values, manifest.model_dump(mode="json"))
         except (ValueError, AttributeError) as error:
             cause = "fields are missing or wrong" if isinstance(error, ValidationError | AttributeError) else error
             raise Error(f"{path} is damaged ({cause}).\nPrepare the data set again.") from error
@@ -165,7 +166,7 @@ class Manifest(Description):
             "names_sha256": True,
             "photographic": True,
             "tag_columns": True,
-            "inputs": {"label_type"},
+            "inputs": {"label_type": True, "levels": {"basis"}},
         }
         return self.model_dump(exclude=history) == other.model_dump(exclude=history)
 
@@ -185,6 +186,15 @@ class Manifest(Description):
 
     def samples(self, split: str) -> int:
         return sum(shard.samples.get(split, 0) for shard in self.shards)
+
+
+def _typed(stored: Any, validated: Any) -> Any:
+    """The stored keys, with their validated values. A tool may have written 1.0 as 1."""
+    if isinstance(stored, dict) and isinstance(validated, dict):
+        return {name: _typed(value, validated.get(name, value)) for name, value in stored.items()}
+    if isinstance(stored, list) and isinstance(validated, list) and len(stored) == len(validated):
+        return list(map(_typed, stored, validated))
+    return validated
 
 
 def _checksum(fields: dict[str, Any]) -> str:

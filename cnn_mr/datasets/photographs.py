@@ -11,9 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image
 
-from cnn_mr.datasets.appearance import is_deep, upright
 from cnn_mr.datasets.metadata import without_metadata
-from cnn_mr.datasets.pixels import FORMATS, is_heic, open_picture, opened, planes_of, without_pillows_warnings
+from cnn_mr.datasets.pixels import (
+    FORMATS,
+    Opened,
+    Target,
+    decode,
+    is_heic,
+    is_tiff,
+    open_picture,
+    planes_of,
+    seen,
+    without_pillows_warnings,
+)
 from cnn_mr.datasets.resizing import LEAST_SIDE
 from cnn_mr.datasets.source import Images
 from cnn_mr.graph.tensors import Shape
@@ -34,33 +44,44 @@ class Photograph(NamedTuple):
     planes: Images
 
 
-def share_kept(image: Image.Image) -> float:
+def share_kept(picture: Opened) -> float:
     """Of each side."""
-    return min(1, SHORT_SIDE / min(image.size), LONG_SIDE / max(image.size))
+    return min(1, SHORT_SIDE / min(picture.size), LONG_SIDE / max(picture.size))
 
 
-def as_stored(image: Image.Image, content: bytes, bits: int | None) -> Photograph:
-    # Only a JPEG is drafted. Asking another for its orientation may load it, and lose how its pixels were stored.
-    sides, share = _sides(image) if image.format in ("JPEG", "MPO") else None, share_kept(image)
-    is_kept = share == 1 and image.format in KEPT_FORMATS and len(content) <= KEPT_BYTES
-    is_kept = is_kept and not (bits and is_deep(image))
-    image.draft(None, (max(1, int(image.width * share)), max(1, int(image.height * share))))
-    image, encoded = upright(image, content, bits), io.BytesIO()
-    height, width = sides or image.size[::-1]
+def as_stored(picture: Opened, content: bytes, target: Target) -> Photograph:
+    """In the bands and the range of the `target`, and in 8 bits."""
+    share, sides, is_kept = share_kept(picture), None, False
+    if isinstance(picture, Image.Image):
+        is_kept = share == 1 and picture.format in KEPT_FORMATS and len(content) <= KEPT_BYTES
+        if picture.format in ("JPEG", "MPO"):
+            sides = _sides(picture)
+            picture.draft(None, (max(1, int(picture.width * share)), max(1, int(picture.height * share))))
+    layers = seen(picture, target)
+    height, width = sides or layers[0].size[::-1]
     if share < 1:
-        image = image.resize((max(1, round(width * share)), max(1, round(height * share))), Image.Resampling.BICUBIC)
-    planes = planes_of(image, None)
+        size = max(1, round(width * share)), max(1, round(height * share))
+        layers = [layer.resize(size, Image.Resampling.BICUBIC) for layer in layers]
+    planes = planes_of(layers, None if len(layers) == 1 else target.channels)
     bare = without_metadata(content) if is_kept else b""
     if is_kept and bare != content:  # A tag may have turned it.
-        is_kept = np.array_equal(opened(bare, lambda picture, _: planes_of(upright(picture), None)), planes)
-    if not is_kept:
-        image.info.clear()
-        if share < 1:
-            image.save(encoded, "JPEG", quality=QUALITY, subsampling=0)
-        else:
-            image.save(encoded, "PNG")
-    stored = np.frombuffer(bare if is_kept else encoded.getvalue(), np.uint8)
+        is_kept = np.array_equal(decode(bare, Target()), planes)
+    stored = np.frombuffer(bare if is_kept else _encoded(layers, planes, is_shrunk=share < 1), np.uint8)
     return Photograph(stored, Shape(len(planes), height, width), planes)
+
+
+def _encoded(layers: list[Image.Image], planes: Images, is_shrunk: bool) -> bytes:
+    if len(layers) > 1:
+        from cnn_mr.datasets import tiffs
+
+        return tiffs.encoded(planes)
+    [image], file = layers, io.BytesIO()
+    image.info.clear()
+    if is_shrunk:
+        image.save(file, "JPEG", quality=QUALITY, subsampling=0)
+    else:
+        image.save(file, "PNG")
+    return file.getvalue()
 
 
 def _sides(image: Image.Image) -> tuple[int, int]:
@@ -74,15 +95,25 @@ def sides_of(files: Iterable[Path | bytes | str]) -> list[tuple[int, int]]:
     with without_pillows_warnings:
         for file in files:
             if isinstance(file, bytes) or (isinstance(file, Path) and os.path.isfile(file)):
-                with suppress(Exception), _header_of(file) as image:
-                    found.append(_sides(image))
+                with suppress(Exception):
+                    found.append(_sides_in(file))
     return found
 
 
-def _header_of(file: Path | bytes) -> Image.Image:
+def _sides_in(file: Path | bytes) -> tuple[int, int]:
+    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
+        is_a_tiff = is_tiff(stream.read(4))
+    if is_a_tiff:
+        from cnn_mr.datasets import tiffs
+
+        return tiffs.sides_of(file)
+    image: Image.Image
     if isinstance(file, Path) and not is_heic(file.name):
-        return Image.open(file, formats=FORMATS)
-    return open_picture(file.read_bytes() if isinstance(file, Path) else file)
+        image = Image.open(file, formats=FORMATS)
+    else:
+        image = open_picture(file.read_bytes() if isinstance(file, Path) else file)
+    with image:
+        return _sides(image)
 
 
 def are_large(sides: ArrayLike) -> bool:

@@ -1,7 +1,6 @@
 """Turns a picture into the bytes that a network takes. `prepare` and `predict` both go through here."""
 
 import io
-import logging
 import math
 import os
 import re
@@ -19,20 +18,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cnn_mr.datasets.appearance import OutOfRange, opaque, upright
+from cnn_mr.datasets.appearance import looks_like_alpha, opaque, upright
+from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.rasters import MAX_PIXELS, TOO_MANY_PIXELS, Raster, png_depth, raster_of
 from cnn_mr.datasets.resizing import Resizing
+from cnn_mr.datasets.scaling import Unfit, Values, chosen_bands, counted_bands, in_bytes
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.process_wide import WhileNeeded
 
-log = logging.getLogger(__name__)
-
-# Resampling and rounding leave an image of 0 to 1 a little outside that range.
-OVERSHOOT = 0.25
-DARK = 24
-MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 2**29
 TOO_LARGE = f"is past the limit of {MAX_FILE_BYTES:,} bytes"
 # Each may hold a few copies of a whole picture.
@@ -43,21 +39,22 @@ _SUFFIX = re.compile(r"\.(jpe?g?|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[c
 
 
 class Target(NamedTuple):
-    """What to convert to. None keeps an image's own size, or gives it one channel if it is grey and three if not.
-
-    `bits` is how many of their 16 the values of deep pictures use.
-    """
+    """What to convert to. None keeps an image's own size, or its own bands. Colours that are all grey are one."""
 
     size: tuple[int, int] | None = None
     channels: int | None = None
     resizing: Resizing | None = None
-    bits: int | None = None
+    levels: Levels = AS_STORED
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Target":
-        return cls(inputs.shape[1:], inputs.shape.channels, inputs.resizing, inputs.bits)
+        return cls(inputs.shape[1:], inputs.shape.channels, inputs.resizing, inputs.levels)
 
 
+# A file's content. Pillow has yet to decode its own.
+Opened = Image.Image | Raster
+# An upright, opaque picture of 8 bits. Pillow holds at most three bands, so any others are grey layers of their own.
+Layers = list[Image.Image]
 # [channel][row][column], or what is wrong with the file, worded to follow its name.
 Decoded = Images | str
 Item = TypeVar("Item")
@@ -105,14 +102,24 @@ def decode_all(files: Iterable[Path | bytes | str], target: Target, threads: int
 
 
 def decode(file: Path | bytes | str, target: Target) -> Decoded:
-    return opened(file, lambda image, content: fitted(large_enough(image, content, target), target))
+    return opened(file, target, lambda picture, _: fitted(large_enough(picture, target), target))
 
 
-def large_enough(image: Image.Image, content: bytes, target: Target) -> Image.Image:
-    """Upright. A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that."""
-    if target.size and not target.resizing:
-        image.draft(None, (2 * max(target.size),) * 2)
-    return upright(image, content, target.bits)
+def large_enough(picture: Opened, target: Target) -> Layers:
+    """A JPEG can be decoded at a fraction of its size, but a pretrained network was measured without that."""
+    if isinstance(picture, Image.Image) and target.size and not target.resizing:
+        picture.draft(None, (2 * max(target.size),) * 2)
+    return seen(picture, target)
+
+
+def seen(picture: Opened, target: Target) -> Layers:
+    if isinstance(picture, Image.Image):
+        return [upright(picture)]
+    return layers_of(picture.chosen(target.levels, target.channels).planes(target.levels))
+
+
+def is_tiff(content: bytes) -> bool:
+    return content[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_picture(content: bytes) -> Image.Image:
@@ -133,26 +140,39 @@ def _heic_formats() -> tuple[str, ...]:
     return ("HEIF",)
 
 
-def opened(file: Path | bytes | str, use: Callable[[Image.Image, bytes], Result]) -> Result | str:
+def opened(file: Path | bytes | str, target: Target, use: Callable[[Opened, bytes], Result]) -> Result | str:
     """What `use` makes of the picture and the file's content, or what is wrong with the file, which may be known."""
     content = content_of(file) if isinstance(file, Path) else file
     if isinstance(content, str):
         return content
     try:
+        if is_tiff(content):
+            from cnn_mr.datasets import tiffs
+
+            if raster := tiffs.read(content, target.levels):
+                return use(raster, content)
         with open_picture(content) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return use(image, content)
+            _scale_colour_key(image, content)
+            return use(raster_of(image, content, target.levels, target.channels) or image, content)
     except UnidentifiedImageError:
         if _begins_as_heic(content) and not _heic_formats():
             return "is HEIC, which needs cnn-mr's `heic` extra (pip install pillow-heif)"
         return f"is not a picture in a format that can be read ({', '.join(FORMATS)})" if content else "is empty"
-    except OutOfRange as error:
+    except Unfit as error:
         return str(error)
     except Image.DecompressionBombError:
-        return f"is past the limit of {MAX_PIXELS:,} pixels"
-    except Exception as error:  # Pillow's decoders have no common type of error.
+        return TOO_MANY_PIXELS
+    except Exception as error:  # The decoders have no common type of error.
         return f"is {'cut short' if 'truncated' in str(error).lower() else 'damaged'} ({error})"
+
+
+def _scale_colour_key(image: Image.Image, content: bytes) -> None:
+    """Pillow brings a PNG's greys of 2 or 4 bits to 8, but not the one that stands for transparent."""
+    if image.format == "PNG" and image.mode == "L" and (key := image.info.get("transparency")) is not None:
+        top = 2 ** png_depth(content) - 1
+        image.info["transparency"] = key * 255 // top if key <= top else key
 
 
 def content_of(path: Path) -> bytes | str:
@@ -167,28 +187,48 @@ def content_of(path: Path) -> bytes | str:
         return f"cannot be read ({error.strerror})"
 
 
-def fitted(image: Image.Image, target: Target) -> Images:
+def fitted(layers: Layers, target: Target) -> Images:
     if target.size:
-        image = (target.resizing or Resizing()).applied(image, *target.size)
-    return planes_of(image, target.channels)
+        layers = [(target.resizing or Resizing()).applied(layer, *target.size) for layer in layers]
+    return planes_of(layers, target.channels)
 
 
-def planes_of(image: Image.Image, channels: int | None) -> Images:
-    if channels:
-        image = image.convert("L" if channels == 1 else "RGB")
+def planes_of(layers: Layers, channels: int | None) -> Images:
+    if len(layers) > 1 or channels not in (None, 1, 3):
+        planes = np.concatenate([np.atleast_3d(np.asarray(layer)).transpose(2, 0, 1) for layer in layers])
+        if channels in (None, len(planes)):
+            return planes
+        remedy = ": choose them with --bands" * (len(planes) > channels)
+        raise Unfit(f"has {counted_bands(len(planes))}, but {channels} are wanted{remedy}".replace(" 1 are", " 1 is"))
+    image = layers[0].convert("L" if channels == 1 else "RGB") if channels else layers[0]
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     return planes[:1] if not channels and (planes == planes[0]).all() else planes
 
 
-def picture_of(planes: Images) -> Image.Image:
-    """A second or fourth channel is alpha."""
-    return opaque(Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)))
+def layers_of(planes: Images) -> Layers:
+    colours = [Image.fromarray(planes[:3].transpose(1, 2, 0))] if len(planes) >= 3 else []
+    return colours + [Image.fromarray(plane) for plane in planes[3 * len(colours) :]]
 
 
-def converted(blocks: Iterable[Images], target: Target) -> Iterator[Images]:
-    step = block_samples(3 * math.prod(target.size or ()))  # Enlarging must not fill the memory.
+def bytes_of(block: Values, levels: Levels, origin: str) -> Images:
+    """An array's chosen bands."""
+    with naming(origin):
+        return in_bytes(chosen_bands(block, levels), levels)
+
+
+@contextmanager
+def naming(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as error:
+        raise Error(f"{origin} {error}.") from error
+
+
+def converted(blocks: Iterable[Images], target: Target, origin: str) -> Iterator[Images]:
     for block in blocks:
-        yield from (convert_all(block[start : start + step], target) for start in range(0, len(block), step))
+        step = block_samples(max(3, block.shape[1]) * math.prod(target.size or ()))  # Enlarging must not fill memory.
+        with naming(origin):
+            yield from (convert_all(block[start : start + step], target) for start in range(0, len(block), step))
 
 
 def convert_all(images: Images, target: Target) -> Images:
@@ -197,61 +237,37 @@ def convert_all(images: Images, target: Target) -> Images:
         if target.channels in (None, images.shape[1]):
             return images
         target = target._replace(size=None)
-    target = target._replace(channels=target.channels or (1 if images.shape[1] < 3 else 3))
-    return np.stack([fitted(picture_of(image), target) for image in images])
+    target = target._replace(channels=target.channels or images.shape[1])
+    return np.stack([fitted(layers_for(image, target.channels), target) for image in images])
 
 
-def scale_of(blocks: Iterable[NDArray[Any]], origin: str, bits: int | None = None) -> float:
-    """The factor that brings an array's values to bytes. It goes by the whole array, never by one image."""
-    least, most, dtype = np.inf, -np.inf, np.dtype("u1")
-    for block in blocks:
-        if (dtype := block.dtype) == np.uint8:
-            return 1
-        if dtype.kind not in "buif":
-            raise Error(f"{origin} holds values of type {dtype}, not pixels.")
-        least, most = np.minimum(least, float(block.min())), np.maximum(most, float(block.max()))
-    if bits and dtype.kind in "iu" and dtype.itemsize > 1:
-        if least < 0 or most >= 2**bits:
-            raise Error(f"{origin} holds values from {least:g} to {most:g}, which --bits {bits} does not allow.")
-        return 255 / ((1 << bits) - 1)
-    if least >= -OVERSHOOT and most <= 255:
-        scale = 255.0 if most <= 1 + OVERSHOOT else 1.0
-    elif (dtype.kind, dtype.itemsize) == ("u", 2):
-        warn_if_few_bits(origin, math.ceil(most / 257))
-        return 1 / 257
-    else:
-        raise Error(
-            f"{origin} holds values from {least:g} to {most:g}.\n"
-            "Pixels should be from 0 to 255, from 0 to 1, uint16 or of --bits. cnn-mr does the normalising itself."
-        )
-    warn_if_dark(origin, round(most * scale))
-    return scale
+def layers_for(planes: Images, channels: int | None) -> Layers:
+    """Of an array's sample. A second or fourth channel that the network has no use for may be alpha."""
+    if channels != len(planes) and has_alpha(planes):
+        return [opaque(Image.fromarray(planes.transpose(1, 2, 0)))]
+    return layers_of(planes)
 
 
-def warn_if_dark(origin: str, brightest: int) -> None:
-    if 0 < brightest < DARK:
-        log.warning("The brightest pixel of %s is %d of 255. Is it meant to be so dark?", origin, brightest)
-
-
-def warn_if_few_bits(origin: str, brightest: int) -> None:
-    """`brightest` is out of 255, and was stored in 16 bits."""
-    if bits := next((bits for bits in (10, 12, 14) if 0 < brightest <= 2 ** (bits - 8)), None):
-        log.warning(
-            "The brightest pixel of %s is %d of 255, as if only %d of its 16 bits were used. If so, pass --bits %d.",
-            *(origin, brightest, bits, bits),
-        )
+def has_alpha(planes: Images) -> bool:
+    return len(planes) in (2, 4) and looks_like_alpha(planes[-1])
 
 
 def as_array(images: Any) -> NDArray[Any]:
     """NumPy alone would take a Pillow image's palette indices for its pixels."""
     if isinstance(images, list | tuple):
-        images = [as_seen(item) if isinstance(item, Image.Image) else item for item in images]
+        images = [_values_of(item) if isinstance(item, Image.Image) else item for item in images]
     return np.asarray(images)
 
 
-def as_seen(image: Image.Image, bits: int | None = None) -> Image.Image:
+def _values_of(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    return image if image.mode[0] in "IF" else opaque(image)
+
+
+def as_seen(image: Image.Image, target: Target) -> Layers:
     """One that is the caller's, and stays as it is."""
-    return opaque(ImageOps.exif_transpose(image), bits)
+    image = ImageOps.exif_transpose(image)
+    return seen(raster_of(image, b"", target.levels, target.channels) or image, target)
 
 
 def parse_size(size: int | str | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities_of, keys_of
 from cnn_mr.datasets.labels import sort_key
+from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.manifest import SPLITS, Inputs
 from cnn_mr.datasets.photographs import are_large, usual_shape
-from cnn_mr.datasets.pixels import converted, warn_if_dark, warn_if_few_bits
+from cnn_mr.datasets.pixels import converted, has_alpha, naming
+from cnn_mr.datasets.ranges import BAND, NO_SUMMARY, SAMPLE, measured, summary_of
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
 from cnn_mr.datasets.samples import Array, Pictures, Samples
+from cnn_mr.datasets.scaling import chosen_bands, digests_of, in_bytes
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Rows, Selection
 from cnn_mr.datasets.spooling import Copies, Decoding, Scattered, Spooled, copies_among, is_too_large
 from cnn_mr.errors import Error
@@ -25,6 +28,7 @@ from cnn_mr.storage.extents import ExtentWriter
 log = logging.getLogger(__name__)
 
 LARGE_PIXELS = 512 * 512
+DARK = 24
 
 # Decodes the pictures, and hands over each stretch in turn, with its first picture's number. It finds the copies among
 # those and the digests that it is given, which are numbered on from them.
@@ -38,11 +42,15 @@ class MixedSizes(Error):
 
 
 class Spool:
-    """`samples` lacks those that were `skipped`. For each of its rows, `originals` has the first with its pixels."""
+    """`samples` lacks those that were `skipped`. For each of its rows, `originals` has the first with its pixels.
+
+    Pictures of more than 8 bits may only have been `measured`. If any were, all must be decoded again, with a range.
+    """
 
     def __init__(self, samples: Samples, how: Decoding, misfit: Misfit, folder: Location, decode: Decoder) -> None:
         self._how, self._misfit, self.holds = how, misfit, how.holds
         self._first_with: dict[Shape, str] = {}
+        self._first_with_bands: dict[int, str] = {}
         self.skipped: list[tuple[str, str]] = []
 
         # The decoder numbers the pictures as they lie, and then the arrays.
@@ -55,8 +63,10 @@ class Spool:
         originals = np.arange(len(samples))
         for copies in decode(encoded, known, self._take) if encoded else [copies_among(known, originals)]:
             originals[copies.numbers] = copies.originals
-        self._warn_if_dark()
         self._stretches += arrays
+        self.measured = sum(int(np.count_nonzero(stretch.summary[:, BAND] == 0)) for stretch in self._stretches)
+        if not self.measured:
+            self._warn()
 
         self._order = np.concatenate([self._rows_in_order(split) for split in SPLITS])
         self.samples = samples[self._order]
@@ -79,14 +89,14 @@ class Spool:
     def inputs(self) -> Inputs:
         """The classes are left to the task. The mean and deviation of pixels are open until the shards are written."""
         shapes, target = self._column(stretch.shapes for stretch in self._stretches), self._how.target
-        channels, prepared = int(shapes[:, 0].max()), self.samples.prepared
+        channels = int(shapes[:, 0].max())
         inputs = Inputs(
             kind=self.samples.targets.kind,
             shape=Shape(channels, *shapes[0, 1:].tolist()),
             mean=(),
             deviation=(),
             classes=(),
-            bits=prepared.inputs.bits if prepared else target.bits,
+            levels=prepared.inputs.levels if (prepared := self.samples.prepared) else target.levels,
             label_type=self.samples.targets.label_type,
         )
         if self.holds == "pixels":
@@ -97,6 +107,16 @@ class Spool:
         # Small pictures, such as characters, have no margin to spare, and are stretched.
         resizing = Resizing(crop=USUAL_CROP if are_large(sides) else None)
         return inputs.changed(shape=shape, mean=mean, deviation=deviation, resizing=resizing)
+
+    def range_of(self, rows: Rows, origin: str) -> Levels:
+        """It stays open if all of these have 8 bits."""
+        is_wanted, parts, start = np.zeros(len(self._is_kept), bool), [], 0
+        is_wanted[self._order[rows]] = True
+        for stretch in self._stretches:
+            parts.append(stretch.summary[is_wanted[start + stretch.summary[:, SAMPLE].astype(int)]])
+            start += len(stretch.sizes)
+        summary, levels = np.concatenate(parts), self._how.target.levels
+        return measured(summary, origin).over(levels) if len(summary) else levels
 
     def images(self, rows: Rows) -> Scattered:
         return Scattered([stretch.place for stretch in self._stretches], *(column[rows] for column in self._extents))
@@ -130,20 +150,39 @@ class Spool:
         for label in targets.distinct:
             if problem := self._misfit(label, target.size[1] if target.size else array.shape.width):
                 raise Error(f"the image of `{label}` in {array.origin} {problem}.\nPass a wider --size.")
-        given, stored, count = bytearray(), bytearray(), len(targets.numbers)
-        is_changed = target.size not in (None, array.shape[1:]) or target.channels not in (None, array.shape.channels)
-        with ExtentWriter(folder, "spool") as writer:
-            for block in array.blocks():
-                if is_changed:
-                    given += b"".join(map(digest_of, block))
-                for images in map(np.ascontiguousarray, converted([block], target)):
+        given, stored, summaries, brightest = bytearray(), bytearray(), [NO_SUMMARY], 0
+        levels = target.levels
+        with ExtentWriter(folder, "spool") as writer, naming(array.origin):
+            for block in (chosen_bands(values, levels) for values in array.blocks()):
+                is_deep, first = block.dtype != np.uint8, len(stored) // DIGEST.itemsize
+                if (
+                    is_deep
+                    or target.size not in (None, block.shape[2:])
+                    or target.channels not in (None, len(block[0]))
+                ):
+                    given += (known := digests_of(block, levels))
+                if is_deep and self._how.measures:
+                    shape, summary = Shape(len(block[0]), *(target.size or block.shape[2:])), summary_of(block)
+                    summary[:, SAMPLE] += first
+                    summaries.append(summary)
+                    stored += known
+                    continue
+                pixels = in_bytes(block, levels)
+                brightest = max(brightest, int(pixels.max())) if is_deep else 0
+                if not (first or target.channels) and target.size not in (None, block.shape[2:]):
+                    target = target._replace(channels=len(block[0]) - all(map(has_alpha, pixels)))
+                for images in map(np.ascontiguousarray, converted([pixels], target, array.origin)):
                     self._check(shape := Shape(*images.shape[1:]), array.origin)
+                    self._check_bands(shape.channels, array.origin)
                     writer.add(images)
                     stored += b"".join(map(digest_of, images))
         digests += stored
-        identities = np.column_stack([identities_of(given or stored), identities_of(stored)])
+        identities, count = (
+            np.column_stack([identities_of(given or stored), identities_of(stored)]),
+            len(targets.numbers),
+        )
         sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
-        return Spooled(writer.place, sizes, shapes, identities)
+        return Spooled(writer.place, sizes, shapes, identities, (), brightest, np.concatenate(summaries))
 
     def _take(self, start: int, spooled: Spooled) -> None:
         faults, shown = dict(spooled.faults), self.samples.pictures.shown
@@ -153,6 +192,8 @@ class Spool:
                 cause, remedy = self._misfit(self.samples.targets.at(row), shape.width), "Pass a wider --size, or"
                 if shape not in self._first_with and (not cause or is_too_large(shape)):
                     self._check(shape, shown(row))
+            if not cause and shape.channels not in self._first_with_bands:
+                self._check_bands(shape.channels, shown(row))
             if cause and not self._how.skip_bad:
                 raise Error(f"{shown(row)} {cause}.\n{remedy} --skip-bad to leave such files out.")
             if cause:
@@ -160,12 +201,26 @@ class Spool:
                 self._is_kept[row] = False
         self._stretches.append(spooled)
 
-    def _warn_if_dark(self) -> None:
-        deepest = max((stretch.deepest for stretch in self._stretches), default=0)
-        if deepest and not self._how.target.bits:
-            warn_if_few_bits("the pictures", deepest)
-        elif self.holds == "pixels":
-            warn_if_dark("the pictures", max((stretch.brightest for stretch in self._stretches), default=0))
+    def _warn(self) -> None:
+        if self.holds != "pixels":
+            return
+        if 0 < (brightest := max(stretch.brightest for stretch in self._stretches)) < DARK:
+            log.warning("The brightest pixel of the pictures is %d of 255. Are they meant to be so dark?", brightest)
+        shape = next(iter(self._first_with), None)
+        if shape and shape.height * shape.width > LARGE_PIXELS and not self._how.target.size:
+            log.warning("Images of %d×%d are slow to train on. Consider --size 128.", shape.height, shape.width)
+
+    def _check_bands(self, bands: int, origin: str) -> None:
+        """Only grey and colour go together."""
+        self._first_with_bands.setdefault(bands, origin)
+        expected, other = next(iter(self._first_with_bands.items()))
+        if bands != expected and {bands, expected} != {1, 3}:
+            remedy = "Choose those that all have with --bands"
+            if {bands, expected} in ({3, 4}, {1, 4}, {1, 2}):
+                every = ",".join(map(str, range(1, max(bands, expected) + 1)))
+                remedy = f"If the last is a band in all, pass --bands {every}. If it is alpha, pass --channels 3"
+                remedy += f".\nTo leave it out, pass --bands {every[:-2]}"
+            raise Error(f"{origin} has {bands} channels, but {other} has {expected}.\n{remedy}.")
 
     def _check(self, shape: Shape, origin: str) -> None:
         """Pixels must all have one shape."""
@@ -178,10 +233,6 @@ class Spool:
                 f"{origin} is {shape.height}×{shape.width}, but {other} is {expected.height}×{expected.width}.\n"
                 "Pass --size, such as --size 64, to bring all images to one size."
             )
-        if shape.channels != expected.channels and {shape.channels, expected.channels} != {1, 3}:
-            raise Error(
-                f"{origin} has {shape.channels} channels, but {other} has {expected.channels}.\nPass --channels."
-            )
 
 
 def _check_size(origin: object, shape: Shape, asked: bool) -> None:
@@ -190,5 +241,3 @@ def _check_size(origin: object, shape: Shape, asked: bool) -> None:
             f"{origin} is {shape.height}×{shape.width}, past the limit of {MAX_IMAGE_VALUES // 3:,} pixels for a "
             "network's input.\nPass --size, such as --size 128."
         )
-    if shape.height * shape.width > LARGE_PIXELS and not asked:
-        log.warning("Images of %d×%d are slow to train on. Consider --size 128.", shape.height, shape.width)

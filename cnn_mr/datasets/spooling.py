@@ -8,13 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from cnn_mr.datasets.appearance import is_deep, upright
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, digest_of_bytes, identities_of
 from cnn_mr.datasets.manifest import Holding
 from cnn_mr.datasets.photographs import as_stored, share_kept
-from cnn_mr.datasets.pixels import Target, fitted, in_threads, large_enough, open_picture, opened, planes_of
+from cnn_mr.datasets.pixels import (
+    Opened,
+    Target,
+    fitted,
+    in_threads,
+    large_enough,
+    open_picture,
+    opened,
+    planes_of,
+    seen,
+)
+from cnn_mr.datasets.ranges import NO_SUMMARY, SAMPLE, Summary
+from cnn_mr.datasets.rasters import Raster
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.graph.tensors import Shape
@@ -26,11 +36,12 @@ PHOTOGRAPHS_AT_ONCE = 32
 
 
 class Decoding(NamedTuple):
-    """How pictures are to be decoded."""
+    """How pictures are to be decoded. If it `measures`, those of more than 8 bits are only summed up."""
 
     target: Target
     holds: Holding
     skip_bad: bool
+    measures: bool = False
 
 
 class Copies(NamedTuple):
@@ -43,7 +54,7 @@ class Copies(NamedTuple):
 class Spooled(NamedTuple):
     """Consecutive samples, end to end in `place`. A broken one has no bytes, and its number is among the `faults`.
 
-    `identities` are those as given and as stored. `deepest` is the `brightest` pixel that was given in 16 bits.
+    `identities` are those as given and as stored. The `summary` is of those that were only measured.
     """
 
     place: Location
@@ -52,7 +63,7 @@ class Spooled(NamedTuple):
     identities: Identities
     faults: Sequence[tuple[int, str]] = ()
     brightest: int = 0
-    deepest: int = 0
+    summary: Summary = NO_SUMMARY
 
 
 class _Sample(NamedTuple):
@@ -61,7 +72,7 @@ class _Sample(NamedTuple):
     given: bytes = bytes(DIGEST.itemsize)
     stored: bytes = bytes(DIGEST.itemsize)
     brightest: int = 0
-    is_deep: bool = False
+    summary: Summary = NO_SUMMARY
 
 
 def is_too_large(shape: Shape) -> bool:
@@ -73,42 +84,49 @@ def spool_pictures(
 ) -> tuple[Spooled, NDArray[Any]]:
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
-    given, stored, brightest, deepest = bytearray(), bytearray(), 0, 0
+    given, stored, brightest, summaries = bytearray(), bytearray(), 0, [NO_SUMMARY]
     with ExtentWriter(folder, "spool") as writer:
-        for result in in_threads(
-            partial(opened, use=partial(_sample, target=how.target, holds=how.holds)), files, threads
-        ):
+        for result in in_threads(partial(opened, target=how.target, use=partial(_sample, how=how)), files, threads):
             if isinstance(result, str):
                 faults.append((len(sizes), result))
             sample = _Sample() if isinstance(result, str) else result
+            if len(sample.summary):
+                sample.summary[:, SAMPLE] = len(sizes)
+                summaries.append(sample.summary)
             sizes.append(writer.add(sample.content).size)
             shapes.append(sample.shape)
             given += sample.given
             stored += sample.stored
             brightest = max(brightest, sample.brightest)
-            deepest = max(deepest, sample.brightest) if sample.is_deep else deepest
             if (faults and not how.skip_bad) or (how.holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
-    return Spooled(writer.place, *columns, identities, faults, brightest, deepest), np.frombuffer(stored, DIGEST)
+    summary = np.concatenate(summaries)
+    return Spooled(writer.place, *columns, identities, faults, brightest, summary), np.frombuffer(stored, DIGEST)
 
 
-def _sample(image: Image.Image, content: bytes, target: Target, holds: Holding) -> _Sample:
+def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
     """As given, a picture is known by its pixels. One that is seldom decoded whole is known by its file."""
-    is_small, deep, longer = share_kept(image) == 1, is_deep(image), max(image.size)
-    if holds == "photographs":
-        kept, shape, planes = as_stored(image, content, target.bits)
+    target, longer = how.target, max(picture.size)
+    given = None if share_kept(picture) == 1 else digest_of_bytes(content)
+    if isinstance(picture, Raster) and picture.is_deep:
+        chosen = picture.chosen(target.levels, target.channels)
+        given = given or chosen.digest(target.levels)
+        if how.measures:
+            shape = Shape(chosen.block.shape[1], *((how.holds == "pixels" and target.size) or picture.size[::-1]))
+            return _Sample(shape=shape, given=given, stored=given, summary=chosen.summary())
+    if how.holds == "photographs":
+        kept, shape, planes = as_stored(picture, content, target)
     else:
-        image = large_enough(image, content, target)
-        kept = planes = np.ascontiguousarray(fitted(image, target))
+        layers = large_enough(picture, target)
+        kept = planes = np.ascontiguousarray(fitted(layers, target))
         shape = Shape(*planes.shape)
-    given = stored = digest_of(planes)
-    if not is_small:
-        given = digest_of_bytes(content)
-    elif holds == "pixels" and (target.size or target.channels):
-        given = digest_of(planes_of(image if max(image.size) == longer else upright(open_picture(content)), None))
-    return _Sample(kept, shape, given, stored, int(planes.max()), deep)
+        if not given and (target.size or target.channels):
+            whole = layers if max(layers[0].size) == longer else seen(open_picture(content), target)
+            given = digest_of(planes_of(whole, None))
+    stored = digest_of(planes)
+    return _Sample(kept, shape, given or stored, stored, int(planes.max()))
 
 
 def copies_among(digests: NDArray[Any], numbers: Rows) -> Copies:

@@ -29,9 +29,16 @@ class Transform:
     inputs: Inputs
     draws: list[float]
 
-    def applied(self, picture: Image.Image) -> Image.Image:
-        """At the input's size."""
-        (channels, height, width), resizing = self.inputs.shape, self.inputs.resizing or Resizing()
+    def applied(self, layers: list[Image.Image]) -> list[Image.Image]:
+        """At the input's size. A picture of other bands than grey or colour has several layers."""
+        fill = [min(max(round(mean), 0), 255) for mean in self.inputs.mean]
+        if len(layers) == 1:
+            return [self._applied(layers[0], tuple(fill))]
+        first = len(layers[0].getbands())
+        return list(map(self._applied, layers, [tuple(fill[:first]), *zip(fill[first:], strict=True)]))
+
+    def _applied(self, picture: Image.Image, fill: tuple[int, ...]) -> Image.Image:
+        (_, height, width), resizing = self.inputs.shape, self.inputs.resizing or Resizing()
         area, ratio, down, right, angle, *colours = self.draws
         if least := self.augmentation.resized_crop:
             share, stretch = least + (1 - least) * (area + 1) / 2, 1 + (WIDEST_CROP - 1) * abs(ratio)
@@ -41,12 +48,12 @@ class Transform:
             picture = picture.resize((width, height), resizing.resampling, box)
         else:
             picture = resizing.applied(picture, height, width)
-        picture = picture.convert("L" if channels == 1 else "RGB")
+        picture = picture.convert("L" if len(fill) == 1 else "RGB")
         if self.augmentation.jitter:
             for enhancer, amount in zip(_JITTERED, colours, strict=True):
                 picture = enhancer(picture).enhance(1 + self.augmentation.jitter * amount)
         if self.augmentation.rotate:
-            picture = _rotated(picture, self.augmentation.rotate * angle, tuple(map(round, self.inputs.mean)))
+            picture = _rotated(picture, self.augmentation.rotate * angle, fill)
         return picture
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from cnn_mr.backends import BACKENDS, Backend
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest
 from cnn_mr.datasets.shard import Shard
@@ -52,6 +53,9 @@ class Model(Generic[RecipeType]):
     def with_inputs(self, inputs: Inputs) -> Self:
         """Of the same shape, and with as many classes."""
         return replace(self.amended(inputs=inputs), task=task_for(inputs))
+
+    def with_levels(self, levels: Levels) -> Self:
+        return self.with_inputs(self.metadata.inputs.changed(levels=levels))
 
     def with_values(self, values: Values, **checkpoint: Any) -> Self:
         changed = replace(self.checkpoint, weights=self.graph.named(values), **checkpoint)

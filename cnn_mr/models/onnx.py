@@ -88,5 +88,5 @@ def as_onnx(model: AnyModel) -> bytes:
 def _preprocessing(inputs: Inputs) -> dict[str, Any]:
     """What the caller must do to a picture. The normalisation is in the graph."""
     channels, height, width = inputs.shape
-    sides, bits = {"channels": channels, "height": height, "width": width}, {"bits": inputs.bits} if inputs.bits else {}
-    return sides | (inputs.resizing or Resizing()).fields() | bits
+    levels = {name: value for name, value in inputs.levels.described().items() if value}
+    return {"channels": channels, "height": height, "width": width} | (inputs.resizing or Resizing()).fields() | levels

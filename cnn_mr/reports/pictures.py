@@ -21,7 +21,7 @@ def data_address(kind: str, content: bytes) -> str:
 
 
 def picture(image: Images, heat: NDArray[Any] | None = None) -> str:
-    """Of [channel][row][column] bytes. With two or four channels, the last is left out."""
+    """Of [channel][row][column] bytes. Of two channels it shows the first, and of more, the first three."""
     shown, buffer = _as_picture(image) if heat is None else with_heat(image, heat), io.BytesIO()
     kind = "jpeg" if min(shown.size) >= LEAST_SIDE else "png"
     shown.thumbnail((MAX_WIDTH, MAX_HEIGHT))

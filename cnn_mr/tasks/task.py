@@ -148,7 +148,9 @@ class Task(ABC):
         if given.inputs.kind != self.inputs.kind:
             raise Error(f"{dataset} holds {given.subject}, but {checkpoint} is for {self.subject}.")
         both = self.inputs, given.inputs
-        if not (any(inputs.resizing for inputs in both) and all(inputs.shape.channels in (1, 3) for inputs in both)):
+        self.inputs.levels.require_fitting(given.inputs.levels, dataset, checkpoint)
+        channels = {inputs.shape.channels for inputs in both}
+        if not (any(inputs.resizing for inputs in both) and (len(channels) == 1 or channels == {1, 3})):
             self._check_shape(given.inputs.shape, checkpoint, dataset)
 
     def check_fine_tuning(self, given: "Task", checkpoint: object, dataset: object) -> None:
@@ -234,9 +236,13 @@ class Task(ABC):
 
     def _check_shape(self, given: Shape, checkpoint: object, dataset: object) -> None:
         if given != (shape := self.inputs.shape):
+            is_converted = {given.channels, shape.channels} <= {1, 3}
+            channels = (
+                f"--channels {shape.channels}" if is_converted else f"and {shape.channels} bands, as --bands chooses"
+            )
             raise Error(
                 f"{dataset} has images of {given}, but {checkpoint} takes {shape}.\n"
-                f"Prepare it with --size {shape.height}x{shape.width} --channels {shape.channels}."
+                f"Prepare it with --size {shape.height}x{shape.width} {channels}."
             )
 
 

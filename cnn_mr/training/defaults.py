@@ -74,7 +74,7 @@ def default_network(manifest: Manifest, size: tuple[int, int] | None) -> tuple[s
     channels, side = inputs.shape.channels, min(inputs.shape[1:])
     if not task_for(inputs).takes_photographs:
         return {"texts": "crnn", "language": "language"}[inputs.kind], inputs
-    if channels in (1, 3) and inputs.is_large:
+    if inputs.is_large:
         return PRETRAINED, inputs
     if inputs.kind == "classes" and channels == 3 and side >= 32:
         return "resnet", inputs

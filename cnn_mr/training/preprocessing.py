@@ -44,6 +44,4 @@ class Preprocessing(Description):
         shape = Shape(channels, *given.pop("size", inputs.shape[1:]))
         if shape == inputs.shape and not given:
             return inputs
-        if channels not in (1, 3):
-            raise Error(f"images of {channels} channels cannot be resized.")
         return inputs.changed(shape=shape, resizing=(inputs.resizing or Resizing()).changed(**given))

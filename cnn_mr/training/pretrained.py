@@ -16,6 +16,7 @@ from cnn_mr.graph.wiring import Node
 from cnn_mr.models.importing.imported import Imported
 from cnn_mr.models.model import Model
 from cnn_mr.tasks import task_for
+from cnn_mr.training import first_layer
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import parse_recipe
 
@@ -66,19 +67,21 @@ class Pretrained:
         return fields
 
     def inputs_for(self, dataset: DataSet) -> Inputs:
-        """The weights expect their own channels and normalisation, and are shown photographs as they were before.
+        """The weights expect their own normalisation, and are shown photographs as they were before.
 
         Stored pixels keep their size. They were stretched to it, so the pictures that come later must be too.
         """
         known, given = self.model.metadata.inputs, dataset.manifest.inputs
-        inputs = known.changed(classes=given.classes, bits=given.bits, label_type=given.label_type)
+        inputs = known.changed(classes=given.classes, levels=given.levels, label_type=given.label_type)
+        if self.model.task.takes_images:
+            inputs = first_layer.inputs_for(known, inputs, given.shape.channels)
         if self.model.task.takes_photographs and task_for(given).takes_photographs and self.needs_new_head(given):
             inputs = inputs.changed(kind=given.kind, units=given.units)
         if given.resizing:
             inputs = inputs.changed(resizing=known.resizing or Resizing())
         elif self.model.task.takes_images:
-            is_converted = given.shape.channels != known.shape.channels
-            shape = given.shape._replace(channels=known.shape.channels)
+            is_converted = given.shape.channels != inputs.shape.channels
+            shape = given.shape._replace(channels=inputs.shape.channels)
             inputs = inputs.changed(shape=shape, resizing=Resizing() if is_converted else None)
         task = task_for(inputs.changed(classes=known.classes))
         task.check_fine_tuning(task_for(given), self.origin, dataset.folder)
@@ -93,7 +96,13 @@ class Pretrained:
         ids = {layer.id for layer in self.model.recipe.layers} & {layer.id for layer in fresh.recipe.layers}
         old, new = (_to_match(model, ids, not fresh.metadata.new_head) for model in (self.model, fresh))
         weights = dict(fresh.checkpoint.weights)
+        known, inputs = self.model.metadata.inputs, fresh.metadata.inputs
         for theirs, ours in zip_longest(old, new):
+            if theirs and ours and first_layer.needs_adapting(theirs, ours, known, inputs):
+                arrays = self.model.checkpoint.arrays_of(theirs.name)
+                arrays = {**arrays, "weight": first_layer.adapted(arrays["weight"], known, inputs)}
+                weights |= {f"{ours.name}/{name}": array for name, array in arrays.items()}
+                continue
             if not (theirs and ours and theirs.kind == ours.kind and _form(theirs) == _form(ours)):
                 if theirs and ours and theirs.op == ours.op and fresh.graph.input != self.model.graph.input:
                     raise self._needs_own_size(ours.name, fresh)

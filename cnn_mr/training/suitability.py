@@ -21,7 +21,5 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
         if graph.measures(node) and together * node.input.area == 1:
             remedy = "Use a larger batch" + ", or fewer micro-batches" * (together < recipe.batch)
             raise Error(f"{node.name} would normalise a single value, which leaves nothing of it.\n{remedy}.")
-    if recipe.augmentation.transforms and graph.input.channels not in (1, 3):
-        raise Error(f"resized_crop, rotate, jitter and mixup are for 1 or 3 channels, not {graph.input.channels}.")
     if (side := in_pixels(recipe.augmentation.cutout, graph.input)) >= 2 * max(graph.input[1:]):
         raise Error(f"a cutout of {side} would blank the whole of every {graph.input} image.")

@@ -7,6 +7,7 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr.datasets import pixels
+from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.pixels import Target, decode
 from tests.samples import FOR_BARS, everything
 
@@ -20,8 +21,8 @@ def in_8_bits(values):
 @pytest.mark.parametrize("name", ["a.tif", "a.png"])
 def test_twelve_bits_of_grey_fill_the_range(tmp_path, name):
     Image.fromarray(RAMP).save(tmp_path / name)
-    np.testing.assert_array_equal(decode(tmp_path / name, Target(bits=12))[0], in_8_bits(RAMP))
-    assert "with --bits 10 they should be from 0 to 1023" in decode(tmp_path / name, Target(bits=10))
+    np.testing.assert_array_equal(decode(tmp_path / name, Target(levels=Levels.up_to(4095)))[0], in_8_bits(RAMP))
+    assert "with --bits 10 they should be from 0 to 1023" in decode(tmp_path / name, Target(levels=Levels.up_to(1023)))
 
 
 @pytest.mark.parametrize("interlace", [False, True])
@@ -31,16 +32,16 @@ def test_colours_keep_their_low_bytes(tmp_path, interlace):
         png.Writer(64, 64, greyscale=False, bitdepth=16, interlace=interlace).write(
             file, colours.reshape(64, -1).tolist()
         )
-    np.testing.assert_array_equal(decode(tmp_path / "a.png", Target(bits=12)), in_8_bits(colours).transpose(2, 0, 1))
+    np.testing.assert_array_equal(
+        decode(tmp_path / "a.png", Target(levels=Levels.up_to(4095))), in_8_bits(colours).transpose(2, 0, 1)
+    )
 
 
 @pytest.mark.parametrize("widths", [(64, 64), (64, 60)], ids=["pixels", "photographs"])
-def test_a_note_names_the_option_and_a_run_remembers_it(tmp_path, caplog, widths):
+def test_a_run_remembers_the_bits(tmp_path, widths):
     for number in range(8):
         (path := tmp_path / f"in/{number % 2}/{number}.png").parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.roll(RAMP, number)[:, : widths[number % 2]]).save(path)
-    cnn_mr.prepare(tmp_path / "in", tmp_path / "dark")
-    assert "pass --bits 12" in caplog.text
     cnn_mr.train(tmp_path / "in", run := tmp_path / "run", bits=12, recipe=FOR_BARS, set={"local_sgd.warm_start": 0})
     Image.fromarray(in_8_bits(RAMP).astype(np.uint8)).save(tmp_path / "plain.png")
     model, plain = cnn_mr.load(run), cnn_mr.predict(run, tmp_path / "plain.png")[0]["probability"]

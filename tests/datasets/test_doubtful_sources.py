@@ -20,10 +20,10 @@ def test_floats_may_overshoot_one(tmp_path):
 
 
 def test_nearly_black_images_get_a_note(tmp_path, caplog):
-    write_pictures(tmp_path / "in", X.astype(np.uint16) * 16, Y)
+    write_pictures(tmp_path / "in", X // 15, Y)
     cnn_mr.prepare(tmp_path / "in", tmp_path / "a")
-    cnn_mr.prepare((X.astype(np.uint16) * 16, Y), tmp_path / "b")
-    assert caplog.text.count("is 16 of 255") == 2
+    cnn_mr.prepare((X.astype(np.uint16) // 15, Y), tmp_path / "b")
+    assert caplog.text.count("is 17 of 255") == 2
 
 
 def test_palette_images_give_their_colours(finished_run):

@@ -88,7 +88,7 @@ NOISE = Image.effect_noise((64, 64), 50)
         (saved(NOISE, "EPS"), "is not a picture"),
         (saved(NOISE, "JPEG")[:900], "is cut short"),
         (saved(NOISE, "PNG")[:900], "is cut short"),
-        (saved(Image.new("F", (8, 8), 300), "TIFF"), "from 0 to 1"),
+        (saved(Image.new("F", (8, 8), 300), "TIFF"), "say so with --range"),
         (declaring(9000), "past the limit"),
         (declaring(90000), "past the limit"),
     ],

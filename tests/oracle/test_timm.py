@@ -24,7 +24,7 @@ def test_each_family_gives_timms_probabilities_and_gradients(architecture, tmp_p
 
 
 def one_picture(model):
-    image = fitted(picture(), Target.of(model.metadata.inputs))
+    image = fitted([picture()], Target.of(model.metadata.inputs))
     return [Block(None, lambda: image, np.arange(1), np.array([LABEL]), unaugmented(1))]
 
 

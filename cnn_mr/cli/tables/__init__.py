@@ -7,6 +7,7 @@ from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
+from cnn_mr.datasets.levels import levels_in_words
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks import TASKS, task_class
 from cnn_mr.tasks.intervals import in_words
@@ -37,6 +38,11 @@ def shape(sides: Sequence[int]) -> str:
 
 def inputs(result: Result) -> str:
     return task_class(result["kind"]).summary(len(result["classes"]), Shape(*result["shape"]))
+
+
+def levels(result: Result) -> Parts:
+    if words := levels_in_words(result):
+        yield f"taking {words}"
 
 
 def metrics_in(figures: Result) -> list[Metric]:

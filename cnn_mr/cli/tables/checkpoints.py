@@ -2,7 +2,7 @@
 
 import json
 
-from cnn_mr.cli.tables import Parts, Result, figure, inputs, metrics_in, shape, table
+from cnn_mr.cli.tables import Parts, Result, figure, inputs, levels, metrics_in, shape, table
 from cnn_mr.tasks.intervals import in_words
 
 HISTORY_ROWS = 20
@@ -16,6 +16,7 @@ def inspection(result: Result) -> Parts:
     if result["fingerprint"]:  # Another program's model belongs to no run.
         yield f"iteration {result['iteration']} ({state}), {result['recipe']['method']}, {result['backend']} back end"
     yield f"{result['parameters']:,} weights for {inputs(result)}"
+    yield from levels(result)
     if origin := result["origin"]:
         yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")
         if expected := origin["expectation"]:

@@ -1,6 +1,6 @@
 """What `prepare` and `inspect` say of a data set."""
 
-from cnn_mr.cli.tables import Parts, Result, counted, inputs, table
+from cnn_mr.cli.tables import Parts, Result, counted, inputs, levels, table
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.tasks import task_class
 
@@ -20,6 +20,7 @@ def dataset(result: Result) -> Parts:
     splits, shards = result["splits"], result["shards"]
     held = f"{_labels(result)} of photographs, in their own sizes" if result["photographs"] else inputs(result)
     yield f"{held}, in {counted(shards, 'shard')}"
+    yield from levels(result)
     if _has_characters(result):
         totals = (
             [name, f"{split['samples']:,}", f"{sum(split['class_counts'].values()):,}"]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.labels import Targets
-from cnn_mr.datasets.pixels import MAX_PIXELS, scale_of
+from cnn_mr.datasets.rasters import MAX_PIXELS
 from cnn_mr.datasets.readers import archives
 from cnn_mr.datasets.readers.labels.arrays import targets_of
 from cnn_mr.datasets.readers.labels.limits import check_arrays
@@ -21,7 +21,7 @@ from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.readers.options import PLAIN, Reading
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Array, Samples
-from cnn_mr.datasets.source import MAX_SAMPLES, Images, split_named, words
+from cnn_mr.datasets.source import MAX_SAMPLES, split_named, words
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
@@ -126,7 +126,7 @@ def as_samples(
     images: Any, labels: Any, origin: str, names: Any = None, reading: Reading = PLAIN, split: str = "train"
 ) -> Samples:
     """`names` says what numeric labels stand for."""
-    array, count = array_of(images, origin, reading.bits), images.shape[0]
+    array, count = array_of(images, origin), images.shape[0]
     targets = Targets.none(count)
     if labels is not None:
         if len(labels.shape or ()) not in (1, 2) or labels.shape[0] != count:
@@ -139,8 +139,8 @@ def as_samples(
     return Samples.of(array, targets, split=split)
 
 
-def array_of(images: Any, origin: str, bits: int | None) -> Array:
-    """`images` needs only a shape and slices."""
+def array_of(images: Any, origin: str) -> Array:
+    """`images` needs only a shape, a type and slices."""
     shape, channels_last = _layout(images.shape or (), origin)
     count, step = images.shape[0], block_samples(shape.size)
     if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > archives.MAX_BYTES:
@@ -149,17 +149,14 @@ def array_of(images: Any, origin: str, bits: int | None) -> Array:
             f"{MAX_PIXELS:,} pixels in each, and {archives.MAX_BYTES:,} values in all."
         )
 
-    def raw() -> Iterator[NDArray[Any]]:
-        with _readable(origin):
-            yield from (np.asarray(images[start : start + step]) for start in range(0, count, step))
+    if images.dtype.kind not in "buif":
+        raise Error(f"{origin} holds values of type {images.dtype}, not pixels.")
 
-    def blocks() -> Iterator[Images]:
-        scale = scale_of(raw(), origin, bits)
-        for block in raw():
-            pixels = block
-            if block.dtype != np.uint8:
-                pixels = np.rint(block * np.float32(scale)).clip(0, 255).astype(np.uint8)
-            yield pixels.transpose(0, 3, 1, 2) if channels_last else pixels.reshape(-1, *shape)
+    def blocks() -> Iterator[NDArray[Any]]:
+        for start in range(0, count, step):
+            with _readable(origin):
+                block = np.asarray(images[start : start + step])
+            yield block.transpose(0, 3, 1, 2) if channels_last else block.reshape(-1, *shape)
 
     return Array(origin, shape, blocks)
 
@@ -177,6 +174,12 @@ def _layout(sides: Sequence[int], origin: str) -> tuple[Shape, bool]:
             return Shape(channels, height, width), True
         case [_, channels, height, width] if channels <= 4 < width:
             return Shape(channels, height, width), False
+        # Many bands are told from the sides by being the odd one out, or else the fewest.
+        case [_, first, second, third] if first != third and min(first, second, third) > 4:
+            if first == second or (second != third and third < min(first, second)):
+                return Shape(third, first, second), True
+            if second == third or first < min(second, third):
+                return Shape(first, second, third), False
     raise Error(
         f"{origin} has the shape {tuple(sides)}, which does not tell what its images' shape is.\n"
         "Reshape it to (images, height, width) or (images, height, width, channels)."

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from cnn_mr.datasets.labels import TAGS, VALUES, Targets
 from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.readers.picture_options import PictureOptions
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
-from cnn_mr.options import Flag, Integer, Options, Text, as_list, as_text, flag_for
+from cnn_mr.options import Flag, Text, as_list, as_text, flag_for
 
 KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
 
@@ -45,7 +46,7 @@ Encoding = Annotated[Text, AfterValidator(_known_encoding)]
 Pattern = Annotated[Text, AfterValidator(_with_a_group)]
 
 
-class ReadingOptions(Options):
+class ReadingOptions(PictureOptions):
     """Every command that reads a source has these."""
 
     task: Annotated[Literal[*KINDS] | None, Flag(f"What the labels are: {', '.join(KINDS)}.", "T")] = None  # type: ignore[valid-type]
@@ -54,7 +55,6 @@ class ReadingOptions(Options):
     group_column: Annotated[Column | None, Flag("Keep each patient, site or video of it in one split.", "C")] = None
     label_pattern: Annotated[Pattern | None, Flag("Find labels in file names, within its brackets.", "REGEX")] = None
     encoding: Annotated[Encoding | None, Flag("Of text that is not UTF-8, UTF-16 or Windows-1252.", "E")] = None
-    bits: Annotated[Integer | None, Field(ge=8, le=16), Flag("How many of their 16 bits pictures use.", "N")] = None
 
     @property
     def reading(self) -> "Reading":
@@ -78,7 +78,7 @@ class Reading(ReadingOptions):
     def for_model(self, inputs: Inputs) -> Self:
         """What the user leaves open is as it was for the model's own data."""
         task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES) else None)
-        return self.changed(task=task, bits=self.bits or inputs.bits, known=inputs.classes)
+        return self.changed(task=task, known=inputs.classes)
 
     def beside(self, training: Targets, split: str) -> Self:
         """For the source of another split, whose cells may not show what separates tags."""
@@ -95,8 +95,8 @@ class Reading(ReadingOptions):
         flags = self.column_flags + self.flags("label_pattern", "encoding")
         if self.kind != inputs.kind:
             flags += self.flags("task")
-        if self.bits != inputs.bits:
-            flags += self.flags("bits")
+        if not self.levels(inputs.levels).is_like(inputs.levels):
+            flags += self.flags("range", "bits", "bands")
         if flags and not self.known:
             raise Error(f"{dataset} is a data set, which {flags[0]} cannot change.\nPrepare its source again.")
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.addresses import Address, contents_at
+from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.pixels import MAX_THREADS
 from cnn_mr.datasets.samples import Pictures, Samples
 from cnn_mr.datasets.source import Rows
@@ -60,6 +61,8 @@ def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress 
     task, folder = task_class(samples.targets.kind), runner.depot.lasting_folder("spool")
     if (count := len(samples.targets.distinct)) > task.max_labels:
         raise Error(f"the source has {count:,} different labels, past the limit of {task.max_labels:,}.")
+    if samples.prepared:
+        how = _for_stored(how, samples.prepared.inputs.levels)
 
     def decode(pictures: Pictures, digests: NDArray[Any], take: Callable[[int, Spooled], None]) -> list[Copies]:
         each, reducers = files_a_task(len(pictures)), math.ceil(len(samples) / HASHES_A_REDUCER)
@@ -82,3 +85,11 @@ def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress 
         return [output for output in run_reporting(runner, work, in_order(taken)) if isinstance(output, Copies)]
 
     return Spool(samples, how, task.misfit, folder, decode)
+
+
+def _for_stored(how: Decoding, stored: Levels) -> Decoding:
+    """A data set's pictures have their bands and their range already. Any that join them get that range."""
+    how.target.levels.require_fitting(stored, "the data set", "the model")
+    return how._replace(
+        target=how.target._replace(levels=AS_STORED if stored.changes_bytes else stored), measures=False
+    )

@@ -24,6 +24,7 @@ from cnn_mr.storage import Location
 from cnn_mr.storage.extents import unique
 from cnn_mr.training import head
 from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.upgrade import as_hashed
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ def _made_from(dataset: DataSet, model: TrainingModel) -> str:
     trunk, metadata = model.trunk(), model.metadata
     layers = [model.recipe.layers[entry].fields() for entry in dict.fromkeys(node.entry for node in trunk.graph.nodes)]
     code = {name: metadata.code[name] for node in trunk.graph.nodes for name in node.op.user_modules()}
-    settings = [dataset.manifest.fingerprint, metadata.inputs.fields(), layers, model.recipe.precision, code]
+    settings = [dataset.manifest.fingerprint, as_hashed(metadata.inputs.fields()), layers, model.recipe.precision, code]
     digest = hashlib.sha256(json.dumps(settings).encode())
     for values in trunk.values:
         digest.update(values.data)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import shlex
 import sys
 import tarfile
@@ -35,6 +36,8 @@ _DRIVER_ONLY = {
 _NOT_SHIPPED = {"..", "tests", "sample", "f2py", "include"}
 # Of the hundreds of services that botocore describes, tasks use S3 and those that give credentials.
 _AWS_SERVICES = {"s3", "sts", "sso", "sso-oidc", "signin"}
+# Of imagecodecs' 80 MB, tasks use the modules and libraries for PNG and for the compressions that tiffs.py allows.
+_CODECS = re.compile(r"(_|lib)(shared|imcd|png|deflate|zlib|zstd|lzma|jpeg8|jpeg-|lerc)|.*\.pyc?$", re.IGNORECASE)
 
 
 def task_requirements(with_s3: bool, extras: Sequence[str] = ()) -> list[Requirement]:
@@ -65,6 +68,8 @@ def _files(libraries: Sequence[metadata.Distribution]) -> Iterator[tuple[Path, P
             yield path.relative_to(PACKAGE.parent), path
     for library in libraries:
         for listed in library.files or ():
+            if listed.parts[0] in ("imagecodecs", "imagecodecs.libs") and not _CODECS.match(listed.name):
+                continue
             is_a_service = listed.parts[0] in ("boto3", "botocore") and listed.parts[1] == "data" and listed.parts[3:]
             if not is_a_service or listed.parts[2] in _AWS_SERVICES:
                 # Py4J looks for its jar in share/, beside its package.

@@ -67,7 +67,6 @@ def test_channels_may_come_first_or_last(tmp_path):
         ({"x": X, "y": Y / 7}, "whole number"),
         ({"x": X, "y": np.ones((60, 3))}, "not one-hot"),
         ({"x": X, "y": Y, "classes": ["a", "b"]}, "2 class names"),
-        ({"x": X / 127.5 - 1, "y": Y}, "from -1 to 1"),
         ({"x": X * np.nan, "y": Y}, "nan"),
         ({"x": X.astype(str), "y": Y}, "not pixels"),
         ({"x": X[:, :, :3].reshape(60, -1), "y": Y}, "Reshape"),

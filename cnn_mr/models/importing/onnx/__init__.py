@@ -14,6 +14,7 @@ from typing import Annotated
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
 from cnn_mr.datasets.labels import VALUES
+from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
@@ -59,9 +60,11 @@ def read_onnx(path: Path, shown: object) -> Imported:
 
 
 def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
-    """With the task, the temperature and the bits that its metadata gives."""
+    """With the task, the temperature and the levels that its metadata gives."""
     try:
-        fields = imported.inputs.fields() | {"bits": json.loads(file.metadata.get("preprocessing", "{}")).get("bits")}
+        fields = imported.inputs.fields() | {
+            "levels": Levels.of_described(json.loads(file.metadata.get("preprocessing", "{}")))
+        }
         if not (ending := file.ending):
             return imported._replace(inputs=Inputs(**fields))
         inputs = Inputs(**fields | {"kind": file.metadata["kind"], "units": ending.units})

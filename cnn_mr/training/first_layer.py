@@ -1,0 +1,84 @@
+"""Lets a trained network take other bands, or another range, than it was trained on."""
+
+import math
+from statistics import fmean
+
+import numpy as np
+
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.graph.ops.layer import INPUT
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.wiring import Node
+
+# How strongly the new bands together show in the first feature maps, against the ones that the network knows.
+NEW_BANDS_GAIN = 0.5
+# Ranges that differ by more than this factor are taken to be of different instruments.
+MOST_STRETCH = 8
+
+
+def inputs_for(known: Inputs, inputs: Inputs, channels: int) -> Inputs:
+    """`inputs` with the `channels` of the new data, and the normalisation of the `known` ones where those go on.
+
+    Grey and colour are converted to each other, and need no new layer.
+    """
+    if {channels, known.shape.channels} != {1, 3}:
+        inputs = inputs.changed(shape=inputs.shape._replace(channels=channels))
+    pairs = [(fmean(known.mean), fmean(known.deviation))] * inputs.shape.channels
+    for old, new in _places(known, inputs).items():
+        stretch, shift = _to_old_bytes(known, old, inputs, new)
+        pairs[new] = (known.mean[old] - shift) / stretch, known.deviation[old] / stretch
+    mean, deviation = zip(*pairs, strict=True)
+    return inputs.changed(mean=mean, deviation=deviation)
+
+
+def needs_adapting(theirs: Node, ours: Node, known: Inputs, inputs: Inputs) -> bool:
+    """Whether these are one convolution of the picture, and the picture's bands have changed."""
+    if theirs.op != ours.op or theirs.kind != "conv" or list(ours.sources) != [INPUT]:
+        return False
+    is_same = _places(known, inputs) == dict(enumerate(range(inputs.shape.channels)))
+    is_ungrouped = theirs.parameters[0].shape[1] == known.shape.channels
+    return is_ungrouped and not (is_same and known.shape.channels == inputs.shape.channels)
+
+
+def adapted(weight: Array, known: Inputs, inputs: Inputs) -> Array:
+    """Of [output][band][row][column]. The known bands keep their filters.
+
+    A new band gets those of the known ones in turn, spread evenly over the window. Its shapes and its level then show,
+    even if the layer stays frozen, while its noise mostly cancels.
+    """
+    places, channels = _places(known, inputs), inputs.shape.channels
+    new_bands = sorted(set(range(channels)) - set(places.values()))
+    filters = np.zeros((len(weight), channels, *weight.shape[2:]), weight.dtype)
+    for old in range(known.shape.channels):
+        if old in places:
+            filters[:, places[old]] += weight[:, old]
+        elif known.shape.channels == 3 and channels == 2:  # Two stains, say, are red and green, and share blue.
+            filters += weight[:, old, None] / 2
+    levels = weight.astype(np.float64).mean(axis=(2, 3), keepdims=True)
+    groups = min(len(new_bands), known.shape.channels)
+    for turn, band in enumerate(new_bands):
+        gain = NEW_BANDS_GAIN / math.sqrt(len(new_bands) / groups)
+        filters[:, band] = gain * levels[:, turn % groups :: groups].sum(axis=1)
+    return filters
+
+
+def _places(known: Inputs, inputs: Inputs) -> dict[int, int]:
+    """For the known channels that go on, where they now are. Bands that were chosen by number are found by it."""
+    old, new = (list(each.levels.bands or range(1, each.shape.channels + 1)) for each in (known, inputs))
+    were_numbered = known.levels.bands or len(old) > 3
+    is_complete = len(set(old)) == known.shape.channels and len(new) == inputs.shape.channels
+    if were_numbered and is_complete and (set(old) <= set(new) or set(new) <= set(old)):
+        return {place: new.index(band) for place, band in enumerate(old) if band in new}
+    return {place: place for place in range(min(known.shape.channels, inputs.shape.channels))}
+
+
+def _to_old_bytes(known: Inputs, old: int, inputs: Inputs, new: int) -> tuple[float, float]:
+    """A stretch and a shift, so that a temperature, say, still means to the network what it did."""
+    before, now = known.levels, inputs.levels
+    if not (before.range and now.range) or (before.is_usual and now.is_usual):
+        return 1, 0
+    (was_low, was_high), (low, high) = before.range[old % len(before.range)], now.range[new % len(now.range)]
+    stretch = (high - low) / (was_high - was_low)
+    if low >= was_high or high <= was_low or not 1 / MOST_STRETCH <= stretch <= MOST_STRETCH:
+        return 1, 0
+    return stretch, 255 * (low - was_low) / (was_high - was_low)

@@ -1,0 +1,50 @@
+"""Trained networks on pictures of other bands, or of another range."""
+
+import numpy as np
+import pytest
+import tifffile
+
+import cnn_mr
+from cnn_mr.training import defaults
+from tests.datasets.test_ranges import QUICK, thermal, write
+
+
+def write_scenes(folder, bands, count=32):
+    """Of mixed sizes. Only the last band tells the class."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        planes = random.integers(1000, 2000, (bands, 96, 96 + number % 3), np.uint16)
+        planes[-1] = planes[-1] // 4 + 1000 + 500 * (number % 2)
+        (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"{number % 2}/{number}.tif", planes, photometric="minisblack")
+    return folder
+
+
+@pytest.mark.parametrize("bands", [2, 7])
+def test_the_default_network_sees_every_band(pretrained, tmp_path, monkeypatch, bands):
+    monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
+    source = write_scenes(tmp_path / "in", bands)
+    assert cnn_mr.train(source, tmp_path / "run", size=32, validation=0.3)["validation_accuracy"] == 1
+    assert cnn_mr.inspect(tmp_path / "run")["shape"] == [bands, 32, 32]
+    assert cnn_mr.inspect(tmp_path / "run/dataset")["photographs"]
+
+
+@pytest.mark.slow
+def test_all_layers_train_on_many_bands_with_every_augmentation(pretrained, tmp_path):
+    source, run = write_scenes(tmp_path / "in", 5), tmp_path / "run"
+    augmentation = {"resized_crop": 0.5, "rotate": 10, "jitter": 0.1, "mixup": 0.1, "flip": True}
+    cnn_mr.train(source, run, init=pretrained, size=32, iterations=1, set={"augmentation": augmentation})
+    assert cnn_mr.evaluate(run, source)["accuracy"] > 0.9
+    cnn_mr.report(run, tmp_path / "report.html")
+    assert "data:image/png" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_goes_on_with_the_same_meaning_of_its_bands_and_values(tmp_path):
+    block = thermal(bands=5)
+    cnn_mr.train(write(tmp_path / "old", block), tmp_path / "first", bands=[4, 2], **QUICK)
+    new = write(tmp_path / "new", thermal(low=29100, bands=5, seed=1))
+    cnn_mr.train(new, tmp_path / "second", init=tmp_path / "first", bands=[2, 4], lr=1e-12, iterations=1)
+    assert cnn_mr.inspect(tmp_path / "second")["range"] == [29100, 30000]
+    runs = [tmp_path / "first", tmp_path / "second"]
+    before, after = (cnn_mr.load(run).embeddings(block) for run in runs)
+    np.testing.assert_allclose(after, before, atol=0.02 * np.abs(before).max())
