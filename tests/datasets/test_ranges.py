@@ -146,7 +146,9 @@ def test_a_data_set_with_another_range_is_refused_with_the_options_that_fit(trai
     with pytest.raises(cnn_mr.Error, match="takes --range 29400,30000 --bands 5,4,3,1"):
         cnn_mr.evaluate(run, tmp_path / "own", split="train")
     cnn_mr.prepare(other, tmp_path / "same", bands="5,4,3,1", range="29400,30000", validation=0)
-    assert cnn_mr.evaluate(run, tmp_path / "same", split="train")["loss"] == pytest.approx(cnn_mr.evaluate(run, other)["loss"])
+    assert cnn_mr.evaluate(run, tmp_path / "same", split="train")["loss"] == pytest.approx(
+        cnn_mr.evaluate(run, other)["loss"]
+    )
 
 
 def test_a_model_of_8_bits_asks_for_the_range_of_a_flat_picture(finished_run, tmp_path):

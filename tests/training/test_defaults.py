@@ -27,7 +27,7 @@ def recipe_on(data, fields=None, chosen="lenet5", **overrides):
         ({"shape": (1, 20, 20)}, None, "plates"),
         ({"shape": (1, 1, 20)}, None, "mlp"),
         ({"shape": (3, 96, 96)}, None, PRETRAINED),
-        ({"shape": (4, 96, 96)}, None, "vgg-small"),
+        ({"shape": (4, 96, 96)}, None, PRETRAINED),
         ({"shape": (1, 96, 400), "kind": "texts"}, None, "crnn"),
     ],
 )
