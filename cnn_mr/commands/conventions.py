@@ -103,7 +103,7 @@ def settled(model: TrainingModel, source: Sample, shown: object) -> TrainingMode
     style = ".1%" if outcome.measure == "accuracy" else ".3g"
     figures = ", ".join(f"{name} {figure:{style}}" for name, figure in outcome.figures.items())
     reason, convention = (
-        f"that did best on {source.called(count)} ({outcome.measure}: {figures})",
+        f"nothing did clearly better on {source.called(count)} ({outcome.measure}: {figures})",
         CONVENTIONS[outcome.winner],
     )
     log.info(
@@ -119,14 +119,18 @@ def settled(model: TrainingModel, source: Sample, shown: object) -> TrainingMode
 
 
 def _outcome(models: dict[str, TrainingModel], sample: Shard, dataset: DataSet, split: str) -> Outcome:
-    """The file's own head judges if it knows the labels, or names none and does far better than guessing."""
+    """The file's own head judges if it is for these very labels, or may be and does far better than guessing."""
     first, given, labels = next(iter(models.values())), dataset.manifest.inputs, sample.labels("train")
     own = first.for_labels(given.classes).metadata.inputs
     names = _names_for(first, given)
     if own.kind == given.kind and set(given.classes) <= set(names or own.classes):
         task = task_for(own.changed(classes=names or own.classes))
         outcome = by_answers(models, sample, task.numbers_for(dataset.manifest, split, "", ""))
-        if own.kind != DEFAULT_KIND or _beats_guessing(outcome.figures[outcome.winner], labels):
+        if (
+            own.kind != DEFAULT_KIND
+            or set(given.classes) == set(own.classes)
+            or _beats_guessing(outcome.figures[outcome.winner], labels)
+        ):
             return outcome
     return by_features(models, sample, _as_numbers(labels, given))
 

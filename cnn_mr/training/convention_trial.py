@@ -16,6 +16,9 @@ from cnn_mr.models.model import AnyModel
 
 # Every figure is rounded, so that no processor's last bits decide.
 _DIGITS = 3
+_LEAST_GAIN, _LARGEST_LOGIT = 0.01, 100
+# Relative to the features' variance. With only one, features that merely vary in fewer ways would seem better.
+_PENALTIES = 0.01, 0.1, 1, 10, 100
 
 
 class Outcome(NamedTuple):
@@ -47,15 +50,23 @@ def by_answers(models: Mapping[str, AnyModel], sample: Shard, classes: Labels) -
 
 
 def by_features(models: Mapping[str, AnyModel], sample: Shard, targets: NDArray[np.float64]) -> Outcome:
-    """For labels that its own head does not know. The first whose features are within chance of the best wins."""
+    """For labels that its own head does not know. The first model is the assumption, and stays unless it is beaten."""
+    models = {name: model for name, model in models.items() if not _explodes(model, sample)} or models
     targets = targets - targets.mean(axis=0)
     errors = {name: _left_out_errors(_features(model, sample), targets) for name, model in models.items()}
     variance = np.square(targets).sum() or 1
     explained = {name: round(float(1 - error.sum() / variance), _DIGITS) for name, error in errors.items()}
-    best = max(explained, key=explained.__getitem__)
-    margins = {name: float((errors[name] - errors[best]).std() * math.sqrt(len(targets)) / variance) for name in errors}
-    winner = next(name for name in models if explained[name] >= explained[best] - round(margins[name], _DIGITS))
-    return Outcome(winner, "R² of a new head", explained)
+    first, best = next(iter(models)), max(explained, key=explained.__getitem__)
+    standard_error = round(float((errors[first] - errors[best]).std() * math.sqrt(len(targets)) / variance), _DIGITS)
+    is_beaten = explained[best] - explained[first] > max(standard_error, _LEAST_GAIN)
+    return Outcome(best if is_beaten else first, "R² of a new head", explained)
+
+
+def _explodes(model: AnyModel, sample: Shard) -> bool:
+    """Features that are hundreds of times too large may suit a new head, but the layers could not be trained on."""
+    images = sample.images("train", 0, 16)
+    scores = np.concatenate(list(inference.outputs(model, [images], model.scorer(len(images)))))
+    return model.recipe.loss.takes_logits and not np.median(np.abs(scores).max(axis=1)) < _LARGEST_LOGIT
 
 
 def _features(model: AnyModel, sample: Shard) -> NDArray[np.float64]:
@@ -74,5 +85,6 @@ def _left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]
     products = features @ features.T
     products /= products.diagonal().mean() or 1
     # The constant gives the regression a bias. Without it, the centring would betray each sample's own target.
-    inverse = np.linalg.inv(products + 100 + 0.3 * np.eye(len(features)))
-    return np.asarray(np.square(inverse @ targets / inverse.diagonal()[:, None]).sum(axis=1))
+    inverses = (np.linalg.inv(products + 100 + penalty * np.eye(len(features))) for penalty in _PENALTIES)
+    errors = [np.square(inverse @ targets / inverse.diagonal()[:, None]).sum(axis=1) for inverse in inverses]
+    return np.asarray(min(errors, key=np.sum))

@@ -141,3 +141,22 @@ def test_the_hubs_refusal_is_told_from_a_missing_model(tmp_path, status, headers
         hub.shutdown()
     assert message in done.stderr
     assert ("does not exist" in done.stderr, "hf auth login" in done.stderr) == ("does not exist" in message, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "advises_onnx"),
+    [
+        ('{"architecture": "resnet50d"}', True),
+        ('{"model_type": "regnet"}', True),
+        ('{"architecture": "vit_base_patch16_224"}', False),
+        ('{"architecture": "mobilenetv4_hybrid_medium"}', False),
+        ('{"architecture": "convnextv2_atto"}', False),
+        ('{"model_type": "swin"}', False),
+        ('{"architecture": "resnet18", "model_args": {"aa_layer": "blur"}}', False),
+    ],
+)
+def test_an_export_is_advised_only_where_it_would_be_imported(tmp_path, config, advises_onnx):
+    (tmp_path / "config.json").write_text(config)
+    with pytest.raises(cnn_mr.Error, match=" network") as refusal:
+        cnn_mr.load(tmp_path)
+    assert ("torch.onnx.export" in str(refusal.value)) == advises_onnx

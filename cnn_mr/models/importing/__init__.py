@@ -12,7 +12,7 @@ from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.models.importing import hub
-from cnn_mr.models.importing.imported import THROUGH_ONNX, Imported
+from cnn_mr.models.importing.imported import PERHAPS_THROUGH_ONNX, Imported
 from cnn_mr.models.importing.timm import CONFIG, WEIGHTS, read_timm
 from cnn_mr.storage import Location
 from cnn_mr.storage.location import Listing
@@ -68,5 +68,5 @@ def _digest(path: Path) -> str:
 def _pickled(place: Location) -> Error:
     return Error(
         f"{place} is a pickle, which can run code, so cnn-mr never opens one.\n"
-        f"{THROUGH_ONNX} A timm model can also be given as a folder with {CONFIG} and {WEIGHTS}."
+        f"{PERHAPS_THROUGH_ONNX} A timm model can also be given as a folder with {CONFIG} and {WEIGHTS}."
     )

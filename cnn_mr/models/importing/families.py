@@ -150,3 +150,17 @@ FAMILIES: dict[str, Callable[[Network], None]] = {
 
 def family_of(architecture: str) -> Callable[[Network], None] | None:
     return next((family for pattern, family in FAMILIES.items() if re.fullmatch(pattern, architecture)), None)
+
+
+# Other architectures, in timm's names and then in transformers', of which one member's ONNX export is known to import.
+_THROUGH_ONNX = (
+    r"(se)?resnet\d+[cdst]?|seresnext\d+[dt]?_\d+x\d+d|resnetv2_\d+|res2net\d+_\d+w_\d+s|regnet[xy]_\d+|densenet\d+|dla\d+"
+    r"|(tf_)?efficientnet_(b|lite)\d|(tf_)?efficientnetv2_\w+|tinynet_\w|(tf_)?mixnet_\w+|rexnet_\d+|repvgg_[ab]\d"
+    r"|mobilenetv2_\d+d?|tf_mobilenetv3_\w+|mobilenetv4_conv_(small|medium|large)|mnasnet_\w+|lcnet_\d+|ghostnet_\d+"
+    r"|inception_v3|xception\d+"
+    r"|resnet|regnet|convnext|efficientnet|mobilenet_v[12]"
+)
+
+
+def imports_as_onnx(architecture: str) -> bool:
+    return bool(re.fullmatch(_THROUGH_ONNX, architecture))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.models.importing.imported import THROUGH_ONNX
+from cnn_mr.models.importing.imported import PERHAPS_THROUGH_ONNX
 
 _LOG_IN = "run `hf auth login`, or set HF_TOKEN."
 
@@ -39,7 +39,7 @@ def fetch(name: str, file: str) -> Path:
     except errors.EntryNotFoundError as error:
         raise Error(
             f"{name} does not exist here, and the Hugging Face hub has no {file} for it. "
-            f"cnn-mr never opens pickled weights.\nCheck the name. {THROUGH_ONNX}"
+            f"cnn-mr never opens pickled weights.\nCheck the name. {PERHAPS_THROUGH_ONNX}"
         ) from error
     except Exception as error:  # Each version of the library has an HTTP client with errors of its own.
         cause = str(error).strip().partition("\n")[0][:200]

@@ -6,7 +6,11 @@ from cnn_mr.checkpoints.checkpoint import Expectation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.graph.ops.op import Array
 
-THROUGH_ONNX = "Export it from PyTorch with torch.onnx.export, and give the .onnx file."
+# For a network of which nothing is known.
+PERHAPS_THROUGH_ONNX = (
+    "cnn-mr cannot run transformers. A convolutional classifier can be given as a file from torch.onnx.export, "
+    "if it has only the layers that docs/reference/limits.md lists."
+)
 # In the metadata of our own ONNX files, where what follows the last layer is more than a softmax.
 READOUT = "readout"
 # The names of their output.

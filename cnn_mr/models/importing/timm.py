@@ -18,8 +18,8 @@ from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.models import imagenet
-from cnn_mr.models.importing.families import Network, family_of
-from cnn_mr.models.importing.imported import THROUGH_ONNX, Imported, numbered_classes
+from cnn_mr.models.importing.families import Network, family_of, imports_as_onnx
+from cnn_mr.models.importing.imported import Imported, numbered_classes
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,9 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 # They say nothing that the weights' shapes do not, or matter only in training.
 _HARMLESS_ARGUMENTS = {"num_classes", "in_chans", "drop_rate", "drop_path_rate"}
+_THROUGH_ONNX = "Export it from PyTorch with torch.onnx.export, and give the .onnx file."
+_ANOTHER = "Choose one of those, such as timm/convnext_tiny.fb_in22k_ft_in1k."
+_UNALTERED = "Give the network as timm makes it by default, with its head."
 
 
 def read_timm(fetch: Callable[[str], Path], shown: object) -> Imported:
@@ -36,19 +39,20 @@ def read_timm(fetch: Callable[[str], Path], shown: object) -> Imported:
     if not (family := family_of(architecture)):
         raise Error(
             f"{shown} is a `{architecture}` network, which is not one of the families that cnn-mr knows: "
-            f"timm's ResNet, MobileNetV3, EfficientNet and ConvNeXt.\n{THROUGH_ONNX}"
+            f"timm's ResNet, MobileNetV3, EfficientNet and ConvNeXt.\n"
+            + (_THROUGH_ONNX if imports_as_onnx(architecture) else _ANOTHER)
         )
     arguments = given if isinstance(given := config.get("model_args"), dict) else {}
     for key, value in {"global_pool": config.get("global_pool", "avg"), **arguments}.items():
         if key not in _HARMLESS_ARGUMENTS and (key, value) != ("global_pool", "avg"):
-            raise Error(f"{shown} is an altered `{architecture}` network, with {key}={value}.\n{THROUGH_ONNX}")
+            raise Error(f"{shown} is an altered `{architecture}` network, with {key}={value}.\n{_UNALTERED}")
     net = Network(_tensors(fetch(WEIGHTS), shown))
     try:
         family(net)
     except (KeyError, ValueError, ZeroDivisionError) as error:
-        raise Error(f"{shown} lacks weights that a {architecture} classifier has ({error}).\n{THROUGH_ONNX}") from error
+        raise Error(f"{shown} lacks weights that a {architecture} classifier has ({error}).\n{_UNALTERED}") from error
     if name := next(iter(net.unused), None):
-        raise Error(f"{shown} has weights that a {architecture} does not, such as {name}.\n{THROUGH_ONNX}")
+        raise Error(f"{shown} has weights that a {architecture} does not, such as {name}.\n{_UNALTERED}")
     try:
         return Imported(net.layers, net.arrays, _inputs(config, net, shown))
     except (KeyError, TypeError, ValueError) as error:

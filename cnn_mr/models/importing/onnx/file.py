@@ -80,9 +80,14 @@ class File(NamedTuple):
     states_size: bool
     output: str
     metadata: dict[str, str]
+    producer: str
     is_ours: bool
     ending: Ending | None
     budget: Budget
+
+    @property
+    def is_keras(self) -> bool:
+        return self.axes != "NCHW" or self.producer in ("tf2onnx", "keras2onnx")
 
     @property
     def is_ultralytics(self) -> bool:
@@ -139,7 +144,7 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
         limits = f"{MAX_IMAGE_VALUES:,} values or {MAX_CHANNELS:,} channels"
         raise Error(f"{shown} takes pictures of {Shape(*shape[1:])}, past the limit of {limits}.\n{_SMALLER}")
     given = inputs[0].name, shape, axes, inputs[0].type.tensor_type.elem_type == TensorProto.UINT8, all(sides[2:])
-    return File(nodes[::-1], constants, *given, output, metadata, is_ours, ending, budget)
+    return File(nodes[::-1], constants, *given, output, metadata, model.producer_name, is_ours, ending, budget)
 
 
 def _is_ours(model: onnx.ModelProto) -> bool:

@@ -60,7 +60,7 @@ def expectation_of(
         return found.changed(reason="that fits the statistics of its first batch normalisation")
     if file.is_ultralytics:
         return found.changed(convention="unit", reason="Ultralytics exported it")
-    if file.axes != "NCHW":
+    if file.is_keras:
         return found.changed(convention="unit", reason="that is usual in Keras", basis="assumption")
     return found.changed(convention="imagenet", reason="that is usual in PyTorch", basis="assumption")
 
@@ -104,4 +104,4 @@ def resizing_of(file: File, mean: Array, shown: object) -> Resizing | None:
         return Resizing(crop=USUAL_CROP, filter="bicubic") if is_pretrained else None
     if file.is_ultralytics:
         return Resizing(crop=1)
-    return Resizing(crop=USUAL_CROP if is_large and file.axes == "NCHW" else None)
+    return Resizing(crop=USUAL_CROP if is_large and not file.is_keras else None)

@@ -64,6 +64,11 @@ def _check_operators(file: File, shown: object) -> None:
     for node in file.nodes:
         if varies := not varying.isdisjoint(node.proto.input[: BLIND.get(node.operator)]):
             varying.update(node.proto.output)
+        if node.operator == "Attention" or (node.operator == "MatMul" and varying.issuperset(node.proto.input)):
+            raise Error(
+                f"{shown} uses attention, as transformers do, in its {node}. cnn-mr has no such layer.\n"
+                "Choose a convolutional network."
+            )
         is_known = node.operator in OPERATORS or node.operator in PARTS
         if not (is_known if varies else node.operator in VALUES_MADE):
             unknown.setdefault(node.operator, node)

@@ -70,8 +70,19 @@ def _conv(node: Node, x: Tensor | Padded) -> Tensor:
     return new_layer("conv", node.module, [source], arrays, channels=len(arrays["weight"]), **settings).output()
 
 
+def _with_zeros(source: Layer, pads: Array, module: str) -> Layer:
+    """Our pooling passes over its padding, where these zeros could be the largest. A convolution by 1 adds them."""
+    channels = source.sizes["C"]
+    arrays, padding = {"weight": np.ones((channels, 1, 1, 1))}, _brief(pads)
+    return new_layer(
+        "conv", module, [source], arrays, channels=channels, size=1, padding=padding, groups=channels, bias=False
+    )
+
+
 def _pool(node: Node, x: Tensor | Padded) -> Tensor:
     source, outer, fill = _unpadded(x)
+    if node.operator == "MaxPool" and outer.any() and fill == 0 and source.type not in ("relu", "relu6"):
+        source, outer = _with_zeros(source, outer, node.module), np.zeros(4, int)
     require(set(node.get("dilations", [1])) == {1}, "is dilated")
     size, stride = np.array(node.get("kernel_shape")), np.array(node.get("strides", [1, 1]))
     sides = outer[:2] + source.shape[1:] + outer[2:]
