@@ -95,9 +95,9 @@ def settled(model: TrainingModel, source: Sample, shown: object) -> TrainingMode
         return model
     names = dict.fromkeys([expectation.convention, *CONVENTIONS])
     tried = {name: changed for name in names if (changed := with_convention(model, CONVENTIONS[name]))}
-    with _sample(model, dataset, split) as sample:
+    with sample_of(model, dataset, split) as sample:
         outcome, count = (
-            _outcome({name: _on_the_cpu(one) for name, one in tried.items()}, sample, dataset, split),
+            _outcome({name: on_the_cpu(one) for name, one in tried.items()}, sample, dataset, split),
             sample.samples("train"),
         )
     style = ".1%" if outcome.measure == "accuracy" else ".3g"
@@ -132,7 +132,7 @@ def _outcome(models: dict[str, TrainingModel], sample: Shard, dataset: DataSet, 
             or _beats_guessing(outcome.figures[outcome.winner], labels)
         ):
             return outcome
-    return by_features(models, sample, _as_numbers(labels, given))
+    return by_features(models, sample, as_numbers(labels, given))
 
 
 def _beats_guessing(accuracy: float, labels: Labels) -> bool:
@@ -140,7 +140,7 @@ def _beats_guessing(accuracy: float, labels: Labels) -> bool:
     return bool(accuracy == 1 or accuracy > guessed + 3 * math.sqrt(guessed * (1 - guessed) / len(labels)))
 
 
-def _as_numbers(labels: Labels, given: Inputs) -> NDArray[np.float64]:
+def as_numbers(labels: Labels, given: Inputs) -> NDArray[np.float64]:
     """A column for each class, tag or quantity. An unknown tag counts as absent."""
     targets = task_for(given).targets(labels, 1)
     if targets.ndim == 1:
@@ -148,7 +148,7 @@ def _as_numbers(labels: Labels, given: Inputs) -> NDArray[np.float64]:
     return np.asarray(targets if given.kind == VALUES else targets > 0, np.float64)
 
 
-def _on_the_cpu(model: TrainingModel) -> TrainingModel:
+def on_the_cpu(model: TrainingModel) -> TrainingModel:
     try:
         return model_here(model.for_inference(), "native")
     except Error:
@@ -156,7 +156,7 @@ def _on_the_cpu(model: TrainingModel) -> TrainingModel:
 
 
 @contextmanager
-def _sample(model: TrainingModel, dataset: DataSet, split: str) -> Iterator[Shard]:
+def sample_of(model: TrainingModel, dataset: DataSet, split: str) -> Iterator[Shard]:
     """As the network takes them. Samples are shuffled among the shards, so the first few shards stand for all."""
     labels: list[Labels] = []
     images: list[Images] = []

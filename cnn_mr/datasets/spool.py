@@ -82,8 +82,9 @@ class Spool:
         given, stored = self._column(stretch.identities for stretch in self._stretches).T
         kept, groups = self.samples.identities, self.samples.groups
         given = np.where(kept != 0, kept, given)
-        # A data set has keys in the place of groups.
-        keys = np.where(kept != 0, groups, keys_of(given, self.originals, groups))
+        keys = keys_of(given, self.originals, groups)
+        if self.samples.prepared:  # A data set has keys in the place of groups.
+            keys = np.where(kept != 0, groups, keys)
         return np.column_stack([given, stored, keys])
 
     def inputs(self) -> Inputs:

@@ -1,6 +1,7 @@
 """Lets a trained network take other bands, or another range, than it was trained on."""
 
 import math
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
@@ -40,15 +41,35 @@ def needs_adapting(theirs: Node, ours: Node, known: Inputs, inputs: Inputs) -> b
     return is_ungrouped and not (is_same and known.shape.channels == inputs.shape.channels)
 
 
-def adapted(weight: Array, known: Inputs, inputs: Inputs) -> Array:
-    """Of [output][band][row][column]. The known bands keep their filters.
+def choices(known: Inputs, inputs: Inputs) -> dict[str, Sequence[int]]:
+    """The channels that could lead, by what to call them. There is no choice unless some bands are new."""
+    places, channels, step = _places(known, inputs), range(inputs.shape.channels), known.shape.channels
+    if not (new := [channel for channel in channels if channel not in places.values()]):
+        return {}
 
-    A new band gets those of the known ones in turn, spread evenly over the window. Its shapes and its level then show,
+    def called(chosen: Sequence[int]) -> str:
+        numbers = (inputs.levels.bands[channel] if inputs.levels.bands else channel + 1 for channel in chosen)
+        return f"band{'s' * (len(chosen) > 1)} {','.join(map(str, numbers))}"
+
+    groups = (new[start : start + step] for start in range(0, len(new), step))
+    usual: dict[str, Sequence[int]] = {f"mainly {called(list(places.values()))}": (), "all bands": channels}
+    return usual | {called(group): group for group in groups}
+
+
+def adapted(weight: Array, known: Inputs, inputs: Inputs, leading: Sequence[int]) -> Array:
+    """Of [output][band][row][column]. Any `leading` bands share the filters. Else the known ones keep them.
+
+    A new band then gets those of the known ones in turn, spread evenly over the window. Its shapes and its level then show,
     even if the layer stays frozen, while its noise mostly cancels.
     """
     places, channels = _places(known, inputs), inputs.shape.channels
     new_bands = sorted(set(range(channels)) - set(places.values()))
     filters = np.zeros((len(weight), channels, *weight.shape[2:]), weight.dtype)
+    if leading:
+        for old in range(known.shape.channels):
+            sharing = list(leading[old % len(leading) :: known.shape.channels])
+            filters[:, sharing] += weight[:, old, None] / len(sharing)
+        return filters
     for old in range(known.shape.channels):
         if old in places:
             filters[:, places[old]] += weight[:, old]

@@ -48,8 +48,11 @@ def model_of_imported(imported: Imported, origin: Origin) -> TrainingModel:
 
 @dataclass(frozen=True)
 class Pretrained:
+    """If pictures have more bands than it knows, its first filters go to the `leading` ones, or else the first."""
+
     model: TrainingModel
     origin: str
+    leading: Sequence[int] = ()
 
     def network_for(self, classes: Sequence[str]) -> dict[str, Any]:
         """The keys of its recipe that make the network, with a head and a loss for these classes."""
@@ -100,7 +103,7 @@ class Pretrained:
         for theirs, ours in zip_longest(old, new):
             if theirs and ours and first_layer.needs_adapting(theirs, ours, known, inputs):
                 arrays = self.model.checkpoint.arrays_of(theirs.name)
-                arrays = {**arrays, "weight": first_layer.adapted(arrays["weight"], known, inputs)}
+                arrays = {**arrays, "weight": first_layer.adapted(arrays["weight"], known, inputs, self.leading)}
                 weights |= {f"{ours.name}/{name}": array for name, array in arrays.items()}
                 continue
             if not (theirs and ours and theirs.kind == ours.kind and _form(theirs) == _form(ours)):

@@ -9,7 +9,7 @@ from cnn_mr.training import defaults
 from tests.datasets.test_ranges import QUICK, thermal, write
 
 
-def write_scenes(folder, bands, count=32):
+def write_scenes(folder, bands, count=60):
     """Of mixed sizes. Only the last band tells the class."""
     random = np.random.default_rng(0)
     for number in range(count):
@@ -27,6 +27,17 @@ def test_the_default_network_sees_every_band(pretrained, tmp_path, monkeypatch, 
     assert cnn_mr.train(source, tmp_path / "run", size=32, validation=0.3)["validation_accuracy"] == 1
     assert cnn_mr.inspect(tmp_path / "run")["shape"] == [bands, 32, 32]
     assert cnn_mr.inspect(tmp_path / "run/dataset")["photographs"]
+
+
+def test_a_frozen_network_is_turned_to_the_band_that_tells_the_class(pretrained, tmp_path, caplog):
+    """The colours are clutter, and the last band's stripes run one way or the other."""
+    caplog.set_level("INFO")
+    random, stripes = np.random.default_rng(0), np.indices((32, 32)) % 2 * 255
+    images = random.integers(0, 256, (60, 7, 32, 32), np.uint8)
+    images[:, 6] = np.tile(stripes, (30, 1, 1))
+    result = cnn_mr.train((images, [0, 1] * 30), tmp_path, init=pretrained, freeze="all")
+    assert result["validation_accuracy"] == 1
+    assert "to look at band 7" in caplog.text
 
 
 @pytest.mark.slow
