@@ -29,7 +29,7 @@ def read(path: Path, given_encoding: str | None = None) -> str:
             text = "\0"
     if "\0" in text:
         raise not_text(path, encoding)
-    note_if_guessed(path, encoding, given_encoding)
+    note_if_guessed(path, encoding, given_encoding, [text])
     return unicodedata.normalize("NFC", text)
 
 

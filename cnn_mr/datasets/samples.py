@@ -71,6 +71,7 @@ class Array:
 
 
 Store = Files | Cells | Array
+Splits = NDArray[np.int8]
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Samples:
     pictures: Pictures
     targets: Targets
     groups: Identities
-    splits: NDArray[np.int8]
+    splits: Splits
     identities: Identities
     prepared: Manifest | None = None
     notes: Sequence[str] = ()
@@ -170,6 +171,7 @@ class Samples:
             groups=np.concatenate([table.groups for table in tables]),
             splits=np.concatenate([table.splits for table in tables]),
             identities=np.concatenate([table.identities for table in tables]),
+            notes=[note for table in tables for note in table.notes],
         )
 
     def __len__(self) -> int:
@@ -199,5 +201,5 @@ class Samples:
         return replace(self, splits=np.full_like(self.splits, SPLITS.index(split)))
 
 
-def split_numbers(splits: Iterable[str | None]) -> NDArray[np.int8]:
+def split_numbers(splits: Iterable[str | None]) -> Splits:
     return np.fromiter((SPLITS.index(split or "train") for split in splits), np.int8)

@@ -43,6 +43,12 @@ def split_named(name: str) -> str | None:
     return found[-1] if found else None
 
 
+def is_only_a_split(name: str) -> bool:
+    """As `val` and `Test Set` are, and `test tube` is not."""
+    said = [word for word in words(name) if word not in ("set", "data", "split", "images", "public", "private")]
+    return len(said) == 1 and bool(split_named(said[0]))
+
+
 def choose_split(splits: Collection[str], wanted: str | None, origin: object) -> str:
     """By default the one that training has seen least of."""
     if wanted is None:

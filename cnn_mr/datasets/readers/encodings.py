@@ -1,6 +1,8 @@
 """Which encoding a user's text is in."""
 
 import logging
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cnn_mr.errors import Error, os_errors
@@ -10,15 +12,27 @@ log = logging.getLogger(__name__)
 
 # A larger file is UTF-8, unless the user names its encoding.
 MAX_BYTES = 2**27
-WINDOWS = "windows-1252"
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ASIAN = ("cp874", "cp932", "gb18030", "cp949", "big5")
+# Without the Baltic 1257, for which a tenth of small Western tables would be taken.
+WINDOWS = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1258", *_ASIAN)
+# Windows writes a zip's names in these.
+DOS = ("cp437", "cp850", "cp866", *_ASIAN)
+_BEYOND_ASCII = re.compile(r".{0,20}[^\x00-\x7f].{0,20}")
 
 
-def encoding_of(content: bytes, legacy: str) -> str:
-    """That of its byte order mark, or UTF-8 if it is valid as that, or else `legacy`."""
+def encoding_of(content: bytes, code_pages: Sequence[str]) -> str:
     with uninterrupted():
-        from bs4.dammit import UnicodeDammit
+        import chardet
 
-    return UnicodeDammit(content, user_encodings=["utf-8", legacy, "latin-1"]).original_encoding or "utf-8"
+    found = chardet.detect(
+        content,
+        max_bytes=MAX_BYTES,
+        include_encodings=[*_UNICODE, *code_pages],
+        no_match_encoding="utf-8",
+        compat_names=False,
+    )
+    return found["encoding"] or "utf-8"
 
 
 def encoding_of_file(path: Path, given: str | None) -> str:
@@ -26,9 +40,13 @@ def encoding_of_file(path: Path, given: str | None) -> str:
         return given or ("utf-8" if path.stat().st_size > MAX_BYTES else encoding_of(path.read_bytes(), WINDOWS))
 
 
-def note_if_guessed(path: Path, encoding: str, given: str | None) -> None:
-    if not (given or encoding.startswith("utf")):
-        log.warning("%s is read as %s, not being UTF-8. If its text looks wrong, pass --encoding.", path.name, encoding)
+def note_if_guessed(path: Path, encoding: str, given: str | None, texts: Iterable[str]) -> None:
+    """With the first of the `texts` that would look different in another encoding."""
+    if given or encoding.startswith("utf"):
+        return
+    if found := next(filter(None, map(_BEYOND_ASCII.search, texts)), None):
+        shown = found[0].strip()
+        log.warning("%s is read as %s, as in `%s`. If that looks wrong, pass --encoding.", path.name, encoding, shown)
 
 
 def not_text(path: Path, encoding: str) -> Error:

@@ -2,21 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers import annotations, levels
 from cnn_mr.datasets.readers.labels import for_the_task
-from cnn_mr.datasets.readers.labels.sheet import listed
+from cnn_mr.datasets.readers.labels.other_tasks import require_class_folders
+from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers.levels import Leaf
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
-from cnn_mr.datasets.source import DEFAULT_KIND, class_name, split_named, words
+from cnn_mr.datasets.source import DEFAULT_KIND, split_named
 from cnn_mr.errors import Error
 
 _DOCUMENTS = (".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
-# Folders whose pictures go with others of the same names.
-DERIVED = {"mask", "masks", "segmentation", "segmentations", "trimaps", "thumbs", "thumbnails", "annotations", "gt"}
+_NO_CLASS = ("unlabeled", "unlabelled")
+TO_USE_THE_FOLDERS = "pass --class-level 1"
+
+
+class Unlabelled(Error):
+    def __init__(self, folder: object) -> None:
+        super().__init__(
+            f"{folder} holds pictures, but no labels.\n"
+            "Put them in two or more class folders, list them in a CSV, or label them by --label-pattern."
+        )
 
 
 def find(source: Source) -> list[Listing]:
@@ -25,44 +35,67 @@ def find(source: Source) -> list[Listing]:
 
 
 def read(source: Source, pictured: Sequence[Listing]) -> Samples:
-    root, splits = source.listing, _split_folders(pictured)
+    root, reading, splits = source.listing, source.reading, _split_folders(pictured)
     if splits and (others := [folder for folder in pictured if not split_named(folder.name)]):
+        annotations.refuse_if_any(root)
         raise Error(
             f"{others[0]} is not named as a split, but {next(iter(splits)).name} beside it is.\n"
             "Move it away, or name the split folders as SOURCE and --test."
         )
-    tables, empty = list[Samples](), list[str]()
-
-    def add(name: str, paths: list[str], split: str) -> None:
-        label = Targets.of(DEFAULT_KIND, [class_name(name) or name]).repeated(len(paths))
-        tables.append(Samples.of(Files(root, paths), label, paths, split))
-
     # In place of a class or a split, a lost link fails as a broken picture does, or is skipped like one.
-    for link in lost_folders(root) if splits else ():
-        add(link, [link], next(iter(splits.values())))
+    leaves = [Leaf(next(iter(splits.values())), (link,), [link]) for link in lost_folders(root)] if splits else []
+    empty = list[str]()
     for folder, split in (splits or {root: "train"}).items():
         folder, prefix = _unwrapped(folder, f"{folder.name}/") if splits else (root, "")
-        for link in lost_folders(folder):
-            add(link, [prefix + link], split)
-        for subfolder in folder.folders:
-            if subfolder.name.encode(errors="replace").decode() != subfolder.name:
-                raise Error(f"{subfolder} has a name that is not UTF-8.\nRename it.")
-            if paths := subfolder.pictures(f"{prefix}{subfolder.name}/"):
-                add(subfolder.name, paths, split)
-            else:
-                empty.append(prefix + subfolder.name)
-    samples = Samples.joined(tables)
-    used = set(samples.names)
+        leaves += [Leaf(split, (link,), [prefix + link]) for link in lost_folders(folder)]
+        leaves += levels.leaves_in(folder, prefix, split)
+        empty += sorted({prefix + inner.name for inner in {*folder.folders} - {*folder.picture_folders}})
+    leaves, masks = levels.without_masks(levels.with_inner_splits([leaf for leaf in leaves if leaf.names]))
+    leaves = [leaf for leaf in levels.without_containers(leaves) if leaf.names]
+    if not (leaves := [leaf for leaf in leaves if reading.class_level or leaf.names[0].lower() not in _NO_CLASS]):
+        raise Unlabelled(root)
+
+    used = {*masks, *(path for leaf in leaves for path in leaf.paths)}
     left = [path for path in root.walk() if path not in used]
+    if not (reading.class_level or {leaf.names[0] for leaf in leaves} <= set(reading.known)):
+        _require_only_classes(root, leaves, left)
+    level = levels.class_level(leaves, reading, root)
+    samples = Samples.joined([_samples(root, leaf, level) for leaf in leaves])
+    if not (reading.kind or reading.known):
+        require_class_folders(root, samples.targets.distinct)
     notes = [
-        *_notes_on_layout(pictured, splits),
+        *_joined_splits(splits),
+        *left_out(masks, "picture", "that only go with others"),
         *left_out(empty, "class folder", "with no pictures"),
         *left_out(list(filter(is_picture, left)), "picture", "in no class folder"),
         *other_files(root, left),
     ]
-    if lists := root.files_ending(".csv", ".tsv"):
-        notes.append(f"The classes come from the folders. If {lists[0]} has the labels, give that file instead.")
     return replace(for_the_task(samples, source), notes=notes)
+
+
+def _samples(root: Listing, leaf: Leaf, level: int) -> Samples:
+    if (name := leaf.at(level)).encode(errors="replace").decode() != name:
+        raise Error(f"{root.shown(leaf.paths[0].partition(name)[0] + name)} has a name that is not UTF-8.\nRename it.")
+    labels = Targets.of(DEFAULT_KIND, [name]).repeated(len(leaf.paths))
+    return Samples.of(Files(root, leaf.paths), labels, leaf.paths, leaf.split)
+
+
+def _require_only_classes(root: Listing, leaves: Sequence[Leaf], left: Sequence[str]) -> None:
+    """`left` are the files that are not among the leaves."""
+    way_on = f"If the folders are classes all the same, {TO_USE_THE_FOLDERS}."
+    pictures, masks = list[str](), list[str]()
+    for leaf in leaves:
+        (masks if annotations.is_derived(leaf.names[0]) else pictures).extend(leaf.paths)
+    container = next(filter(annotations.is_container, (leaf.names[0] for leaf in leaves)), None)
+    if masks and (container or annotations.go_with(masks, pictures)):
+        found = f"masks, such as {masks[0]}"
+    elif (container or 2 * len(left) > len(pictures)) and (path := annotations.boxes_among(root, left)):
+        found = f"boxes or polygons, as in {path}"
+    elif container:
+        raise Error(f"{root} has a folder `{container}`, which does not sound like a class.\n{way_on}")
+    else:
+        return
+    raise Error(f"{root} holds pictures with {found}.\n{annotations.ONLY_WHOLE_PICTURES} {way_on}")
 
 
 def has_classes(root: Listing) -> bool:
@@ -73,9 +106,11 @@ def has_classes(root: Listing) -> bool:
     return bool(splits) or (len(pictured) > 1 and not all(split_named(folder.name) for folder in pictured))
 
 
-def class_folders(root: Listing) -> list[Listing]:
-    splits = _split_folders(root.picture_folders)
-    return [inner for folder in splits for inner in _unwrapped(folder)[0].picture_folders] or root.picture_folders
+def wrapped(root: Listing) -> Listing | None:
+    """Its one folder of pictures, if that holds only other folders of them, and is no split."""
+    pictured = root.picture_folders
+    is_wrapper = len(pictured) == 1 and not (root.has_loose_pictures or pictured[0].has_loose_pictures)
+    return pictured[0] if is_wrapper and not has_classes(root) else None
 
 
 def _split_folders(folders: Sequence[Listing]) -> dict[Listing, str]:
@@ -95,16 +130,10 @@ def _holds_classes(folder: Listing) -> bool:
     return len(folder.picture_folders) > (1 if folder.has_loose_pictures else 0)
 
 
-def _notes_on_layout(pictured: Sequence[Listing], splits: dict[Listing, str]) -> Iterator[str]:
+def _joined_splits(splits: dict[Listing, str]) -> Iterator[str]:
     for split in dict.fromkeys(splits.values()):
         if len(names := [folder.name for folder in splits if splits[folder] == split]) > 1:
             yield f"Joining {' and '.join(names)} as the {split} split."
-    inner, *others = {tuple(subfolder.name for subfolder in folder.folders) for folder in pictured}
-    if len(inner) > 1 and not (splits or others):
-        yield (
-            f"Taking {pictured[0]} and the folders beside it for classes. "
-            f"If {inner[0]} and {inner[1]} are the classes, give only one of them."
-        )
 
 
 def lost_folders(folder: Listing) -> list[str]:
@@ -113,25 +142,8 @@ def lost_folders(folder: Listing) -> list[str]:
     return list(filter(folder.leads_nowhere, others))
 
 
-def is_derived(folder: str) -> bool:
-    return not DERIVED.isdisjoint(words(folder))
-
-
-def masks_among(paths: Sequence[str]) -> list[str]:
-    """Those in folders such as `masks`, if each has the name of another picture."""
-    derived = {path for path in paths if is_derived(path.rpartition("/")[0])}
-    stems = {PurePosixPath(path).stem for path in paths if derived and path not in derived}
-    return sorted(derived) if all(PurePosixPath(path).stem in stems for path in derived) else []
-
-
 def other_files(root: Listing, paths: Sequence[str]) -> Iterator[str]:
     """Notes on those that are no pictures."""
     is_lost = {path: root.leads_nowhere(path) for path in paths if not is_picture(path)}
     yield from left_out([path for path in is_lost if is_lost[path]], "link", "to something that cannot be found")
     yield from left_out([path for path in is_lost if not is_lost[path]], "file", "not named as a picture")
-
-
-def left_out(paths: Sequence[str], noun: str, why: str) -> Iterator[str]:
-    """A note, if there are any."""
-    if paths:
-        yield f"Leaving out {len(paths):,} {noun if len(paths) == 1 else f'{noun}s'} {why}: {listed(paths, 3)}"

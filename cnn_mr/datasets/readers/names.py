@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import filterfalse
 
-from cnn_mr.datasets.readers import folders
-from cnn_mr.datasets.readers.labels import split_by_folders, table_of
+from cnn_mr.datasets.readers import annotations, folders
+from cnn_mr.datasets.readers.labels import table_of
 from cnn_mr.datasets.readers.labels.pattern import groups_in
-from cnn_mr.datasets.readers.labels.sheet import Sheet
+from cnn_mr.datasets.readers.labels.sheet import Sheet, left_out
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
 from cnn_mr.datasets.source import split_named
@@ -20,9 +20,9 @@ def find(source: Source) -> list[str]:
 def read(source: Source, paths: Sequence[str]) -> Samples:
     """A test folder in which no name matches has no labels, as in competitions, and is left out."""
     root, pattern = source.listing, source.reading.label_pattern or ""
-    masks = [] if "/" in pattern else folders.masks_among(paths)
+    masks = [] if "/" in pattern else annotations.masks_among(paths)
     notes = [
-        *folders.left_out(masks, "picture", "that only go with others"),
+        *left_out(masks, "picture", "that only go with others"),
         *folders.other_files(root, [*root.walk()]),
     ]
     paths = list(filterfalse(set(masks).__contains__, paths))
@@ -30,7 +30,8 @@ def read(source: Source, paths: Sequence[str]) -> Samples:
     if tests and not any(groups_in(tests, pattern, root)) and any(groups_in(paths, pattern, root)):
         notes.append("Leaving out the test pictures, none of whose names --label-pattern matches.")
         paths = list(filterfalse(set(tests).__contains__, paths))
-    return replace(split_by_folders(matched(source, paths)), notes=notes)
+    samples = matched(source, paths)
+    return replace(samples, notes=[*notes, *samples.notes])
 
 
 def matched(source: Source, paths: Sequence[str]) -> Samples:

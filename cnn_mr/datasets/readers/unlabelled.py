@@ -1,5 +1,7 @@
 """Finds what to predict. Labels are not needed, but those that are there come along."""
 
+from functools import cache
+from cnn_mr.datasets.readers.classes import loosely, with_one_spelling
 import logging
 from dataclasses import replace
 
@@ -24,15 +26,20 @@ def to_predict(source: Source, split: str | None) -> Samples:
     source = archives.opened(source)
     listing = source.listing
     if listing.is_one_file:
-        pictures = [] if listing.files_ending(*readers.COLLECTIONS, ".bin", ".txt") else listing.files
+        pictures = [] if listing.files_ending(*readers.COLLECTIONS, ".bin") else listing.files
     elif pictures := [] if split else listing.pictures():
         for note in folders.other_files(listing, list(listing.walk())):
             log.warning("%s", note)
     elif not (split or parquet.find(source)):
         raise Error(f"{listing} holds no pictures, and is not a data set.")
+    source = source._replace(reading=source.reading.changed(splits_by_folders=bool(split)))
     samples = _labelled(source, pictures) if pictures else readers.read(source)
     if not pictures:
-        samples = samples.of_split(choose_split(samples.split_names, split, listing))
+        chosen = choose_split(samples.split_names, split, listing)
+        if not split and samples.split_names[1:]:
+            log.info("Predicting the %s split of %s. For another, pass --split.", chosen, listing)
+        samples = samples.of_split(chosen)
+    samples = with_one_spelling(samples, source.reading.known)
     if samples.pictures.are_cells:
         return samples
     return replace(samples, names=np.fromiter(map(samples.pictures.shown, range(len(samples))), object))
@@ -42,6 +49,11 @@ def _labelled(source: Source, paths: list[str]) -> Samples:
     """A folder that is named after one of the model's classes labels all that it holds."""
     if source.reading.label_pattern:
         return names.matched(source, paths)
-    known = set() if source.reading.kind in (TAGS, VALUES) else set(source.reading.known)
-    labels = (next(filter(known.__contains__, class_name(path).split("/")[:-1]), None) for path in paths)
+    known = set() if source.reading.kind in (TAGS, VALUES) else set(map(loosely, source.reading.known))
+
+    @cache
+    def label_of(folder: str) -> str | None:
+        return next((name for name in class_name(folder).split("/") if loosely(name) in known), None)
+
+    labels = (label_of(path.rpartition("/")[0]) for path in paths)
     return Samples.of(Files(source.listing, paths), Targets.of(DEFAULT_KIND, labels))

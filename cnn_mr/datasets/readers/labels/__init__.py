@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import takewhile
@@ -14,18 +14,28 @@ from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES, Targets
 from cnn_mr.datasets.readers.labels import choice
 from cnn_mr.datasets.readers.labels.meaning import targets_in
 from cnn_mr.datasets.readers.labels.pattern import groups_in
-from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
+from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, left_out, marked_splits
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Source
-from cnn_mr.datasets.samples import Pictures, Samples, Store, split_numbers
-from cnn_mr.datasets.source import class_name, split_named
+from cnn_mr.datasets.samples import Pictures, Samples, Splits, Store, split_numbers
+from cnn_mr.datasets.source import class_name, is_only_a_split, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
 
-def table_of(sheet: Sheet, pictures: Store | Pictures, names: Sequence[str], reading: Reading) -> Samples:
-    """Each of the sheet's rows is a picture with that name. All are for training, unless a column says otherwise."""
+def table_of(
+    sheet: Sheet, pictures: Store | Pictures, names: Sequence[str], reading: Reading, splits: Splits | None = None
+) -> Samples:
+    """Each of the sheet's rows is a picture with that name. A column of splits comes before the `splits`."""
+    samples = every_row(sheet, pictures, names, reading)
+    if not sheet.split_column(reading):
+        samples = split_by_folders(samples, samples.names) if splits is None else replace(samples, splits=splits)
+    return labelled_rows(samples, sheet, reading)
+
+
+def every_row(sheet: Sheet, pictures: Store | Pictures, names: Sequence[str], reading: Reading) -> Samples:
+    """Even those that have no label. All are for training, unless a column says otherwise."""
     matched = _matched(sheet, names, reading.label_pattern) if reading.label_pattern else []
     sheet = replace(sheet, columns=[*sheet.columns, *matched])
     named = list(dict.fromkeys(sheet.called(given, "--label-column") for given in reading.label_column))
@@ -40,28 +50,46 @@ def table_of(sheet: Sheet, pictures: Store | Pictures, names: Sequence[str], rea
     except Error:
         if reading.needs_labels or named:
             raise
-        columns, targets = [], Targets.none(len(names))
-    if columns and reading.needs_labels and None in targets.distinct:
-        row = list(targets).index(None)
-        raise sheet.error(row, f"`{names[row]}` has no {'text' if targets.kind == TEXTS else 'label'}.")
+        targets = Targets.none(len(names))
     samples = Samples.of(pictures, targets, names)
     return replace(
         samples,
         groups=_groups(group) if group else samples.groups,
-        splits=split_numbers(_splits(sheet, split)) if split else samples.splits,
+        splits=split_numbers(marked_splits(split) or _splits(sheet, split)) if split else samples.splits,
     )
 
 
-def split_by_folders(samples: Samples) -> Samples:
-    """If it has one split, and its pictures lie in a training folder and another. A class is no split."""
-    folders = [tuple(name.split("/")[:-1]) for name in samples.names]
-    levels = zip(*set(folders), strict=False)
-    shared, named = len(list(takewhile(lambda level: len(set(level)) == 1, levels))), cache(split_named)
-    found = [
-        next(filter(None, (named(part) for part in parts[shared:] if class_name(part) != label)), None)
-        for parts, label in zip(folders, samples.targets, strict=True)
-    ]
-    return replace(samples, splits=split_numbers(found)) if "train" in found and not samples.splits.any() else samples
+def labelled_rows(samples: Samples, sheet: Sheet, reading: Reading) -> Samples:
+    """A row with no label is an error, unless it is to be skipped, or the whole test split's labels are withheld."""
+    if not (reading.needs_labels and samples.targets.has_labels and None in samples.targets.distinct):
+        return samples
+    is_missing, is_test = samples.targets.numbers == samples.targets.distinct.index(None), samples.are_in("test")
+    notes, is_withheld = [], is_test.any() and is_missing[is_test].all()
+    if is_withheld:
+        notes.append("Leaving out the test split, which has no labels.")
+    if rows := np.flatnonzero(is_missing & ~is_test if is_withheld else is_missing).tolist():
+        lack = "text" if samples.targets.kind == TEXTS else "label"
+        if not reading.skip_bad:
+            advice = "Add one, or pass --skip-bad to leave such rows out."
+            raise sheet.error(rows[0], f"`{samples.names[rows[0]]}` has no {lack}.\n{advice}")
+        notes += left_out([str(sheet.place(row)) for row in rows], "row", f"with no {lack}")
+    return replace(samples[~is_missing], notes=notes)
+
+
+def split_by_folders(samples: Samples, paths: Iterable[str]) -> Samples:
+    """If some of its pictures lie in a folder such as `val`, and others elsewhere. A class is no split."""
+    folders = [path.rpartition("/")[0] for path in paths]
+    parts = {folder: folder.split("/") for folder in set(folders)}
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*parts.values(), strict=False))))
+    classes = {label.casefold() for label in samples.targets.distinct if isinstance(label, str)}
+    named = {
+        folder: next((part for part in path[shared:] if split_named(part) and part.casefold() not in classes), "")
+        for folder, path in parts.items()
+    }
+    splits = {folder: split_named(name) for folder, name in named.items()}
+    if "train" not in splits.values():  # Then `test tubes` or `dev kit` is only a folder.
+        splits = {folder: split_named(name) if is_only_a_split(name) else None for folder, name in named.items()}
+    return replace(samples, splits=split_numbers(map(splits.__getitem__, folders)))
 
 
 def for_the_task(samples: Samples, source: Source) -> Samples:

@@ -31,7 +31,7 @@ def targets_of(values: NDArray[Any], origin: str, names: NDArray[Any] | None, re
         columns = [Column(None, 1, lambda: cells, has_lists)]
     targets = targets_in(Sheet(origin, columns, lambda row: f"{origin}, label {row}"), columns, reading)
     if None in targets.distinct:
-        raise Error(f"{origin} has an empty label.")
+        raise Error(f"{origin} has an empty label, number {list(targets).index(None)} counted from 0.")
     return replace(targets, label_type="str" if names is not None or targets.kind == VALUES else _type_of(values))
 
 

@@ -7,6 +7,7 @@ from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import (
     LABEL_NAMES,
+    MISSING,
     ROW_NUMBER_NAMES,
     SURVEYED,
     TEXT_NAMES,
@@ -21,12 +22,18 @@ from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
+# What that program adds to the labels that it exports.
+_OF_LABEL_STUDIO = {"annotation_id", "annotator", "created_at", "updated_at", "lead_time", "id", "agreement"}
+
 
 def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> list[Column]:
     """Among the columns that have no other part to play. There may be none."""
+    every = others
+    if any(column.title == "annotation_id" for column in others):
+        others = [column for column in others if column.title not in _OF_LABEL_STUDIO]
     chosen: list[Column] | None = _by_name(others, reading)
     if not chosen or _may_be_a_class(chosen):
-        others = [column for column in others if not _numbers_rows(column, reading) and any(column.cells)]
+        others = [column for column in others if not numbers_rows(column) and any(column.cells)]
         chosen = _by_content(others, reading) if not chosen or _are_one_hot(others) else chosen
     if chosen is None:
         tasks = "" if reading.task else " Several can be --task regression or multi-label."
@@ -34,8 +41,9 @@ def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> l
             f"{sheet.origin} has several columns that could be the label: {listed(others)}.\n"
             f"Name the right one with --label-column.{tasks}"
         )
-    if chosen and len(others) > 1 and reading.needs_labels:
-        log.info("The labels are in the %s %s.", "columns" if chosen[1:] else "column", listed(chosen))
+    if chosen and reading.needs_labels and (unused := [column for column in every if column not in chosen]):
+        noun = "columns" if chosen[1:] else "column"
+        log.info("The labels are in the %s %s. Not used: %s.", noun, listed(chosen), listed(unused, 12))
     return chosen
 
 
@@ -86,15 +94,24 @@ def _are_one_hot(columns: Sequence[Column]) -> bool:
 
 def _is_numeric(column: Column) -> bool:
     """For the most part, so that a slip in it is reported as one."""
-    cells = column.cells[:SURVEYED]
+    cells = [cell for cell in column.cells if cell not in MISSING][:SURVEYED]
     return 2 * sum(map(is_number, cells)) > len(cells)
 
 
-def _numbers_rows(column: Column, reading: Reading) -> bool:
-    """`index` or `no` may also be a class or a tag, and `row` a target."""
+def numbers_rows(column: Column) -> bool:
+    """Its name is not enough: `index` may be a class, `NO` and `NO2` are gases, and `row` may be a target."""
+    cells = column.cells[:SURVEYED]
     if column.title is None:
-        return len(column.cells) > 20 and counts_up(column.cells[:SURVEYED])
+        return len(column.cells) > 20 and counts_up(cells)
     if not column.is_named(ROW_NUMBER_NAMES):
         return False
-    may_be_a_label = column.title and (any(column.ticks or ()) or (reading.kind == VALUES and column.is_named(["row"])))
-    return not may_be_a_label or counts_up(column.cells[:SURVEYED])
+    if column.is_named(("id", "imageid", "idx", "indexlevel")):
+        return counts_up(cells) or not any(column.ticks or ())
+    if column.is_named(("", "unnamed")):
+        return 2 * len(set(cells)) > len(cells)
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and _fill_their_range(list(map(float, cells)))
+
+
+def _fill_their_range(numbers: Sequence[float]) -> bool:
+    """As rows' numbers do even if some rows were removed, or all were shuffled."""
+    return numbers == sorted(numbers) or max(numbers) - min(numbers) < len(numbers)

@@ -36,7 +36,7 @@ def numbers_of(cells: Iterable[str], decimal_commas: bool = False) -> dict[str, 
     """For each different cell. What 1,234 means is decided by the others, or failing that by `decimal_commas`."""
     found = {cell: readings(cell) for cell in dict.fromkeys(cells)}
     if (cell := next((cell for cell, pair in found.items() if pair == (None, None)), None)) is not None:
-        raise Unclear(cell, f"`{cell[:40]}` is not a number." if cell else "the number is missing.")
+        raise Unclear(cell, f"`{cell[:40]}` is not a number.")
     proven = {1 - pair.index(None) for pair in found.values() if None in pair}
     doubtful = [cell for cell, pair in found.items() if None not in pair and pair[0] != pair[1]]
     marks, has_whole = {int("," in cell) for cell in doubtful}, any(point == comma for point, comma in found.values())

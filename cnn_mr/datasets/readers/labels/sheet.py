@@ -1,6 +1,6 @@
 """What a table, a Parquet file or a pattern in file names says of each picture, as columns of text."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import zip_longest
@@ -8,23 +8,35 @@ from typing import Any
 
 from cnn_mr.datasets.readers.labels.numbers import readings
 from cnn_mr.datasets.readers.options import Reading
-from cnn_mr.datasets.source import class_name, split_named, words
+from cnn_mr.datasets.source import class_name, is_only_a_split, split_named, words
 from cnn_mr.errors import Error
 
 LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "target", "y", "digit")
 TEXT_NAMES = ("text", "transcription")
 SPLIT_NAMES = ("split", "set", "subset", "dataset", "partition", "usage")
+# As fastai and others mark a split.
+SPLIT_MARKS = ("isvalid", "isval", "isvalidation", "istest", "istrain", "istraining", "istrainingimage")
 ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid", "indexlevel")
+# How R, pandas, databases and spreadsheets write that there is no value.
+MISSING = {"", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
 
 # What a column holds is judged by this many of its cells.
 SURVEYED = 1000
 _MOST_SPELLINGS = 20
-_WORDS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n", ""), 0.0)
+_WORDS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
+
+
+def is_undecided(cell: str) -> bool:
+    return cell in MISSING or cell.lower() in ("?", "unknown", "uncertain")
 
 
 def tick_in(cell: str) -> float | None:
     point, comma = (_WORDS[cell.lower()], None) if cell.lower() in _WORDS else readings(cell)
     return comma if point is None else point
+
+
+def is_tick(cell: str) -> bool:
+    return is_undecided(cell) or tick_in(cell) in (-1, 0, 1)
 
 
 @dataclass(eq=False)
@@ -64,19 +76,17 @@ class Column:
 
     @cached_property
     def ticks(self) -> list[bool] | None:
-        """If it holds only yes and no. −1 is no, unless there is 0 too, when it may mean anything."""
-        if len(distinct := set(self.cells)) > _MOST_SPELLINGS:
+        """Which cells say yes, if all the others say no or are undecided."""
+        if len(distinct := set(self.cells)) > _MOST_SPELLINGS or not all(map(is_tick, distinct)):
             return None
-        meanings = {cell: tick_in(cell) for cell in distinct}
-        if not any(set(meanings.values()) <= {1, no} for no in (0, -1)):
-            return None
-        return [meanings[cell] == 1 for cell in self.cells]
+        ticked = {cell for cell in distinct if tick_in(cell) == 1}
+        return [cell in ticked for cell in self.cells]
 
     @property
     def is_mostly_ticks(self) -> bool:
         """So that a slip in it is reported as one."""
-        cells = self.cells[:SURVEYED]
-        return 10 * sum(tick_in(cell) in (-1, 0, 1) for cell in cells if cell) >= 9 * sum(map(bool, cells))
+        cells = list(filter(None, self.cells[:SURVEYED]))
+        return 10 * sum(map(is_tick, cells)) >= 9 * len(cells)
 
 
 @dataclass(frozen=True)
@@ -108,13 +118,39 @@ class Sheet:
         return [titles.get(number + 1, "") for number in range(max(titles, default=0))]
 
     def split_column(self, reading: Reading) -> Column | None:
-        """`dataset` or `usage` may mean something else, so those must name a split somewhere."""
+        """`dataset` or `usage` may mean something else, so those must name a split somewhere.
+
+        Any other column must name nothing else, or mark a split, and leave a column for the labels.
+        """
         taken = [place_of(given, self._header) for given in (*reading.label_column, reading.group_column) if given]
-        free = (column for column in self.columns if column is not self.files and column.number - 1 not in taken)
+        free = [column for column in self.columns if column is not self.files and column.number - 1 not in taken]
         for column in (column for column in free if column.is_named(SPLIT_NAMES)):
             if column.is_named(("split", "partition")) or any(map(split_named, set(column.cells))):
                 return column
+        unnamed = (column for column in free if not column.is_named(LABEL_NAMES))
+        return next((column for column in unnamed if _names_splits(column) or (free[1:] and marked_splits(column))), None)
+
+    def unassigned(self, reading: Reading) -> list[Column]:
+        """The columns that hold neither the pictures nor their splits."""
+        assigned = self.files, self.split_column(reading)
+        return [column for column in self.columns if column not in assigned]
+
+
+def _names_splits(column: Column) -> bool:
+    """`train` alone may be a vehicle."""
+    cells = set(column.cells)
+    return len(cells) <= _MOST_SPELLINGS and all(map(is_only_a_split, cells)) and len(set(map(split_named, cells))) > 1
+
+
+def marked_splits(column: Column) -> list[str] | None:
+    """By a column such as `is_valid`. If most pictures are valid, that word has its other meaning."""
+    if not (column.is_named(SPLIT_MARKS) and (ticks := column.ticks)):
         return None
+    marked = split_named(column.name.lower().removeprefix("is")) or "train"
+    if marked == "validation" and 2 * sum(ticks) > len(ticks):
+        return None
+    other = "test" if marked == "train" else "train"
+    return [marked if is_ticked else other for is_ticked in ticks]
 
 
 def place_of(given: str, header: Sequence[str]) -> int | None:
@@ -144,3 +180,9 @@ def counts_up(cells: Sequence[str]) -> bool:
 
 def listed(items: Sequence[object], most: int = 6) -> str:
     return ", ".join(map(str, items if len(items) <= most else [*items[:most], "…"]))
+
+
+def left_out(items: Sequence[str], noun: str, why: str) -> Iterator[str]:
+    """A note, if there are any."""
+    if items:
+        yield f"Leaving out {len(items):,} {noun if len(items) == 1 else f'{noun}s'} {why}: {listed(items, 3)}"

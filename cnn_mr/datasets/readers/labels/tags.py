@@ -1,33 +1,39 @@
 """Cells that hold several tags."""
 
+from cnn_mr.datasets.labels import Tags
+from cnn_mr.datasets.readers.labels.sheet import MISSING
 import re
 from collections import Counter
 from collections.abc import Collection
 
 from cnn_mr.datasets.source import class_name
 
-_ONES = ("1", "1.0", "true")
-# As pandas writes a list.
-_BRACKETED = re.compile(r"\[(.*)\]")
+_ONES, _ZEROS, _MINUS_ONES = {"1", "1.0", "true"}, {"0", "0.0", "false"}, {"-1", "-1.0"}
+# As pandas writes a list or a tuple, and Label Studio several choices.
+_BRACKETED = re.compile(r"""(?:\{"choices": ?)?(?:\[|\((?=['")]))(.*)[\])]\}?""")
+_QUOTED_LIST = re.compile(r"""(\{"choices": ?)?[\[(]['"]""")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
 
 
 def separated(cells: Collection[str], known: Collection[str] = ()) -> dict[str, list[str]]:
     """Each different cell's tags. Spaces separate them only if nothing else does, and none of the `known` has one."""
     separator, marks = _separator(cells), set(known)
-    if separator == r"\s+" and any(" " in tag for tag in known):
+    if separator == r"\s+" and (any(" " in tag for tag in known) or any(map(_QUOTED_LIST.match, cells))):
         separator = "[,|]"
     return {cell: [cell] if cell in marks else _tags(cell, separator) for cell in set(cells)}
 
 
-def by_position(cells: dict[str, list[str]]) -> dict[str, list[str]]:
-    """If every cell is as long a row of 0 and 1, its tags are the places of the ones."""
+def meanings(cells: dict[str, list[str]]) -> dict[str, Tags]:
+    """If every cell is as long a row of 0 and 1, its tags are the places of the ones. −1 beside 0 is unknown."""
     lengths, marks = set(map(len, cells.values())), {mark.lower() for row in cells.values() for mark in row}
-    if len(lengths) > 1 or lengths <= {0, 1} or not marks <= {*_ONES, "0", "0.0", "false"}:
-        return cells
-    return {
-        cell: [str(place) for place, mark in enumerate(row) if mark.lower() in _ONES] for cell, row in cells.items()
-    }
+    if len(lengths) > 1 or lengths <= {0, 1} or not marks <= _ONES | _ZEROS | _MINUS_ONES:
+        return {cell: Tags(() if cell in MISSING else row) for cell, row in cells.items()}
+
+    def places(row: list[str], wanted: set[str]) -> list[str]:
+        return [str(place) for place, mark in enumerate(row) if mark.lower() in wanted]
+
+    unknown = _MINUS_ONES if marks & _ZEROS else set()
+    return {cell: Tags(places(row, _ONES), places(row, unknown)) for cell, row in cells.items()}
 
 
 def _separator(cells: Collection[str]) -> str:
@@ -47,12 +53,14 @@ def look_like_tags(labels: Collection[str], are_called_so: bool) -> bool:
 
     Names such as `fresh apple` and `rotten pear` do too, but they all have as many words.
     """
+    if any(map(_QUOTED_LIST.match, labels)):
+        return True
     sets = [set(tags) for tags in separated(labels).values()]
     counts, several = Counter(tag for tags in sets for tag in tags), [tags for tags in sets if len(tags) > 1]
     alone = {tag for tags in sets if len(tags) == 1 for tag in tags}
     if _separator(labels) != r"\s+" and several and 2 * sum(count > 1 for count in counts.values()) >= len(counts):
         return True
-    if several and (are_called_so or all(map(str.isdecimal, counts))):
+    if several and (are_called_so or any("|" in label for label in labels) or all(map(str.isdecimal, counts))):
         return True
     are_combined = len(sets) > len(counts) or 2 * sum(tags <= alone for tags in several) >= len(several)
     return bool(several) and len(set(map(len, sets))) > 1 and are_combined

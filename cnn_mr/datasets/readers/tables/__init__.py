@@ -1,90 +1,108 @@
-"""Reads tables, which either list pictures or hold pixels. A new format of table is one entry in `LOADERS`."""
+"""Reads tables, which either list pictures or hold pixels."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePosixPath
 
-from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import folders, parquet
-from cnn_mr.datasets.readers.encodings import note_if_guessed
-from cnn_mr.datasets.readers.labels.numbers import is_number as is_number
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES as LABEL_NAMES
-from cnn_mr.datasets.readers.labels.sheet import TEXT_NAMES as TEXT_NAMES
-from cnn_mr.datasets.readers.labels.sheet import columns_named as columns_named
-from cnn_mr.datasets.readers.tables import beside_folders, file_list, pixel_rows
+from cnn_mr.datasets.readers import folders, parquet_file
+from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers.tables import beside_folders, pixel_rows, several
 from cnn_mr.datasets.readers.tables.delimited import DelimitedText
-from cnn_mr.datasets.readers.tables.file_list import Found
-from cnn_mr.datasets.readers.tables.finder import Finder
-from cnn_mr.datasets.readers.tables.layout import Layout as Layout
+from cnn_mr.datasets.readers.tables.file_list import paths_of
+from cnn_mr.datasets.readers.tables.finder import Finder, holds_lists
+from cnn_mr.datasets.readers.tables.found import DELIMITED, Found, alone, tables_in
+from cnn_mr.datasets.readers.tables.found import SUFFIXES as SUFFIXES
 from cnn_mr.datasets.readers.tables.layout import layout_of
-from cnn_mr.datasets.readers.tables.table import Table as Table
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
-from cnn_mr.datasets.source import split_named
-from cnn_mr.datasets.source import words as words
+from cnn_mr.datasets.source import split_named, words
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".csv", ".tsv", ".tab", ".lst")
-LOADERS = dict.fromkeys((*SUFFIXES, ".txt"), DelimitedText)
+# Files that are often something else than a table.
+_UNSURE = (".txt", ".json", *parquet_file.SUFFIXES)
 
 
 def find(source: Source) -> list[Found]:
-    listing, reading = source.listing, source.reading
-    if listing.is_one_file:
-        return [found for name in listing.files_ending(*LOADERS) if (found := _opened(source, name))]
+    """Those at the top, or else those one folder down. Parquet files that lie apart from pictures have their reader."""
+    listing = source.listing
     has_pictures = listing.has_loose_pictures or bool(listing.picture_folders)
-    if reading.label_pattern and has_pictures:
+    if not has_pictures and any(path.lower().endswith(parquet_file.SUFFIXES) for path in listing.walk()):
         return []
-    if not has_pictures and parquet.find(source):  # A list beside Parquet files can only describe their rows.
+    if listing.is_one_file:
+        return [found for name in listing.files_ending(*SUFFIXES) for found in tables_in(source, name)]
+    if not has_pictures:
+        return _found(source, [name for name in _names_in(listing) if not name.lower().endswith(_UNSURE)])
+    if source.reading.label_pattern:
         return []
-    paths = listing.files_ending(*SUFFIXES)
-    if has_pictures and not paths:
-        texts = (name for name in listing.files_ending(".txt") if "license" not in name.lower())
-        paths = [name for name in texts if not is_prose(source.within(listing.only(name)))]
-    splits = (folder for folder in listing.picture_folders if split_named(folder.name))
-    paths = paths or [f"{folder.name}/metadata.csv" for folder in splits if "metadata.csv" in folder.files]
-    # A competition's sample answers are no labels.
-    paths = [path for path in paths if "submission" not in path.lower()]
-    is_wanted = reading.column_flags or reading.kind in (TAGS, VALUES) or not beside_folders.has_named_classes(listing)
-    opened = _opened if is_wanted else _with_other_labels
-    return [found for path in paths if (found := opened(source, path))]
+    inner = [*filter(holds_lists, listing.folders), *([] if folders.wrapped(listing) else listing.picture_folders)]
+    below = (f"{folder.name}/{name}" for folder in dict.fromkeys(inner) for name in _names_in(folder))
+    return _found(source, _names_in(listing)) or _found(source, list(below))
+
+
+def _names_in(folder: Listing) -> list[str]:
+    """Not a picture's own notes, a licence, a competition's sample answers or Excel's lock."""
+    names = [name for name in folder.files_ending(*SUFFIXES) if not re.search(r"^~\$|licen[cs]e|submission", name.lower())]
+    stems = {os.path.splitext(path.rpartition("/")[2])[0] for path in _around(folder).pictures()} if names else ()
+    return [name for name in names if os.path.splitext(name)[0] not in stems]
+
+
+def _around(folder: Listing) -> Listing:
+    return (holds_lists(folder) and folder.parent) or folder
+
+
+def _found(source: Source, paths: Sequence[str]) -> list[Found]:
+    """A file that cannot be opened does not matter if the labels are as likely to be elsewhere."""
+    found, has_classes = list[Found](), bool(folders.find(_inner(source)))
+    for path in paths:
+        try:
+            if not (path.lower().endswith(".txt") and _is_prose(source, path)):
+                found += tables_in(source, path)
+        except Error as error:
+            speaks_of_labels = split_named(path) or not {"labels", "metadata", "classes"}.isdisjoint(words(path))
+            if not (has_classes or path.lower().endswith(_UNSURE)):
+                raise
+            if speaks_of_labels and not path.lower().endswith(".json"):
+                way_on = f"\nTo read the class folders instead, {folders.TO_USE_THE_FOLDERS}." if has_classes else ""
+                raise Error(f"{error}{way_on}") from error
+    return [one for one in found if not (one.file_list and one.file_list.are_predictions)] or found
+
+
+def _inner(source: Source) -> Source:
+    while inner := folders.wrapped(source.listing):
+        source = source.within(inner)
+    return source
 
 
 def read(source: Source, tables: Sequence[Found]) -> Samples:
-    """One table, or one for each split. A competition's test list has no labels, and is left out."""
-    by_split = {split_named(found.path): found for found in tables}
-    if len(by_split) < len(tables) or None in by_split or "train" not in by_split:
-        source.the_one_of([found.path for found in tables])
-        by_split = {"train": tables[0]}
-    samples = _samples(source, by_split.pop("train"))
-    parts = [samples]
-    for split, found in by_split.items():
-        try:
-            part = _samples(source._replace(reading=source.reading.beside(samples.targets, str(split))), found)
-        except Error as error:
-            log.warning("Leaving out the %s split: %s", split, source.workspace.first_line(error))
-            continue
-        if part.targets.has_labels:
-            parts.append(part.as_split(str(split)))
-        else:
-            log.warning("Leaving out %s, which has no labels.", found.path)
-    others = {*source.listing.files_ending(*SUFFIXES)} - {found.path for found in tables}
-    notes = list(folders.left_out(sorted(others), "table", "with no samples"))
-    return replace(Samples.joined(parts), notes=notes)
+    listing, inner = source.listing, _inner(source)
+    samples = beside_folders.read(source, inner, tables) if folders.find(inner) else several.joined(source, tables)
+    if listing.is_one_file:
+        return samples
+    others, used = {*listing.files_ending(*DELIMITED)} - {found.path for found in tables}, set(paths_of(samples))
+    unused = [path for path in listing.pictures() if os.path.abspath(listing.shown(path)) not in used]
+    notes = [
+        *samples.notes,
+        *left_out(sorted(others), "table", "with no samples"),
+        *left_out(unused, "picture", "with no label"),
+    ]
+    return replace(samples, notes=notes)
 
 
 def is_prose(source: Source) -> bool:
     """A .txt file may hold a table, or a text to learn the language of."""
-    if not (source.listing.is_one_file and source.listing.files_ending(".txt")):
-        return False
+    listing = source.listing
+    return bool(listing.is_one_file and listing.files_ending(".txt") and _is_prose(source, listing.files[0]))
+
+
+def _is_prose(source: Source, path: str) -> bool:
     try:
-        table = DelimitedText(source.path(source.listing.files[0]), source.reading.encoding)
+        table = DelimitedText(source.path(path), source.reading.encoding)
         lines = [" ".join(row.cells).split() for row in table.head]
     except Error:
         return True
@@ -92,44 +110,4 @@ def is_prose(source: Source) -> bool:
         return False
     # Only where lines begin as ids do is it worth a search for their pictures.
     has_ids = 2 * len({line[0] for line in lines if line and re.search("[0-9]", line[0])}) > len(lines)
-    return not (has_ids and layout_of(table, Finder(source.listing), source.reading))
-
-
-def _opened(source: Source, path: str) -> Found | None:
-    """None if it holds no samples. That is an error if the user has named it."""
-    listing, reading, (folder, _, name) = source.listing, source.reading, path.rpartition("/")
-    around = next((inner for inner in listing.folders if inner.name == folder), listing)
-    table = LOADERS[PurePosixPath(name).suffix.lower()](source.path(path), reading.encoding)
-    finder = Finder(listing if listing.is_one_file else around.only(name))
-    if pixel_rows.applies(table):
-        # Many numbers are labels, and not pixels, if the pictures that the table names are there.
-        is_possible = reading.file_column or pixel_rows.may_name_pictures(table)
-        layout = layout_of(table, finder, reading) if is_possible else None
-        is_found = layout and any(finder.knows(row.at(layout.files)) for row in table.head)
-        return Found(path, table, finder, layout if is_found or reading.file_column else None)
-    if table.head and (layout := layout_of(table, finder, reading)):
-        return Found(path, table, finder, layout)
-    if not listing.is_one_file:
-        return None
-    if not table.head:
-        raise Error(f"{listing} is empty.")
-    raise Error(
-        f"{listing} has neither rows of pixels nor a column of picture files, such as cats/1.jpg.\n"
-        "Ids without an extension will do, if their pictures lie in the same folder or below it."
-    )
-
-
-def _with_other_labels(source: Source, path: str) -> Found | None:
-    """Beside class folders, a file that is no table does not matter."""
-    with suppress(Error):
-        found = _opened(source, path)
-        return found if found and beside_folders.has_other_labels(found) else None
-    return None
-
-
-def _samples(source: Source, found: Found) -> Samples:
-    _, table, finder, layout = found
-    note_if_guessed(table.path, table.encoding, source.reading.encoding)
-    if layout:
-        return file_list.read(table, layout, finder, source.reading)
-    return pixel_rows.read(table, source.listing.shown(found.path), source)
+    return not (has_ids and layout_of(table, Finder(alone(source.listing, path)), source.reading))

@@ -1,65 +1,149 @@
-"""A list may lie beside folders that could be classes. Decides which of them has the labels."""
+"""A list may lie beside folders that could be classes. Takes the reading that accounts for both, or names the two."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, VALUES
-from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.readers import folders
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, columns_named
-from cnn_mr.datasets.readers.tables.file_list import Found
+from cnn_mr.datasets.readers.classes import loosely, some
+from cnn_mr.datasets.readers.labels.numbers import is_number
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, Column
+from cnn_mr.datasets.readers.tables import several
+from cnn_mr.datasets.readers.tables.file_list import paths_of
+from cnn_mr.datasets.readers.tables.found import Found
+from cnn_mr.datasets.readers.tables.rivals import label_candidates, rivals
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
-from cnn_mr.datasets.source import split_named, words
+from cnn_mr.datasets.source import Rows, words
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
 
 # It follows a word, unlike the numbers of `c0` and `n01440764`.
-_SERIAL = re.compile(r"(?<=\D{3})\d{1,3}$|(?<=[a-z])[A-Z]$|(?<=[-_ ])[A-Za-z]$")
+_SERIAL = re.compile(r"^\d+$|(?<=\D{3})\d{1,3}$|(?<=[a-z])[A-Z]$|(?<=[-_ ])[A-Za-z]$")
 
 
-def has_named_classes(root: Listing) -> bool:
-    """`part1` and `part2`, or `images` and `masks`, might be classes, but their names do not say so."""
-    names = [folder.name for folder in folders.class_folders(root) if not split_named(folder.name)]
-    stems = {name if "class" in words(name) else _SERIAL.sub("", name) for name in names}
-    return len({stem for stem in stems if stem.lower() not in folders.DERIVED}) > 1
+def read(source: Source, inner: Source, tables: Sequence[Found]) -> Samples:
+    """`inner` has the folders, and is the source or lies in it."""
+    reading, lists = source.reading, [found for found in tables if found.file_list]
+    if reading.kind in (TAGS, VALUES) and any(label_candidates(found.file_list, reading) for found in lists):
+        return several.joined(source, tables)
+    try:
+        by_folders = replace(folders.read(inner, folders.find(inner)), notes=())
+    except Error as refusal:  # Folders that are no classes do not matter to a list of their pictures.
+        if isinstance(refusal, folders.Unlabelled) or any(rivals(found.file_list, reading) for found in lists):
+            return several.joined(source, tables)
+        raise
+    if len(by_folders.targets.distinct) == 1 and any(rivals(found.file_list, reading) for found in lists):
+        return several.joined(source, tables)
+    try:
+        return _Pair(source, by_folders).read(tables)
+    except _Disagreement:
+        raise
+    except Error as error:
+        raise Error(f"{error}\nTo read the class folders instead, {folders.TO_USE_THE_FOLDERS}.") from error
 
 
-def has_other_labels(found: Found) -> bool:
-    """And not credits, captions, predictions, or only the names of its pictures' folders."""
-    if not (found.layout and (labels := _label_columns(found))):
-        return False
-    files, header, start = found.layout
-    return not all(f"/{row.at(labels[0])}/" in f"/{row.at(files)}" for row in found.table.body(header, start))
+class _Disagreement(Error):
+    pass
 
 
-def preferred(source: Source, by_folders: Samples, listed: Samples, tables: Sequence[Found]) -> Samples | None:
-    """None if it could be either."""
-    if source.reading.kind in (TAGS, VALUES) or len(by_folders.targets.distinct) == 1:
-        return listed
-    rows = {by_folders.pictures.shown(row): row for row in range(len(by_folders))}
-    places = np.array([rows.get(listed.pictures.shown(row), -1) for row in range(len(listed))])
-    shared, given = by_folders[places[places >= 0]], listed.targets[places >= 0]
-    if not len(shared):
-        return None
-    pairs, are_named = set(zip(shared.targets, given, strict=True)), has_named_classes(source.listing)
-    are_renamed = len(pairs) == len(shared.targets.distinct) == len(given.distinct)
-    adds_nothing = are_named and (are_renamed or len(listed.targets.distinct) == 1)
-    if adds_nothing or all(folder == label for folder, label in pairs):
-        return by_folders
-    # A list may leave out a folder such as `masks`, but no class.
-    wanted = len(by_folders) if are_named else sum(map(set(shared.targets.distinct).__contains__, by_folders.targets))
-    has_other_names = not are_renamed and set(listed.targets.distinct).isdisjoint(by_folders.targets.distinct)
-    keeps_splits = len(listed.split_names) >= len(shared.split_names)
-    is_meant = source.reading.task or any(map(_names_its_labels, tables)) or len(shared.targets.distinct) == 1
-    return listed if 2 * len(shared) > wanted and has_other_names and keeps_splits and is_meant else None
+class _Pair:
+    def __init__(self, source: Source, by_folders: Samples) -> None:
+        self._source, self._by_folders = source, by_folders
+        self._classes = list(map(str, by_folders.targets.distinct))
+        self._rows = {path: row for row, path in enumerate(paths_of(by_folders))}
+
+    def read(self, tables: Sequence[Found]) -> Samples:
+        reading = self._source.reading
+        leniently = reading.changed(needs_labels=False, task=None, known=self._classes, splits_by_folders=False)
+        of_other_pictures, splits = [], np.full(len(self._by_folders), -1, np.int8)
+        for found in tables:
+            if not found.file_list or found.file_list.are_predictions or found.file_list.annotations:
+                continue
+            columns, listed = rivals(found.file_list, reading), found.file_list.rows(leniently)
+            places = self._places(listed)
+            if (places < 0).all():
+                of_other_pictures += [found] if label_candidates(found.file_list, reading) else []
+            elif not all(self._agrees(column, places) for column in columns):
+                return self._listed_instead(tables, found)
+            elif found.file_list.sheet.split_column(reading) or (found.split and len(tables) > 1):
+                listed = listed if found.file_list.sheet.split_column(reading) else listed.as_split(found.split or "")
+                np.maximum.at(splits, places[places >= 0], listed.splits[places >= 0])
+        return self._with_other_splits(self._divided(splits, tables), of_other_pictures)
+
+    def _places(self, listed: Samples) -> Rows:
+        """Each row's in the folders' table, or −1."""
+        return np.array([self._rows.get(path, -1) for path in paths_of(listed)], np.intp)
+
+    def _agrees(self, column: Column, places: Rows) -> bool:
+        """If it says the same of all pictures, or has the folders' names, or others for them where those are words."""
+        rows = np.flatnonzero(places >= 0).tolist()
+        pairs = {(str(self._by_folders.targets.at(places[row])), column.cells[row]) for row in rows}
+        names, cells = ({loosely(pair[side]) for pair in pairs} for side in (0, 1))
+        if all(loosely(name) == loosely(cell) for name, cell in pairs):
+            return True
+        is_renamed = len(pairs) == len(names) == len(cells)
+        if len(cells) == 1 or (is_renamed and all(map(is_number, cells))):
+            return not all(map(is_number, names)) or len(cells) == 1 or names.isdisjoint(cells)
+        if column.ticks and len(pairs) == len(names):  # One of the folders' one-hot columns.
+            return loosely(column.name) in names
+        return is_renamed and names.isdisjoint(cells) and _are_words(self._classes)
+
+    def _listed_instead(self, tables: Sequence[Found], rival: Found) -> Samples:
+        """If it says that it has labels, has one for every picture, and does not merely correct some."""
+        assert rival.file_list
+        listed, reading = several.joined(self._source, tables), self._source.reading
+        places = self._places(listed)
+        shared, labels = self._by_folders[places[places >= 0]], list(map(str, listed.targets.distinct))
+        is_meant = any(column.is_named(LABEL_NAMES) for column in rivals(rival.file_list, reading))
+        is_meant = is_meant or not {"labels", "train"}.isdisjoint(words(rival.path))
+        is_complete = len(set(places[places >= 0])) == len(self._by_folders)
+        is_renamed = len(set(zip(shared.targets, listed.targets[places >= 0], strict=True))) == len(labels) == len(self._classes)
+        has_other_names = set(map(loosely, labels)).isdisjoint(map(loosely, self._classes))
+        keeps_splits = len(listed.split_names) >= len(self._by_folders.split_names)
+        if is_meant and is_complete and has_other_names and keeps_splits and not is_renamed:
+            log.info("The labels come from %s, and not from the folders (%s).", rival, some(self._classes))
+            return listed
+        raise self._disagreement(rival, f"({some(labels)})")
+
+    def _divided(self, splits: np.ndarray, tables: Sequence[Found]) -> Samples:
+        """The folders' samples in the lists' splits. Those are −1 for a picture that no list has."""
+        samples, is_listed = self._by_folders, splits >= 0
+        if np.array_equal(splits[is_listed], samples.splits[is_listed]):
+            return samples
+        if (splits[is_listed & (samples.splits > 0)] == 0).any() or (not is_listed.all() and (splits == 0).any()):
+            raise self._disagreement(tables[0], "with other splits or fewer pictures")
+        log.info("The classes come from the folders, and the splits from %s.", some(map(str, tables)))
+        return replace(samples, splits=np.where(is_listed, splits, samples.splits))
+
+    def _with_other_splits(self, samples: Samples, tables: Sequence[Found]) -> Samples:
+        """A list may label a split whose pictures lie in no class folders."""
+        parts = [samples]
+        for found in tables:
+            assert found.file_list
+            if found.split in (None, *samples.split_names):
+                if rivals(found.file_list, self._source.reading):
+                    raise self._disagreement(found, "with other pictures")
+                continue
+            reading = self._source.reading.beside(samples.targets, str(found.split))
+            part = found.samples(self._source._replace(reading=reading))
+            if part.targets.has_labels:
+                log.info("The labels of the %s split come from %s.", found.split, found)
+                parts.append(part.as_split(str(found.split)))
+        return Samples.joined(parts) if parts[1:] else samples
+
+    def _disagreement(self, found: Found, how: str) -> Error:
+        return _Disagreement(
+            f"{self._source.listing} can be read as class folders ({some(self._classes)}) or as {found} {how}.\n"
+            f"For the folders, {folders.TO_USE_THE_FOLDERS}. For the table, give that file as the source."
+        )
 
 
-def _names_its_labels(found: Found) -> bool:
-    return bool(_label_columns(found) or {"labels", "train"}.intersection(words(found.path)))
-
-
-def _label_columns(found: Found) -> list[int]:
-    """Labels with probabilities are predictions."""
-    header = found.layout.header if found.layout else []
-    return [] if "probability" in header else columns_named(header, LABEL_NAMES)
+def _are_words(names: Collection[str]) -> bool:
+    """`part1` and `part2`, or `2023` and `2024`, might be classes, but their names do not say so."""
+    return len({name if "class" in words(name) else _SERIAL.sub("", name) for name in names}) > 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text
 from cnn_mr.datasets.readers.tables import spaced
-from cnn_mr.datasets.readers.tables.table import HEAD_ROWS, Row, Table
+from cnn_mr.datasets.readers.tables.table import HEAD_ROWS, Row, Table, trimmed
 from cnn_mr.errors import Error, os_errors
 
 # Its characters, and its cells, which may be the pixels of an image of 1024×1024.
@@ -36,10 +36,7 @@ class DelimitedText(Table):
         line = 1
         try:
             for cells in reader:
-                cells = [cell.strip() for cell in cells]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
+                if cells := trimmed(cells):
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:

@@ -1,88 +1,134 @@
 """A table with a column of picture files or their ids, and perhaps columns of labels, groups and splits."""
 
-import logging
+import os
 from collections import Counter
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, Tags, Targets
 from cnn_mr.datasets.manifest import SPLITS
-from cnn_mr.datasets.readers.labels import split_by_folders, table_of
+from cnn_mr.datasets.readers import annotations
+from cnn_mr.datasets.readers.labels import every_row, labelled_rows, split_by_folders
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.layout import Layout
 from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.samples import Files, Pictures, Samples
+from cnn_mr.datasets.source import DEFAULT_KIND
+from cnn_mr.errors import Error
 
-log = logging.getLogger(__name__)
 
-
-class Found(NamedTuple):
-    """`path` is within the source. A table with no `layout` holds pixels."""
-
-    path: str
+@dataclass(frozen=True)
+class FileList:
     table: Table
     finder: Finder
-    layout: Layout | None
+    layout: Layout
 
-    def __str__(self) -> str:
-        return self.path
+    @cached_property
+    def _body(self) -> list[Row]:
+        return list(self.table.body(self.layout.header, self.layout.start))
 
+    @property
+    def annotations(self) -> str | None:
+        return annotations.in_table(self.layout.header, self._body[0].cells)
 
-def read(table: Table, layout: Layout, finder: Finder, reading: Reading) -> Samples:
-    files, header, start = layout
-    body = list(table.body(header, start))
-    names, width = [row.at(files).replace("\\", "/") for row in body], _width(table, header, body, reading)
-    for row, name in zip(body, names, strict=True):
-        if len(row.cells) > width:
-            raise table.error(row.line, f"there are {len(row.cells)} cells, not {width}. Does one need quotes?")
-        if not name:
-            raise table.error(row.line, "the file's name is missing.")
-    columns = [
-        Column(Row(0, header).at(number) if header else None, number + 1, partial(_cells, body, number))
-        for number in range(width)
-    ]
-    sheet = Sheet(table.path, columns, lambda row: table.place(body[row].line), columns[files], table.delimiter == ";")
-    samples = table_of(sheet, Files(finder.root, names), names, reading)
-    for row, name, label in zip(body, names, samples.targets, strict=True):
-        if "\n" in f"{name}{label}":
-            raise table.error(row.line, "a cell runs over several lines. Is a quote left open?")
-    if sheet.split_column(reading):
-        splits = [SPLITS[split] for split in samples.splits.tolist()]
-    else:
-        splits = [finder.split or reading.split] * len(names)
-        if not reading.known and "test" in split_by_folders(samples).split_names:
-            log.warning(
-                "%s lists test pictures among the others. To keep them apart, add a column `split`.", table.path
+    @property
+    def are_predictions(self) -> bool:
+        return self.layout.header[:1] == ["input"] or "probability" in self.layout.header
+
+    @cached_property
+    def sheet(self) -> Sheet:
+        table, (files, header, _), body = self.table, self.layout, self._body
+        columns = [self._column(number) for number in range(len(header) or max(len(row.cells) for row in body))]
+        return Sheet(table.path, columns, lambda row: table.place(body[row].line), columns[files], table.delimiter == ";")
+
+    def _column(self, number: int) -> Column:
+        title = self.layout.header[number] if self.layout.header else None
+        if lists := self.table.lists(number):
+            return Column(title, number + 1, partial(_lists, self._body, lists), has_lists=True)
+        return Column(title, number + 1, partial(_cells, self._body, number))
+
+    def rows(self, reading: Reading) -> Samples:
+        """All of them, with their pictures."""
+        finder, names = self.finder, [row.at(self.layout.files).replace("\\", "/") for row in self._body]
+        self._check(names, reading)
+        samples = every_row(self.sheet, Files(finder.root, names), names, reading)
+        for row, name, label in zip(self._body, names, samples.targets, strict=True):
+            if "\n" in f"{name}{label}":
+                raise self.table.error(row.line, "a cell runs over several lines. Is a quote left open?")
+        if has_splits := self.sheet.split_column(reading):
+            splits = [SPLITS[split] for split in samples.splits.tolist()]
+        else:
+            splits = [finder.split or reading.split] * len(names)
+        paths = finder.paths(names, splits, list(samples.targets))
+        samples = replace(samples, pictures=Pictures.of(Files(finder.root, paths), len(paths)))
+        is_one_split = finder.split not in (None, "train") or not reading.splits_by_folders
+        return samples if has_splits or is_one_split else split_by_folders(samples, paths)
+
+    def samples(self, reading: Reading) -> Samples:
+        is_told = reading.task or reading.label_column or reading.known
+        if not is_told and (kind := self.annotations):
+            raise Error(
+                f"{self.table.path} lists {kind}. {annotations.ONLY_WHOLE_PICTURES}\n"
+                "To learn one of its columns, name it with --label-column."
             )
-    paths = finder.paths(names, splits, list(samples.targets))
-    samples = replace(samples, pictures=Pictures.of(Files(finder.root, paths), len(paths)))
-    return _merged(samples, paths) if samples.targets.kind == TAGS else samples
+        samples = labelled_rows(self.rows(reading), self.sheet, reading)
+        if samples.targets.kind == TAGS:
+            return _merged(samples)
+        if samples.targets.kind == DEFAULT_KIND and not (reading.task or reading.known):
+            self._require_one_class_each(samples)
+        return samples
+
+    def _check(self, names: Sequence[str], reading: Reading) -> None:
+        """Cells past the header are most often tags or decimals, whose commas should have had quotes."""
+        width = len(self.sheet.columns)
+        if not (self.layout.header or reading.kind == TAGS):
+            [(width, _)] = Counter(len(row.cells) for row in self._body).most_common(1)
+        for row, name in zip(self._body, names, strict=True):
+            if len(row.cells) > width:
+                advice = "Does one need quotes, or does a column lack its name?"
+                raise self.table.error(row.line, f"there are {len(row.cells)} cells, not {width}. {advice}")
+            if not name:
+                raise self.table.error(row.line, "the file's name is missing.")
+
+    def _require_one_class_each(self, samples: Samples) -> None:
+        """A few pictures with two are slips, which `prepare` lists."""
+        counts = Counter(path for path, _ in dict.fromkeys(zip(paths_of(samples), samples.targets, strict=True)))
+        several = [path for path, count in counts.items() if count > 1]
+        if 20 * len(several) > len(counts):
+            raise Error(
+                f"{self.table.path} gives {len(several):,} pictures, such as {os.path.basename(several[0])}, several labels.\n"
+                "Pass --task multi-label if they are tags, or --task classification to learn each row as it is."
+            )
 
 
-def _cells(body: list[Row], column: int) -> list[str]:
+def _cells(body: Sequence[Row], column: int) -> list[str]:
     return [row.at(column) for row in body]
 
 
-def _width(table: Table, header: list[str], body: list[Row], reading: Reading) -> int:
-    """Cells past the header are most often tags or decimals, whose commas should have had quotes."""
-    widths = Counter(len(row.cells) for row in body)
-    usual = widths.most_common(1)[0][0]
-    if header and (reading.task or usual <= len(header)):
-        return len(header)
-    if header:
-        log.warning("%s has more cells in a row than names in its header. The last are not used.", table.path.name)
-    return max(widths) if reading.kind == TAGS else usual
+def _lists(body: Sequence[Row], by_line: Sequence[Any]) -> list[Any]:
+    return [by_line[row.line] for row in body]
 
 
-def _merged(samples: Samples, paths: list[str]) -> Samples:
+def paths_of(samples: Samples) -> list[str]:
+    """In one spelling, since a list may have whole paths."""
+    here = os.getcwd()
+    return [os.path.normpath(os.path.join(here, samples.pictures.shown(row))) for row in range(len(samples))]
+
+
+def _merged(samples: Samples) -> Samples:
     """A table may have a row for each of a picture's tags."""
     firsts, tags = dict[tuple[int, str], int](), dict[int, Tags]()
-    for row, (split, path, given) in enumerate(zip(samples.splits.tolist(), paths, samples.targets, strict=True)):
-        first = firsts.setdefault((split, path), row)
-        tags[first] = Tags((*tags[first], *given)) if first in tags else given
-    return replace(samples[np.array(list(tags))], targets=Targets.of(TAGS, tags.values()))
+    rows = zip(samples.splits.tolist(), paths_of(samples), samples.targets, strict=True)
+    for row, (split, path, given) in enumerate(rows):
+        if (before := tags.get(first := firsts.setdefault((split, path), row))) is None:
+            tags[first] = given
+        elif given is not None:
+            tags[first] = Tags((*before, *given), set(before.unknown) & set(given.unknown))
+    targets = replace(Targets.of(TAGS, tags.values()), tag_columns=samples.targets.tag_columns)
+    return replace(samples[np.array(list(tags))], targets=targets)

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 from cnn_mr.datasets.labels import Label
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import folders
+from cnn_mr.datasets.readers import annotations
 from cnn_mr.datasets.source import class_name, split_named, words
 from cnn_mr.errors import Error
 
@@ -20,14 +21,21 @@ from cnn_mr.errors import Error
 _OF_LISTS = {"meta", "metadata", "annotation", "annotations", "labels", "lists", "splits", "sets", "csv", "anno"}
 # Lists whose names say that they are of a competition's test pictures.
 _OF_TESTS = {"solution", "solutions", "submission", "holdout"}
+# As Label Studio serves a local file or an upload, and any other address.
+_SERVED = re.compile(r"(?:\w+://[^/]*)?/data/(?:local-files/?\?d=/?(.+)|upload/(?:[0-9]+/)?(.+))|\w+://[^/]*/(.+)")
+_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
+
+
+def holds_lists(folder: Listing) -> bool:
+    return not (_OF_LISTS.isdisjoint(words(folder.name)[-1:]) or folder.has_loose_pictures)
 
 
 class Finder:
-    """For the list that is the listing's one file. `split` is the one that its name speaks of."""
+    """For the list that is the listing's one file. `split` is the one that its name, or its sheet's, speaks of."""
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, sheet: str = "") -> None:
         self._list, stem = listing, PurePosixPath(listing.files[0]).stem
-        self.split = split_named(stem) or (None if _OF_TESTS.isdisjoint(words(stem)) else "test")
+        self.split = split_named(f"{stem}/{sheet}" if sheet else stem) or (None if _OF_TESTS.isdisjoint(words(stem)) else "test")
 
     @cached_property
     def _around(self) -> Listing:
@@ -37,14 +45,21 @@ class Finder:
     @cached_property
     def root(self) -> Listing:
         """The pictures' paths are within it."""
-        is_apart = not (_OF_LISTS.isdisjoint(words(self._around.name)[-1:]) or self._around.has_loose_pictures)
-        return (is_apart and self._around.parent) or self._around
+        return (holds_lists(self._around) and self._around.parent) or self._around
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in self.root.pictures():
             found[_key(os.path.splitext(os.path.basename(path))[0])].append(path)
+        return found
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[str]]:
+        """Label Studio replaces a name's spaces, and drops its punctuation."""
+        found = defaultdict(list)
+        for path in self.root.pictures():
+            found[re.sub(r"[^-\w.]", "", class_name(os.path.basename(path)).replace(" ", "_"))].append(path)
         return found
 
     def knows(self, name: str) -> bool:
@@ -65,6 +80,8 @@ class Finder:
         return [path or self._within_root(name) for path, name in zip(paths, names, strict=True)]
 
     def _within_root(self, name: str) -> str:
+        if served := _SERVED.fullmatch(name):
+            name = unquote(served[served.lastindex or 0])
         return str(PurePosixPath("" if self.root is self._around else self._around.name, name))
 
     def _beside(self, name: str) -> str | None:
@@ -74,10 +91,17 @@ class Finder:
         return next(map(self._within_root, filter(self._around.has, spellings)), None)
 
     def _matches(self, name: str) -> list[str]:
-        """An id may have lost its leading zeros, and a path may begin in a folder of another machine."""
+        """A path may begin in a folder of another machine, or be the address of a copy on a server."""
+        if not (served := _SERVED.fullmatch(name)):
+            folder = self._around.local_path(name.rpartition("/")[0])
+            return self._named(name, bool(re.match(r"/|\.\./|[A-Za-z]:/", name)) and not os.path.isdir(folder or ""))
+        matches = self._named(path := unquote(served[served.lastindex or 0]), is_foreign=True)
+        return matches or (self._by_uploaded_name.get(_UPLOAD_MARK.sub("", class_name(path)), []) if served[2] else [])
+
+    def _named(self, name: str, is_foreign: bool) -> list[str]:
+        """An id may have lost its leading zeros."""
         folder, _, last = class_name(name).removeprefix("./").rpartition("/")
         stem = os.path.splitext(last)[0] if is_picture(last) else last
-        is_foreign = re.match(r"/|\.\./|[A-Za-z]:/", name) and not os.path.isdir(self._around.local_path(folder) or "")
 
         def fits(place: str) -> bool:
             is_its_end = is_foreign and (not place or f"/{folder}".endswith(f"/{place}"))
@@ -111,7 +135,7 @@ class _Rule:
         names = {place: class_name(place[shared:]) for place in places}
         self._splits = {place: split_named(name) for place, name in names.items()}
         self._classes = {place: labels.intersection(name.split("/")) for place, name in names.items()}
-        self._masks = {place for place, name in names.items() if folders.is_derived(name)}
+        self._masks = {place for place, name in names.items() if annotations.is_derived(name)}
         self._all_splits, self._ruled_out, self._variants = set(self._splits.values()), set[str](), set[str]()
 
     def _fits(self, place: str, split: str, label: Label) -> bool:

@@ -1,5 +1,6 @@
 """Finds a list's column of pictures, its header and its first sample."""
 
+from cnn_mr.datasets.readers import annotations
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -45,9 +46,10 @@ def layout_of(table: Table, finder: Finder, reading: Reading) -> Layout | None:
     layouts = [_around(table, column, is_picture) for column in columns] or _of_ids(table, finder, reading)
     if len(layouts) > 1:
         first, second = (layout.files + 1 for layout in layouts[:2])
-        raise Error(
-            f"{table.path} has picture files in columns {first} and {second}.\nName the right one with --file-column."
-        )
+        advice = "Name the right one with --file-column."
+        if any(annotations.is_derived(Row(0, header).at(files)) for files, header, _ in layouts):
+            advice = f"{annotations.ONLY_WHOLE_PICTURES} If it has such labels too, name its pictures with --file-column."
+        raise Error(f"{table.path} has picture files in columns {first} and {second}.\n{advice}")
     return layouts[0] if layouts else None
 
 
@@ -95,6 +97,8 @@ def _is_only_for_files(title: str) -> bool:
 
 
 def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout:
+    if table.header:
+        return Layout(files, list(table.header), 1)
     first = next(number for number, row in enumerate(table.head) if is_file(row.at(files)))
     # A row that has a sample's label, or a file's ending, is a sample, even if its file is misspelt.
     values = {(number, cell) for row in table.head[first:] for number, cell in enumerate(row.cells)}
@@ -107,6 +111,8 @@ def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout:
         # R and CelebA leave the first column unnamed. Other lines above a list are comments.
         above = ["", *above] if len(above) == width - 1 > 1 else above
         above = above if len(above) == width and not above[0].startswith("#") else []
+    elif files and len(above) == width - 1 and _names_files(above[files - 1]) and not _names_files(Row(0, above).at(files)):
+        above = ["", *above]  # So does R with other separators.
     return Layout(files, above if len(above) > 1 or width == 1 else [], table.head[first].line)
 
 

@@ -1,7 +1,7 @@
 """A table's rows of text. Each format has a subclass, which loads them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -22,7 +22,12 @@ class Row(NamedTuple):
 
 
 class Table(ABC):
+    """`header` is given if the format has one. Otherwise it is looked for among the rows."""
+
     path: Path
+    header: Sequence[str] = ()
+    # Of a workbook's sheet.
+    title = ""
     encoding, delimiter = "utf-8", ""
 
     @abstractmethod
@@ -37,8 +42,20 @@ class Table(ABC):
         """From that line on. Files that were joined repeat their header."""
         return (row for row in self.rows() if row.line >= start and row.cells != header)
 
+    def lists(self, column: int) -> Sequence[str | list[str]] | None:
+        """If some of its cells are lists, that of each line."""
+        return None
+
     def place(self, line: int) -> str:
         return f"{self.path}, line {line}"
 
     def error(self, line: int, problem: str) -> Error:
         return Error(f"{self.place(line)}: {problem}")
+
+
+def trimmed(cells: Iterable[str]) -> list[str]:
+    """As `rows` gives them."""
+    kept = [cell.strip() for cell in cells]
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept

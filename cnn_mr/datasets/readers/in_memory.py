@@ -1,0 +1,72 @@
+"""Lists of pictures that a Python program holds. Their paths count from the working folder."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cnn_mr.datasets.listing import LocalListing
+from cnn_mr.datasets.readers.labels import split_by_folders
+from cnn_mr.datasets.readers.labels.arrays import targets_of
+from cnn_mr.datasets.readers.labels.limits import check_arrays
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tables.finder import Finder
+from cnn_mr.datasets.readers.tables.found import not_samples, opened
+from cnn_mr.datasets.readers.tables.records import Records
+from cnn_mr.datasets.readers.workspace import Source, Workspace
+from cnn_mr.datasets.samples import Files, Samples
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
+
+FRAME = "the DataFrame"
+
+
+def is_pandas(given: object) -> bool:
+    """pandas is not imported unless the caller has."""
+    return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def holds_bytes(frame: Any) -> bool:
+    """As one does that was read from Hugging Face's Parquet."""
+    cells = (cell.get("bytes") if isinstance(cell, dict) else cell for row in frame.head(1).to_numpy() for cell in row)
+    return any(isinstance(cell, bytes) for cell in cells)
+
+
+def of_frame(frame: Any, reading: Reading, workspace: Workspace) -> Samples:
+    """It is read as its CSV would be. An index that is more than the rows' numbers is a column."""
+    if frame.index.name or frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [
+        [None if is_missing else cell for cell, is_missing in zip(column.to_numpy(), column.isna(), strict=True)]
+        for _, column in frame.items()
+    ]
+    table, listing = Records(Path(FRAME), list(map(str, frame.columns)), columns), LocalListing(Path()).only(FRAME)
+    source = Source(listing, reading, workspace)
+    if not (found := opened(source, FRAME, table, Finder(listing))):
+        raise not_samples(FRAME, [table])
+    samples = found.samples(source)
+    for note in samples.notes:
+        log.warning("%s", note)
+    return samples
+
+
+def are_paths(images: Any) -> bool:
+    return hasattr(images, "__len__") and isinstance(next(iter(images), None), str | os.PathLike)
+
+
+def of_paths(paths: Sequence[Any], labels: NDArray[Any], origin: str, reading: Reading) -> Samples:
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise Error(f"{origin} has both paths and other things.\nGive only paths, or only arrays.")
+    names = [os.fsdecode(path) for path in paths]
+    if remote := next((name for name in names if "://" in name), None):
+        raise Error(f"{origin} has the address {remote}, but must have local paths.\nGive a CSV that lies beside the pictures.")
+    if labels.ndim not in (1, 2) or len(labels) != len(names):
+        raise Error(f"{origin} has {len(names):,} paths, but its labels have the shape {labels.shape}.")
+    check_arrays(labels, None, origin)
+    samples = Samples.of(Files(LocalListing(Path()), names), targets_of(labels, origin, None, reading), names)
+    return split_by_folders(samples, names) if reading.splits_by_folders else samples

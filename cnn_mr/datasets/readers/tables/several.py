@@ -1,0 +1,80 @@
+"""A source may have a table for each split or folder, one cut into numbered parts, or the same in two formats."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from cnn_mr.datasets.readers.labels.sheet import listed
+from cnn_mr.datasets.readers.tables.file_list import paths_of
+from cnn_mr.datasets.readers.tables.found import Found
+from cnn_mr.datasets.readers.tables.rivals import label_candidates
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Samples
+
+log = logging.getLogger(__name__)
+
+
+def joined(source: Source, tables: Sequence[Found]) -> Samples:
+    """A competition's test list has no labels, and is left out."""
+    if len(tables) == 1:
+        return tables[0].samples(source)
+    by_split = _by_split(source, tables)
+    if len(by_split) == 1:
+        [(split, found)] = by_split.items()
+        samples = _of_one_split(source, found)
+        return samples if split == "train" else samples.as_split(split)
+    source = source._replace(reading=source.reading.changed(splits_by_folders=False))
+    parts = [_of_one_split(source, by_split.pop("train"))] if "train" in by_split else []
+    for split, found in by_split.items():
+        reading = source.reading.beside(parts[0].targets, split) if parts else source.reading
+        is_bare = parts and not any(_has_candidates(one, source) for one in found)
+        part = _of_one_split(source._replace(reading=reading.changed(needs_labels=False) if is_bare else reading), found)
+        if part.targets.has_labels or not (parts and source.reading.needs_labels):
+            parts.append(part.as_split(split))
+        else:
+            log.warning("Leaving out %s, which has no labels.", found[0])
+    return Samples.joined(parts)
+
+
+def _has_candidates(found: Found, source: Source) -> bool:
+    return not found.file_list or bool(label_candidates(found.file_list, source.reading))
+
+
+def _by_split(source: Source, tables: Sequence[Found]) -> dict[str, list[Found]]:
+    by_split = defaultdict(list)
+    others = [found for found in tables if not found.split and not _has_candidates(found, source)]
+    for found in tables:
+        if found in others and len(others) < len(tables):
+            log.warning("Leaving out %s, which has no labels.", found)
+        else:
+            by_split[found.split].append(found)
+    if None in by_split and len(by_split) > 1:
+        source.the_one_of([str(found[0]) for found in by_split.values()])
+    return {split or "train": found for split, found in by_split.items()}
+
+
+def _of_one_split(source: Source, tables: Sequence[Found]) -> Samples:
+    """Other names than `part1` and `part2` might mean other splits or other labels."""
+    series = {re.sub("[0-9]+", "", f"{PurePosixPath(found.path).stem} {found.table.title}".strip()): found for found in tables}
+    folders = {found.path.rpartition("/")[0] for found in tables}
+    has_one_stem = len({found.path.rpartition(".")[0] for found in tables}) == 1
+    if len(folders) < len(tables) and not (has_one_stem and len({found.path for found in tables}) == len(tables)):
+        source.the_one_of(list(map(str, series.values())))
+    first = tables[0].samples(source)
+    if len(tables) == 1:
+        return first
+    others = source._replace(reading=source.reading.beside(first.targets, source.reading.split))
+    parts = {str(tables[0]): first, **{str(found): found.samples(others) for found in tables[1:]}}
+    rows = {name: list(zip(paths_of(part), part.targets, part.splits.tolist(), strict=True)) for name, part in parts.items()}
+    if all(found == rows[str(tables[0])] for found in rows.values()):
+        return first
+    listed_by: dict[str, str] = {}
+    for name, found in rows.items():
+        if other := next((listed_by[path] for path, *_ in found if listed_by.setdefault(path, name) != name), None):
+            source.the_one_of([other, name])
+    if has_one_stem and not tables[0].table.title:
+        source.the_one_of(list(parts))
+    log.info("Joining %s.", listed(list(parts), 3))
+    return Samples.joined(list(parts.values()))
