@@ -15,7 +15,6 @@ from cnn_mr.commands.options import (
     Preprocessing,
     RunnerOptions,
     Samples,
-    SkipBad,
     Stages,
     check_beam,
 )
@@ -57,7 +56,6 @@ class EvaluateOptions(ComputingOptions, ReadingOptions, RunnerOptions):
     beam: Beam = 1
     preprocessing: Preprocessing = ()
     stages: Stages = 1
-    skip_bad: SkipBad = False
     sparse: Annotated[
         Switch, Keyword("Give `confusion` as [true, predicted, samples] for each cell that is not zero.")
     ] = False

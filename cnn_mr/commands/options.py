@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
 
 from cnn_mr.backends import BACKENDS
-from cnn_mr.commands.dataframes import DataFrame
+from cnn_mr.commands.dataframes import DataFrame, PandasFrame
 from cnn_mr.datasets.pixels import parse_size
 from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.splits import MAX_SHARDS
@@ -43,9 +43,9 @@ def _as_source(value: object) -> object:
     """The readers of arrays say what is wrong with a pair."""
     if isinstance(value, tuple | list) and len(value) == 2:
         return tuple(value)
-    if isinstance(value, DataFrame):
+    if isinstance(value, DataFrame | PandasFrame):
         return value
-    return as_address(value, "a path, a pair (images, labels) of arrays or a Spark DataFrame")
+    return as_address(value, "a path, a pair (images, labels) or (paths, labels), or a DataFrame")
 
 
 def _as_size(value: object) -> tuple[int, int] | None:
@@ -56,7 +56,7 @@ def _as_size(value: object) -> tuple[int, int] | None:
     return parse_size("x".join(str(side).removesuffix(".0") for side in sides))
 
 
-Source = Annotated[str | tuple[Any, Any] | DataFrame, PlainValidator(_as_source)]
+Source = Annotated[str | tuple[Any, Any] | DataFrame | PandasFrame, PlainValidator(_as_source)]
 Size = Annotated[tuple[int, int], PlainValidator(_as_size)]
 Parallel = Annotated[Count, Field(le=MAX_PARALLEL)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
@@ -67,7 +67,6 @@ TextsOrDict = Annotated[
 Model = Annotated[Address, Argument("A run, a checkpoint, a Hugging Face name or an .onnx file.", "MODEL")]
 Samples = Annotated[Source, Argument("A data set, or anything that `prepare` reads.", "DATASET|SOURCE")]
 Overwrite = Annotated[Switch, Flag("Replace what is in the way of --out, unless it is an input.")]
-SkipBad = Annotated[Switch, Flag("Leave out broken pictures, and list them.")]
 Split = Annotated[Text | None, Flag("The samples to use. Default: test, if there is one.", "train|validation|test")]
 Beam = Annotated[Count, Field(le=MAX_BEAM), Flag("Read texts by a beam search of N prefixes. 1 is greedy.", "N")]
 Preprocessing = Annotated[
@@ -159,7 +158,6 @@ class DataOptions(ReadingOptions, RunnerOptions):
     validation: Annotated[
         Fraction | None, Flag("The share to validate on. Default: 0.05, or up to 0.2 of few images.", "FRACTION")
     ] = None
-    skip_bad: SkipBad = False
     overwrite: Overwrite = False
 
 

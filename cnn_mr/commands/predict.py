@@ -21,7 +21,6 @@ from cnn_mr.commands.options import (
     Overwrite,
     Preprocessing,
     RunnerOptions,
-    SkipBad,
     Split,
     Stages,
     check_beam,
@@ -78,7 +77,6 @@ class PredictOptions(ComputingOptions, ReadingOptions, RunnerOptions):
     split: Split = None
     preprocessing: Preprocessing = ()
     stages: Stages = 1
-    skip_bad: SkipBad = False
     overwrite: Overwrite = False
     progress: Annotated[Callback, Keyword("Is told how many inputs are done, and out of how many.")] = None
     each: Annotated[Callback, Keyword("Is given each result as it comes. Then only a summary is returned.")] = None

@@ -21,6 +21,7 @@ from cnn_mr.datasets.findings import findings
 from cnn_mr.datasets.levels import AS_STORED, Levels, levels_in_words
 from cnn_mr.datasets.manifest import Holding, Manifest, Splitting
 from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.readers.classes import with_labelled_splits
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import Rows
@@ -64,7 +65,8 @@ class PrepareOptions(DataOptions):
 def prepare(options: PrepareOptions) -> dict[str, Any]:
     """Cut labelled images, or a text, into shuffled shards.
 
-    In Python a source may also be a pair (images, labels) of arrays, or a Spark DataFrame. Without a size, pictures
+    In Python a source may also be a pair (images, labels) or (paths, labels), or a pandas or Spark DataFrame.
+    Without a size, pictures
     that are large or of mixed sizes are stored as photographs, which keep their own. The result is what `inspect`
     would give, with the copies and other findings under `found`.
     """
@@ -204,6 +206,7 @@ class Preparation:
                 log.warning("Leaving out the source's own test split, since --test is given.")
             test = other.of_split("test" if "test" in other.split_names else other.split_names[0])
             samples = Samples.joined([samples[~samples.are_in("test")], test.as_split("test")])
+            samples = with_labelled_splits(samples, "--test")
         if self.options.holdout and "test" in samples.split_names:
             raise Error("there is a test split already.\nLeave out --holdout.")
         return samples

@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from cnn_mr.checkpoints.run import CHECKPOINTS
 from cnn_mr.commands import dataframes
-from cnn_mr.commands.dataframes import DataFrame, as_parquet
+from cnn_mr.commands.dataframes import DataFrame, PandasFrame
 from cnn_mr.commands.options import RunnerOptions
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
 from cnn_mr.datasets.identities import IDENTITIES
 from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.pixels import as_array
+from cnn_mr.datasets.readers import in_memory
 from cnn_mr.datasets.readers.arrays import as_samples
+from cnn_mr.datasets.readers.classes import with_labelled_splits, with_one_spelling
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables import is_prose
 from cnn_mr.datasets.readers.workspace import Source, Workspace
@@ -26,13 +28,13 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.storage import Location
 
-# A path or an address, arrays of images and labels, or a table of them in Spark.
-Given = str | tuple[ArrayLike, ArrayLike] | DataFrame
+# A path or an address, images or their paths and their labels, or a table of them.
+Given = str | tuple[ArrayLike, ArrayLike] | DataFrame | PandasFrame
 
 
 def called(given: Given, role: str = "source") -> str:
-    if isinstance(given, DataFrame):
-        return dataframes.NAME
+    if isinstance(given, DataFrame | PandasFrame):
+        return in_memory.FRAME
     return given if isinstance(given, str) else f"the {role} array"
 
 
@@ -53,12 +55,20 @@ def listed(
     sources: Sequence[Given | None], options: RunnerOptions, reading: Reading, runner: Runner, workspace: Workspace
 ) -> list[Any]:
     """All are located first, since the first job takes along only the libraries for the storage that is in use."""
-    places = [options.locate(given) if isinstance(given, str) else given for given in sources]
-    places = [as_parquet(given, runner, workspace) if isinstance(given, DataFrame) else given for given in places]
+    places: list[object] = [options.locate(given) if isinstance(given, str) else given for given in sources]
+    places = [_as_readable(given, runner, workspace) for given in places]
     return [
         Source(workspace.listing(place), reading, workspace) if isinstance(place, Location) else place
         for place in places
     ]
+
+
+def _as_readable(given: object, runner: Runner, workspace: Workspace) -> object:
+    if isinstance(given, PandasFrame):
+        return (
+            dataframes.saved(given, workspace) if dataframes.holds_bytes(given) else in_memory.Frame(given, workspace)
+        )
+    return dataframes.as_parquet(given, runner, workspace) if isinstance(given, DataFrame) else given
 
 
 def text_in(given: object) -> Path | None:
@@ -66,35 +76,45 @@ def text_in(given: object) -> Path | None:
     return given.path(given.listing.files[0]) if isinstance(given, Source) and is_prose(given) else None
 
 
-def read(given: Source | tuple[ArrayLike, ArrayLike], role: str, reading: Reading) -> Samples:
+def read(given: Source | in_memory.Frame | tuple[ArrayLike, ArrayLike], role: str, reading: Reading) -> Samples:
     if isinstance(given, Source):
         samples, origin = readers.read(given._replace(reading=reading)), str(given.listing)
+    elif isinstance(given, in_memory.Frame):
+        samples, origin = in_memory.of_frame(given, reading), in_memory.FRAME
     else:
         reading.refuse_columns(origin := called(given, role))
-        try:
-            images, labels = as_array(given[0]), _as_labels(given[1], reading)
-        except ValueError as error:
-            raise Error(f"{origin} has images of different shapes.") from error
-        if images.dtype.kind in "UO" and images.ndim == 1:
-            raise Error(
-                f"{origin} holds no pixels.\n"
-                "For picture files, give their class folders, or a CSV with the columns `file` and `label`."
-            )
-        samples = as_samples(images, labels, origin, reading=reading)
+        samples = _of_pair(*given, origin, reading)
     if None in samples.targets.distinct:
         unlabelled = (array.origin for array, rows in samples.pictures.arrays() if not samples.targets[rows].has_labels)
         raise Error(
             f"{next(unlabelled, origin)} has images but no labels.\n"
             "Name the labels `label` in a table, or `y` among arrays."
         )
-    return samples
+    if samples.prepared and not reading.known:
+        return samples
+    return with_labelled_splits(with_one_spelling(samples, reading.known), origin, reading.known)
+
+
+def _of_pair(images: Any, labels: Any, origin: str, reading: Reading) -> Samples:
+    try:
+        labels = _as_labels(labels, reading)
+        if in_memory.are_paths(images):
+            return in_memory.of_paths(list(images), labels, origin, reading)
+        images = as_array(images)
+    except ValueError as error:
+        raise Error(f"{origin} has images or labels of different shapes.") from error
+    if images.dtype.kind in "UO" and images.ndim == 1:
+        raise Error(f"{origin} holds neither pixels nor paths.")
+    return as_samples(images, labels, origin, reading=reading)
 
 
 def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
     """Lists of tags may differ in length. A missing label must not turn into the word "nan"."""
     rows = given if reading.kind == TAGS and isinstance(given, list | tuple) else ()
     if rows and all(isinstance(row, list | tuple | set) for row in rows):
-        is_ticked = len(set(map(len, rows))) == 1 and all(tag in (0, 1) for row in rows for tag in row)
+        is_ticked = len(set(map(len, rows))) == 1 and all(
+            tag in (0, 1, -1, None) or tag != tag for row in rows for tag in row
+        )
         if not is_ticked:
             return np.fromiter(rows, object, len(rows))
     labels = np.asarray(given)

@@ -40,7 +40,7 @@ def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[
         spellings[plain.casefold() if len(plain) > 1 else plain].append(name)  # `a` and `A` are two characters.
     return {
         "images": len(originals),
-        "imbalance": float(counts.max() / counts.min()),
+        "imbalance": float(counts.max() / counts[counts > 0].min()),
         "copies": int((originals != np.arange(len(originals))).sum()),
         "conflicts": len(conflicted),
         "conflicting": list(members.values()),

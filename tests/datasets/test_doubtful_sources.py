@@ -1,7 +1,5 @@
 """Sources that could be misread in silence."""
 
-import logging
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -56,15 +54,7 @@ def test_useless_labels_and_splits_are_refused(tmp_path, labels, options, messag
 
 def test_names_that_are_nearly_the_same_are_reported(tmp_path):
     found = cnn_mr.prepare((X, ["1", "1.0", "a", "A", "Cat", "cat."] * 10), tmp_path)["found"]
-    assert found["similar_classes"] == [["1", "1.0"], ["Cat", "cat."]]
-
-
-def test_folders_that_mirror_each_other_get_a_note(tmp_path, caplog):
-    for name in ("images", "masks"):
-        write_pictures(tmp_path / "in" / name, X, Y % 2)
-    with caplog.at_level(logging.WARNING):
-        cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
-    assert "If 0 and 1 are the classes" in caplog.text
+    assert found["similar_classes"] == [["Cat", "cat."]]
 
 
 def test_predict_takes_a_folders_split_and_a_list_without_labels(finished_run, tmp_path):

@@ -105,5 +105,15 @@ def test_nodes_load_every_job_without_the_drivers_libraries():
     modules = [f"{jobs.__name__}.{module.name}" for module in pkgutil.iter_modules(jobs.__path__)]
     program = f"import json, sys, {', '.join(modules)}; print(json.dumps(list(sys.modules)))"
     loaded = set(json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=ROOT)))
-    drivers = {"bs4", "cryptography", "huggingface_hub", "jinja2", "matplotlib", "packaging", "psutil", "rich"}
+    drivers = {
+        "chardet",
+        "openpyxl",
+        "cryptography",
+        "huggingface_hub",
+        "jinja2",
+        "matplotlib",
+        "packaging",
+        "psutil",
+        "rich",
+    }
     assert not loaded & (drivers | {"safetensors", "click", "boto3", "pyspark"})

@@ -7,7 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_mr.datasets.readers import annotations, archives, arrays, cifar, folders, idx, names, parquet, parquet_file, prepared, tables
+from cnn_mr.datasets.readers import (
+    annotations,
+    archives,
+    arrays,
+    cifar,
+    folders,
+    idx,
+    names,
+    parquet,
+    parquet_file,
+    prepared,
+    tables,
+)
 from cnn_mr.datasets.readers.tables.found import DELIMITED
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
@@ -110,7 +122,10 @@ def _wrapped_in(source: Source) -> Source:
     if folders.has_classes(listing):
         source.reading.refuse_columns(listing)
     pictured = listing.picture_folders
-    files = [*listing.files_ending(*parquet_file.SUFFIXES, *arrays.SUFFIXES), *filter(archives.is_archive, listing.files)]
+    files = [
+        *listing.files_ending(*parquet_file.SUFFIXES, *arrays.SUFFIXES),
+        *filter(archives.is_archive, listing.files),
+    ]
     if not files and (inner := folders.wrapped(listing)):
         return source.within(inner)
     if source.reading.class_level and not any(map(archives.is_archive, listing.files)):

@@ -20,7 +20,7 @@ _CONTAINERS = {"image", "images", "img", "imgs", "jpegimages"}
 _FILES = (".txt", ".xml", ".json", ".jsonl")
 _LOOKED_AT, _BYTES_AT_AN_END = 12, 2**15
 # YOLO, and then Pascal VOC, CVAT, COCO, LabelMe, Create ML and Label Studio.
-_SHAPES = re.compile(rb'\A[0-9]+( +[01]\.[0-9e-]+){4}|<bndbox>|<box |"(bbox|shape_type|coordinates|rectanglelabels)"')
+_SHAPES = re.compile(rb'\A[0-9]+( +[01]\.[0-9e-]+){4}|<bndbox|<box |"(bbox|shape_type|coordinates|rectanglelabels)"')
 _BOX_COLUMNS = [{"xmin", "ymin", "xmax", "ymax"}, {"x1", "y1", "x2", "y2"}, {"bbox"}, {"boxes"}, {"bboxx", "bboxy"}]
 _MASK_COLUMNS = {"encodedpixels", "rle", "rlemask", "segmentation"}
 
@@ -50,7 +50,9 @@ def go_with(masks: Sequence[str], pictures: Iterable[str]) -> bool:
 
 def masks_beside(paths: Sequence[str]) -> list[str]:
     """As `7_mask.png` is beside `7.png`."""
-    named = {path: stem[: end.start()] for path in paths if (end := _MASK_ENDING.search(stem := os.path.splitext(path)[0]))}
+    named = {
+        path: stem[: end.start()] for path in paths if (end := _MASK_ENDING.search(stem := os.path.splitext(path)[0]))
+    }
     stems = {os.path.splitext(path)[0] for path in paths} if named else set()
     return [path for path, stem in named.items() if stem in stems and not _stem(path).endswith("L")]
 
@@ -86,6 +88,8 @@ def refuse_if_any(listing: Listing) -> None:
 def in_table(header: Sequence[str], first: Sequence[str]) -> str | None:
     """`boxes` or `masks`, by a table's header and its first row."""
     titles = {re.sub(r"[\W_]", "", title.lower()) for title in header}
-    if any(titles >= wanted for wanted in _BOX_COLUMNS) or any(_SHAPES.search(cell.encode(errors="replace")) for cell in first if cell[:1] in "[{"):
+    if any(titles >= wanted for wanted in _BOX_COLUMNS) or any(
+        _SHAPES.search(cell.encode(errors="replace")) for cell in first if cell[:1] in "[{"
+    ):
         return "boxes"
     return None if titles.isdisjoint(_MASK_COLUMNS) else "masks"

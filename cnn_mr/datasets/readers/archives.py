@@ -14,7 +14,7 @@ from typing import IO
 import numpy as np
 
 from cnn_mr.datasets.listing import LocalListing
-from cnn_mr.datasets.readers.encodings import encoding_of, note_if_guessed
+from cnn_mr.datasets.readers.encodings import DOS, encoding_of, note_if_guessed
 from cnn_mr.datasets.readers.labels.limits import SMALL_BYTES, check_width
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.errors import Error, os_errors
@@ -94,9 +94,9 @@ def _zip(path: Path, guard: _Guard, given: str | None) -> Iterator[tuple[Path, I
     # Neither says so, but a Mac writes UTF-8 names, and Windows those of its country's code page.
     with zipfile.ZipFile(path) as archive:
         names = [member.orig_filename for member in archive.infolist() if not member.flag_bits & _SAYS_UTF_8]
-    encoding = encoding_of("/".join(names).encode("cp437"), given or "cp437")
-    note_if_guessed(path, encoding, given)
+    encoding = given or encoding_of("\n".join(names).encode("cp437"), DOS)
     with zipfile.ZipFile(path, metadata_encoding=encoding) as archive:
+        note_if_guessed(path, encoding, given, archive.namelist() if not all(map(str.isascii, names)) else ())
         admitted = [(member, guard.admit(member.filename, member.file_size)) for member in archive.infolist()]
         for member, place in admitted:
             if member.filename.endswith(("/", "\\")):

@@ -1,10 +1,10 @@
 """Makes a source's splits agree on what its classes and tags are called."""
 
+import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-import logging
-import re
 
 import numpy as np
 
@@ -38,6 +38,7 @@ def names_in(targets: Targets) -> Counter[str]:
     if targets.kind in (DEFAULT_KIND, TAGS):
         for label, count in zip(targets.distinct, np.bincount(targets.numbers).tolist(), strict=False):
             counts.update(dict.fromkeys([label] if isinstance(label, str) else label or (), count))
+            counts.update(dict.fromkeys(getattr(label, "unknown", ()), 0))
     return counts
 
 
@@ -76,14 +77,14 @@ def _add(spellings: dict[str, str], counts: Counter[str]) -> None:
         spellings[name] = by_plain.setdefault(_plain(name), spelling)
 
 
-def with_labelled_splits(samples: Samples, origin: object) -> Samples:
+def with_labelled_splits(samples: Samples, origin: object, known: Iterable[str] = ()) -> Samples:
     """Without a split whose pictures all have one label that training lacks, such as `unknown` or −1, or no tags."""
     if "train" not in samples.split_names:
         return samples
-    training = names_in(samples.targets[samples.are_in("train")])
+    training = {*names_in(samples.targets[samples.are_in("train")]), *known}
     for split in samples.split_names[1:] if training else ():
         names = [name for name, count in names_in(samples.targets[samples.are_in(split)]).items() if count]
-        if training.keys().isdisjoint(names):
+        if training.isdisjoint(names):
             if len(names) > 1:
                 raise Error(
                     f"{origin} has other classes for {split} ({some(names)}) than for training ({some(training)}).\n"

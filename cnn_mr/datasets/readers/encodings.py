@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from cnn_mr.errors import Error, os_errors
@@ -41,12 +42,12 @@ def encoding_of_file(path: Path, given: str | None) -> str:
 
 
 def note_if_guessed(path: Path, encoding: str, given: str | None, texts: Iterable[str]) -> None:
-    """With the first of the `texts` that would look different in another encoding."""
+    """With a few of the `texts` that would look different in another encoding."""
     if given or encoding.startswith("utf"):
         return
-    if found := next(filter(None, map(_BEYOND_ASCII.search, texts)), None):
-        shown = found[0].strip()
-        log.warning("%s is read as %s, as in `%s`. If that looks wrong, pass --encoding.", path.name, encoding, shown)
+    found = islice(filter(None, map(_BEYOND_ASCII.search, texts)), 3)
+    if shown := ", ".join(f"`{match[0].strip()}`" for match in found):
+        log.warning("%s is read as %s, as in %s. If that looks wrong, pass --encoding.", path.name, encoding, shown)
 
 
 def not_text(path: Path, encoding: str) -> Error:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import annotations, levels
+from cnn_mr.datasets.readers import annotations, nesting
 from cnn_mr.datasets.readers.labels import for_the_task
 from cnn_mr.datasets.readers.labels.other_tasks import require_class_folders
 from cnn_mr.datasets.readers.labels.sheet import left_out
-from cnn_mr.datasets.readers.levels import Leaf
+from cnn_mr.datasets.readers.nesting import Leaf
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
 from cnn_mr.datasets.source import DEFAULT_KIND, split_named
@@ -48,10 +48,10 @@ def read(source: Source, pictured: Sequence[Listing]) -> Samples:
     for folder, split in (splits or {root: "train"}).items():
         folder, prefix = _unwrapped(folder, f"{folder.name}/") if splits else (root, "")
         leaves += [Leaf(split, (link,), [prefix + link]) for link in lost_folders(folder)]
-        leaves += levels.leaves_in(folder, prefix, split)
+        leaves += nesting.leaves_in(folder, prefix, split)
         empty += sorted({prefix + inner.name for inner in {*folder.folders} - {*folder.picture_folders}})
-    leaves, masks = levels.without_masks(levels.with_inner_splits([leaf for leaf in leaves if leaf.names]))
-    leaves = [leaf for leaf in levels.without_containers(leaves) if leaf.names]
+    leaves, masks = nesting.without_masks(nesting.with_inner_splits([leaf for leaf in leaves if leaf.names]))
+    leaves = [leaf for leaf in nesting.without_containers(leaves) if leaf.names]
     if not (leaves := [leaf for leaf in leaves if reading.class_level or leaf.names[0].lower() not in _NO_CLASS]):
         raise Unlabelled(root)
 
@@ -59,7 +59,7 @@ def read(source: Source, pictured: Sequence[Listing]) -> Samples:
     left = [path for path in root.walk() if path not in used]
     if not (reading.class_level or {leaf.names[0] for leaf in leaves} <= set(reading.known)):
         _require_only_classes(root, leaves, left)
-    level = levels.class_level(leaves, reading, root)
+    level = nesting.class_level(leaves, reading, root)
     samples = Samples.joined([_samples(root, leaf, level) for leaf in leaves])
     if not (reading.kind or reading.known):
         require_class_folders(root, samples.targets.distinct)

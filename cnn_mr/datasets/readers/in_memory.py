@@ -2,10 +2,9 @@
 
 import logging
 import os
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -26,19 +25,16 @@ log = logging.getLogger(__name__)
 FRAME = "the DataFrame"
 
 
-def is_pandas(given: object) -> bool:
-    """pandas is not imported unless the caller has."""
-    return isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+class Frame(NamedTuple):
+    """A pandas DataFrame, and room for what reading it takes."""
+
+    rows: Any
+    workspace: Workspace
 
 
-def holds_bytes(frame: Any) -> bool:
-    """As one does that was read from Hugging Face's Parquet."""
-    cells = (cell.get("bytes") if isinstance(cell, dict) else cell for row in frame.head(1).to_numpy() for cell in row)
-    return any(isinstance(cell, bytes) for cell in cells)
-
-
-def of_frame(frame: Any, reading: Reading, workspace: Workspace) -> Samples:
+def of_frame(given: Frame, reading: Reading) -> Samples:
     """It is read as its CSV would be. An index that is more than the rows' numbers is a column."""
+    frame, workspace = given
     if frame.index.name or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(allow_duplicates=True)
     columns = [
@@ -56,7 +52,11 @@ def of_frame(frame: Any, reading: Reading, workspace: Workspace) -> Samples:
 
 
 def are_paths(images: Any) -> bool:
-    return hasattr(images, "__len__") and isinstance(next(iter(images), None), str | os.PathLike)
+    return (
+        isinstance(images, Collection)
+        and getattr(images, "ndim", 1) == 1
+        and isinstance(next(iter(images), None), str | os.PathLike)
+    )
 
 
 def of_paths(paths: Sequence[Any], labels: NDArray[Any], origin: str, reading: Reading) -> Samples:
@@ -64,7 +64,9 @@ def of_paths(paths: Sequence[Any], labels: NDArray[Any], origin: str, reading: R
         raise Error(f"{origin} has both paths and other things.\nGive only paths, or only arrays.")
     names = [os.fsdecode(path) for path in paths]
     if remote := next((name for name in names if "://" in name), None):
-        raise Error(f"{origin} has the address {remote}, but must have local paths.\nGive a CSV that lies beside the pictures.")
+        raise Error(
+            f"{origin} has the address {remote}, but must have local paths.\nGive a CSV that lies beside the pictures."
+        )
     if labels.ndim not in (1, 2) or len(labels) != len(names):
         raise Error(f"{origin} has {len(names):,} paths, but its labels have the shape {labels.shape}.")
     check_arrays(labels, None, origin)

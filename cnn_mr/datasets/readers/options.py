@@ -12,7 +12,7 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.readers.picture_options import PictureOptions
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
-from cnn_mr.options import Flag, Text, as_list, as_text, flag_for
+from cnn_mr.options import Count, Flag, Switch, Text, as_list, as_text, flag_for
 
 KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
 
@@ -54,7 +54,9 @@ class ReadingOptions(PictureOptions):
     label_column: Annotated[Columns, Flag("The column of labels. Repeat it for several.", "C")] = ()
     group_column: Annotated[Column | None, Flag("Keep each patient, site or video of it in one split.", "C")] = None
     label_pattern: Annotated[Pattern | None, Flag("Find labels in file names, within its brackets.", "REGEX")] = None
-    encoding: Annotated[Encoding | None, Flag("Of text that is not UTF-8, UTF-16 or Windows-1252.", "E")] = None
+    class_level: Annotated[Count | None, Flag("The level of folders that has the classes, from 1.", "N")] = None
+    encoding: Annotated[Encoding | None, Flag("Of text, if the one that is detected is wrong.", "E")] = None
+    skip_bad: Annotated[Switch, Flag("Leave out broken pictures and rows with no label, and list them.")] = False
 
     @property
     def reading(self) -> "Reading":
@@ -64,12 +66,14 @@ class ReadingOptions(PictureOptions):
 class Reading(ReadingOptions):
     """`known` are the classes of the model that the source is for. Without `needs_labels`, a source may have none.
 
-    A list that names pictures in several splits' folders means those of `split`.
+    A list that names pictures in several splits' folders means those of `split`. If it `splits_by_folders`, a picture
+    that it names in a folder such as `val` belongs to that split.
     """
 
     known: Sequence[str] = ()
     needs_labels: bool = True
     split: str = "train"
+    splits_by_folders: bool = True
 
     @property
     def kind(self) -> str | None:
@@ -81,18 +85,22 @@ class Reading(ReadingOptions):
         return self.changed(task=task, known=inputs.classes)
 
     def beside(self, training: Targets, split: str) -> Self:
-        """For the source of another split, whose cells may not show what separates tags."""
-        known = sorted(training.tags) if training.kind == TAGS else self.known
-        return self.changed(split=split, known=known)
+        """For the source of another split, whose few cells may not show what its labels are, or what separates tags."""
+        known = {TAGS: training.tags, DEFAULT_KIND: filter(None, training.distinct)}.get(training.kind, ())
+        return self.changed(
+            split=split,
+            known=self.known or sorted(known),
+            splits_by_folders=self.splits_by_folders and split == "train",
+        )
 
     def flags(self, *names: str) -> list[str]:
         """Those of these options, or of all, that are given."""
-        names = names or tuple(ReadingOptions.model_fields)
+        names = names or tuple(name for name in ReadingOptions.model_fields if name != "skip_bad")
         return [flag_for(name) for name in names if getattr(self, name)]
 
     def require_fitting(self, inputs: Inputs, dataset: object) -> None:
         """A data set has been read already, and can only be told what it knows."""
-        flags = self.column_flags + self.flags("label_pattern", "encoding")
+        flags = self.column_flags + self.flags("label_pattern", "class_level", "encoding")
         if self.kind != inputs.kind:
             flags += self.flags("task")
         if not self.levels(inputs.levels).is_like(inputs.levels):

@@ -1,33 +1,24 @@
 """Reads Parquet files with a column of image bytes, as Hugging Face and Spark write them. The bytes stay in place."""
 
-from cnn_mr.datasets.readers.parquet_file import FREE_ROWS, SUFFIXES, ParquetFile
-from cnn_mr.datasets.readers.tables import several
-from cnn_mr.datasets.readers.tables.found import not_samples, tables_in
-import json
-import logging
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cache, partial
-from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
-from cnn_mr.datasets.cells import USUAL_CELL, opened_parquet, pyarrow_for
+from cnn_mr.datasets.cells import USUAL_CELL
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pages import FREE_BYTES
 from cnn_mr.datasets.readers.archives import MAX_RATIO
-from cnn_mr.datasets.readers.labels import split_by_folders, table_of
-from cnn_mr.datasets.readers.labels.limits import MAX_LABEL
+from cnn_mr.datasets.readers.labels import table_of
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, listed, number_of
-from cnn_mr.datasets.readers.parquet_text import read_column
-from cnn_mr.datasets.readers.workspace import Source, extent_of
+from cnn_mr.datasets.readers.parquet_file import FREE_ROWS, SUFFIXES, ParquetFile
+from cnn_mr.datasets.readers.tables import several
+from cnn_mr.datasets.readers.tables.found import tables_in
+from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Cells, Pictures, Samples, split_numbers
-from cnn_mr.datasets.source import split_named
 from cnn_mr.errors import Error
 
 # No picture of its own is as small as this.
@@ -75,7 +66,9 @@ def read(source: Source, paths: Sequence[str]) -> Samples:
         if files[0].is_plain(name) and (name not in unwanted or name in (*reading.label_column, reading.group_column)):
             columns.append(Column(name, number, partial(cells, name), files[0].has_lists(name)))
     splits = np.repeat(split_numbers(file.split for file in files), [file.rows for file in files])
-    return table_of(Sheet(listing, columns, pictures.shown), pictures, names, reading, splits if files[0].split else None)
+    return table_of(
+        Sheet(listing, columns, pictures.shown), pictures, names, reading, splits if files[0].split else None
+    )
 
 
 def _check_alike(root: Listing, files: Sequence[ParquetFile]) -> None:

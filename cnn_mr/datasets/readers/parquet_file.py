@@ -35,7 +35,7 @@ class ParquetFile:
             self.schema, groups = file.schema_arrow, list(map(file.metadata.row_group, range(file.num_row_groups)))
             for chunk in (group.column(number) for group in groups for number in range(group.num_columns)):
                 self.unpacked_sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
-                self._nulls[chunk.path_in_schema] += chunk.statistics and chunk.statistics.null_count or 0
+                self._nulls[chunk.path_in_schema] += (chunk.statistics and chunk.statistics.null_count) or 0
             *self.starts, self.rows = accumulate((group.num_rows for group in groups), initial=0)
         self.class_names = _class_names(self.schema)
 
@@ -66,7 +66,9 @@ class ParquetFile:
     def as_list(self) -> tuple[list[str], list[list[Any]]]:
         """The header and the columns of a file that names pictures, and does not hold them."""
         if self.rows > (limit := FREE_ROWS + self.extent.size):
-            raise Error(f"{self.shown} has {self.rows:,} rows in {self.extent.size:,} bytes, past the limit of {limit:,}.")
+            raise Error(
+                f"{self.shown} has {self.rows:,} rows in {self.extent.size:,} bytes, past the limit of {limit:,}."
+            )
         columns = {}
         for name in [] if self.picture_columns else [*self.schema.names, *self.partition]:
             if self.is_plain(name):
@@ -101,5 +103,3 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
         items = {name: kind[0] if isinstance(kind, list) else kind.get("feature", kind) for name, kind in features}
         return {name: list(map(str, kind["names"])) for name, kind in items.items() if "names" in kind}
     return {}
-
-

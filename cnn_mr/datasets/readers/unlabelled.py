@@ -1,15 +1,15 @@
 """Finds what to predict. Labels are not needed, but those that are there come along."""
 
-from functools import cache
-from cnn_mr.datasets.readers.classes import loosely, with_one_spelling
 import logging
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.labels import TAGS, VALUES, Targets
 from cnn_mr.datasets.readers import archives, folders, names, parquet
+from cnn_mr.datasets.readers.classes import loosely, with_one_spelling
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
 from cnn_mr.datasets.source import DEFAULT_KIND, choose_split, class_name

@@ -22,12 +22,13 @@ BUNDLE = "cnn-mr"
 ENVIRONMENT = "environment"
 
 _DRIVER_ONLY = {
-    "beautifulsoup4",
+    "chardet",
     "click",
     "cryptography",
     "huggingface_hub",
     "Jinja2",
     "matplotlib",
+    "openpyxl",
     "packaging",
     "psutil",
     "rich",

@@ -43,11 +43,11 @@ def test_a_split_with_none_of_the_training_classes_is_not_scored(caplog):
         with_labelled_splits(table(["cat", "dog"], ["cats", "dogs"]), "in")
 
 
-def test_every_command_matches_names_in_another_case(tmp_path, small_recipe):
+def test_every_command_matches_names_in_another_case(tmp_path, recipe):
     names = [("a", "b")[label % 2] for label in Y]
     write_pictures(tmp_path / "lower", X[:30], names[:30])
     write_pictures(tmp_path / "upper", X[30:], [name.upper() for name in names[30:]])
-    cnn_mr.train(tmp_path / "lower", run := tmp_path / "run", test=tmp_path / "upper", recipe=small_recipe, iterations=1)
+    cnn_mr.train(tmp_path / "lower", run := tmp_path / "run", test=tmp_path / "upper", recipe=recipe, iterations=1)
     assert everything(run / "dataset", "test") == pairs(X[30:], names[30:])
     assert cnn_mr.evaluate(run, tmp_path / "upper")["confusion"] == cnn_mr.evaluate(run, run / "dataset")["confusion"]
     assert sorted(result["true_label"] for result in cnn_mr.predict(run, tmp_path / "upper")) == sorted(names[30:])

@@ -52,7 +52,9 @@ SAVERS = {
 )
 def test_typed_tables_are_read_as_a_file_or_in_their_folder(tmp_path, name, label, options, expected):
     SAVERS[name](tmp_path / name, records(tmp_path, label))
-    found = [[text.replace("-0.0", "0.0") for text in labels_in(source, **options)] for source in (tmp_path, tmp_path / name)]
+    found = [
+        [text.replace("-0.0", "0.0") for text in labels_in(source, **options)] for source in (tmp_path, tmp_path / name)
+    ]
     assert found == [list(map(expected, range(COUNT)))] * 2
 
 
@@ -103,7 +105,11 @@ def bomb(path):
         ("a.jsonl", lambda path: path.write_text('{"a": 1}\n{"a": '), "line 2: this is not valid JSON"),
         ("a.jsonl", lambda path: path.write_text("[" * 10**6), "line 1: this is not valid JSON"),
         ("a.jsonl", lambda path: path.write_text('{"a": 1}\n\n[]'), "line 3: this is not an object"),
-        ("a.jsonl", lambda path: path.write_text("\n".join(f'{{"{n}": 1}}' for n in range(5000))), "5,000 different keys"),
+        (
+            "a.jsonl",
+            lambda path: path.write_text("\n".join(f'{{"{n}": 1}}' for n in range(5000))),
+            "5,000 different keys",
+        ),
         ("a.json", lambda path: path.write_text('{"annotations": [{"bbox": []}]}'), "boxes"),
         ("a.jsonl", lambda path: path.write_text('{"file_name": "a.png", "objects": {"bbox": [[0]]}}'), "lists boxes"),
         ("a.csv", lambda path: path.write_text("filename,class,xmin,ymin,xmax,ymax\na.png,cat,0,0,9,9"), "lists boxes"),
@@ -120,7 +126,9 @@ def test_a_bad_file_is_explained(tmp_path, name, write, message):
 def test_roboflows_export_has_three_splits_and_may_have_unlabelled_pictures(tmp_path):
     header = ", ".join(["filename", "Unlabeled", *KINDS])
     for split in ("train", "valid", "test"):
-        laid_out(tmp_path / split, "{}.jpg".format, header, lambda n: f"{n}.jpg, 0, {hot(n, between=', ')}", "_classes.csv")
+        laid_out(
+            tmp_path / split, "{}.jpg".format, header, lambda n: f"{n}.jpg, 0, {hot(n, between=', ')}", "_classes.csv"
+        )
     (tmp_path / "README.roboflow.txt").write_text("It has 72 images.")
     assert [labels_in(tmp_path, split) for split in ("train", "validation", "test")] == [LABELS] * 3
     with (tmp_path / "valid/_classes.csv").open("a") as table:

@@ -61,14 +61,26 @@ def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, h
         (by_animal, "file,label", lambda n: f"p{n},{kind(n)}" if n % 2 else ""),
         (by_part, "id,finding", lambda n: f"p{n},{kind(n)}"),
         (by_part, "id,label", lambda n: f"p{n},{ANIMALS[n]}"),
+        (by_animal, "id,finding", lambda n: f"p{n},{kind(n)}"),
+        (by_animal, "id,label", lambda n: f"p{n},{kind(n)}" if n else ""),
+        (by_animal, "id,label", lambda n: f"p{n},{ANIMALS[n - 1]}"),
     ],
-    ids=["a corrected label", "labels of a few", "labels of one class", "neither names its classes", "two names each"],
+    ids=[
+        "a corrected label",
+        "labels of a few",
+        "labels of one class",
+        "neither names its classes",
+        "two names each",
+        "another column",
+        "all but one",
+        "swapped",
+    ],
 )
 def test_two_readings_are_both_named_with_what_settles_it(tmp_path, picture, header, row):
     table = laid_out(tmp_path, picture, header, row, "a.csv")
-    with pytest.raises(cnn_mr.Error, match=r"as class folders .* or as .*a\.csv.*\n.*--label-pattern") as refusal:
+    with pytest.raises(cnn_mr.Error, match=r"as class folders .* or as .*a\.csv.*\n.*--class-level 1"):
         labels_in(tmp_path)
-    by_folders = labels_in(tmp_path, label_pattern=str(refusal.value).split("'")[1])
+    by_folders = labels_in(tmp_path, class_level=1)
     assert by_folders == [picture(n).partition("/")[0] for n in range(COUNT)] != labels_in(table)
 
 
@@ -82,8 +94,38 @@ def test_credits_leave_class_folders_whose_names_are_alike(tmp_path, names):
 def test_a_list_never_joins_the_folders_test_split_to_the_training_pictures(tmp_path):
     splits = ["train"] * 18 + ["test"] * 6
     laid_out(tmp_path, lambda n: f"{splits[n]}/{by_animal(n)}", "id,label", lambda n: f"p{n},{kind(n)}")
-    with pytest.raises(cnn_mr.Error, match="can be read as class folders"):
+    assert labels_in(tmp_path, "test") == KINDS[18:]
+
+
+@pytest.mark.parametrize("label", [ANIMALS.__getitem__, lambda n: n % 2])
+def test_class_folders_take_their_splits_from_a_list_that_agrees(tmp_path, label):
+    table = laid_out(tmp_path, by_animal, "id,label,split", lambda n: f"p{n},{label(n)},{'test' if n < 6 else 'train'}")
+    assert (labels_in(tmp_path, "test"), labels_in(tmp_path)) == (ANIMALS[:6], ANIMALS[6:])
+    table.unlink()
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/test.txt").write_text("\n".join(map(by_animal, range(6))))
+    (tmp_path / "meta/train.txt").write_text("\n".join(map(by_animal, range(6, COUNT))))
+    assert labels_in(tmp_path, "test") == ANIMALS[:6]
+    (tmp_path / "meta/train.txt").write_text("\n".join(map(by_animal, range(9, COUNT))))
+    with pytest.raises(cnn_mr.Error, match="fewer pictures"):
         table_of(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["annotations/labels.csv", "labels.txt"])
+def test_a_list_overrules_folders_wherever_it_lies(tmp_path, name):
+    laid_out(tmp_path, lambda n: f"all/{2023 + n % 2}/p{n}.png", "id,label", lambda n: f"p{n},{kind(n)}", name)
+    assert labels_in(tmp_path) == KINDS
+
+
+def test_credits_are_no_labels_for_class_folders_within_another(tmp_path):
+    laid_out(tmp_path, lambda n: f"photos/{by_animal(n)}", "file,author", lambda n: f"p{n}.png,{kind(n)}")
+    assert labels_in(tmp_path) == ANIMALS
+
+
+def test_each_folder_may_have_a_list_of_its_own(tmp_path):
+    for year in ("2023", "2024"):
+        laid_out(tmp_path / year, "{}.png".format, "file,label", lambda n: f"{n}.png,{kind(n)}")
+    assert labels_in(tmp_path)[::2] == KINDS
 
 
 def test_a_list_of_tags_keeps_its_splits_where_the_folders_have_its_labels(tmp_path):
@@ -111,7 +153,7 @@ def test_a_list_of_their_rows_leaves_the_parquet_files(tmp_path):
 
 def test_a_faulty_list_does_not_leave_the_labels_to_the_folders(tmp_path):
     laid_out(tmp_path, by_animal, "id,label", lambda n: f"p{n},{kind(n) if n != 5 else ''}")
-    with pytest.raises(cnn_mr.Error, match=r"line 7: `p5` has no label\.\nTo read class folders"):
+    with pytest.raises(cnn_mr.Error, match=r"line 7: `p5` has no label\.\n.*\nTo read the class folders"):
         labels_in(tmp_path)
 
 

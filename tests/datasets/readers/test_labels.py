@@ -1,5 +1,7 @@
 """Labels in the layouts of public data sets."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -63,6 +65,8 @@ CLASSES = {
     "one-hot": (plain, "image," + ",".join(KINDS), lambda n: f"p{n},{hot(n, '1.0', '0.0')}"),
     "one-hot in words": (plain, "image," + ",".join(KINDS), lambda n: f"p{n}.jpg,{hot(n, 'TRUE', 'FALSE')}"),
     "a `dataset` that is no split": (plain, "image,label,dataset", lambda n: f"p{n},{kind(n)},vienna"),
+    "R's row names": (plain, "file,label", lambda n: f"{n + 1},{plain(n)},{kind(n)}"),
+    "a column with no name": (plain, ",file", lambda n: f"{kind(n)},{plain(n)}"),
     "spaces": (plain, "", lambda n: f"images/p{n}.jpg {kind(n)}", "train.txt"),
     "spaces in paths": (
         lambda n: f"my pictures/p {n}.jpg",
@@ -185,11 +189,15 @@ def test_columns_are_named_by_option(tmp_path):
     assert labels_in(table, file_column="scan", label_column=["finding"]) == list(map(kind, range(COUNT)))
 
 
-def test_other_encodings_are_named_and_a_guess_is_never_silent(tmp_path, caplog):
-    table = laid_out(tmp_path, plain, "file,label", lambda n: f"p{n}.jpg,{'猫狗'[n % 2]}", encoding="gbk")
-    assert (labels_in(table, encoding="gbk")[:2], caplog.text) == (["猫", "狗"], "")
-    labels_in(table)
-    assert "--encoding" in caplog.text
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [("gbk", "雏菊 玫瑰"), ("cp1251", "кошка собака"), ("cp1250", "kočka růže"), ("cp1252", "Äpfel Nüsse")],
+)
+def test_a_code_page_is_detected_and_shown_with_a_label(tmp_path, caplog, encoding, names):
+    table = laid_out(tmp_path, plain, "file,label", lambda n: f"p{n}.jpg,{names.split()[n % 2]}", encoding=encoding)
+    assert (labels_in(table, encoding=encoding)[:2], caplog.text) == (names.split(), "")
+    assert labels_in(table)[:2] == names.split()
+    assert "as in `{}`, `{}`. If that looks wrong, pass --encoding".format(*names.split()) in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -282,15 +290,70 @@ def test_a_number_is_read_as_its_column_shows_or_not_at_all(cells, semicolons, e
         ("label", lambda n: ("a|b", "b|c", "a|c")[n % 3], "multi-label"),
         ("label", lambda n: f"{n % 4 * 0.37:.2f}", "regression"),
         ("age", lambda n: str(20 + n), "regression"),
+        ("label", lambda n: f"{n * 3 + 40} kg", "regression"),
+        ("label", lambda n: str(18 + n // 2 * 5), "regression"),
+        ("count", lambda n: str(n % 8), "regression"),
+        ("label", lambda n: f"['{kind(n)}']", "multi-label"),
+        ("landmark_id", lambda n: str(n // 2 * 37), None),
         ("label", lambda n: ("golden retriever", "labrador retriever", "retriever", "pug")[n % 4], None),
         ("label", lambda n: ('"tench, Tinca tinca"', '"goldfish, Carassius"', "hen")[n % 3], None),
         ("label", lambda n: f"{n % 10}.0", None),
     ],
 )
-def test_labels_that_look_like_another_task_get_a_warning(tmp_path, caplog, header, cell, option):
-    labels_in(table := laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cell(n)}"))
-    labels_in(table, task="classification")
-    assert [message.rpartition("--task ")[2] for message in caplog.messages] == [f"{option}."] * bool(option)
+def test_labels_that_look_like_another_task_are_classes_only_if_the_user_says_so(tmp_path, header, cell, option):
+    table = laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cell(n)}")
+    with pytest.raises(cnn_mr.Error, match=f"--task {option}, or") if option else nullcontext():
+        labels_in(table)
+    assert labels_in(table, task="classification") == [cell(n).strip('"') for n in range(COUNT)]
+
+
+def test_targets_are_not_taken_for_row_numbers_and_unused_columns_are_named(tmp_path, caplog):
+    caplog.set_level("INFO")
+    table = laid_out(tmp_path, plain, "No.,file,NO,NO2,index", lambda n: f"{n},p{n},{n * 7 % 50},{n}.5,{n % 3}")
+    assert labels_in(table, **VALUES)[8] == "NO 6.0, NO2 8.5, index 2.0"
+    assert "Not used: `No.`" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("a,b", ["1,-1", "0,1", "-1.0,0"], ["a, b?", "b", "a?"]),
+        ("a,b", ["1,-1", "0,1", "-1,1"], ["a, b?", "b", "b, a?"]),
+        ("a,b", ["1,", "0,1", ",1"], ["a", "b", "b, a?"]),
+        ("a,b", ["yes,?", "no,yes", "NaN,no"], ["a, b?", "b", "a?"]),
+        ("labels", ['"[1, -1]"', '"[0, 1]"', '"[0, 0]"'], ["0, 1?", "1", ""]),
+    ],
+)
+def test_a_tag_may_be_unknown(tmp_path, header, cells, expected):
+    assert (
+        labels_in(laid_out(tmp_path, plain, f"image,{header}", lambda n: f"p{n},{cells[n % 3]}"), **TAGS)[:3]
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("picture", "header", "row"),
+    [
+        (lambda n: f"{'val' if n < 6 else 'train'}/p{n}.jpg", "id,label", lambda n: f"p{n},{kind(n)}"),
+        (lambda n: f"a/{'Valid' if n < 6 else 'rest'}/{n}.jpg", "file,label", lambda n: f"{n}.jpg,{kind(n)}"),
+        (plain, "id,label,phase", lambda n: f"p{n},{kind(n)},{'val' if n < 6 else 'train'}"),
+        (plain, "id,breed,is_valid", lambda n: f"p{n},{kind(n)},{n < 6}"),
+    ],
+)
+def test_a_list_keeps_its_splits(tmp_path, picture, header, row):
+    table = laid_out(tmp_path, picture, header, row)
+    assert (labels_in(table, "validation"), len(labels_in(table))) == (list(map(kind, range(6))), COUNT - 6)
+
+
+@pytest.mark.parametrize("missing", ["", "NaN", "#N/A"])
+@pytest.mark.parametrize(("label", "options"), [(kind, {}), (float, VALUES)])
+def test_a_row_with_no_label_is_named_or_skipped_in_any_split(tmp_path, caplog, missing, label, options):
+    laid_out(tmp_path, plain, "id,label", lambda n: f"p{n},{label(n)}", "train.csv")
+    laid_out(tmp_path, "images/t{}.jpg".format, "id,label", lambda n: f"t{n},{label(n) if n else missing}", "test.csv")
+    with pytest.raises(cnn_mr.Error, match=r"test\.csv, line 2: `t0` has no label"):
+        table_of(tmp_path, **options)
+    assert labels_in(tmp_path, "test", skip_bad=True, **options) == labels_in(tmp_path / "train.csv", **options)[1:]
+    assert "Leaving out 1 row with no label" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -298,10 +361,17 @@ def test_labels_that_look_like_another_task_get_a_warning(tmp_path, caplog, head
     [
         ("image,a,b", lambda n: f"p{n},{n % 2},1", {}, "line 3: 2 columns are set.*\n.*--task multi-label"),
         ("image,a,b", lambda n: f"p{n},{n}.5,{n}", {}, "--label-column.*--task regression"),
-        ("image,a,b,c", lambda n: f"p{n},1,0,{n % 3 - 1}", TAGS, "line 2: `c` should be 0 or 1, not `-1`"),
+        ("image,a,b,c", lambda n: f"p{n},1,0,{1 if n else 2}", TAGS, "line 2: `c` should be 0 or 1, not `2`"),
+        ("image,label", lambda n: f"p{n},a,b", {}, "line 2: .*need quotes"),
+        (
+            "image,label",
+            lambda n: f"p{n // 2},{kind(n)}",
+            {},
+            "several labels for 12 pictures.*\nPass --task multi-label",
+        ),
         ("image,tags", lambda n: f"p{n},a,b", TAGS, "line 2: .*need quotes"),
         ("image,target", lambda n: f"p{n},{n},5", VALUES, "line 2: .*need quotes"),
-        ("image,age", lambda n: f"p{n},{n if n != 4 else 'n/a'}", VALUES, "line 6: `n/a` is not a number"),
+        ("image,age", lambda n: f"p{n},{n if n != 4 else 'old'}", VALUES, "line 6: `old` is not a number"),
         ("image,age", lambda n: f"p{n},{n}", {"label_column": ["sex"]}, "no column `sex`.*\nIt has `image`, `age`"),
         ("image,label", lambda n: f"q{n},{n}", {}, "Ids without an extension"),
         ("image", lambda n: f"p{n}", {"label_pattern": "(1)"}, "line 2: --label-pattern does not match `p0`"),

@@ -126,7 +126,7 @@ def test_a_broken_cell_is_named_or_skipped(files, tmp_path):
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "is damaged"),
         (lambda path: path.write_bytes(b""), "is damaged"),
         (lambda path: path.write_bytes(b"PAR1" + bytes(300) + path.read_bytes()[304:]), "is damaged"),
-        (lambda path: write(path, {"file": ["a.jpg"], "label": [1]}), "has no column of image bytes"),
+        (lambda path: write(path, {"name": ["a"], "label": [1]}), "has neither rows of pixels nor a column of picture"),
         (lambda path: write(path, {"a": [b""], "b": [b""]}), "has pictures in several columns"),
     ],
 )

@@ -25,6 +25,7 @@ SAVED_AS = {
     "BOM and CRLF": lambda rows: "\ufeff" + text(rows, lineterminator="\r\n"),
     "BOM and no header": lambda rows: "\ufeff" + text(rows[1:]),
     "UTF-16": lambda rows: text(rows, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "UTF-16 with no mark": lambda rows: text(rows).encode("utf-16-le"),
     "old Mac": lambda rows: text(rows, lineterminator="\r"),
     "semicolons": lambda rows: "sep=;\n" + text(rows, delimiter=";"),
     "tabs": lambda rows: text(rows, delimiter="\t"),
@@ -105,7 +106,7 @@ def with_row(rows, row):
     [
         ("", "is empty"),
         ("a,b\n1,2\n", "neither rows of pixels"),
-        (text(PIXELS).encode("utf-16-le"), "is not text.*\n.*--encoding"),
+        (bytes(range(256)), "is not text.*\n.*--encoding"),
         (text(PIXELS)[:-20], "line 41: there are 1"),
         (with_row(PIXELS, [*PIXELS[1], 0]), "line 4: there are 198 values"),
         (with_row(PIXELS, ["", *PIXELS[1][1:]]), "line 4: the label is missing"),

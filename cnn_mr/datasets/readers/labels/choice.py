@@ -109,7 +109,9 @@ def numbers_rows(column: Column) -> bool:
         return counts_up(cells) or not any(column.ticks or ())
     if column.is_named(("", "unnamed")):
         return 2 * len(set(cells)) > len(cells)
-    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and _fill_their_range(list(map(float, cells)))
+    return (
+        all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells) and _fill_their_range(list(map(float, cells)))
+    )
 
 
 def _fill_their_range(numbers: Sequence[float]) -> bool:

@@ -59,6 +59,6 @@ def _are_quantities(column: Column, values: Sequence[float]) -> bool:
     if count < SOME_NUMBERS or said & _ID_WORDS:
         return False
     has_gaps = min(values) < 0 or max(values) > 1.5 * count
-    if said & _QUANTITY_WORDS or (has_gaps and len(column.cells) < 2 * count):
+    if said & _QUANTITY_WORDS or (has_gaps and len(column.cells) < 3 * count):
         return True
     return count >= MANY_NUMBERS and (has_gaps or min(values) > 2 or bool(said and said.isdisjoint(LABEL_NAMES)))

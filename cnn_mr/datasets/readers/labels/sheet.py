@@ -128,7 +128,9 @@ class Sheet:
             if column.is_named(("split", "partition")) or any(map(split_named, set(column.cells))):
                 return column
         unnamed = (column for column in free if not column.is_named(LABEL_NAMES))
-        return next((column for column in unnamed if _names_splits(column) or (free[1:] and marked_splits(column))), None)
+        return next(
+            (column for column in unnamed if _names_splits(column) or (free[1:] and marked_splits(column))), None
+        )
 
     def unassigned(self, reading: Reading) -> list[Column]:
         """The columns that hold neither the pictures nor their splits."""

@@ -1,11 +1,11 @@
 """Cells that hold several tags."""
 
-from cnn_mr.datasets.labels import Tags
-from cnn_mr.datasets.readers.labels.sheet import MISSING
 import re
 from collections import Counter
 from collections.abc import Collection
 
+from cnn_mr.datasets.labels import Tags
+from cnn_mr.datasets.readers.labels.sheet import MISSING
 from cnn_mr.datasets.source import class_name
 
 _ONES, _ZEROS, _MINUS_ONES = {"1", "1.0", "true"}, {"0", "0.0", "false"}, {"-1", "-1.0"}
@@ -42,7 +42,7 @@ def _separator(cells: Collection[str]) -> str:
 
 def _tags(cell: str, separator: str) -> list[str]:
     if inner := _BRACKETED.fullmatch(cell):
-        tags = list(map("".join, _QUOTED.findall(cell))) or re.split(separator, inner[1])
+        tags = list(map("".join, _QUOTED.findall(inner[1]))) or re.split(separator, inner[1])
     else:
         tags = re.split(separator, cell)
     return list(filter(None, map(class_name, tags)))

@@ -47,7 +47,9 @@ def find(source: Source) -> list[Found]:
 
 def _names_in(folder: Listing) -> list[str]:
     """Not a picture's own notes, a licence, a competition's sample answers or Excel's lock."""
-    names = [name for name in folder.files_ending(*SUFFIXES) if not re.search(r"^~\$|licen[cs]e|submission", name.lower())]
+    names = [
+        name for name in folder.files_ending(*SUFFIXES) if not re.search(r"^~\$|licen[cs]e|submission", name.lower())
+    ]
     stems = {os.path.splitext(path.rpartition("/")[2])[0] for path in _around(folder).pictures()} if names else ()
     return [name for name in names if os.path.splitext(name)[0] not in stems]
 

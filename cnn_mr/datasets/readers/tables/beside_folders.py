@@ -29,16 +29,17 @@ _SERIAL = re.compile(r"^\d+$|(?<=\D{3})\d{1,3}$|(?<=[a-z])[A-Z]$|(?<=[-_ ])[A-Za
 
 def read(source: Source, inner: Source, tables: Sequence[Found]) -> Samples:
     """`inner` has the folders, and is the source or lies in it."""
-    reading, lists = source.reading, [found for found in tables if found.file_list]
-    if reading.kind in (TAGS, VALUES) and any(label_candidates(found.file_list, reading) for found in lists):
+    reading, lists = source.reading, [found.file_list for found in tables if found.file_list]
+    if reading.kind in (TAGS, VALUES) and any(label_candidates(one, reading) for one in lists):
         return several.joined(source, tables)
+    has_rivals = any(rivals(one, reading) for one in lists)
     try:
         by_folders = replace(folders.read(inner, folders.find(inner)), notes=())
     except Error as refusal:  # Folders that are no classes do not matter to a list of their pictures.
-        if isinstance(refusal, folders.Unlabelled) or any(rivals(found.file_list, reading) for found in lists):
+        if isinstance(refusal, folders.Unlabelled) or has_rivals:
             return several.joined(source, tables)
         raise
-    if len(by_folders.targets.distinct) == 1 and any(rivals(found.file_list, reading) for found in lists):
+    if len(by_folders.targets.distinct) == 1 and has_rivals:
         return several.joined(source, tables)
     try:
         return _Pair(source, by_folders).read(tables)
@@ -103,7 +104,9 @@ class _Pair:
         is_meant = any(column.is_named(LABEL_NAMES) for column in rivals(rival.file_list, reading))
         is_meant = is_meant or not {"labels", "train"}.isdisjoint(words(rival.path))
         is_complete = len(set(places[places >= 0])) == len(self._by_folders)
-        is_renamed = len(set(zip(shared.targets, listed.targets[places >= 0], strict=True))) == len(labels) == len(self._classes)
+        is_renamed = (
+            len(set(zip(shared.targets, listed.targets[places >= 0], strict=True))) == len(labels) == len(self._classes)
+        )
         has_other_names = set(map(loosely, labels)).isdisjoint(map(loosely, self._classes))
         keeps_splits = len(listed.split_names) >= len(self._by_folders.split_names)
         if is_meant and is_complete and has_other_names and keeps_splits and not is_renamed:

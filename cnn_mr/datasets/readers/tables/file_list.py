@@ -45,7 +45,9 @@ class FileList:
     def sheet(self) -> Sheet:
         table, (files, header, _), body = self.table, self.layout, self._body
         columns = [self._column(number) for number in range(len(header) or max(len(row.cells) for row in body))]
-        return Sheet(table.path, columns, lambda row: table.place(body[row].line), columns[files], table.delimiter == ";")
+        return Sheet(
+            table.path, columns, lambda row: table.place(body[row].line), columns[files], table.delimiter == ";"
+        )
 
     def _column(self, number: int) -> Column:
         title = self.layout.header[number] if self.layout.header else None
@@ -99,10 +101,10 @@ class FileList:
     def _require_one_class_each(self, samples: Samples) -> None:
         """A few pictures with two are slips, which `prepare` lists."""
         counts = Counter(path for path, _ in dict.fromkeys(zip(paths_of(samples), samples.targets, strict=True)))
-        several = [path for path, count in counts.items() if count > 1]
+        several = [os.path.basename(path) for path, count in counts.items() if count > 1]
         if 20 * len(several) > len(counts):
             raise Error(
-                f"{self.table.path} gives {len(several):,} pictures, such as {os.path.basename(several[0])}, several labels.\n"
+                f"{self.table.path} has several labels for {len(several):,} pictures, such as {several[0]}.\n"
                 "Pass --task multi-label if they are tags, or --task classification to learn each row as it is."
             )
 

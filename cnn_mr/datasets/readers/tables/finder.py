@@ -35,7 +35,9 @@ class Finder:
 
     def __init__(self, listing: Listing, sheet: str = "") -> None:
         self._list, stem = listing, PurePosixPath(listing.files[0]).stem
-        self.split = split_named(f"{stem}/{sheet}" if sheet else stem) or (None if _OF_TESTS.isdisjoint(words(stem)) else "test")
+        self.split = split_named(f"{stem}/{sheet}" if sheet else stem) or (
+            None if _OF_TESTS.isdisjoint(words(stem)) else "test"
+        )
 
     @cached_property
     def _around(self) -> Listing:

@@ -1,6 +1,5 @@
 """Finds a list's column of pictures, its header and its first sample."""
 
-from cnn_mr.datasets.readers import annotations
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers import annotations
 from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import (
     LABEL_NAMES,
@@ -48,7 +48,9 @@ def layout_of(table: Table, finder: Finder, reading: Reading) -> Layout | None:
         first, second = (layout.files + 1 for layout in layouts[:2])
         advice = "Name the right one with --file-column."
         if any(annotations.is_derived(Row(0, header).at(files)) for files, header, _ in layouts):
-            advice = f"{annotations.ONLY_WHOLE_PICTURES} If it has such labels too, name its pictures with --file-column."
+            advice = (
+                f"{annotations.ONLY_WHOLE_PICTURES} If it has such labels too, name its pictures with --file-column."
+            )
         raise Error(f"{table.path} has picture files in columns {first} and {second}.\n{advice}")
     return layouts[0] if layouts else None
 
@@ -111,7 +113,12 @@ def _around(table: Table, files: int, is_file: Callable[[str], bool]) -> Layout:
         # R and CelebA leave the first column unnamed. Other lines above a list are comments.
         above = ["", *above] if len(above) == width - 1 > 1 else above
         above = above if len(above) == width and not above[0].startswith("#") else []
-    elif files and len(above) == width - 1 and _names_files(above[files - 1]) and not _names_files(Row(0, above).at(files)):
+    elif (
+        files
+        and len(above) == width - 1
+        and _names_files(above[files - 1])
+        and not _names_files(Row(0, above).at(files))
+    ):
         above = ["", *above]  # So does R with other separators.
     return Layout(files, above if len(above) > 1 or width == 1 else [], table.head[first].line)
 

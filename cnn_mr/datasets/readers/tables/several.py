@@ -30,7 +30,9 @@ def joined(source: Source, tables: Sequence[Found]) -> Samples:
     for split, found in by_split.items():
         reading = source.reading.beside(parts[0].targets, split) if parts else source.reading
         is_bare = parts and not any(_has_candidates(one, source) for one in found)
-        part = _of_one_split(source._replace(reading=reading.changed(needs_labels=False) if is_bare else reading), found)
+        part = _of_one_split(
+            source._replace(reading=reading.changed(needs_labels=False) if is_bare else reading), found
+        )
         if part.targets.has_labels or not (parts and source.reading.needs_labels):
             parts.append(part.as_split(split))
         else:
@@ -57,7 +59,9 @@ def _by_split(source: Source, tables: Sequence[Found]) -> dict[str, list[Found]]
 
 def _of_one_split(source: Source, tables: Sequence[Found]) -> Samples:
     """Other names than `part1` and `part2` might mean other splits or other labels."""
-    series = {re.sub("[0-9]+", "", f"{PurePosixPath(found.path).stem} {found.table.title}".strip()): found for found in tables}
+    series = {
+        re.sub("[0-9]+", "", f"{PurePosixPath(found.path).stem} {found.table.title}".strip()): found for found in tables
+    }
     folders = {found.path.rpartition("/")[0] for found in tables}
     has_one_stem = len({found.path.rpartition(".")[0] for found in tables}) == 1
     if len(folders) < len(tables) and not (has_one_stem and len({found.path for found in tables}) == len(tables)):
@@ -67,7 +71,9 @@ def _of_one_split(source: Source, tables: Sequence[Found]) -> Samples:
         return first
     others = source._replace(reading=source.reading.beside(first.targets, source.reading.split))
     parts = {str(tables[0]): first, **{str(found): found.samples(others) for found in tables[1:]}}
-    rows = {name: list(zip(paths_of(part), part.targets, part.splits.tolist(), strict=True)) for name, part in parts.items()}
+    rows = {
+        name: list(zip(paths_of(part), part.targets, part.splits.tolist(), strict=True)) for name, part in parts.items()
+    }
     if all(found == rows[str(tables[0])] for found in rows.values()):
         return first
     listed_by: dict[str, str] = {}

@@ -14,7 +14,7 @@ from cnn_mr.errors import Error
 
 
 class Leaf(NamedTuple):
-    """The pictures that lie directly in one folder. `names` are those of the folders that lead there from its split's."""
+    """The pictures that lie directly in one folder. `names` are the folders on the way there from its split's."""
 
     split: str
     names: tuple[str, ...]
@@ -47,7 +47,7 @@ def with_inner_splits(leaves: Sequence[Leaf]) -> list[Leaf]:
 
 def without_masks(leaves: Sequence[Leaf]) -> tuple[list[Leaf], list[str]]:
     """And the masks within the classes: `cat/masks/7.png` for `cat/images/7.png`, or `cat/7_mask.png`."""
-    pictures = defaultdict(list)
+    pictures = defaultdict[object, list[str]](list)
     for leaf in leaves:
         is_contained = leaf.names[1:] and annotations.is_container(leaf.names[-1])
         pictures[leaf.split, leaf.names[:-1] if is_contained else leaf.names] += leaf.paths
@@ -63,8 +63,8 @@ def without_masks(leaves: Sequence[Leaf]) -> tuple[list[Leaf], list[str]]:
 
 
 def without_containers(leaves: Sequence[Leaf]) -> list[Leaf]:
-    """A folder such as `images` is no level, unless it lies beside the classes. Nor is one that holds all the others."""
-    tops = defaultdict(set)
+    """A folder such as `images` is no level, unless it lies beside classes. Nor is one that holds all the others."""
+    tops = defaultdict[str, set[str]](set)
     for leaf in leaves:
         tops[leaf.split].update(leaf.names[:1])
 
