@@ -11,7 +11,7 @@ from tests.samples import cli, everything, fashion, write_pictures
 
 def test_copies_conflicts_and_leaks_are_counted(tmp_path):
     images = fashion("train", 20)[0]
-    write_pictures(tmp_path / "in/train", images[[0, 0, 0, 1, 1, 2, 3, 4]], ["cat"] * 4 + ["dog", "dog", "dog", "Dog"])
+    write_pictures(tmp_path / "in/train", images[[0, 0, 0, 1, 1, 2, 3, 4]], ["cat"] * 4 + ["dog", "dog", "dog", "dog."])
     write_pictures(tmp_path / "in/test", np.stack([images[[2, 9]]] * 3, axis=-1), ["dog", "cat"])
     found = cnn_mr.prepare(tmp_path / "in", tmp_path / "out", validation=0)["found"]
     assert (found["images"], found["copies"], found["conflicts"], found["imbalance"]) == (10, 4, 1, 5)
@@ -19,7 +19,7 @@ def test_copies_conflicts_and_leaks_are_counted(tmp_path):
         [{"input": "train/cat/0003.png", "label": "cat"}, {"input": "train/dog/0004.png", "label": "dog"}]
     ]
     assert found["shared"] == [{"split": "test", "with": "train", "images": 1}]
-    assert found["similar_classes"] == [["Dog", "dog"]]
+    assert found["similar_classes"] == [["dog", "dog."]]
 
 
 def test_holdout_does_not_replace_a_test_split(source, tmp_path):

@@ -79,7 +79,7 @@ def _add(spellings: dict[str, str], counts: Counter[str]) -> None:
 
 def with_labelled_splits(samples: Samples, origin: object, known: Iterable[str] = ()) -> Samples:
     """Without a split whose pictures all have one label that training lacks, such as `unknown` or −1, or no tags."""
-    if "train" not in samples.split_names:
+    if "train" not in samples.split_names or samples.targets.kind not in (DEFAULT_KIND, TAGS):
         return samples
     training = {*names_in(samples.targets[samples.are_in("train")]), *known}
     for split in samples.split_names[1:] if training else ():

@@ -27,7 +27,10 @@ _UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
 
 
 def holds_lists(folder: Listing) -> bool:
-    return not (_OF_LISTS.isdisjoint(words(folder.name)[-1:]) or folder.has_loose_pictures)
+    """And no pictures, unless those are masks."""
+    if _OF_LISTS.isdisjoint(words(folder.name)[-1:]) or folder.has_loose_pictures:
+        return False
+    return all(annotations.is_derived(inner.name) for inner in folder.picture_folders)
 
 
 class Finder:
