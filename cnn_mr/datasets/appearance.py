@@ -53,10 +53,10 @@ def alpha_in_bytes(plane: NDArray[Any]) -> Images:
 
 
 def looks_like_alpha(plane: NDArray[Any]) -> bool:
-    """Transparency is the same all over, or mostly none or whole. Programs also mark a band of infrared as alpha."""
-    least, most = plane.min(), plane.max()
+    """Transparency is mostly none or whole. Programs also mark a band of infrared as alpha."""
+    most = plane.max()
     is_whole = most in ((1, 255) if plane.dtype.kind != "u" else (np.iinfo(plane.dtype).max,))
-    return bool(least == most or (is_whole and 2 * np.count_nonzero((plane == 0) | (plane == most)) >= plane.size))
+    return bool(most == 0 or (is_whole and 2 * np.count_nonzero((plane == 0) | (plane == most)) >= plane.size))
 
 
 def looks_like_a_band(histogram: list[int]) -> bool:

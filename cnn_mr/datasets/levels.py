@@ -114,3 +114,5 @@ def levels_in_words(described: Mapping[str, Any]) -> str:
 
 
 AS_STORED = Levels.model_construct()
+# For a data set's photographs, which are in their range already, however flat that has left them.
+BY_FORMAT = Levels.model_construct(basis="format")

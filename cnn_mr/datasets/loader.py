@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets import stream, transforms
 from cnn_mr.datasets.augmentation import Augmentation, unaugmented
-from cnn_mr.datasets.levels import AS_STORED
+from cnn_mr.datasets.levels import BY_FORMAT
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import (
     Layers,
@@ -107,7 +107,7 @@ class Loader:
             yield from (block for block, _ in pairwise(chain(blocks, [None])) if block)
 
     def _converted(self, stored: Stored, transform: Transform | None) -> Images:
-        holds, target = self.shard.entry.holds, Target.of(self.inputs)._replace(levels=AS_STORED)
+        holds, target = self.shard.entry.holds, Target.of(self.inputs)._replace(levels=BY_FORMAT)
 
         def transformed(layers: Layers) -> Images:
             assert transform

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-_PNG = b"\x89PNG\r\n\x1a\n"
+PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 # Within a scan, 0xFF is followed by a zero or by the number of a restart.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
@@ -13,11 +13,11 @@ _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 
 
 def without_metadata(content: bytes) -> bytes:
-    return b"".join(_png_chunks(content) if content.startswith(_PNG) else _jpeg_segments(content))
+    return b"".join(_png_chunks(content) if content.startswith(PNG) else _jpeg_segments(content))
 
 
 def _png_chunks(content: bytes) -> Iterator[bytes]:
-    yield content[: (start := len(_PNG))]
+    yield content[: (start := len(PNG))]
     kind = b""
     while start < len(content) and kind != b"IEND":
         kind, end = content[start + 4 : start + 8], start + 12 + int.from_bytes(content[start : start + 4])

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image
 
-from cnn_mr.datasets.metadata import without_metadata
+from cnn_mr.datasets.levels import BY_FORMAT
+from cnn_mr.datasets.metadata import PNG, without_metadata
 from cnn_mr.datasets.pixels import (
     FORMATS,
     Opened,
@@ -24,6 +25,7 @@ from cnn_mr.datasets.pixels import (
     seen,
     without_pillows_warnings,
 )
+from cnn_mr.datasets.rasters import Raster
 from cnn_mr.datasets.resizing import LEAST_SIDE
 from cnn_mr.datasets.source import Images
 from cnn_mr.graph.tensors import Shape
@@ -51,21 +53,24 @@ def share_kept(picture: Opened) -> float:
 
 def as_stored(picture: Opened, content: bytes, target: Target) -> Photograph:
     """In the bands and the range of the `target`, and in 8 bits."""
-    share, sides, is_kept = share_kept(picture), None, False
+    share, sides = share_kept(picture), None
     if isinstance(picture, Image.Image):
-        is_kept = share == 1 and picture.format in KEPT_FORMATS and len(content) <= KEPT_BYTES
+        is_plain = picture.format in KEPT_FORMATS
         if picture.format in ("JPEG", "MPO"):
             sides = _sides(picture)
             picture.draft(None, (max(1, int(picture.width * share)), max(1, int(picture.height * share))))
+    else:
+        is_plain = content.startswith(PNG) and target.levels.is_usual and not target.levels.bands
     layers = seen(picture, target)
     height, width = sides or layers[0].size[::-1]
     if share < 1:
         size = max(1, round(width * share)), max(1, round(height * share))
         layers = [layer.resize(size, Image.Resampling.BICUBIC) for layer in layers]
     planes = planes_of(layers, None if len(layers) == 1 else target.channels)
+    is_kept = is_plain and share == 1 and len(content) <= KEPT_BYTES and len(layers) == 1
     bare = without_metadata(content) if is_kept else b""
-    if is_kept and bare != content:  # A tag may have turned it.
-        is_kept = np.array_equal(decode(bare, Target()), planes)
+    if is_kept and (bare != content or isinstance(picture, Raster)):  # A tag may have turned it.
+        is_kept = np.array_equal(decode(bare, Target(levels=BY_FORMAT)), planes)
     stored = np.frombuffer(bare if is_kept else _encoded(layers, planes, is_shrunk=share < 1), np.uint8)
     return Photograph(stored, Shape(len(planes), height, width), planes)
 

@@ -87,7 +87,7 @@ def _largest(tiff: tifffile.TiffFile) -> list[Any]:
 def _rows_and_columns(series: Any) -> tuple[int, int]:
     """Their axes. Given rows, columns and a few bands, tifffile makes a page of each row."""
     is_by_rows = series.kind == "shaped" and series.axes == "QYX" and series.shape[2] < min(series.shape[:2])
-    if is_by_rows and series.shape[2] <= MAX_BANDS:
+    if is_by_rows and (series.shape[2] <= MAX_BANDS or series.shape[0] == series.shape[1]):
         return 0, 1
     return series.axes.index("Y"), series.axes.index("X")
 
