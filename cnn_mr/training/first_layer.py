@@ -59,8 +59,8 @@ def choices(known: Inputs, inputs: Inputs) -> dict[str, Sequence[int]]:
 def adapted(weight: Array, known: Inputs, inputs: Inputs, leading: Sequence[int]) -> Array:
     """Of [output][band][row][column]. The filters go to the `leading` bands, or else stay with the known ones.
 
-    A new band then gets those of the known ones in turn, spread evenly over the window. Its shapes and its level then show,
-    even if the layer stays frozen, while its noise mostly cancels.
+    A new band then gets those of the known ones in turn, spread evenly over the window. Its level then shows even if
+    the layer stays frozen, while its noise mostly cancels.
     """
     places, channels = _places(known, inputs), inputs.shape.channels
     new_bands = sorted(set(range(channels)) - set(places.values()))

@@ -4,8 +4,12 @@ import os
 import subprocess
 import sys
 
+import imagecodecs
+import numpy as np
 import pytest
+import tifffile
 
+from cnn_mr.datasets import tiffs
 from cnn_mr.mapreduce.jobs import probe
 from cnn_mr.mapreduce.jobs.base import Context
 from cnn_mr.mapreduce.machine import Node
@@ -38,6 +42,26 @@ def reported(done):
 
 def test_a_node_without_python_says_so(launch):
     assert "no Python (tried no-such-python)" in reported(launch("no-such-python"))[1]
+
+
+@pytest.mark.slow
+def test_the_bundle_has_the_codecs_for_every_picture_that_can_be_read(launch, bare_python, tmp_path):
+    launch("no-such-python")
+    values = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    for compression in tiffs.COMPRESSIONS:
+        options = {"compression": compression, "photometric": "minisblack", "planarconfig": "separate"}
+        tifffile.imwrite(tmp_path / f"picture-{compression.name}", values.T, **options)
+    tifffile.imwrite(tmp_path / "picture-floats", values[..., 0] / 255, compression="lzw", predictor=True)
+    (tmp_path / "picture-png").write_bytes(imagecodecs.png_encode(values * np.uint16(257)))
+    script = (
+        "import pathlib; from cnn_mr.datasets.pixels import Target, decode\n"
+        "for path in pathlib.Path().glob('picture-*'): print(type(decode(path, Target())).__name__)"
+    )
+    done = subprocess.run(
+        [bare_python, "-c", script], cwd=tmp_path, env={"PYTHONPATH": "cnn-mr/site"}, capture_output=True
+    )
+    assert done.stdout.split() == [b"ndarray"] * (len(tiffs.COMPRESSIONS) + 2), done.stderr
+    assert sum(path.stat().st_size for path in tmp_path.glob("cnn-mr/site/imagecodecs*/*")) < 16e6
 
 
 def test_a_mac_and_a_node_without_pip_get_one_message(launch, bare_python, monkeypatch):
