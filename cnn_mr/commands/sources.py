@@ -13,7 +13,7 @@ from cnn_mr.commands import dataframes
 from cnn_mr.commands.dataframes import DataFrame, PandasFrame
 from cnn_mr.commands.options import RunnerOptions
 from cnn_mr.datasets import readers
-from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet
+from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet, has_shards
 from cnn_mr.datasets.identities import IDENTITIES
 from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.pixels import as_array
@@ -38,15 +38,17 @@ def called(given: Given, role: str = "source") -> str:
     return given if isinstance(given, str) else f"the {role} array"
 
 
+def all_called(given: Sequence[Given]) -> str:
+    others = len(given) - 1
+    return called(given[0]) + f" with {others:,} other source{'s' * (others > 1)}" * bool(others)
+
+
 def as_dataset(given: Given, options: RunnerOptions) -> DataSet | None:
     """None if it is a source."""
     if not isinstance(given, str):
         return None
     found = (place := options.locate(given)).look()
-    is_ours = (
-        any(name.startswith("shard-") and ".parquet" not in name for name in found.names)
-        or {CHECKPOINTS, "recipe.yaml"} <= found.names
-    )
+    is_ours = has_shards(found.names) or {CHECKPOINTS, "recipe.yaml"} <= found.names
     is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES, IDENTITIES} and not is_ours)
     return None if is_source else DataSet.open(place, found)
 

@@ -12,7 +12,7 @@ from cnn_mr.datasets.pages import FREE_BYTES, Page, checked_pages
 from cnn_mr.datasets.pixels import MAX_FILE_BYTES, TOO_LARGE
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.storage.extents import Extent
+from cnn_mr.storage.extents import Extent, ExtentFile
 
 BUFFER_BYTES, BATCH_ROWS, BATCH_BYTES = 2**22, 32, 2**24
 # The most that a row may unpack to on average, whatever it is stored in, and the most that one of a huge page may.
@@ -44,39 +44,12 @@ def pyarrow_for(what: object) -> Any:
     return pyarrow
 
 
-class _Stretch(io.RawIOBase):
-    def __init__(self, extent: Extent) -> None:
-        self._extent, self._at = extent, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._extent.size)[whence]
-        return self._at
-
-    def read(self, size: int | None = -1) -> bytes:
-        file, start, whole = self._extent
-        left = max(0, whole - self._at)
-        content = Extent(file, start + self._at, left if size is None or size < 0 else min(size, left)).read()
-        self._at += len(content)
-        return content
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
-
-
 @contextmanager
 def opened_parquet(extent: Extent, shown: object, dictionaries: Sequence[str] = ()) -> Iterator[Any]:
     """The fields that are named as `dictionaries` are read as such."""
     pyarrow, options = pyarrow_for(shown), {"buffer_size": BUFFER_BYTES, "pre_buffer": False}
     try:
-        with pyarrow.parquet.ParquetFile(_Stretch(extent), read_dictionary=dictionaries or None, **options) as file:
+        with pyarrow.parquet.ParquetFile(ExtentFile(extent), read_dictionary=dictionaries or None, **options) as file:
             yield file
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
@@ -90,7 +63,7 @@ def chunks_of(file: Any, group: int, column: str) -> list[Any]:
 
 
 def pages_of(extent: Extent, chunk: Any, largest: int, usual: int, shown: object) -> list[Page]:
-    return checked_pages(io.BufferedReader(_Stretch(extent)), chunk, largest, usual, shown)
+    return checked_pages(io.BufferedReader(ExtentFile(extent)), chunk, largest, usual, shown)
 
 
 def contents_of_cells(cells: Iterable[Cell]) -> Iterator[bytes | str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -26,7 +26,12 @@ NAMES = "names.json"
 def dataset_at(place: Location) -> "DataSet | None":
     """Users' own folders may have a manifest too."""
     found = place.look() if (place / MANIFEST).kind() == "file" else None
-    return DataSet.open(place, found) if found and any(name.startswith("shard-") for name in found.names) else None
+    return DataSet.open(place, found) if found and has_shards(found.names) else None
+
+
+def has_shards(names: Iterable[str]) -> bool:
+    """Users' own Parquet files and tars may be called shards too."""
+    return any(name.startswith("shard-") and ".h5" in name for name in names)
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class Targets:
         """Its labels, where those of the `tags` that it has no column for are unknown."""
         if not (self.tag_columns and (lacking := set(tags).difference(self.tag_columns))):
             return self.distinct
-        return [Tags(label, lacking.union(label.unknown)) for label in self.distinct]
+        return [None if label is None else Tags(label, lacking.union(label.unknown)) for label in self.distinct]
 
     def __getitem__(self, rows: Selection) -> "Targets":
         """It keeps only the labels that those rows have."""

@@ -3,7 +3,7 @@
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -55,6 +55,12 @@ class Listing(ABC):
     def only(self, name: str, with_neighbours: "Callable[[], Listing] | None" = None) -> Self:
         narrowed = copy(self)
         narrowed._entries, narrowed.with_neighbours = ([name], []), with_neighbours or (lambda: self)
+        return narrowed
+
+    def narrowed(self, names: Collection[str]) -> Self:
+        """As if it had only these files and folders."""
+        narrowed, folders = copy(self), [folder for folder in self.folders if folder.name in names]
+        narrowed._entries = [name for name in self.files if name in names], folders
         return narrowed
 
     @property
@@ -124,7 +130,7 @@ class LocalListing(Listing):
         if (real := os.path.realpath(self._path)) not in self._above:  # A link may lead back up.
             with os_errors(f"read {self}"), os.scandir(self._path) as entries:
                 for entry in entries:
-                    if not (_is_litter(entry.name) or _is_heat_map(entry)):
+                    if not (is_litter(entry.name) or _is_heat_map(entry)):
                         # `is_dir` raises for a loop of links.
                         is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
                         (folders if is_folder else files).append(entry.name)
@@ -172,8 +178,8 @@ class RemoteListing(Listing):
 
     @cached_property
     def _entries(self) -> tuple[list[str], list[Listing]]:
-        folders: list[Listing] = [self._folders[name] for name in sorted(self._folders) if not _is_litter(name)]
-        return sorted(name for name in self._spans if not _is_litter(name)), folders
+        folders: list[Listing] = [self._folders[name] for name in sorted(self._folders) if not is_litter(name)]
+        return sorted(name for name in self._spans if not is_litter(name)), folders
 
     def address(self, path: str) -> Local | Extent | str:
         if path.startswith("/"):
@@ -186,7 +192,7 @@ class RemoteListing(Listing):
         return Extent(self._place if self._is_packed else self._place / first, *self._spans[first])
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name[0] == "." or name.lower() in _LITTER
 
 

@@ -1,5 +1,6 @@
 """Stretches of stored files. The driver passes these addresses around, and tasks read and write the bytes."""
 
+import io
 import shutil
 import uuid
 from collections import defaultdict
@@ -39,6 +40,35 @@ def read_extents(extents: Sequence[Extent]) -> list[bytes]:
                 raise Error(f"{file} was cut short while it was in use.")
             contents[number] = content
     return contents
+
+
+class ExtentFile(io.RawIOBase):
+    """An extent for a library that reads files. Only what is read is fetched."""
+
+    def __init__(self, extent: Extent) -> None:
+        self._extent, self._at = extent, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._extent.size)[whence]
+        return self._at
+
+    def read(self, size: int | None = -1) -> bytes:
+        file, start, whole = self._extent
+        left = max(0, whole - self._at)
+        content = Extent(file, start + self._at, left if size is None or size < 0 else min(size, left)).read()
+        self._at += len(content)
+        return content
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
 
 
 def unique(stem: str) -> str:

@@ -19,6 +19,7 @@ from cnn_mr.datasets.readers import (
     parquet_file,
     prepared,
     tables,
+    webdataset,
 )
 from cnn_mr.datasets.readers.tables.found import DELIMITED
 from cnn_mr.datasets.readers.workspace import Source
@@ -40,7 +41,9 @@ class Reader(NamedTuple):
 CLASS_FOLDERS = Reader("class folders", folders.find, folders.read, folders.TO_USE_THE_FOLDERS)
 # It also weighs any class folders beside them.
 TABLES = Reader("tables (CSV, JSONL or .xlsx)", tables.find, tables.read, "give that file as the source")
+SHARDS = Reader("WebDataset shards", webdataset.find, webdataset.read)
 READERS = [
+    SHARDS,
     Reader("IDX files", idx.find, idx.read),
     Reader("CIFAR files", cifar.find, cifar.read),
     Reader("pictures with --label-pattern", names.find, names.read),
@@ -61,9 +64,14 @@ class _Claim(NamedTuple):
         return f"{self.reader.form} ({self.found[0]})"
 
 
+def opened(source: Source) -> Source:
+    """With an archive unpacked. A shard is read in place."""
+    return source if source.listing.is_one_file and webdataset.find(source) else archives.opened(source)
+
+
 def read(source: Source) -> Samples:
     """All readers are asked. If none knows the listing, it may only wrap the source."""
-    source = archives.opened(source)
+    source = opened(source)
     if prepared.is_one(source):
         return prepared.read(source)
     try:
@@ -88,6 +96,8 @@ def _claims(source: Source) -> list[_Claim]:
     for reader in [CLASS_FOLDERS] if source.reading.class_level else READERS:
         if reader is CLASS_FOLDERS and any(claim.reader is TABLES for claim in claims):
             continue
+        if claims and claims[0].reader is SHARDS and webdataset.have_lists(source, claims[0].found):
+            break
         try:
             if found := reader.find(source):
                 claims.append(_Claim(reader, found, reader.read(source, found)))

@@ -1,11 +1,9 @@
 """Unpacks a zip or tar into a temporary folder. Only plain files are made, and only inside it."""
 
-import lzma
 import re
 import shutil
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,20 +12,23 @@ from typing import IO
 import numpy as np
 
 from cnn_mr.datasets.listing import LocalListing
+from cnn_mr.datasets.readers.archive_checks import DAMAGE, MAX_MEMBERS, damaged, require_end, unpacked_limit
+from cnn_mr.datasets.readers.archive_checks import MAX_BYTES as MAX_BYTES
+from cnn_mr.datasets.readers.archive_checks import MAX_RATIO as MAX_RATIO
 from cnn_mr.datasets.readers.encodings import DOS, encoding_of, note_if_guessed
 from cnn_mr.datasets.readers.labels.limits import SMALL_BYTES, check_width
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.errors import Error, os_errors
 
-MAX_BYTES = 2**38
-MAX_MEMBERS = 5_000_000
-# Pictures hardly shrink at all. Arrays of mostly zeros may, so small archives are exempt.
-MAX_RATIO, RATIO_FROM_BYTES = 200, 2**30
 _SAYS_UTF_8 = 0x800
 
 
 def is_archive(name: str) -> bool:
     return bool(re.search(r"\.(zip|tar|tgz|tbz2?|txz|tar( ?\(\d+\))?\.(gz|bz2|xz))$", name, re.IGNORECASE))
+
+
+def is_tar(name: str) -> bool:
+    return is_archive(name) and not name.lower().endswith(".zip")
 
 
 def opened(source: Source) -> Source:
@@ -57,9 +58,8 @@ def unpack(path: Path, folder: Path, encoding: str | None = None) -> Path:
         except (RuntimeError, NotImplementedError) as error:
             cause = "it needs a password" if "password" in str(error) else error
             raise Error(f"{path} cannot be unpacked ({cause}).\nUnpack it yourself, and give the folder.") from error
-        except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError) as error:
-            cause = str(error).splitlines()[0].rstrip(":")
-            raise Error(f"{path} is damaged or cut short ({cause}).\nCopy or download it again.") from error
+        except (zipfile.BadZipFile, *DAMAGE) as error:
+            raise damaged(path, error) from error
     return folder
 
 
@@ -68,7 +68,7 @@ class _Guard:
 
     def __init__(self, archive: Path, folder: Path) -> None:
         self._archive, self._folder, self._members, self._bytes = archive, folder, 0, 0
-        self._allowed = min(MAX_BYTES, max(RATIO_FROM_BYTES, MAX_RATIO * archive.stat().st_size))
+        self._allowed = unpacked_limit(archive.stat().st_size)
         self._free = shutil.disk_usage(folder).free
 
     def place(self, name: str) -> Path:
@@ -127,12 +127,7 @@ def _tar(path: Path, guard: _Guard) -> Iterator[tuple[Path, IO[bytes]]]:
                 links.append((member, place))
             elif content := archive.extractfile(member):
                 yield place, content
-        # tarfile takes a damaged header for the end, and stops before a compressed file's checksum.
-        assert archive.fileobj
-        archive.fileobj.seek(archive.offset)
-        if archive.fileobj.read(2 * tarfile.BLOCKSIZE).strip(b"\0") or archive.fileobj.tell() == archive.offset:
-            raise tarfile.ReadError("it has no proper end")
-        archive.fileobj.read(2**20)
+        require_end(archive)
         for member, place in links:
             target = (place.parent / member.linkname if member.issym() else guard.place(member.linkname)).resolve()
             if not target.is_relative_to(guard.place("").resolve()) or not target.is_file():

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.dataset import MANIFEST, DataSet, has_shards
 from cnn_mr.datasets.identities import GIVEN, KEY
 from cnn_mr.datasets.listing import LocalListing
 from cnn_mr.datasets.readers.workspace import Source
@@ -15,7 +15,7 @@ from cnn_mr.storage import Local
 def is_one(source: Source) -> bool:
     """Users' own folders may have a manifest too."""
     files = source.listing.files
-    return MANIFEST in files and any(name.startswith("shard-") for name in files)
+    return MANIFEST in files and has_shards(files)
 
 
 def read(source: Source) -> Samples:
@@ -29,7 +29,8 @@ def read(source: Source) -> Samples:
         store: Store = Array(str(source.listing), manifest.inputs.shape, partial(dataset.images, split))
         if manifest.holds == "photographs":
             store = _unpacked(dataset, split, source)
-        table = Samples.of(store, manifest.inputs.targets_of(dataset.labels(split)), names.get(split, ()), split)
+        targets = replace(manifest.inputs.targets_of(dataset.labels(split)), tag_columns=manifest.tag_columns)
+        table = Samples.of(store, targets, names.get(split, ()), split)
         if (known := dataset.identities(split)) is not None:
             table = replace(table, groups=known[:, KEY], identities=known[:, GIVEN])
         tables.append(table)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.labels import TAGS, VALUES, Targets
-from cnn_mr.datasets.readers import archives, folders, names, parquet
+from cnn_mr.datasets.readers import archives, folders, names, parquet, webdataset
 from cnn_mr.datasets.readers.classes import loosely, with_one_spelling
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
@@ -23,14 +23,15 @@ def to_predict(source: Source, split: str | None) -> Samples:
 
     The names are those that results have: a file's whole path, or else the name that the source gives.
     """
-    source = archives.opened(source)
+    source = readers.opened(source)
     listing = source.listing
     if listing.is_one_file:
-        pictures = [] if listing.files_ending(*readers.COLLECTIONS, ".bin") else listing.files
+        is_collection = listing.files_ending(*readers.COLLECTIONS, ".bin") or archives.is_tar(listing.files[0])
+        pictures = [] if is_collection else listing.files
     elif pictures := [] if split else listing.pictures():
         for note in folders.other_files(listing, list(listing.walk())):
             log.warning("%s", note)
-    elif not (split or parquet.find(source)):
+    elif not (split or parquet.find(source) or webdataset.find(source)):
         raise Error(f"{listing} holds no pictures, and is not a data set.")
     source = source._replace(reading=source.reading.changed(splits_by_folders=bool(split)))
     samples = _labelled(source, pictures) if pictures else readers.read(source)

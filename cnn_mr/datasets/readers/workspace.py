@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from cnn_mr.datasets.listing import Listing, LocalListing, RemoteListing
+from cnn_mr.datasets.pixels import MAX_THREADS, in_threads
 from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tar_index import SKIPPING_BYTES, Index, Request, indexed
 from cnn_mr.datasets.samples import Pictures
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location, UserStorage
@@ -28,6 +30,9 @@ class Nodes(Protocol):
 
     def unpacked(self, archive: Location) -> tuple[Location, Files] | None:
         """A file that has its members end to end."""
+
+    def indexed(self, shards: Sequence[tuple[Extent, str]], request: Request) -> list[Index] | None:
+        """Each shard comes with what it is called."""
 
 
 class Workspace(ExitStack):
@@ -78,6 +83,14 @@ class Workspace(ExitStack):
             return None
         unpacked = self._nodes.unpacked(place) if place.name == name else None
         return unpacked and RemoteListing.of(unpacked[1], str(listing), unpacked[0], is_packed=True)
+
+    def indexed(self, listing: Listing, paths: Sequence[str], request: Request) -> list[Index]:
+        """WebDataset shards. This machine passes over their pictures, and has threads wait for remote storage."""
+        shards = [(extent_of(listing, path), listing.shown(path)) for path in paths]
+        if self._nodes and (indexes := self._nodes.indexed(shards, request)):
+            return indexes
+        folder, threads = Local(self.folder(listing)), 1 if listing.local_path(paths[0]) else MAX_THREADS
+        return list(in_threads(lambda shard: indexed(*shard, request, folder, SKIPPING_BYTES), shards, threads))
 
     def fetch(self, place: Location) -> Path:
         """That file, or a copy of it on this machine."""
