@@ -97,9 +97,15 @@ def _run(name: str, model: type[Options], **given: Any) -> None:
     keywords = {keyword: value for keyword, value in given.items() if value is not None}
     if "mrjob_args" in model.model_fields:
         keywords["mrjob_args"] = others = click.get_current_context().args
-        if inputs := keywords.get("inputs"):  # They take every word that is left, so mrjob's options are among them.
-            first = next((number for number, word in enumerate(inputs) if word.startswith("--")), len(inputs))
-            keywords["inputs"], others[:] = inputs[:first], inputs[first:]
+        # Such an argument takes every word that is left, so mrjob's options are among them.
+        for keyword in (
+            keyword
+            for keyword, flag in model.declared().items()
+            if flag.value.endswith("...") and isinstance(flag, Argument)
+        ):
+            words = keywords[keyword]
+            first = next((number for number, word in enumerate(words) if re.match(r"--|-[a-zA-Z]$", word)), len(words))
+            keywords[keyword], others[:] = words[:first], words[first:]
 
     def call(**added: Any) -> Any:
         _refuse_abbreviations(keywords.get("mrjob_args", ()))

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
+import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
 
 from cnn_mr.backends import BACKENDS
@@ -48,6 +50,22 @@ def _as_source(value: object) -> object:
     return as_address(value, "a path, a pair (images, labels) or (paths, labels), or a DataFrame")
 
 
+def _as_sources(value: object) -> list[object]:
+    """Two things are images and their labels, unless one is a path, or a list has two pairs or DataFrames."""
+    if not isinstance(value, tuple | list) or not value:
+        return [_as_source(value)]
+    has_path = any(isinstance(item, str | PathLike) for item in value)
+    are_whole = all(isinstance(item, DataFrame | PandasFrame) or _is_pair(item) for item in value)
+    if len(value) == 2 and not (has_path or (isinstance(value, list) and are_whole)):
+        return [_as_source(value)]
+    sources = list(map(_as_source, value))
+    return list({source if isinstance(source, str) else id(source): source for source in sources}.values())
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and not any(map(np.isscalar, value))
+
+
 def _as_size(value: object) -> tuple[int, int] | None:
     is_pair = isinstance(value, tuple | list) and len(value) == 2
     if not (is_pair or isinstance(value, Real) or (isinstance(value, str) and value.isprintable())):
@@ -57,6 +75,7 @@ def _as_size(value: object) -> tuple[int, int] | None:
 
 
 Source = Annotated[str | tuple[Any, Any] | DataFrame | PandasFrame, PlainValidator(_as_source)]
+Sources = Annotated[list[Any], PlainValidator(_as_sources)]
 Size = Annotated[tuple[int, int], PlainValidator(_as_size)]
 Parallel = Annotated[Count, Field(le=MAX_PARALLEL)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from cnn_mr.commands import command, sources
+from cnn_mr.commands import command, several, sources
 from cnn_mr.commands.inspect import describe_dataset
-from cnn_mr.commands.options import DataOptions, Source
-from cnn_mr.commands.sources import Given, called
+from cnn_mr.commands.options import DataOptions, Sources
+from cnn_mr.commands.sources import Given, all_called
 from cnn_mr.datasets import corpus, photographs, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
@@ -45,9 +45,10 @@ log = logging.getLogger(__name__)
 
 class PrepareOptions(DataOptions):
     source: Annotated[
-        Source,
+        Sources,
         Argument(
-            "Class folders, a zip or tar, a list, Parquet, .npz, HDF5, IDX or CIFAR, a text or a data set.", "SOURCE"
+            "Class folders, an archive, a list, Parquet, WebDataset, .npz, HDF5, IDX, CIFAR, a text or a data set.",
+            "SOURCE...",
         ),
     ]
     out: Annotated[Address, Flag("The folder to make.", "DATASET")]
@@ -66,9 +67,8 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
     """Cut labelled images, or a text, into shuffled shards.
 
     In Python a source may also be a pair (images, labels) or (paths, labels), or a pandas or Spark DataFrame.
-    Without a size, pictures
-    that are large or of mixed sizes are stored as photographs, which keep their own. The result is what `inspect`
-    would give, with the copies and other findings under `found`.
+    Several are a list. Without a size, pictures that are large or of mixed sizes are stored as photographs, which keep
+    their own. The result is what `inspect` would give, with the copies and other findings under `found`.
     """
     if options.channels not in (None, 1, 3):
         raise Error(f"--channels must be 1 (grey) or 3 (colour), not {options.channels}.")
@@ -79,12 +79,12 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Preparation:
-    """What `prepare` and `train` do with a source. If the size is only a network's input, it `keeps_photographs`.
+    """What `prepare` and `train` do with sources. If the size is only a network's input, it `keeps_photographs`.
 
     The `levels` hold where the options say nothing of them.
     """
 
-    source: Given
+    given: Sequence[Given]
     options: DataOptions
     progress: Progress | None
     channels: int | None = None
@@ -94,8 +94,12 @@ class Preparation:
     levels: Levels = AS_STORED
 
     @property
+    def name(self) -> str:
+        return all_called(self.given)
+
+    @property
     def inputs(self) -> list[Location]:
-        return [self.options.locate(given) for given in (self.source, self.options.test) if isinstance(given, str)]
+        return [self.options.locate(given) for given in (*self.given, self.options.test) if isinstance(given, str)]
 
     @property
     def target(self) -> Target:
@@ -106,13 +110,13 @@ class Preparation:
 
     def into(self, output: Output) -> tuple[DataSet, dict[str, Any] | None]:
         """The data set, and what was found in its images."""
-        options, name = self.options, called(self.source)
+        options, name = self.options, self.name
         runner, destination = options.open_runner(output.place, PendingClaim()), Destination(output)
         if not self.keeps_photographs:
             destination.require_same_options(options.shards, self.target, self.seed)
         with runner, Workspace(RemoteLister(runner)) as workspace:
-            given, second = sources.listed([self.source, options.test], options, options.reading, runner, workspace)
-            if text := sources.text_in(given):
+            *given, second = sources.listed([*self.given, options.test], options, options.reading, runner, workspace)
+            if len(given) == 1 and (text := sources.text_in(given[0])):
                 contents, rows, splitting = self._of_text(text, second)
                 with self._writing(None, runner, destination, workspace) as writer:
                     return self._written(contents, rows, splitting, writer, destination), None
@@ -182,9 +186,9 @@ class Preparation:
         options, files = self.options, {"train": path}
         if flags := [flag for flag in options.reading.flags() if flag != "--encoding"]:
             advice = "If it is a list, its pictures are missing."
-            raise Error(f"{self.source} is a text, and has no use for {flags[0]}. {advice}")
+            raise Error(f"{self.name} is a text, and has no use for {flags[0]}. {advice}")
         if options.size or self.channels:
-            raise Error(f"{self.source} is a text, and has no use for --size or --channels.")
+            raise Error(f"{self.name} is a text, and has no use for --size or --channels.")
         if test is not None:
             if options.holdout or not (second := sources.text_in(test)):
                 raise Error(f"{path} is a text, so its test split comes from either --holdout or a second .txt file.")
@@ -194,13 +198,13 @@ class Preparation:
         texts = {split: corpus.read(file, options.encoding) for split, file in files.items()}
         return *corpus.cut(path, texts, self.window or corpus.DEFAULT_WINDOW, options.holdout, validation), splitting
 
-    def _samples(self, given: Any, second: Any) -> Samples:
-        samples = sources.read(given, "source", self.options.reading)
+    def _samples(self, given: Sequence[Any], second: Any) -> Samples:
+        samples = several.read(self.given, given, self.options.reading)
         if "train" not in samples.split_names:
-            raise Error(f"{self.source} has no training samples, only a {samples.split_names[0]} split.")
+            raise Error(f"{self.name} has no training samples, only a {samples.split_names[0]} split.")
         if second is not None:
             if samples.prepared and samples.prepared.inputs.levels.changes_bytes:
-                raise Error(f"{self.source} has its bands and range already.\nPrepare its source again, with --test.")
+                raise Error(f"{self.name} has its bands and range already.\nPrepare its source again, with --test.")
             other = sources.read(second, "test", self.options.reading.beside(samples.targets, "test"))
             if "test" in samples.split_names:
                 log.warning("Leaving out the source's own test split, since --test is given.")
@@ -223,8 +227,8 @@ class Preparation:
         """Pictures of more than 8 bits are read twice, since their range is that of the training split."""
         spool = self._spooled(samples, runner, measures=self.target.levels.is_open)
         if spool.measured:
-            strata = task_class(samples.targets.kind).strata(spool.samples.targets, called(self.source))
-            levels = spool.range_of(splits.assign(spool, strata, splitting)["train"], called(self.source))
+            strata = task_class(samples.targets.kind).strata(spool.samples.targets, self.name)
+            levels = spool.range_of(splits.assign(spool, strata, splitting)["train"], self.name)
             if levels.range and levels.top != 255:
                 words = levels_in_words(levels.described())
                 log.info("Taking %s, as measured on the training pictures. --range sets another range.", words)

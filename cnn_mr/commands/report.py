@@ -8,18 +8,19 @@ from typing import Annotated, Any
 
 from cnn_mr.checkpoints.run import files_read, open_checkpoint
 from cnn_mr.checkpoints.seen import count_seen, seen_warning
-from cnn_mr.commands import command
+from cnn_mr.commands import command, scored
 from cnn_mr.commands.opening import model_here, open_to_use
-from cnn_mr.commands.options import ComputingOptions, Overwrite, Split, StorageOptions
+from cnn_mr.commands.options import ComputingOptions, Overwrite, Source, Split
+from cnn_mr.commands.scored import Scored, ScoringOptions
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.source import choose_split
+from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.jobs.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import Address, Argument, Flag, Whole
-from cnn_mr.reports.outcomes import outcomes_on
-from cnn_mr.reports.suspects import suspects_in, usual_check
+from cnn_mr.reports.outcomes import Outcomes, outcomes_on
+from cnn_mr.reports.suspects import Suspects, suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
 from cnn_mr.storage.audience import EVERYONE
@@ -33,10 +34,12 @@ PAGE = Kind("a report", lambda path: " · cnn-mr</title>\n<style>".encode() in h
 _drawing = threading.Lock()
 
 
-class ReportOptions(ComputingOptions, StorageOptions):
+class ReportOptions(ComputingOptions, ScoringOptions):
     run: Annotated[Address, Argument("A run, finished or not, or a checkpoint.", "RUN")]
     out: Annotated[Address, Flag("The page to write.", "FILE.html")]
-    dataset: Annotated[Address | None, Flag("The data set to show. Default: the run's own.", "DATASET")] = None
+    dataset: Annotated[
+        Source | None, Flag("What to show, as for `evaluate`. Default: the run's own data set.", "DATASET|SOURCE")
+    ] = None
     split: Split = None
     check: Annotated[
         Whole | None, Flag("Training samples to check for wrong labels. Default: a few minutes' worth.", "N")
@@ -48,42 +51,30 @@ class ReportOptions(ComputingOptions, StorageOptions):
 def report(options: ReportOptions) -> dict[str, Any]:
     """Write one HTML file with the curves, the mistakes, doubtful labels and the filters.
 
-    If the run's data set is gone, the page does without samples. The labels of the split, and of `check` training and
-    validation samples, are checked. The result has the tenth that are most likely wrong, as `suspects`.
+    If the run's data set is gone, the page does without samples. The labels of the split, and of `check` of a
+    data set's training and validation samples, are checked. The result has the tenth that are most likely wrong,
+    as `suspects`.
     """
     with uninterrupted():  # matplotlib takes longer to import than most commands to run.
         from cnn_mr.reports.page import page
 
-    run, dataset, storage = options.run, options.dataset, options.storage
-    inputs = [*files_read(storage.locate(run)), *map(storage.locate, [*options.code, *filter(None, [dataset])])]
+    run, storage = options.run, options.storage
+    files = [*options.code, *([options.dataset] if isinstance(options.dataset, str) else [])]
+    inputs = [*files_read(storage.locate(run)), *map(storage.locate, files)]
     output, audience = Output(storage.locate(options.out), inputs, options.overwrite), EVERYONE
     output.require_room_for(PAGE)
-    model = open_to_use(run, storage, options.code).with_code(read_modules(options.code), run, with_loss=False)
-    metadata, outcomes, suspects, warning = model.metadata, None, None, None
-    try:
-        if not (address := dataset or metadata.dataset):
-            raise Error("the run does not say where its data set is.")
-        data = DataSet.open(storage.locate(address))
-        if not dataset and data.manifest.fingerprint != metadata.fingerprint:
-            raise Error(f"{address} is no longer the data set that the run was trained on.")
-    except Error as error:
-        if dataset:
-            raise
-        log.warning("The report will show no samples: %s Name the data with --dataset.", str(error).splitlines()[0])
-    else:
-        output, audience = replace(output, inputs=[*inputs, data.folder]), data.folder.readers(output.place)
-        split = choose_split(data.manifest.class_counts, options.split, address)
-        numbers = model.numbers_for(data.manifest, split, run, address)
-        if model.task.takes_images:
-            seen = count_seen(model.checkpoint, data, split, storage.locate)
-            warning = seen_warning(seen, data.manifest.samples(split), split)
-            here = model_here(model.for_inference(), options.backend)
-            names = {name: data.inputs_of(name) for name in data.manifest.class_counts}
-            with data.on_this_machine() as local, _features(storage.locate(run), model, data) as features:
-                outcomes = outcomes_on(here, local, names[split], split, numbers)
-                if options.check != 0:
-                    most = (options.check or usual_check(here, bool(features))) if _knows_all(model, data) else 0
-                    suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
+    model = open_to_use(run, storage, options.code, options.preprocessing)
+    model = model.with_code(read_modules(options.code), run, with_loss=False)
+    outcomes, suspects, warning = None, None, None
+    if (given := _own_dataset(model, options) if options.dataset is None else options.dataset) is not None:
+        with scored.opened(given, options.split, model, run, options, named=True) as samples:
+            if not samples.data.temporary:
+                output = replace(output, inputs=[*inputs, samples.data.folder])
+            model, audience = samples.model, samples.readers(output.place)
+            numbers = model.numbers_for(samples.data.manifest, samples.split, run, samples.shown)
+            if model.task.takes_images:
+                outcomes, suspects, warning = _looked_at(samples, numbers, options)
+    metadata = model.metadata
     if metadata.fingerprint and not metadata.stopped:  # The curves go on past a checkpoint that a run has gone back to.
         model = model.amended(history=open_checkpoint(storage.locate(run)).metadata.history)
     with _drawing:
@@ -91,6 +82,35 @@ def report(options: ReportOptions) -> dict[str, Any]:
     output.write(PAGE, content.encode(errors="backslashreplace"), audience)
     result = {"out": options.out, "iteration": metadata.iteration, "split": outcomes and outcomes.split}
     return result | {"suspects": suspects.listed if suspects else []}
+
+
+def _own_dataset(model: AnyModel, options: ReportOptions) -> str | None:
+    """Its address, unless it is gone."""
+    try:
+        if not (address := model.metadata.dataset):
+            raise Error("the run does not say where its data set is.")
+        if DataSet.open(options.locate(address)).manifest.fingerprint != model.metadata.fingerprint:
+            raise Error(f"{address} is no longer the data set that the run was trained on.")
+    except Error as error:
+        log.warning("The report will show no samples: %s Name the data with --dataset.", str(error).splitlines()[0])
+        return None
+    return address
+
+
+def _looked_at(
+    samples: Scored, numbers: Labels, options: ReportOptions
+) -> tuple[Outcomes, Suspects | None, str | None]:
+    """With a warning if the model was trained on some of them."""
+    model, data, split, suspects = samples.model, samples.data, samples.split, None
+    seen = count_seen(model.checkpoint, data, split, options.locate)
+    here = model_here(model.for_inference(), options.backend, options.threads)
+    names = {name: data.inputs_of(name) for name in data.manifest.class_counts}
+    with data.on_this_machine() as local, _features(options.locate(options.run), model, data) as features:
+        outcomes = outcomes_on(here, local, names[split], split, numbers)
+        if options.check != 0:
+            most = (options.check or usual_check(here, bool(features))) if _knows_all(model, data) else 0
+            suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
+    return outcomes, suspects, seen_warning(seen, data.manifest.samples(split), split)
 
 
 def _knows_all(model: AnyModel, data: DataSet) -> bool:

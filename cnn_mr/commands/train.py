@@ -41,12 +41,13 @@ _RESUME = "Pass --resume to go on with it or --overwrite to replace it, or choos
 def train(options: TrainOptions) -> dict[str, Any]:
     """Train a network, with one MapReduce job for each iteration.
 
-    Without a recipe or a model to fine-tune, the data choose the network. In Python, `recipe` may be a dict, and `set`
-    a dict of dotted keys. A dry run's result says what would be created, and how many bytes an iteration would take.
+    Without a recipe or a model to fine-tune, the data choose the network. In Python, several sources are a list,
+    `recipe` may be a dict, and `set` a dict of dotted keys. A dry run's result says what would be created, and how
+    many bytes an iteration would take.
     """
     dataset, out = options.dataset, options.out
     preparation = Preparation(dataset, options, Meter("Read"), keeps_photographs=True)
-    given, run = sources.as_dataset(dataset, options), _run_for(options, preparation)
+    given, run = sources.as_dataset(dataset[0], options) if len(dataset) == 1 else None, _run_for(options, preparation)
     request = Request(options.given_recipe, options.overrides, to_fine_tune(options, run), read_modules(options.code))
     runner = options.open_runner(run.folder)
     with data_for(given, preparation, run, options.dry_run) as data:
@@ -92,7 +93,7 @@ def train(options: TrainOptions) -> dict[str, Any]:
     if better := better_than_last(model.metadata, run.iterations):
         log.warning("Training has made it worse, so %s means its %s. Try a lower --lr.", out, in_words(*better))
     if samples := data.manifest.samples("test"):
-        scored = sources.called(dataset) if data is given else f"{out}/{DATASET}"
+        scored = sources.called(dataset[0]) if data is given else f"{out}/{DATASET}"
         command = shlex.join(["cnn-mr", "evaluate", out, scored])
         log.info("To score it on the %s test samples: %s", f"{samples:,}", command)
     return _status(run, model.checkpoint)

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, PlainValidator
 from pydantic_core import to_jsonable_python
 
-from cnn_mr.commands.options import ComputingOptions, DataOptions, Preprocessing, Samples, Size, TextsOrDict
-from cnn_mr.options import Address, Callback, Count, Flag, Integer, Keyword, Number, Switch, Text, as_address
+from cnn_mr.commands.options import ComputingOptions, DataOptions, Preprocessing, Size, Sources, TextsOrDict
+from cnn_mr.options import Address, Argument, Callback, Count, Flag, Integer, Keyword, Number, Switch, Text, as_address
 from cnn_mr.training.codecs import CODECS
 from cnn_mr.training.methods import METHODS
 from cnn_mr.training.overrides import parse_settings
@@ -26,7 +26,7 @@ RecipeOption = Annotated[
 
 
 class TrainOptions(ComputingOptions, DataOptions):
-    dataset: Samples
+    dataset: Annotated[Sources, Argument("Data sets, or anything that `prepare` reads.", "SOURCE...")]
     out: Annotated[Address, Flag("The folder for the checkpoints.", "RUN")]
     recipe: Annotated[
         RecipeOption | None, Flag(f"A YAML file, or: {', '.join(BUILT_IN)}. The default suits the data.", "NAME|FILE")

@@ -31,15 +31,22 @@ class Rebuilt(NamedTuple):
     weights: tuple[int, int]
 
 
+def ranks(model: Model[RecipeType], share: float) -> dict[str, int]:
+    """By node, the rank at which its matrices' factors take that `share` of their size. The last one stays whole."""
+    found = {}
+    for node in [node for node in model.graph.nodes if node.parameters][:-1]:
+        if model.recipe.layers[node.entry].rank_key(node.kind):
+            sides = node.op.matrices(model.checkpoint.arrays_of(node.name)["weight"]).shape[1:]
+            found[node.name] = int(share * math.prod(sides) / sum(sides))
+    return {name: rank for name, rank in found.items() if rank >= LEAST_RANK}
+
+
 def factored(old: Model[RecipeType], share: float) -> tuple[Model[RecipeType], list[Rebuilt]]:
-    """Each matrix gets the rank at which its factors take that `share` of its size. The last one stays whole."""
     layers: list[Layer] = list(old.recipe.layers)
-    factors, rebuilt = {}, []
-    for node in [node for node in old.graph.nodes if node.parameters][:-1]:
-        if not (key := old.recipe.layers[node.entry].rank_key(node.kind)):
-            continue
-        matrices = node.op.matrices(old.checkpoint.arrays_of(node.name)["weight"])
-        if (rank := int(share * math.prod(matrices.shape[1:]) / sum(matrices.shape[1:]))) >= LEAST_RANK:
+    factors, rebuilt, by_node = {}, [], ranks(old, share)
+    for node in old.graph.nodes:
+        if (rank := by_node.get(node.name)) and (key := old.recipe.layers[node.entry].rank_key(node.kind)):
+            matrices = node.op.matrices(old.checkpoint.arrays_of(node.name)["weight"])
             layers[node.entry] = layers[node.entry].changed(**{key: rank})
             left, right = factors[node.name] = _factors(matrices, rank)
             rebuilt.append(Rebuilt(node.name, node.entry, rank, (matrices.size, left.size + right.size)))

@@ -118,7 +118,7 @@ def test_doctor_reports_this_machine():
     ("words", "message"),
     [
         (["--iteratoins", "3"], "unrecognized"),
-        (["more"], "unexpected argument"),
+        (["-v", "more"], "unexpected argument"),
         (["--checkpoint", "x"], "unrecognized"),
         (["--cluster-id", "j-1"], "needs -r emr"),
     ],

@@ -5,7 +5,7 @@ import cnn_mr
 from cnn_mr.commands.opening import open_model
 from cnn_mr.models import inference, low_rank
 from cnn_mr.storage import Local
-from tests.samples import cli, contents, fashion, recipe_with
+from tests.samples import cli, contents, fashion, recipe_with, write_pictures
 
 LAYERS = [
     {"type": "step_dense", "units": 50, "rank": 9},
@@ -63,3 +63,33 @@ def test_a_network_with_nothing_to_rebuild_is_refused(finished_run, dataset, tmp
     with pytest.raises(cnn_mr.Error, match="no whole dense or recurrent matrix"):
         cnn_mr.compress(finished_run, dataset, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_source_is_scored_as_evaluate_scores_it_and_the_run_is_on_the_originals_data(run, dataset, tmp_path):
+    images, labels = fashion("t10k", 60)
+    result = cnn_mr.compress(run, few := (images[labels < 5], labels[labels < 5]), tmp_path)
+    for stage, model in {"before": run, "after": tmp_path}.items():
+        scores = cnn_mr.evaluate(model, few)
+        assert [result[stage][key] for key in ("loss", "samples")] == [scores["loss"], scores["samples"]]
+    assert (result["split"], (tmp_path / "dataset").exists()) == ("all", False)
+    assert cnn_mr.train(dataset, tmp_path, resume=True, iterations=1)["iteration"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_test", [False, True])
+def test_fine_tuning_on_a_source_leaves_out_what_is_scored(run, tmp_path, has_test):
+    source, out, (images, labels) = tmp_path / "in", tmp_path / "out", fashion("t10k", 160)
+    write_pictures(source / "train" if has_test else source, images[:120], labels[:120])
+    if has_test:
+        write_pictures(source / "test", images[120:], labels[120:])
+    for overwrite in (False, True):
+        result = cnn_mr.compress(run, source, out, iterations=1, overwrite=overwrite)
+    scores = cnn_mr.evaluate(out, source if has_test else out / "dataset", split=result["split"])
+    assert result["split"] == ("test" if has_test else "validation")
+    assert (scores["loss"], scores["samples"]) == (result["fine_tuned"]["loss"], result["before"]["samples"])
+    assert scores["seen"] == cnn_mr.evaluate(run, out / "dataset", split=result["split"])["seen"]
+    assert cnn_mr.train(source, out, resume=True, iterations=2)["iteration"] == 2
+    assert cnn_mr.report(out, tmp_path / "page.html")["split"] == result["split"]
+    with pytest.raises(cnn_mr.Error, match="cannot judge"):
+        cnn_mr.compress(run, source, tmp_path / "other", iterations=1, split="train")
+    assert not (tmp_path / "other").exists()

@@ -79,3 +79,13 @@ def test_it_does_without_a_data_set_that_has_moved(opened, dataset, tmp_path):
     shutil.rmtree(tmp_path / "copy")
     assert "--dataset" in opened(tmp_path / "run").inner_text(".warning")
     assert opened(tmp_path / "run", dataset=dataset, split="train").locator("#confusion").count() == 1
+
+
+def test_a_source_gives_the_figures_that_evaluate_does(finished_run, pictures, tmp_path):
+    (source := shutil.copytree(pictures, tmp_path / "in")).chmod(0o700)
+    (source / "3/bad.png").write_text("no")
+    result = cnn_mr.report(finished_run, page := tmp_path / "page.html", dataset=source, skip_bad=True)
+    scores = cnn_mr.evaluate(finished_run, source, skip_bad=True)
+    assert f'id="accuracy">{scores["accuracy"]:.2%}<' in page.read_text()
+    assert (result["split"], len(result["suspects"]), page.stat().st_mode & 0o077) == ("all", 20, 0)
+    assert all((source / suspect["input"]).parent.name == suspect["true_label"] for suspect in result["suspects"])

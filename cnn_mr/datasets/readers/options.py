@@ -17,6 +17,10 @@ from cnn_mr.options import Count, Flag, Switch, Text, as_list, as_text, flag_for
 KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
 
 
+class NoColumns(Error):
+    """Among several sources, the options may be meant for the others."""
+
+
 def _as_column(value: object) -> str:
     is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return as_text(str(value) if is_number else value, "a column's name or number")
@@ -110,7 +114,9 @@ class Reading(ReadingOptions):
 
     def refuse_columns(self, origin: object) -> None:
         if flags := self.column_flags + self.flags("label_pattern"):
-            raise Error(f"{origin} has no {'names' if 'pattern' in flags[0] else 'table'} for {flags[0]} to apply to.")
+            raise NoColumns(
+                f"{origin} has no {'names' if 'pattern' in flags[0] else 'table'} for {flags[0]} to apply to."
+            )
 
     @property
     def column_flags(self) -> list[str]:

@@ -1,0 +1,122 @@
+"""The samples that `evaluate`, `report` and `compress` score: one split of a data set, or of any source."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_mr.commands import conventions, sources
+from cnn_mr.commands.options import Preprocessing, RunnerOptions
+from cnn_mr.commands.sources import Given, called
+from cnn_mr.datasets import corpus, splits
+from cnn_mr.datasets.dataset import NAMES, DataSet
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.pixels import Target
+from cnn_mr.datasets.readers.options import ReadingOptions
+from cnn_mr.datasets.readers.workspace import Workspace
+from cnn_mr.datasets.samples import Pictures, Samples
+from cnn_mr.datasets.source import choose_split
+from cnn_mr.datasets.spooling import Decoding
+from cnn_mr.datasets.writer import Contents, encoded_names
+from cnn_mr.mapreduce.jobs.decoding import spooled
+from cnn_mr.mapreduce.jobs.listing import RemoteLister
+from cnn_mr.mapreduce.jobs.writing import write_shards
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.progress import Meter
+from cnn_mr.storage import Location
+from cnn_mr.storage.audience import Audience
+from cnn_mr.tasks import task_class
+from cnn_mr.training.recipe import TrainingModel
+
+log = logging.getLogger(__name__)
+
+# The `split` of a source that has none.
+WHOLE = "all"
+
+
+class ScoringOptions(ReadingOptions, RunnerOptions):
+    preprocessing: Preprocessing = ()
+
+
+class Scored(NamedTuple):
+    """The `model` is set to take the `data`, which are temporary if a source's. Their `readers` may see them."""
+
+    model: TrainingModel
+    data: DataSet
+    split: str
+    shown: str
+    readers: Callable[[Location], Audience]
+    runner: Runner
+
+
+@contextmanager
+def opened(
+    given: Given, split: str | None, model: TrainingModel, origin: str, options: ScoringOptions, named: bool = False
+) -> Iterator[Scored]:
+    """A source that has no test split gives its validation split, or else all. Only if `named` does it keep names."""
+    model = model.with_levels(options.levels(model.metadata.inputs.levels))
+    with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
+        if data := sources.as_dataset(given, options):
+            split, readers = choose_split(data.manifest.class_counts, split, given), data.folder.readers
+            other = conventions.split_to_try(data.manifest.class_counts, split)
+            sample = conventions.Sample(data, other) if other else None
+        else:
+            decoder = _Decoder(model.metadata.inputs, options, runner, workspace, named, [])
+            data, split, sample = decoder.read(given, None if split == "test" else split, conventions.is_open(model))
+            readers = partial(workspace.readers, decoder.pictures)
+        model = conventions.with_names(model, data.manifest.inputs, origin)
+        model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), origin)
+        yield Scored(model, data, split, called(given), readers, runner)
+
+
+class _Decoder(NamedTuple):
+    """Makes temporary data sets, with the very pixels that `predict` would take. It notes the `pictures` in them."""
+
+    inputs: Inputs
+    options: ScoringOptions
+    runner: Runner
+    workspace: Workspace
+    named: bool
+    pictures: list[Pictures]
+
+    def read(self, given: Given, wanted: str | None, to_try: bool) -> tuple[DataSet, str, conventions.Sample | None]:
+        """One split, its name, and perhaps a few pictures of another `to_try` conventions on."""
+        reading = self.options.reading.for_model(self.inputs)
+        [source] = sources.listed([given], self.options, reading, self.runner, self.workspace)
+        if file := sources.text_in(source):
+            text = corpus.read(file, reading.encoding)
+            contents, _ = corpus.cut(file, {"train": text}, self.inputs.shape.width, None, None)
+            return self._written(contents, WHOLE, self._writer(None)), WHOLE, None
+        samples = sources.read(source, "source", reading)
+        split = choose_split(samples.split_names, wanted, called(given))
+        name = WHOLE if samples.split_names == ["train"] and not wanted else split
+        data = self._decoded(samples.of_split(split), name, self.options.skip_bad)
+        if not (to_try and (other := conventions.split_to_try(samples.split_names, split))):
+            return data, name, None
+        few = samples.of_split(other)
+        return data, name, conventions.Sample(self._decoded(few[conventions.spread_over(len(few))], other, True), other)
+
+    def _writer(self, samples: Samples | None) -> Runner:
+        return self.workspace.enter_context(sources.runner_for(samples, self.runner, self.options))
+
+    def _decoded(self, samples: Samples, split: str, skip_bad: bool) -> DataSet:
+        samples, kind, writer = samples.as_split("train"), samples.targets.kind, self._writer(samples)
+        self.pictures.append(samples.pictures)
+        spool = spooled(writer, samples, Decoding(Target.of(self.inputs), "pixels", skip_bad), Meter("Read"))
+        for path, cause in spool.skipped:
+            log.warning("Skipped %s, which %s.", path, cause)
+        stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])
+        inputs = self.inputs.changed(kind=kind, shape=spool.inputs().shape)
+        return self._written(Contents(inputs, stored, spool.identities, spool), split, writer)
+
+    def _written(self, contents: Contents, split: str, writer: Runner) -> DataSet:
+        rows, folder = np.arange(len(contents.identities)), writer.depot.lasting_folder("prepare")
+        dealt = {split: np.array_split(rows, splits.default_shards(len(rows), self.inputs.is_large))}
+        manifest, files = write_shards(writer, contents, dealt, folder)
+        if self.named and contents.spool:
+            files[NAMES], manifest = encoded_names(contents.spool.samples, dealt), manifest.changed(named=True)
+        folder.put(files)
+        return DataSet(folder, manifest, temporary=True)

@@ -1,0 +1,60 @@
+"""Undoes a shell's `photos/*`. Class folders, pictures or shards that lie side by side are read as their folder."""
+
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from cnn_mr.datasets.listing import LocalListing
+from cnn_mr.datasets.pixels import is_picture
+from cnn_mr.datasets.readers import COLLECTIONS, cifar, folders, idx, webdataset
+from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.source import split_named
+from cnn_mr.errors import Error
+
+log = logging.getLogger(__name__)
+
+_DOCUMENT = re.compile(r"^(readme|licen[cs]e|notice|copying|citation)\b|\.(md|pdf|html?|ya?ml)$", re.IGNORECASE)
+
+
+def gathered(sources: Sequence[Source]) -> list[Source]:
+    """Each folder that takes the place of some of them has only those. A source comes after any that it lies in."""
+    by_folder, kept = defaultdict[str, list[Source]](list), list[Source]()
+    for source in sources:
+        (by_folder[os.path.dirname(_path(source))] if isinstance(source.listing, LocalListing) else kept).append(source)
+    for members in by_folder.values():
+        shown = Path(os.path.normpath(Path(str(members[0].listing), "..")))
+        folder = members[0].within(LocalListing(shown).narrowed({os.path.basename(_path(one)) for one in members}))
+        if len(members) > 1 and _belong_together(members, folder):
+            log.info("Reading %s and the %s beside it together, as one folder.", members[0].listing, len(members) - 1)
+            kept.append(folder)
+            continue
+        documents = [one for one in members if one.listing.is_one_file and _DOCUMENT.search(one.listing.files[0])]
+        for note in left_out([str(one.listing) for one in documents], "file", "with no samples"):
+            log.warning("%s", note)
+        kept += (one for one in members if one not in documents)
+    return sorted(kept or sources, key=lambda source: len(os.path.realpath(str(source.listing))))
+
+
+def _path(source: Source) -> str:
+    return os.path.abspath(str(source.listing))
+
+
+def _belong_together(members: Sequence[Source], folder: Source) -> bool:
+    listing = folder.listing
+    if not listing.folders:
+        return bool(
+            any(map(is_picture, listing.files)) or idx.find(folder) or cifar.find(folder) or webdataset.find(folder)
+        )
+    bare = [inner for inner in listing.folders if inner.has_loose_pictures and not inner.files_ending(*COLLECTIONS)]
+    whole = [inner for inner in listing.folders if folders.has_classes(inner) and not split_named(inner.name)]
+    bare = [inner for inner in bare if inner not in whole]
+    if bare and whole and not listing.files_ending(*COLLECTIONS):
+        raise Error(
+            f"{bare[0]} holds pictures, as a class does, but {whole[0]} holds folders, as a source does.\n"
+            f"If both are classes, give the folder that they are in. If not, put {bare[0].name} into {whole[0]}."
+        )
+    return bool(bare)
