@@ -18,6 +18,7 @@ nav:
   - Guides:
       - data.md
       - labels.md
+      - pictures.md
       - training.md
       - fine-tuning.md
       - evaluate.md

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 import cnn_mr
+from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.upgrade import as_hashed, upgraded
 from tests.samples import everything, write_photographs
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
@@ -78,3 +80,12 @@ def test_damage_to_a_stored_checkpoint_is_still_found(tmp_path):
         file["weights/conv1/weight"][0] += 1
     with pytest.raises(cnn_mr.Error, match="its checksum does not match"):
         cnn_mr.inspect(path)
+
+
+@pytest.mark.parametrize(("bits", "expected"), [(12, [0, 4095]), (None, None)])
+def test_stored_bits_become_a_range_and_keep_their_hash(bits, expected):
+    stored = json.loads((VERSIONS[1] / "tags/dataset/manifest.json").read_text())
+    stored["inputs"]["bits"] = bits
+    inputs = Inputs(**upgraded("data set", stored)["inputs"])
+    assert (inputs.levels.described()["range"], inputs.levels.is_open) == (expected, False)
+    assert json.dumps(as_hashed(inputs.model_dump(mode="json", exclude={"label_type"}))) == json.dumps(stored["inputs"])
