@@ -196,7 +196,7 @@ def test_our_own_export_scores_the_same_without_its_metadata(tmp_path, task):
     whole, bare = cnn_mr.evaluate(tmp_path / "a.onnx", source), cnn_mr.evaluate(stripped(tmp_path / "a.onnx"), source)
     assert (bare["kind"], bare["classes"]) == (whole["kind"], whole["classes"])
     figure = "mae" if task == "regression" else "accuracy"
-    assert bare[figure] == pytest.approx(whole[figure], rel=1e-4)
+    assert (bare[figure], bare["loss"]) == pytest.approx((whole[figure], whole["loss"]), rel=1e-4)
 
 
 def coloured(folder, splits):

@@ -29,6 +29,11 @@ def import_model(place: Location, found: Listing) -> tuple[Imported, Origin] | N
         return _from_timm(name, lambda file: hub.fetch(name, file), on_hub=True) if hub.is_name(name) else None
     if found.kind == "file" and lowered.endswith(_PICKLES):
         raise _pickled(place)
+    if found.kind == "file" and lowered.endswith(".keras"):
+        raise Error(
+            f"{place} is in Keras's own format, which cnn-mr does not read.\nA convolutional classifier can be given "
+            'as a file from model.export(path, format="onnx"), if it has only the layers in docs/reference/limits.md.'
+        )
     with Workspace() as workspace:
         if found.kind == "file" and lowered.endswith(".onnx"):
             path = workspace.fetch(place)

@@ -51,7 +51,6 @@ def read_onnx(path: Path, shown: object) -> Imported:
         deviation=(),
         classes=classes or numbered_classes(last.sizes["C"]),
         resizing=resizing_of(file, -bias / weight, shown),
-        units=((0.0, 1.0),) * last.sizes["C"] if kind == VALUES else (),
     )
     inputs = normalised(inputs, CONVENTIONS[expectation.convention], expectation)
     is_whole = file.is_ours and classes

@@ -16,9 +16,10 @@ from cnn_mr.datasets.source import MAX_IMAGE_VALUES
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.models.importing.imported import FIRST_NODE, READOUT
+from cnn_mr.models.importing.imported import READOUT
 from cnn_mr.models.importing.onnx.budget import Budget
 from cnn_mr.models.importing.onnx.nodes import STANDARD_DOMAINS, flat_graph
+from cnn_mr.models.importing.onnx.ours import implied_metadata, is_our_export
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 OLDEST_OPSET = 7
@@ -116,10 +117,9 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
     if opset < OLDEST_OPSET:
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
     graph = flat_graph(model, size, shown)
-    is_ours, metadata = _is_ours(model), {entry.key: entry.value for entry in model.metadata_props}
-    for node in graph.node[:1]:
-        if node.name.startswith(FIRST_NODE):
-            metadata.setdefault("preprocessing", node.name.removeprefix(FIRST_NODE))
+    is_ours, metadata = is_our_export(model), {entry.key: entry.value for entry in model.metadata_props}
+    if is_ours:
+        metadata = implied_metadata(graph) | metadata
     ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None
     output = ending.scores if ending else graph.output[0].name
     needed, nodes = {output}, []
@@ -145,13 +145,6 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
         raise Error(f"{shown} takes pictures of {Shape(*shape[1:])}, past the limit of {limits}.\n{_SMALLER}")
     given = inputs[0].name, shape, axes, inputs[0].type.tensor_type.elem_type == TensorProto.UINT8, all(sides[2:])
     return File(nodes[::-1], constants, *given, output, metadata, model.producer_name, is_ours, ending, budget)
-
-
-def _is_ours(model: onnx.ModelProto) -> bool:
-    """A tool that rewrites a file may name itself as the producer, and leave the nodes as we named them."""
-    first = [(node.op_type, node.name.partition("/")[0]) for node in model.graph.node[:2]]
-    has_our_names = first == [("Sub", "input"), ("Div", "input")] and model.graph.node[1].name == "input/1"
-    return model.producer_name == "cnn-mr" or has_our_names
 
 
 def _external_bytes(tensors: Sequence[onnx.TensorProto], folder: Path) -> int:

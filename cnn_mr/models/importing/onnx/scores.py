@@ -1,11 +1,11 @@
-"""What a graph's output means: probabilities of classes or of tags, or quantities."""
+"""What a graph's output means: probabilities of classes or of tags."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 from cnn_mr.models.importing.imported import QUANTITIES
@@ -24,12 +24,12 @@ class Scores(NamedTuple):
 def scores_of(file: File, last: Layer, shown: object) -> Scores:
     if file.ending:
         return Scores(last)
-    if file.is_ours and file.output == QUANTITIES:
-        return Scores(last, VALUES, "huber")
     if last.type == "sigmoid":
         [logits] = last.sources
-        is_binary = last.sizes["C"] == 1 and not file.is_ours
+        is_binary = last.sizes["C"] == 1
         return Scores(_two_classes(logits)) if is_binary else Scores(logits, TAGS, "binary_cross_entropy")
+    if file.output == QUANTITIES and file.is_ours:
+        raise Error(f"{shown} has lost the metadata that says what its quantities are.\nExport the run again.")
     if last.sizes["C"] == 1:
         raise Error(
             f"{shown} gives one number, which could be a quantity or the score of one of two classes.\n"
