@@ -74,14 +74,16 @@ def _as_size(value: object) -> tuple[int, int] | None:
     return parse_size("x".join(str(side).removesuffix(".0") for side in sides))
 
 
+def _has_keys(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
 Source = Annotated[str | tuple[Any, Any] | DataFrame | PandasFrame, PlainValidator(_as_source)]
 Sources = Annotated[list[Any], PlainValidator(_as_sources)]
 Size = Annotated[tuple[int, int], PlainValidator(_as_size)]
 Parallel = Annotated[Count, Field(le=MAX_PARALLEL)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
-TextsOrDict = Annotated[
-    Texts, WrapValidator(lambda value, check: value if isinstance(value, Mapping) else check(value))
-]
+TextsOrDict = Annotated[Texts, WrapValidator(lambda value, check: value if _has_keys(value) else check(value))]
 
 Model = Annotated[Address, Argument("A run, a checkpoint, a Hugging Face name or an .onnx file.", "MODEL")]
 Samples = Annotated[Source, Argument("A data set, or anything that `prepare` reads.", "DATASET|SOURCE")]
