@@ -89,7 +89,7 @@ def _extremes(block: Values) -> tuple[Values, Values]:
 def _tops(block: Values, levels: Levels, is_file: bool, least: Values, most: Values) -> Values:
     """The white of each sample's format, or NaN. A file's type tells that, but arrays are often cast to another."""
     is_wide, top = _is_wide(block), levels.top
-    if is_wide and top and (top > 255 or (is_file and top == 255 and most.max() <= 255)):
+    if is_wide and top and top > 255:
         return np.where((least >= 0) & (most <= top), top, np.nan)
     if is_file:
         own = np.where(most <= 65535, 65535, np.nan) if is_wide else np.where(most <= 1 + OVERSHOOT, 1, np.nan)
@@ -99,8 +99,10 @@ def _tops(block: Values, levels: Levels, is_file: bool, least: Values, most: Val
     own = np.where(least >= -OVERSHOOT, own, np.nan)
     if top not in (1, 255):
         return own
-    # A few values past the white of a model's own format are highlights, and no sign of another.
+    # A few values past the model's own white are no sign of another format, nor are any that it would leave black.
     fits = (block > top * (1 + OVERSHOOT)).mean(_EACH) < 0.05
+    if top == 255 or block.dtype.kind == "f":
+        fits |= most < 16 * top
     if top == 255 and block.dtype.kind == "f":
         fits &= (own != 1) | (block == np.rint(block)).all(_EACH)
     return np.where(fits, top, own)

@@ -8,7 +8,9 @@ import tifffile
 from PIL import Image
 
 import cnn_mr
+from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.ranges import measured, summary_of
+from cnn_mr.datasets.scaling import in_bytes
 from tests.samples import FOR_BARS, cli, everything
 
 QUICK = {"recipe": FOR_BARS, "set": {"local_sgd.warm_start": 0, "local_sgd.epochs": 1}, "iterations": 1}
@@ -67,6 +69,22 @@ def test_hot_pixels_fills_and_an_odd_picture_do_not_widen_it(where, stray):
     assert 29300 <= low <= 29400 < 30000 <= high <= 30100
 
 
+@pytest.mark.parametrize(
+    ("top", "values", "expected"),
+    [
+        (1, [0.2, 1.0], [51, 255]),
+        (1, [0.2, 3.0], [51, 255]),
+        (1, [51, 255], [51, 255]),
+        (255, [0.0, 1.0], [0, 1]),
+        (255, [0.2, 1.0], [51, 255]),
+        (255, np.uint16([51, 400]), [51, 255]),
+        (255, np.uint16([13107, 65535]), [51, 255]),
+    ],
+)
+def test_a_model_of_a_usual_range_takes_arrays_in_the_others_too(top, values, expected):
+    assert in_bytes(np.reshape(values, (1, 1, 1, 2)), Levels.up_to(top)).ravel().tolist() == expected
+
+
 def test_a_small_hot_object_is_within_it():
     block = np.tile(thermal(), (1, 1, 4, 4))
     block[::2, :, 5:7, 5:7] = 40000
@@ -93,6 +111,13 @@ def test_only_training_pictures_count_and_a_moving_range_moves_none(tmp_path):
     low, high = cnn_mr.prepare(write(tmp_path / "rising", block), tmp_path / "c", validation=0.9)["range"]
     trained = block[[int(name[2:4]) for name in names_in(tmp_path / "c", "train")]]
     assert (low, high) == pytest.approx((trained.min(), trained.max()), abs=10) != (block.min(), block.max())
+
+
+@pytest.mark.slow
+def test_tasks_in_other_processes_measure_the_same(tmp_path):
+    source = write(tmp_path / "in", thermal(600, bands=2) + np.arange(600, dtype=np.uint16)[:, None, None, None])
+    inline, local = (cnn_mr.prepare(source, tmp_path / runner, runner=runner) for runner in ("inline", "local"))
+    assert (inline["range"], inline["fingerprint"]) == (local["range"], local["fingerprint"])
 
 
 @pytest.mark.parametrize("bands", [1, 13])
