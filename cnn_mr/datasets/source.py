@@ -27,7 +27,7 @@ LabelType = Literal["str", "int", "bool"]
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainset"),
     "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing", "testset", "t10k"),
+    "test": ("test", "testing", "testset", "t10k", "eval"),
 }
 
 

@@ -53,8 +53,8 @@ def test_useless_labels_and_splits_are_refused(tmp_path, labels, options, messag
 
 
 def test_names_that_are_nearly_the_same_are_reported(tmp_path):
-    found = cnn_mr.prepare((X, ["1", "1.0", "a", "A", "Cat", "cat."] * 10), tmp_path)["found"]
-    assert found["similar_classes"] == [["Cat", "cat."]]
+    found = cnn_mr.prepare((X, ["1", "1.0", "a", "A", "Co", "CO"] * 10), tmp_path)["found"]
+    assert found["similar_classes"] == [["CO", "Co"]]
 
 
 def test_predict_takes_a_folders_split_and_a_list_without_labels(finished_run, tmp_path):

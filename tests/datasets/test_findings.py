@@ -11,15 +11,15 @@ from tests.samples import cli, everything, fashion, write_pictures
 
 def test_copies_conflicts_and_leaks_are_counted(tmp_path):
     images = fashion("train", 20)[0]
-    write_pictures(tmp_path / "in/train", images[[0, 0, 0, 1, 1, 2, 3, 4]], ["cat"] * 4 + ["dog", "dog", "dog", "dog."])
-    write_pictures(tmp_path / "in/test", np.stack([images[[2, 9]]] * 3, axis=-1), ["dog", "cat"])
+    write_pictures(tmp_path / "in/train", images[[0, 0, 0, 1, 1, 2, 3, 4]], ["cat"] * 4 + ["ox", "ox", "ox", "OX"])
+    write_pictures(tmp_path / "in/test", np.stack([images[[2, 9]]] * 3, axis=-1), ["ox", "cat"])
     found = cnn_mr.prepare(tmp_path / "in", tmp_path / "out", validation=0)["found"]
     assert (found["images"], found["copies"], found["conflicts"], found["imbalance"]) == (10, 4, 1, 5)
     assert found["conflicting"] == [
-        [{"input": "train/cat/0003.png", "label": "cat"}, {"input": "train/dog/0004.png", "label": "dog"}]
+        [{"input": "train/cat/0003.png", "label": "cat"}, {"input": "train/ox/0004.png", "label": "ox"}]
     ]
     assert found["shared"] == [{"split": "test", "with": "train", "images": 1}]
-    assert found["similar_classes"] == [["dog", "dog."]]
+    assert found["similar_classes"] == [["OX", "ox"]]
 
 
 def test_holdout_does_not_replace_a_test_split(source, tmp_path):

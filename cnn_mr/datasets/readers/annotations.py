@@ -13,7 +13,7 @@ from cnn_mr.storage.extents import Extent
 
 # Folders whose pictures go with others of the same names.
 _DERIVED = {"mask", "masks", "segmentation", "segmentations", "seg", "trimaps", "thumbs", "thumbnails", "gt", "truth"}
-_DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "labels"}
+_DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "label", "labels", "target", "targets"}
 _MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|gt|L)([-_][0-9]{1,2})?$")
 _CONTAINERS = {"image", "images", "img", "imgs", "jpegimages"}
 
@@ -28,7 +28,7 @@ ONLY_WHOLE_PICTURES = "cnn-mr learns a class, tags or numbers for a whole pictur
 
 
 def is_derived(folder: str) -> bool:
-    return not _DERIVED.isdisjoint(words(folder))
+    return not _DERIVED.isdisjoint(words(folder)) or folder.endswith("annot")
 
 
 def is_container(folder: str) -> bool:

@@ -24,7 +24,7 @@ _LEAST_LETTERS = 3
 def _plain(name: str) -> str:
     """Equal for the spellings that one split may mix."""
     name = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", " ".join(name.translate(_FROM_FULL_WIDTH).split()))
-    return name.casefold() if len(name) >= _LEAST_LETTERS else name
+    return name.casefold().removesuffix(".") if len(name) >= _LEAST_LETTERS else name
 
 
 def loosely(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.listing import Listing
@@ -13,7 +14,7 @@ from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.nesting import Leaf
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
-from cnn_mr.datasets.source import DEFAULT_KIND, split_named
+from cnn_mr.datasets.source import DEFAULT_KIND, is_only_a_split, split_named
 from cnn_mr.errors import Error
 
 _DOCUMENTS = (".txt", ".md", ".pdf", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
@@ -86,7 +87,11 @@ def _require_only_classes(root: Listing, leaves: Sequence[Leaf], left: Sequence[
     pictures, masks = list[str](), list[str]()
     for leaf in leaves:
         (masks if annotations.is_derived(leaf.names[0]) else pictures).extend(leaf.paths)
-    container = next(filter(annotations.is_container, (leaf.names[0] for leaf in leaves)), None)
+    names = sorted({leaf.names[0] for leaf in leaves})
+    # `train` alone may be a vehicle.
+    container = next(filter(annotations.is_container, names), None) or next(
+        islice(filter(is_only_a_split, names), 1, None), None
+    )
     if masks and (container or annotations.go_with(masks, pictures)):
         found = f"masks, such as {masks[0]}"
     elif (container or 2 * len(left) > len(pictures)) and (path := annotations.boxes_among(root, left)):

@@ -23,7 +23,7 @@ def table(training, test, kind="classes"):
         ("a A b", "A B", "a A b A b"),
         ("a b", "a A", "a b a A"),
         ("sea_lion 7", "Sea-Lion 07", "sea_lion 7 sea_lion 7"),
-        ("RED red red 1 1 1.0 \uff11", "Red 1", "red red red 1 1 1 1 red 1"),
+        ("RED. red red 1 1 1.0 \uff11", "Red 1", "red red red 1 1 1 1 red 1"),
         ("Co CO -1 1", "Co 1", "Co CO -1 1 Co 1"),
     ],
 )

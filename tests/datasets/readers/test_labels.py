@@ -110,6 +110,14 @@ def test_a_competitions_folder_gives_its_training_list_and_no_other_pictures(tmp
         labels_in(tmp_path)
 
 
+@pytest.mark.parametrize("options", [{}, {"label_column": ["label"]}, {"task": "regression", "group_column": "site"}])
+def test_a_test_list_that_lacks_only_the_labels_is_left_out(tmp_path, caplog, options):
+    laid_out(tmp_path, plain, "id,site,label", lambda n: f"p{n},{n % 4},{n % 3}", "train.csv")
+    laid_out(tmp_path, "images/t{}.jpg".format, "id,site,width", lambda n: f"t{n},{n % 3},64", "test.csv")
+    assert table_of(tmp_path, **options).split_names == ["train"]
+    assert "test.csv, which has no labels" in caplog.text
+
+
 def test_class_folders_come_before_a_table_beside_them(tmp_path):
     ages = ("old photos", "new photos")
     laid_out(tmp_path, lambda n: f"{ages[n % 2]}/{n}.png", "file,author", lambda n: f"{n}.png,{kind(n)}")
@@ -223,6 +231,7 @@ def tags(n):
     ("header", "cell"),
     [
         ("tags", lambda n: "|".join(tags(n))),
+        ("tags", lambda n: "+".join(tags(n))),
         ("labels", lambda n: f'"{", ".join(tags(n))}"'),
         ("genre", lambda n: f'"{tags(n)}"'),
         ("a,b c,d", lambda n: ",".join(str(n >> place & 1) for place in range(3))),

@@ -100,6 +100,8 @@ def test_boxes_are_named_as_such(tmp_path, name, content):
         ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
         ("train/{}.jpg", "train_masks/{}.png"),
         ("{}.jpg", "{}_mask.png"),
+        ("train/{}.png", "trainannot/{}.png"),
+        ("input/{}.png", "target/{}.png"),
     ],
 )
 def test_masks_are_named_as_such(tmp_path, picture, mask):

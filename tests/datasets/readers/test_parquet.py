@@ -75,9 +75,9 @@ def test_sparks_paths_may_name_the_splits(files, tmp_path):
 
 
 def test_a_file_of_no_split_does_not_join_the_training_split(files, tmp_path):
-    for name in ("train", "eval"):
+    for name in ("train", "more"):
         from_the_hub(tmp_path / f"in/{name}.parquet", files, Y)
-    with pytest.raises(cnn_mr.Error, match=r"eval\.parquet is not named as a split"):
+    with pytest.raises(cnn_mr.Error, match=r"more\.parquet is not named as a split"):
         cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
 
 

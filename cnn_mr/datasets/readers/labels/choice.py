@@ -42,8 +42,7 @@ def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> l
             f"Name the right one with --label-column.{tasks}"
         )
     if chosen and reading.needs_labels and (unused := [column for column in every if column not in chosen]):
-        noun = "columns" if chosen[1:] else "column"
-        log.info("The labels are in the %s %s. Not used: %s.", noun, listed(chosen), listed(unused, 12))
+        log.info("The labels are in %s. Not used: %s.", listed(chosen), listed(unused, 12))
     return chosen
 
 

@@ -19,6 +19,7 @@ SPLIT_MARKS = ("isvalid", "isval", "isvalidation", "istest", "istrain", "istrain
 ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid", "indexlevel")
 # How R, pandas, databases and spreadsheets write that there is no value.
 MISSING = {"", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
+MISSING |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 
 # What a column holds is judged by this many of its cells.
 SURVEYED = 1000
@@ -133,9 +134,10 @@ class Sheet:
         )
 
     def unassigned(self, reading: Reading) -> list[Column]:
-        """The columns that hold neither the pictures nor their splits."""
+        """The columns that hold neither the pictures, nor their groups, nor their splits."""
+        group = place_of(reading.group_column, self._header) if reading.group_column else None
         assigned = self.files, self.split_column(reading)
-        return [column for column in self.columns if column not in assigned]
+        return [column for column in self.columns if column not in assigned and column.number - 1 != group]
 
 
 def _names_splits(column: Column) -> bool:

@@ -37,7 +37,10 @@ def meanings(cells: dict[str, list[str]]) -> dict[str, Tags]:
 
 
 def _separator(cells: Collection[str]) -> str:
-    return next((marks for marks in ("[,|]", ";") if any(re.search(marks, cell) for cell in cells)), r"\s+")
+    return next(
+        (marks for marks in ("[,|]", ";", r"(?<=\w) ?\+ ?(?=\w)") if any(re.search(marks, cell) for cell in cells)),
+        r"\s+",
+    )
 
 
 def _tags(cell: str, separator: str) -> list[str]:

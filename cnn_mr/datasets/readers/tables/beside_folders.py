@@ -36,9 +36,14 @@ def read(source: Source, inner: Source, tables: Sequence[Found]) -> Samples:
     try:
         by_folders = replace(folders.read(inner, folders.find(inner)), notes=())
     except Error as refusal:  # Folders that are no classes do not matter to a list of their pictures.
-        if isinstance(refusal, folders.Unlabelled) or has_rivals:
+        if isinstance(refusal, folders.Unlabelled):
             return several.joined(source, tables)
-        raise
+        if not has_rivals:
+            raise
+        try:
+            return several.joined(source, tables)
+        except Error as error:
+            raise Error(f"{error}\nNor can the folders be the classes as they are: {refusal}") from error
     if len(by_folders.targets.distinct) == 1 and has_rivals:
         return several.joined(source, tables)
     try:

@@ -107,7 +107,7 @@ def opened(source: Source, path: str, table: Table, finder: Finder) -> Found | N
 
 
 def not_samples(origin: object, tables: Sequence[Table]) -> Error:
-    if not any(table.head for table in tables):
+    if not (str(origin).lower().endswith(".json") or any(table.head for table in tables)):
         return Error(f"{origin} is empty.")
     return Error(
         f"{origin} has neither rows of pixels nor a column of picture files, such as cats/1.jpg.\n"

@@ -26,7 +26,8 @@ class Records(Table):
         self._columns = [["", *map(_cell, column)] for column in columns]
 
     def rows(self) -> Iterator[Row]:
-        yield Row(0, list(self.header))
+        if self.header:
+            yield Row(0, list(self.header))
         for line, values in enumerate(zip(*self._columns, strict=True)):
             if cells := trimmed(map(str, values)):
                 if max(map(len, cells)) > MAX_CELL:

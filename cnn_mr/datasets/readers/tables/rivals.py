@@ -35,4 +35,8 @@ def rivals(file_list: FileList, reading: Reading) -> Sequence[Column]:
 def _could_be_labels(column: Column) -> bool:
     distinct = set(column.cells)
     is_free_text = len(distinct) == len(column.cells) and not all(map(is_number, distinct))
-    return not (is_free_text or column.is_named(TEXT_NAMES) or _CREDITS.intersection(words(column.title or "")))
+    return not (is_free_text or column.is_named(TEXT_NAMES) or is_credit(column))
+
+
+def is_credit(column: Column) -> bool:
+    return not _CREDITS.isdisjoint(words(column.title or ""))

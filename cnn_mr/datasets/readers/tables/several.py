@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from cnn_mr.datasets.readers.labels.choice import label_columns
 from cnn_mr.datasets.readers.labels.sheet import listed
-from cnn_mr.datasets.readers.tables.file_list import paths_of
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tables.file_list import FileList, paths_of
 from cnn_mr.datasets.readers.tables.found import Found
-from cnn_mr.datasets.readers.tables.rivals import label_candidates
+from cnn_mr.datasets.readers.tables.rivals import is_credit, label_candidates
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
 
@@ -26,18 +28,33 @@ def joined(source: Source, tables: Sequence[Found]) -> Samples:
         samples = _of_one_split(source, found)
         return samples if split == "train" else samples.as_split(split)
     source = source._replace(reading=source.reading.changed(splits_by_folders=False))
-    parts = [_of_one_split(source, by_split.pop("train"))] if "train" in by_split else []
+    if not (training := by_split.pop("train", None)):
+        return Samples.joined([_of_one_split(source, found).as_split(split) for split, found in by_split.items()])
+    parts = [_of_one_split(source, training)]
     for split, found in by_split.items():
-        reading = source.reading.beside(parts[0].targets, split) if parts else source.reading
-        is_bare = parts and not any(_has_candidates(one, source) for one in found)
-        part = _of_one_split(
-            source._replace(reading=reading.changed(needs_labels=False) if is_bare else reading), found
-        )
-        if part.targets.has_labels or not (parts and source.reading.needs_labels):
+        reading = source.reading.beside(parts[0].targets, split)
+        ours, theirs = found[0].file_list, training[0].file_list
+        is_withheld = reading.needs_labels and ours and theirs and _lacks_labels(ours, theirs, reading)
+        part = None if is_withheld else _of_one_split(source._replace(reading=reading), found)
+        if part and (part.targets.has_labels or not reading.needs_labels):
             parts.append(part.as_split(split))
         else:
             log.warning("Leaving out %s, which has no labels.", found[0])
     return Samples.joined(parts)
+
+
+def _lacks_labels(found: FileList, training: FileList, reading: Reading) -> bool:
+    """If its columns are only the training list's other ones, or credits and sizes."""
+    candidates = label_candidates(training, reading)
+    if not (found.layout.header and training.layout.header and candidates) or reading.label_pattern:
+        return False
+    labels = [training.sheet.called(given, "--label-column") for given in reading.label_column]
+    labels = labels or label_columns(training.sheet, candidates, reading.changed(needs_labels=False))
+    titles, of_labels = ({column.name.casefold() for column in columns} for columns in (candidates, labels))
+    return not any(
+        (title := column.name.casefold()) in of_labels or not (title in titles or is_credit(column))
+        for column in label_candidates(found, reading)
+    )
 
 
 def _has_candidates(found: Found, source: Source) -> bool:
