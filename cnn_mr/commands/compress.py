@@ -12,7 +12,7 @@ from cnn_mr.checkpoints.checkpoint import Metadata
 from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.checkpoints.seen import with_seen
 from cnn_mr.commands import command, scored, sources
-from cnn_mr.commands.evaluate import evaluate, figures_on
+from cnn_mr.commands.evaluate import evaluate, figures_on, warn_if_seen
 from cnn_mr.commands.opening import model_here, open_to_use
 from cnn_mr.commands.options import ComputingOptions, DataOptions, Model, Overwrite, RunnerOptions, Samples, Split
 from cnn_mr.commands.prepare import Preparation
@@ -82,6 +82,7 @@ def compress(options: CompressOptions) -> dict[str, Any]:
                 figures_on(samples._replace(model=model), checkpoint, options, options.backend)
                 for model in (original, first.for_inference())
             ]
+            warn_if_seen(scores[0], samples)
             run.restrict_to(samples.readers(run.folder))
         if data:
             run.restrict_to(data.folder.readers(run.folder))

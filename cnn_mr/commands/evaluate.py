@@ -53,9 +53,15 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     check_beam(options.beam, model.task, checkpoint)
     with scored.opened(options.dataset, options.split, model, checkpoint, options) as samples:
         result = figures_on(samples, checkpoint, options, options.backend, options.beam)
+    warn_if_seen(result, samples)
     if confusion := result.get("confusion"):
         result["confusion"] = confusion.cells.tolist() if options.sparse else [row.tolist() for row in confusion.rows()]
     return result
+
+
+def warn_if_seen(result: dict[str, Any], samples: Scored) -> None:
+    if warning := seen_warning(result["seen"], samples.data.manifest.samples(samples.split), samples.split):
+        log.warning("%s", warning)
 
 
 def figures_on(given: Scored, origin: str, options: ScoringOptions, backend: str, beam: int = 1) -> dict[str, Any]:
@@ -67,8 +73,6 @@ def figures_on(given: Scored, origin: str, options: ScoringOptions, backend: str
     meter = Meter("Scored", "pictures" if model.task.takes_images else "samples")
     [scores] = score(runner, [Trial(model, data)], Scoring(split, [classes], beam), meter)
     seen = count_seen(model.checkpoint, data, split, options.locate)
-    if warning := seen_warning(seen, data.manifest.samples(split), split):
-        log.warning("%s", warning)
     require_scored(samples := sum(shard.samples for shard in scores), split)
     loss, accuracy = loss_and_accuracy(scores)
     return {

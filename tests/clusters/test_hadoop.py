@@ -20,6 +20,7 @@ from cnn_mr.storage import Local
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
+from tests.datasets.readers.test_webdataset import shard, usual
 from tests.mapreduce.trials import assert_the_same_together_as_alone, runner_called
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
@@ -179,3 +180,11 @@ def test_an_unreachable_resource_manager_is_an_error(hadoop_conf, closed_port):
     )
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "Connection refused" in done.stderr
+
+
+def test_nodes_index_and_read_shards_in_hdfs(hdfs, hadoop_conf, tmp_path):
+    names = ["train-0.tar", "test-0.tar.gz"]
+    paths = [shard(tmp_path / "in" / name, usual, range(n, 24, 2)) for n, name in enumerate(names)]
+    (hdfs / "shards").put({path.name: path for path in paths})
+    result = cnn_mr.prepare(f"{hdfs}/shards", tmp_path / "out", runner="hadoop", conf_path=hadoop_conf)
+    assert result == cnn_mr.prepare(tmp_path / "in", tmp_path / "local")

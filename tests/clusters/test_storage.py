@@ -21,6 +21,7 @@ from cnn_mr.mapreduce.runners.inline import InlineRunner
 from cnn_mr.storage import S3, hdfs_listing, locks
 from cnn_mr.storage.audience import OWNER
 from tests.clusters.conftest import HADOOP
+from tests.datasets.readers.test_webdataset import png, shard, usual
 from tests.samples import cli
 
 
@@ -277,3 +278,35 @@ def test_a_prepare_that_has_lost_its_claim_writes_nothing(s3, pictures):
     with pytest.raises(cnn_mr.Error, match="taken over"):
         cnn_mr.prepare(pictures, str(s3), progress=lambda done, total: done == total and s3.remove([locks.LOCK]))
     assert s3.look().kind == "missing"
+
+
+@pytest.mark.parametrize("on_nodes", [True, False])
+def test_shards_are_indexed_without_their_pictures_passing_through_the_driver(
+    s3, tmp_path, monkeypatch, jobs, on_nodes
+):
+    def members(n):
+        return usual(n) | {f"{n:03d}.png": png(n) + bytes(200_000)}
+
+    paths = [shard(tmp_path / f"in/train-{n:04d}.tar", members, range(n, 24, 2)) for n in range(2)]
+    (s3 / "in").put({path.name: path for path in paths})
+    expected, read, read_spans, run = (
+        cnn_mr.prepare(tmp_path / "in", tmp_path / "local"),
+        [],
+        S3.read_spans,
+        InlineRunner.run,
+    )
+
+    def in_a_task(runner, work):
+        before, output = len(read), run(runner, work)
+        del read[before:]
+        return output
+
+    monkeypatch.setattr(InlineRunner, "run", in_a_task)
+    monkeypatch.setattr(inline, "InlineRunner", OnNodes if on_nodes else InlineRunner)
+    monkeypatch.setattr("cnn_mr.commands.prepare.surveyed_sides", lambda *_: [(14, 14)])
+    monkeypatch.setattr(
+        S3, "read_spans", lambda *given: (read.append(len(span)) or span for span in read_spans(*given))
+    )
+    assert cnn_mr.prepare(f"{s3}/in", tmp_path / "out") == expected
+    assert ("IndexingJob" in jobs) == on_nodes
+    assert 0 < sum(read) < sum(path.stat().st_size for path in paths) / (50 if on_nodes else 20)

@@ -98,7 +98,7 @@ def compression(result: Result) -> Parts:
         "parameters": ("weights", ","),
         "rebuilt_microseconds": ("µs a sample, rebuilt layers", ",.2f"),
         "microseconds": ("µs a sample, whole network", ",.2f"),
-        "accuracy": (f"{result['split']} accuracy", ".2%"),
+        "accuracy": (f"{result['split']} accuracy".removeprefix("all "), ".2%"),
         **{metric.key: (metric.title, metric.style) for metric in metrics_in(result["before"])},
     }
     stages = [stage for stage in ("before", "after", "fine_tuned") if result[stage]]
@@ -116,9 +116,10 @@ def _verdict(result: Result) -> str:
     """Of the whole network. The rebuilt layers may be a small part of it."""
     before, after, factor = result["before"], result["fine_tuned"] or result["after"], result["network_speed_up"]
     speed = f"{factor:.1f}× as fast" if factor >= LEAST_SPEED_UP else f"no faster ({factor:.2f}×)"
+    split = result["split"]
     score, style = ("loss", "#.4g") if before["accuracy"] is None else ("accuracy", ".2%")
     return (
         f"The whole network is {speed} on the {result['backend']} back end, with "
         f"{after['parameters'] / before['parameters']:.0%} of its weights. "
-        f"Its {result['split']} {score} went from {before[score]:{style}} to {after[score]:{style}}."
+        f"Its {f'{split} {score}'.removeprefix('all ')} went from {before[score]:{style}} to {after[score]:{style}}."
     )
