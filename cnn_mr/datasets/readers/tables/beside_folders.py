@@ -8,16 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.datasets.readers import folders
 from cnn_mr.datasets.readers.classes import loosely, some
-from cnn_mr.datasets.readers.labels.numbers import is_number
-from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, Column
+from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, Column, tick_in
 from cnn_mr.datasets.readers.tables import several
 from cnn_mr.datasets.readers.tables.file_list import paths_of
 from cnn_mr.datasets.readers.tables.found import Found
 from cnn_mr.datasets.readers.tables.rivals import label_candidates, rivals
 from cnn_mr.datasets.readers.workspace import Source
-from cnn_mr.datasets.samples import Samples
+from cnn_mr.datasets.samples import Samples, Splits
 from cnn_mr.datasets.source import Rows, words
 from cnn_mr.errors import Error
 
@@ -77,9 +77,9 @@ class _Pair:
                 of_other_pictures += [found] if label_candidates(found.file_list, reading) else []
             elif not all(self._agrees(column, places) for column in columns):
                 return self._listed_instead(tables, found)
-            elif found.file_list.sheet.split_column(reading) or (found.split and len(tables) > 1):
-                listed = listed if found.file_list.sheet.split_column(reading) else listed.as_split(found.split or "")
-                np.maximum.at(splits, places[places >= 0], listed.splits[places >= 0])
+            elif (has_column := found.file_list.sheet.split_column(reading)) or (found.split and tables[1:]):
+                given = listed if has_column else listed.as_split(str(found.split))
+                np.maximum.at(splits, places[places >= 0], given.splits[places >= 0])
         return self._with_other_splits(self._divided(splits, tables), of_other_pictures)
 
     def _places(self, listed: Samples) -> Rows:
@@ -91,14 +91,11 @@ class _Pair:
         rows = np.flatnonzero(places >= 0).tolist()
         pairs = {(str(self._by_folders.targets.at(places[row])), column.cells[row]) for row in rows}
         names, cells = ({loosely(pair[side]) for pair in pairs} for side in (0, 1))
-        if all(loosely(name) == loosely(cell) for name, cell in pairs):
+        if len(cells) == 1 or all(loosely(name) == loosely(cell) for name, cell in pairs):
             return True
-        is_renamed = len(pairs) == len(names) == len(cells)
-        if len(cells) == 1 or (is_renamed and all(map(is_number, cells))):
-            return not all(map(is_number, names)) or len(cells) == 1 or names.isdisjoint(cells)
-        if column.ticks and len(pairs) == len(names):  # One of the folders' one-hot columns.
-            return loosely(column.name) in names
-        return is_renamed and names.isdisjoint(cells) and _are_words(self._classes)
+        if all(tick_in(cell) == (loosely(name) == loosely(column.name)) for name, cell in pairs):  # It is one-hot.
+            return True
+        return len(pairs) == len(names) == len(cells) and names.isdisjoint(cells) and _are_words(self._classes)
 
     def _listed_instead(self, tables: Sequence[Found], rival: Found) -> Samples:
         """If it says that it has labels, has one for every picture, and does not merely correct some."""
@@ -109,9 +106,8 @@ class _Pair:
         is_meant = any(column.is_named(LABEL_NAMES) for column in rivals(rival.file_list, reading))
         is_meant = is_meant or not {"labels", "train"}.isdisjoint(words(rival.path))
         is_complete = len(set(places[places >= 0])) == len(self._by_folders)
-        is_renamed = (
-            len(set(zip(shared.targets, listed.targets[places >= 0], strict=True))) == len(labels) == len(self._classes)
-        )
+        pairs = set(zip(shared.targets, listed.targets[places >= 0], strict=True))
+        is_renamed = len(pairs) == len(labels) == len(self._classes)
         has_other_names = set(map(loosely, labels)).isdisjoint(map(loosely, self._classes))
         keeps_splits = len(listed.split_names) >= len(self._by_folders.split_names)
         if is_meant and is_complete and has_other_names and keeps_splits and not is_renamed:
@@ -119,12 +115,13 @@ class _Pair:
             return listed
         raise self._disagreement(rival, f"({some(labels)})")
 
-    def _divided(self, splits: np.ndarray, tables: Sequence[Found]) -> Samples:
+    def _divided(self, splits: Splits, tables: Sequence[Found]) -> Samples:
         """The folders' samples in the lists' splits. Those are −1 for a picture that no list has."""
         samples, is_listed = self._by_folders, splits >= 0
         if np.array_equal(splits[is_listed], samples.splits[is_listed]):
             return samples
-        if (splits[is_listed & (samples.splits > 0)] == 0).any() or (not is_listed.all() and (splits == 0).any()):
+        is_for_training = splits == SPLITS.index("train")
+        if (is_for_training & ~samples.are_in("train")).any() or (is_for_training.any() and not is_listed.all()):
             raise self._disagreement(tables[0], "with other splits or fewer pictures")
         log.info("The classes come from the folders, and the splits from %s.", some(map(str, tables)))
         return replace(samples, splits=np.where(is_listed, splits, samples.splits))

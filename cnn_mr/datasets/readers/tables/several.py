@@ -75,29 +75,29 @@ def _by_split(source: Source, tables: Sequence[Found]) -> dict[str, list[Found]]
 
 
 def _of_one_split(source: Source, tables: Sequence[Found]) -> Samples:
-    """Other names than `part1` and `part2` might mean other splits or other labels."""
-    series = {
-        re.sub("[0-9]+", "", f"{PurePosixPath(found.path).stem} {found.table.title}".strip()): found for found in tables
-    }
-    folders = {found.path.rpartition("/")[0] for found in tables}
-    has_one_stem = len({found.path.rpartition(".")[0] for found in tables}) == 1
-    if len(folders) < len(tables) and not (has_one_stem and len({found.path for found in tables}) == len(tables)):
-        source.the_one_of(list(map(str, series.values())))
-    first = tables[0].samples(source)
-    if len(tables) == 1:
-        return first
+    _require_one_series(source, tables)
+    parts = {str(tables[0]): (first := tables[0].samples(source))}
     others = source._replace(reading=source.reading.beside(first.targets, source.reading.split))
-    parts = {str(tables[0]): first, **{str(found): found.samples(others) for found in tables[1:]}}
-    rows = {
-        name: list(zip(paths_of(part), part.targets, part.splits.tolist(), strict=True)) for name, part in parts.items()
-    }
-    if all(found == rows[str(tables[0])] for found in rows.values()):
+    parts |= {str(found): found.samples(others) for found in tables[1:]}
+    if all(part is first or _rows(part) == _rows(first) for part in parts.values()):
         return first
     listed_by: dict[str, str] = {}
-    for name, found in rows.items():
-        if other := next((listed_by[path] for path, *_ in found if listed_by.setdefault(path, name) != name), None):
-            source.the_one_of([other, name])
-    if has_one_stem and not tables[0].table.title:
-        source.the_one_of(list(parts))
+    for name, part in parts.items():
+        for path in paths_of(part):
+            if listed_by.setdefault(path, name) != name:
+                source.the_one_of([listed_by[path], name])
     log.info("Joining %s.", listed(list(parts), 3))
     return Samples.joined(list(parts.values()))
+
+
+def _require_one_series(source: Source, tables: Sequence[Found]) -> None:
+    """Within a folder, names that differ in more than numbers might mean other splits or other labels."""
+    paths = [PurePosixPath(found.path) for found in tables]
+    names = [path.stem for path in paths] if len(set(paths)) == len(paths) else list(map(str, tables))
+    if len({path.parent for path in paths}) < len(paths):
+        series = {re.sub("[0-9]+", "", name): str(found) for name, found in zip(names, tables, strict=True)}
+        source.the_one_of(list(series.values()))
+
+
+def _rows(samples: Samples) -> list[object]:
+    return list(zip(paths_of(samples), samples.targets, samples.splits.tolist(), strict=True))
