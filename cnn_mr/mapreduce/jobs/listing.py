@@ -1,21 +1,19 @@
 """Looks at a remote source in the driver's stead: lists a folder, unpacks an archive, or indexes shards."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cnn_mr.datasets.readers import archives
-from cnn_mr.datasets.readers.tar_index import STREAMING_BYTES, Index, Request, indexed
+from cnn_mr.datasets.readers.tar_index import Index, Request
 from cnn_mr.datasets.readers.workspace import Files, Workspace
 from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.jobs.indexing import index_shards
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.storage import Location, UserStorage
 from cnn_mr.storage.extents import Extent, ExtentWriter
 
 _NEEDS = Needs(mapper_mb=INTERPRETER_MB + DECODER_MB, record_mb=32)
-# A task indexes about this much of small shards.
-_TASK_BYTES = 2**28
 
 
 class Listed(NamedTuple):
@@ -46,11 +44,6 @@ class ListingJob(MapJob[None, Location, Listed]):
         return listed
 
 
-class IndexingJob(MapJob[Request, Sequence[tuple[Extent, str]], list[Index]]):
-    def map(self, shards: Sequence[tuple[Extent, str]]) -> list[Index]:
-        return [indexed(*shard, self.given, self.folder, STREAMING_BYTES) for shard in shards]
-
-
 class RemoteLister:
     """Has a node look at a remote source, where that spares the driver's link."""
 
@@ -67,10 +60,7 @@ class RemoteLister:
         runner, first = self._runner, shards[0][0].file
         if runner.is_on_this_machine or not (isinstance(first, UserStorage) and runner.reaches(first, is_a_file=True)):
             return None
-        each = math.ceil(_TASK_BYTES * len(shards) / sum(extent.size for extent, _ in shards))
-        inputs = [shards[start : start + each] for start in range(0, len(shards), each)]
-        work = Work(IndexingJob, request, inputs, len(inputs), _NEEDS, folder=runner.depot.lasting_folder("archive"))
-        return [index for indexes in runner.run(work) for index in indexes]
+        return index_shards(runner, shards, request)
 
     def _listed(self, place: Location, folder: Location | None = None) -> tuple[Location, Files]:
         [listed] = self._runner.run(Work(ListingJob, None, [place], 1, _NEEDS, folder=folder))
