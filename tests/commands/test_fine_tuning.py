@@ -309,7 +309,7 @@ def spoil(folder, how):
         ("pickle", "pytorch_model.bin is a pickle.*\n.*onnx"),
         ("cut short", "damaged model.safetensors"),
         ("[", "not a JSON object"),
-        ({"architecture": "vit_base_patch16_224"}, "`vit_base_patch16_224` network.*\n.*onnx"),
+        ({"architecture": "vit_base_patch16_224"}, "`vit_base_patch16_224` network.*\nChoose one of those"),
         ({"architecture": "resnet18"}, "lacks weights"),
         ({"model_args": {"act_layer": "silu"}}, "an altered .* act_layer=silu"),
         ({"model_args": {"global_pool": "max"}}, "an altered .* global_pool=max"),
