@@ -284,8 +284,8 @@ def test_settings_that_a_model_cannot_have_here_get_a_warning(tmp_path, caplog):
 
 def test_pictures_that_cannot_be_used_are_explained(photographs, pretrained, tmp_path):
     paths = sorted(photographs.glob("*/*.jpg"))
-    with pytest.raises(Error, match="holds no pixels"):
-        cnn_mr.train((paths, [path.parent.name for path in paths]), tmp_path / "run")
+    with pytest.raises(Error, match="both paths and other things"):
+        cnn_mr.train(([paths[0], None], ["a", "b"]), tmp_path / "run")
     with pytest.raises(Error, match=r"cannot read image 0: .*truncated"):
         cnn_mr.load(pretrained).predict([Image.open(io.BytesIO(paths[0].read_bytes()[:-300]))])
 

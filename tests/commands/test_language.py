@@ -62,10 +62,12 @@ def test_it_learns_all_that_can_be_predicted_and_no_more(data, run, tmp_path):
 
 
 @pytest.mark.parametrize(("encoding", "accent"), [("utf-8-sig", "e\u0301"), ("utf-16", "é"), ("cp1252", "é")])
-def test_a_text_as_windows_saves_it_gives_the_same_data_set(data, tmp_path, encoding, accent):
-    (tmp_path / "A.TXT").write_bytes(text_of(8000).replace("\n", "\r\n").replace("é", accent).encode(encoding))
-    again = cnn_mr.prepare(tmp_path / "A.TXT", tmp_path / "data", window=20, holdout=0.1, shards=2)
-    assert again["fingerprint"] == cnn_mr.inspect(data)["fingerprint"]
+def test_a_text_as_windows_saves_it_gives_the_same_data_set(tmp_path, encoding, accent):
+    text = "Un été, le général a préféré rester dans sa vallée.\n" * 20
+    (tmp_path / "plain.txt").write_text(text, "utf-8")
+    (tmp_path / "A.TXT").write_bytes(text.replace("\n", "\r\n").replace("é", accent).encode(encoding))
+    first, again = (cnn_mr.prepare(tmp_path / name, tmp_path / name[0], window=20) for name in ("plain.txt", "A.TXT"))
+    assert again["fingerprint"] == first["fingerprint"]
 
 
 def test_splits_come_from_the_end_and_no_character_is_left_out(tmp_path):
