@@ -21,8 +21,8 @@ from cnn_mr.datasets.identities import Identities
 from cnn_mr.datasets.labels import VALUES, Numbers, Targets, sort_key
 from cnn_mr.datasets.levels import AS_STORED
 from cnn_mr.datasets.manifest import SPLITS
-from cnn_mr.datasets.readers import neighbours, prepared
-from cnn_mr.datasets.readers.classes import names_in, with_one_spelling
+from cnn_mr.datasets.readers import folders, neighbours, prepared
+from cnn_mr.datasets.readers.classes import names_in, some, with_one_spelling
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.readers.options import NoColumns, Reading
 from cnn_mr.datasets.readers.workspace import Source
@@ -64,7 +64,8 @@ def read(named: Sequence[Given], opened: Sequence[Any], reading: Reading) -> Sam
     parts = _without_repeats(_split_by_names(_with_one_vocabulary(parts)))
     for shown, _, samples in parts:
         sizes = ", ".join(f"{samples.are_in(split).sum():,} {split}" for split in samples.split_names)
-        log.info("Taking from %s: %s.", shown, sizes)
+        names = some(names_in(samples.targets))
+        log.info("Taking from %s: %s%s.", shown, sizes, f", with the labels {names}" * bool(names))
     joined = Samples.joined([_named(part, title) for part, title in zip(parts, _titles(parts), strict=True)])
     has_splits = np.repeat(
         [part.samples.splits.any() or bool(part.samples.prepared) for part in parts],
@@ -81,30 +82,42 @@ def _plain(reading: Reading) -> Reading:
 
 def _stored(given: Sequence[Source], reading: Reading, has_columns: bool) -> Iterator[_Part]:
     """Options for columns apply to the sources that have any. One that lies inside another may be read with that."""
-    folders, unused = cache(_real), list[NoColumns]()
+    real_of, unused = cache(_real), list[NoColumns]()
     places: dict[str, set[str]] = {}
     for source in neighbours.gathered(_each_once(given)):
         shown, real = str(source.listing), _real(str(source.listing))
         around = (outer for outer in places if real.startswith(f"{outer}/"))
-        if outer := next((outer for outer in around if any(_is_in(place, real) for place in places[outer])), None):
-            log.info("%s is read as a part of %s, and counts once.", shown, outer)
+        if any(_is_in(place, real) for outer in around for place in places[outer]):
+            log.info("%s is read as a part of another source, and counts once.", shown)
             continue
         if sources.text_in(source):
             raise Error(f"{shown} is a text, which cannot be one of several sources.\nJoin texts into one file.")
         is_prepared = prepared.is_one(source)
         try:
             own = _plain(reading).changed(encoding=None, class_level=None) if is_prepared else reading
-            samples, has_columns = sources.read(source, "source", own), has_columns or not is_prepared
+            samples, has_columns = _samples_of(source, own), has_columns or not is_prepared
         except NoColumns as refusal:
             unused.append(refusal)
-            samples = sources.read(source, "source", _plain(reading))
-        if any(folders(str(other.listing)).startswith(f"{real}/") for other in given):
-            places[real] = set(_places(samples, folders))
+            samples = _samples_of(source, _plain(reading))
+        if any(real_of(str(other.listing)).startswith(f"{real}/") for other in given):
+            places[real] = set(_places(samples, real_of))
         yield _Part(shown, shown if "://" in shown else os.path.abspath(shown), samples)
     if unused and not has_columns:
         raise unused[0]
     for note in unused:
         log.info("%s", note)
+
+
+def _samples_of(source: Source, reading: Reading) -> Samples:
+    try:
+        return sources.read(source, "source", reading)
+    except folders.Unlabelled:
+        if not neighbours.has_one_class(source.listing):
+            raise
+    samples = folders.read(source._replace(reading=reading), source.listing.picture_folders)
+    for note in samples.notes:
+        log.warning("%s", note)
+    return samples
 
 
 def _each_once(given: Sequence[Source]) -> list[Source]:
@@ -192,10 +205,10 @@ def _split_by_names(parts: Sequence[_Part]) -> Iterator[_Part]:
 
 def _without_repeats(parts: Iterator[_Part]) -> list[_Part]:
     """Two lists may give the same file the same label."""
-    kept, earlier, folders = [], set[int](), cache(_real)
+    kept, earlier, real_of = [], set[int](), cache(_real)
     for part in parts:
         samples = part.samples
-        rows = zip(_places(samples, folders), samples.targets, samples.splits.tolist(), strict=True)
+        rows = zip(_places(samples, real_of), samples.targets, samples.splits.tolist(), strict=True)
         keys = list(map(hash, rows)) if samples.pictures.are_encoded.all() else []
         if repeats := [row for row, key in enumerate(keys) if key in earlier]:
             log.info("%s pictures of %s are in another source too, and count once.", f"{len(repeats):,}", part.shown)
@@ -207,8 +220,8 @@ def _without_repeats(parts: Iterator[_Part]) -> list[_Part]:
 
 def _titles(parts: Sequence[_Part]) -> list[str]:
     """They order the samples, so they do not depend on the working folder, or on where all the sources lie."""
-    folders = [part.address.split("/")[:-1] for part in parts if "/" in part.address]
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))))
+    parents = [part.address.split("/")[:-1] for part in parts if "/" in part.address]
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*parents, strict=False))))
     return [
         "/".join(part.address.split("/")[shared:]) if "/" in part.address else f"source-{part.address[:8]}"
         for part in parts

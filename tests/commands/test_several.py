@@ -62,17 +62,25 @@ def test_a_source_that_is_given_twice_or_inside_another_counts_once(tmp_path, ot
     assert result["fingerprint"] == cnn_mr.prepare(source, tmp_path / "alone")["fingerprint"]
 
 
+def test_a_source_may_have_only_one_class(tmp_path):
+    cnn_mr.prepare([site(tmp_path / "a", 0, ["cat"]), site(tmp_path / "b", 12, ["dog"])], tmp_path / "out")
+    assert everything(tmp_path / "out") == pairs(IMAGES[:24], ["cat"] * 12 + ["dog"] * 12)
+
+
 def test_rows_that_two_lists_share_count_once(tmp_path):
     lines = (whole := table(tmp_path / "in", 0, "label", lambda n: "ab"[n % 2])).read_text().splitlines()
     (tmp_path / "in/some.csv").write_text("\n".join(lines[:5]))
     assert cnn_mr.prepare([whole, tmp_path / "in/some.csv"], tmp_path / "out")["found"]["images"] == 12
 
 
-@pytest.mark.parametrize("layout", ["classes", "splits", "list"])
+@pytest.mark.parametrize("layout", ["classes", "wrapped classes", "splits", "list"])
 def test_what_a_shell_makes_of_a_star_is_read_as_the_folder(tmp_path, layout):
     folder = tmp_path / "in"
     if layout == "classes":
-        site(folder, 0, ("bus", "train", "test"))
+        site(folder, 0, ("bus", "train", "car"))
+    elif layout == "wrapped classes":
+        site(folder, 0, ("cat/images", "dog/images"))
+        (folder / "cat/images/0000.txt").write_text("a caption")
     elif layout == "splits":
         site(folder / "train", 0), site(folder / "val", 12, count=4)
     else:
@@ -144,3 +152,14 @@ def test_every_source_is_protected_and_keeps_its_privacy(tmp_path):
     with pytest.raises(cnn_mr.Error, match="input"):
         cnn_mr.train([first, run / "dataset"], run, recipe=RECIPE, overwrite=True)
     assert everything(run / "dataset") == everything(kept)
+
+
+def test_pictures_whose_tags_are_all_unknown_change_no_figure(tmp_path):
+    def cells(n):
+        return ("1,0", "0,1", "0,-1")[n % 3] if n < 12 else "-1,-1"
+
+    known, more = table(tmp_path / "a", 0, "red,wet", cells), table(tmp_path / "b", 0, "red,wet", cells, count=30)
+    cnn_mr.train(more, run := tmp_path / "run", task="multi-label", recipe=RECIPE)
+    ours, theirs = (cnn_mr.evaluate(run, source) for source in (known, more))
+    for key in ("samples", "accuracy", "loss", "macro_f1", "expected_calibration_error", "accuracy_interval"):
+        assert theirs[key] == pytest.approx(ours[key])

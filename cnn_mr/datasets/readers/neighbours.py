@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from cnn_mr.datasets.listing import LocalListing
+from cnn_mr.datasets.listing import Listing, LocalListing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import COLLECTIONS, cifar, folders, idx, webdataset
-from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers import COLLECTIONS, annotations, cifar, folders, idx, webdataset
+from cnn_mr.datasets.readers.labels.sheet import left_out, listed
 from cnn_mr.datasets.readers.workspace import Source
-from cnn_mr.datasets.source import split_named
+from cnn_mr.datasets.source import is_only_a_split, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def gathered(sources: Sequence[Source]) -> list[Source]:
         shown = Path(os.path.normpath(Path(str(members[0].listing), "..")))
         folder = members[0].within(LocalListing(shown).narrowed({os.path.basename(_path(one)) for one in members}))
         if len(members) > 1 and _belong_together(members, folder):
-            log.info("Reading %s and the %s beside it together, as one folder.", members[0].listing, len(members) - 1)
+            log.info("Reading %s as one folder.", listed([one.listing for one in members], 3))
             kept.append(folder)
             continue
         documents = [one for one in members if one.listing.is_one_file and _DOCUMENT.search(one.listing.files[0])]
@@ -49,12 +49,31 @@ def _belong_together(members: Sequence[Source], folder: Source) -> bool:
         return bool(
             any(map(is_picture, listing.files)) or idx.find(folder) or cifar.find(folder) or webdataset.find(folder)
         )
-    bare = [inner for inner in listing.folders if inner.has_loose_pictures and not inner.files_ending(*COLLECTIONS)]
-    whole = [inner for inner in listing.folders if folders.has_classes(inner) and not split_named(inner.name)]
-    bare = [inner for inner in bare if inner not in whole]
+    classed = list(filter(_has_classes, listing.picture_folders))
+    whole = [inner for inner in classed if not split_named(inner.name)]
+    bare = [inner for inner in listing.picture_folders if inner not in classed and not _has_a_list(inner)]
     if bare and whole and not listing.files_ending(*COLLECTIONS):
         raise Error(
             f"{bare[0]} holds pictures, as a class does, but {whole[0]} holds folders, as a source does.\n"
             f"If both are classes, give the folder that they are in. If not, put {bare[0].name} into {whole[0]}."
         )
     return bool(bare)
+
+
+def _has_classes(folder: Listing) -> bool:
+    if inner := folders.wrapped(folder):
+        return _has_classes(inner)
+    return folders.has_classes(folder) or has_one_class(folder)
+
+
+def has_one_class(folder: Listing) -> bool:
+    """Alone it would be no source, but it may add to a class of another."""
+    names = [] if folder.has_loose_pictures else [inner.name for inner in folder.picture_folders]
+    return len(names) == 1 and not (annotations.is_container(names[0]) or is_only_a_split(names[0]))
+
+
+def _has_a_list(folder: Listing) -> bool:
+    """A text with a picture's name is its caption."""
+    paths = list(folder.walk())
+    captions = {f"{path.rpartition('.')[0]}.txt" for path in paths if is_picture(path)}
+    return any(path.lower().endswith(COLLECTIONS) and path not in captions for path in paths)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # Members' endings and JSON's keys, in the order in which they are preferred.
 _LABELS = ("cls", "cls.txt", "json.cls", "label", "json.label", "labels", "class", "tags")
+_PROBED_SHARDS = 8
 _NUMBERED = re.compile(r"(?<!\d)0\d*\.t[\w.]+$")
 
 
@@ -61,8 +62,11 @@ def find(source: Source) -> list[str]:
     walked = () if listing.has_loose_pictures or listing.picture_folders else listing.walk()
     if not (paths := list(filter(archives.is_tar, walked))):
         return []
-    first, request = min(paths, key=lambda path: split_named(path) != "train"), _request(reading)
-    samples = samples_in(first_members(extent_of(listing, first), request))
+    request = _request(reading)
+    # img2dataset leaves a shard empty if all its downloads fail.
+    for first in sorted(paths, key=lambda path: split_named(path) != "train")[:_PROBED_SHARDS]:
+        if samples := samples_in(first_members(extent_of(listing, first), request)):
+            break
     pictured = {key: sample for key, sample in samples if any(is_picture(one.name) for one in sample.values())}
     names = set(request.fields) - {"split", *map(str.lower, reading.known)}
     labelled = {key for key, sample in samples if not names.isdisjoint(fields_of(sample))}

@@ -63,6 +63,7 @@ def test_each_picture_has_its_label_and_stays_in_its_shard(tmp_path, form):
 def test_names_and_folders_give_the_splits(tmp_path, name):
     for number, split in enumerate(["train", "train", "val", "test"]):
         shard(tmp_path / "in" / name.format(split, number), usual, range(6 * number, 6 * number + 6))
+    shard(tmp_path / "in" / name.format("_train", 0), usual, [])
     (tmp_path / "in/_info.json").write_text("{}")
     cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
     for split, rows in {"train": slice(12), "validation": slice(12, 18), "test": slice(18, 24)}.items():
