@@ -1,6 +1,5 @@
 """Lets a trained network take other bands, or another range, than it was trained on."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -11,8 +10,6 @@ from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.wiring import Node
 
-# How strongly the new bands together show in the first feature maps, against the ones that the network knows.
-NEW_BANDS_GAIN = 0.5
 # Ranges that differ by more than this factor are taken to be of different instruments.
 MOST_STRETCH = 8
 
@@ -52,18 +49,16 @@ def choices(known: Inputs, inputs: Inputs) -> dict[str, Sequence[int]]:
         return f"band{'s' * (len(chosen) > 1)} {','.join(map(str, numbers))}"
 
     groups = (new[start : start + step] for start in range(0, len(new), step))
-    usual: dict[str, Sequence[int]] = {f"mainly {called(list(places.values()))}": (), "all bands": channels}
+    usual: dict[str, Sequence[int]] = {called(list(places.values())): (), "all bands": channels}
     return usual | {called(group): group for group in groups}
 
 
 def adapted(weight: Array, known: Inputs, inputs: Inputs, leading: Sequence[int]) -> Array:
     """Of [output][band][row][column]. The filters go to the `leading` bands, or else stay with the known ones.
 
-    A new band then gets those of the known ones in turn, spread evenly over the window. Its level then shows even if
-    the layer stays frozen, while its noise mostly cancels.
+    The other bands start at zero, so that they add no noise until training finds a use for them.
     """
     places, channels = _places(known, inputs), inputs.shape.channels
-    new_bands = sorted(set(range(channels)) - set(places.values()))
     filters = np.zeros((len(weight), channels, *weight.shape[2:]), weight.dtype)
     if leading:
         for old in range(known.shape.channels):
@@ -75,11 +70,6 @@ def adapted(weight: Array, known: Inputs, inputs: Inputs, leading: Sequence[int]
             filters[:, places[old]] += weight[:, old]
         elif known.shape.channels == 3 and channels == 2:  # Two stains, say, are red and green, and share blue.
             filters += weight[:, old, None] / 2
-    levels = weight.astype(np.float64).mean(axis=(2, 3), keepdims=True)
-    groups = min(len(new_bands), known.shape.channels)
-    for turn, band in enumerate(new_bands):
-        gain = NEW_BANDS_GAIN / math.sqrt(len(new_bands) / groups)
-        filters[:, band] = gain * levels[:, turn % groups :: groups].sum(axis=1)
     return filters
 
 
