@@ -26,6 +26,8 @@ class DataFrame(Protocol):
 
 @runtime_checkable
 class PandasFrame(Protocol):
+    columns: Any
+    shape: Any
     iloc: Any
     to_parquet: Any
 

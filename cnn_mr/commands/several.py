@@ -18,7 +18,7 @@ from cnn_mr.commands import sources
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.identities import Identities
-from cnn_mr.datasets.labels import VALUES, Numbers, Targets, sort_key
+from cnn_mr.datasets.labels import TAGS, VALUES, Numbers, Targets, sort_key
 from cnn_mr.datasets.levels import AS_STORED
 from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.datasets.readers import folders, neighbours, prepared
@@ -61,11 +61,14 @@ def read(named: Sequence[Given], opened: Sequence[Any], reading: Reading) -> Sam
     if len(parts) == 1:
         return parts[0].samples
     _require_alike(parts)
+    lists = [part.samples.targets for part in parts if part.samples.targets.kind == TAGS]
+    if not reading.tags_have_spaces and any(" " in tag for targets in lists for tag in targets.tags):
+        return read(named, opened, reading.changed(tags_have_spaces=True))
     parts = _without_repeats(_split_by_names(_with_one_vocabulary(parts)))
     for shown, _, samples in parts:
         sizes = ", ".join(f"{samples.are_in(split).sum():,} {split}" for split in samples.split_names)
         names = some(names_in(samples.targets))
-        log.info("Taking from %s: %s%s.", shown, sizes, f", with the labels {names}" * bool(names))
+        log.info("Taking from %s: %s%s.", shown, sizes, f", with the labels {names}" if names else "")
     joined = Samples.joined([_named(part, title) for part, title in zip(parts, _titles(parts), strict=True)])
     has_splits = np.repeat(
         [part.samples.splits.any() or bool(part.samples.prepared) for part in parts],
@@ -94,8 +97,8 @@ def _stored(given: Sequence[Source], reading: Reading, has_columns: bool) -> Ite
             raise Error(f"{shown} is a text, which cannot be one of several sources.\nJoin texts into one file.")
         is_prepared = prepared.is_one(source)
         try:
-            own = _plain(reading).changed(encoding=None, class_level=None) if is_prepared else reading
-            samples, has_columns = _samples_of(source, own), has_columns or not is_prepared
+            fitting = _plain(reading).changed(encoding=None, class_level=None) if is_prepared else reading
+            samples, has_columns = _samples_of(source, fitting), has_columns or not is_prepared
         except NoColumns as refusal:
             unused.append(refusal)
             samples = _samples_of(source, _plain(reading))
@@ -166,9 +169,9 @@ def _require_alike(parts: Sequence[_Part]) -> None:
                 f"{listed(theirs.at(0).names)}.\nGive the columns the same names, or choose some with --label-column."
             )
     levels = [part.samples.prepared.inputs.levels if part.samples.prepared else AS_STORED for part in parts]
-    for part, own in zip(parts, levels, strict=True):
-        if own != AS_STORED and not all(
-            other.samples.prepared and own.is_like(like) for other, like in zip(parts, levels, strict=True)
+    for part, its in zip(parts, levels, strict=True):
+        if its != AS_STORED and not all(
+            other.samples.prepared and its.is_like(like) for other, like in zip(parts, levels, strict=True)
         ):
             raise Error(f"{part.shown} has its bands and range already.\nGive its source in its place.")
 
@@ -179,7 +182,7 @@ def _with_one_vocabulary(parts: Sequence[_Part]) -> list[_Part]:
     for _, address, samples in sorted(parts, key=lambda part: not part.samples.prepared):
         if first.kind == VALUES:
             names = first.at(0).names
-            labels = [Numbers(names, tuple(map(own.by_name().get, names))) for own in samples.targets.distinct]
+            labels = [Numbers(names, tuple(map(label.by_name().get, names))) for label in samples.targets.distinct]
             samples = replace(samples, targets=Targets(VALUES, labels, samples.targets.numbers))
         changed[address] = with_one_spelling(samples, known)
         known += (name for name in names_in(changed[address].targets) if len(name) >= _LEAST_LETTERS or name.isdigit())

@@ -15,7 +15,7 @@ from cnn_mr.commands.options import RunnerOptions
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.dataset import MANIFEST, NAMES, DataSet, has_shards
 from cnn_mr.datasets.identities import IDENTITIES
-from cnn_mr.datasets.labels import TAGS
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.pixels import as_array
 from cnn_mr.datasets.readers import in_memory
 from cnn_mr.datasets.readers.arrays import as_samples
@@ -98,26 +98,31 @@ def read(given: Source | in_memory.Frame | tuple[ArrayLike, ArrayLike], role: st
 
 
 def _of_pair(images: Any, labels: Any, origin: str, reading: Reading) -> Samples:
+    names = (
+        np.array(list(map(str, labels.columns))) if isinstance(labels, PandasFrame) and labels.shape[1] > 1 else None
+    )
     try:
         labels = _as_labels(labels, reading)
         if in_memory.are_paths(images):
-            return in_memory.of_paths(list(images), labels, origin, reading)
+            return in_memory.of_paths(list(images), labels, origin, names, reading)
         images = as_array(images)
     except ValueError as error:
         raise Error(f"{origin} has images or labels of different shapes.") from error
     if images.dtype.kind in "UO" and images.ndim == 1:
         raise Error(f"{origin} holds neither pixels nor paths.")
-    return as_samples(images, labels, origin, reading=reading)
+    return as_samples(images, labels, origin, names, reading)
 
 
 def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
     """Lists of tags may differ in length. A missing label must not turn into the word "nan"."""
-    rows = given if reading.kind == TAGS and isinstance(given, list | tuple) else ()
+    if hasattr(given, "isna") and np.any(given.isna()):  # pandas has several marks for that.
+        given = given.astype(object).where(given.notna(), None)
+    rows = given if reading.kind != VALUES and isinstance(given, list | tuple) else ()
     if rows and all(isinstance(row, list | tuple | set) for row in rows):
         is_ticked = len(set(map(len, rows))) == 1 and all(
             tag in (0, 1, -1, None) or tag != tag for row in rows for tag in row
         )
-        if not is_ticked:
+        if not is_ticked and (reading.kind == TAGS or len(set(map(len, rows))) > 1):
             return np.fromiter(rows, object, len(rows))
     labels = np.asarray(given)
     return np.asarray(given, object) if labels.dtype.kind == "U" else labels

@@ -25,9 +25,9 @@ Selection = Rows | NDArray[np.bool_] | slice
 LabelType = Literal["str", "int", "bool"]
 
 _SPLIT_WORDS = {
-    "train": ("train", "training", "trainset"),
-    "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing", "testset", "t10k", "eval"),
+    "train": ("train", "training", "trainset", "trainlist", "trainval"),
+    "validation": ("val", "valid", "validation", "vallist", "dev"),
+    "test": ("test", "testing", "testset", "testlist", "t10k", "eval"),
 }
 
 

@@ -92,4 +92,6 @@ def in_table(header: Sequence[str], first: Sequence[str]) -> str | None:
         _SHAPES.search(cell.encode(errors="replace")) for cell in first if cell[:1] in "[{"
     ):
         return "boxes"
+    if re.match(r"[0-9]+(,[0-9]+){4}( |$)", first[-1]):  # As YOLO for Keras has them.
+        return "boxes"
     return None if titles.isdisjoint(_MASK_COLUMNS) else "masks"

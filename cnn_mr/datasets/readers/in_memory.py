@@ -3,15 +3,18 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.listing import LocalListing
 from cnn_mr.datasets.readers.labels import split_by_folders
 from cnn_mr.datasets.readers.labels.arrays import targets_of
 from cnn_mr.datasets.readers.labels.limits import check_arrays
+from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.found import not_samples, opened
@@ -59,7 +62,9 @@ def are_paths(images: Any) -> bool:
     )
 
 
-def of_paths(paths: Sequence[Any], labels: NDArray[Any], origin: str, reading: Reading) -> Samples:
+def of_paths(
+    paths: Sequence[Any], labels: NDArray[Any], origin: str, classes: NDArray[Any] | None, reading: Reading
+) -> Samples:
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise Error(f"{origin} has both paths and other things.\nGive only paths, or only arrays.")
     names = [os.fsdecode(path) for path in paths]
@@ -70,5 +75,9 @@ def of_paths(paths: Sequence[Any], labels: NDArray[Any], origin: str, reading: R
     if labels.ndim not in (1, 2) or len(labels) != len(names):
         raise Error(f"{origin} has {len(names):,} paths, but its labels have the shape {labels.shape}.")
     check_arrays(labels, None, origin)
-    samples = Samples.of(Files(LocalListing(Path()), names), targets_of(labels, origin, None, reading), names)
+    if reading.skip_bad and labels.ndim == 1 and any(gaps := [label is None or label != label for label in labels]):
+        for note in left_out(list(compress(names, gaps)), "picture", "with no label"):
+            log.warning("%s", note)
+        names, labels = [name for name, is_gap in zip(names, gaps, strict=True) if not is_gap], labels[~np.array(gaps)]
+    samples = Samples.of(Files(LocalListing(Path()), names), targets_of(labels, origin, classes, reading), names)
     return split_by_folders(samples, names) if reading.splits_by_folders else samples

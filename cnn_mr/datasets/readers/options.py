@@ -78,6 +78,8 @@ class Reading(ReadingOptions):
     needs_labels: bool = True
     split: str = "train"
     splits_by_folders: bool = True
+    # As another source has shown.
+    tags_have_spaces: bool = False
 
     @property
     def kind(self) -> str | None:

@@ -183,6 +183,7 @@ def test_python_gives_the_data_set_of_the_folders(held):
         (paths, list(labels)),
         (frame["path"], frame["label"]),
         (list(map(Path, paths)), labels),
+        (paths, pandas.get_dummies(labels)[[1, 0]]),
         frame.assign(path=[Path(path).read_bytes() for path in paths], split=["train"] * 24 + ["test"] * 6),
     ]
     found = [cnn_mr.prepare(source, f"out{number}") for number, source in enumerate(sources)]
@@ -195,7 +196,21 @@ def test_what_python_holds_is_checked(held):
     frame = pandas.DataFrame({"path": paths, "label": pandas.array([None, *labels[1:]], "Int64")})
     with pytest.raises(cnn_mr.Error, match=r"the DataFrame, row 1: .* has no label"):
         cnn_mr.prepare(frame, "out")
+    with pytest.raises(cnn_mr.Error, match="empty label, number 0"):
+        cnn_mr.prepare((paths, frame["label"].astype("string")), "out")
+    assert cnn_mr.prepare((paths, frame["label"]), "skipped", skip_bad=True)["found"]["images"] == 29
+    with pytest.raises(cnn_mr.Error, match="--task multi-label"):
+        cnn_mr.prepare((paths, [["a"], ["a", "b"]] * 15), "out")
     with pytest.raises(cnn_mr.Error, match=r"30 paths, but its labels have the shape \(29,\)"):
         cnn_mr.prepare((paths, labels[1:]), "out")
     with pytest.raises(cnn_mr.Error, match=r"gone\.png does not exist"):
         cnn_mr.prepare((["gone.png", *paths[1:]], labels), "out")
+
+
+def test_one_source_shows_that_anothers_tags_have_spaces(held):
+    paths, *_ = held
+    sources = [
+        pandas.DataFrame({"path": part, "tags": cell})
+        for part, cell in ((paths[:9], "big cat,dog"), (paths[9:24], "big cat"))
+    ]
+    assert cnn_mr.prepare(sources, "out", task="multi-label")["classes"] == ["big cat", "dog"]

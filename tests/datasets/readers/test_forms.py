@@ -1,6 +1,7 @@
 """Sources that more than one reader could claim."""
 
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pyarrow as pa
@@ -107,8 +108,36 @@ def test_class_folders_take_their_splits_from_a_list_that_agrees(tmp_path, label
     (tmp_path / "meta/train.txt").write_text("\n".join(map(by_animal, range(6, COUNT))))
     assert labels_in(tmp_path, "test") == ANIMALS[:6]
     (tmp_path / "meta/train.txt").write_text("\n".join(map(by_animal, range(9, COUNT))))
-    with pytest.raises(cnn_mr.Error, match="fewer pictures"):
+    with pytest.raises(cnn_mr.Error, match="those lack 3 pictures"):
         table_of(tmp_path)
+
+
+@pytest.mark.parametrize("picture", [by_animal, "images/p{}.png".format])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"test.txt": range(6)},
+        {"split/trainlist.txt": range(6, COUNT), "split/testlist.txt": range(6)},
+        {"trainval.txt": range(6, COUNT), "train.txt": range(9, COUNT), "val.txt": range(6, 9), "test.txt": range(6)},
+    ],
+)
+def test_lists_of_names_divide_pictures_whose_labels_are_elsewhere(tmp_path, picture, lists):
+    laid_out(tmp_path, picture, "id,label", lambda n: f"p{n},{ANIMALS[n]}")
+    (tmp_path / "split").mkdir()
+    for name, rows in lists.items():
+        (tmp_path / name).write_text("\n".join(map(picture, rows)))
+    assert labels_in(tmp_path, "test") == ANIMALS[:6]
+    (tmp_path / "val2.txt").write_text("\n".join(map(picture, range(3))))
+    with pytest.raises(cnn_mr.Error, match=r"p0\.png in two splits"):
+        table_of(tmp_path)
+
+
+@pytest.mark.parametrize("more", ["x1,y1,x2,y2", "probability,width,height,size"])
+def test_labels_beside_boxes_or_probabilities_do_not_yield_to_folders(tmp_path, more):
+    laid_out(tmp_path, by_animal, f"id,label,{more}", lambda n: f"p{n},{kind(n)},0,{n},9,9")
+    with pytest.raises(cnn_mr.Error, match="lists boxes") if "x1" in more else nullcontext():
+        assert labels_in(tmp_path) == KINDS
+    assert labels_in(tmp_path, label_column=["label"]) == KINDS
 
 
 @pytest.mark.parametrize("name", ["annotations/labels.csv", "labels.txt"])

@@ -18,7 +18,7 @@ from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, left_out, marked
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Pictures, Samples, Splits, Store, split_numbers
-from cnn_mr.datasets.source import class_name, is_only_a_split, split_named
+from cnn_mr.datasets.source import DEFAULT_KIND, class_name, is_only_a_split, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,14 @@ def split_by_folders(samples: Samples, paths: Iterable[str]) -> Samples:
     splits = {folder: split_named(name) for folder, name in named.items()}
     if "train" not in splits.values():  # Then `test tubes` or `dev kit` is only a folder.
         splits = {folder: split_named(name) if is_only_a_split(name) else None for folder, name in named.items()}
-    return replace(samples, splits=split_numbers(map(splits.__getitem__, folders)))
+    divided = replace(samples, splits=split_numbers(map(splits.__getitem__, folders)))
+    if samples.targets.kind == DEFAULT_KIND and not all(map(is_only_a_split, filter(None, named.values()))):
+        # So it is with `test_tube` and `train_station`, if no class lies in two of these splits.
+        pairs = set(zip(samples.targets.numbers.tolist(), divided.splits.tolist(), strict=True))
+        return (
+            samples if len(pairs) == len(samples.targets.distinct) and None not in samples.targets.distinct else divided
+        )
+    return divided
 
 
 def for_the_task(samples: Samples, source: Source) -> Samples:
@@ -127,7 +134,8 @@ def _folders(names: Sequence[str], reading: Reading) -> list[Column]:
 
 
 def _splits(sheet: Sheet, column: Column) -> list[str | None]:
-    splits = list(map(cache(split_named), column.cells))
+    """Google's lists leave some pictures `UNASSIGNED`."""
+    splits = list(map(cache(lambda cell: "train" if cell == "UNASSIGNED" else split_named(cell)), column.cells))
     if None in splits:
         row, advice = splits.index(None), f"If {column} is not the split, rename that column."
         raise sheet.error(row, f"the split should be train, val or test, not `{column.cells[row]}`. {advice}")

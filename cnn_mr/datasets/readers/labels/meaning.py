@@ -58,7 +58,7 @@ def _tags(sheet: Sheet, columns: Sequence[Column], reading: Reading) -> Targets:
         lists = zip(column.cells, column.lists, strict=True)
         found = {cell: list(filter(None, map(class_name, row))) for cell, row in lists}
     else:
-        found = tags.separated(set(column.cells), reading.known)
+        found = tags.separated(set(column.cells), reading.known, reading.tags_have_spaces)
     return Targets.of(TAGS, map(tags.meanings(found).__getitem__, column.cells))
 
 

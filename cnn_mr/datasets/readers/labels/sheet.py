@@ -1,5 +1,6 @@
 """What a table, a Parquet file or a pattern in file names says of each picture, as columns of text."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -121,7 +122,7 @@ class Sheet:
     def split_column(self, reading: Reading) -> Column | None:
         """`dataset` or `usage` may mean something else, so those must name a split somewhere.
 
-        Any other column must name nothing else, or mark a split, and leave a column for the labels.
+        Any other column must mostly name splits, or mark a split, and leave a column for the labels.
         """
         taken = [place_of(given, self._header) for given in (*reading.label_column, reading.group_column) if given]
         free = [column for column in self.columns if column is not self.files and column.number - 1 not in taken]
@@ -142,8 +143,9 @@ class Sheet:
 
 def _names_splits(column: Column) -> bool:
     """`train` alone may be a vehicle."""
-    cells = set(column.cells)
-    return len(cells) <= _MOST_SPELLINGS and all(map(is_only_a_split, cells)) and len(set(map(split_named, cells))) > 1
+    counts = Counter(column.cells)
+    named = list(filter(is_only_a_split, counts)) if len(counts) <= _MOST_SPELLINGS else []
+    return len(set(map(split_named, named))) > 1 and 2 * sum(map(counts.__getitem__, named)) > len(column.cells)
 
 
 def marked_splits(column: Column) -> list[str] | None:

@@ -8,6 +8,7 @@ from cnn_mr.datasets.labels import Tags
 from cnn_mr.datasets.readers.labels.sheet import MISSING
 from cnn_mr.datasets.source import class_name
 
+_COMMAS = "[,|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]"
 _ONES, _ZEROS, _MINUS_ONES = {"1", "1.0", "true"}, {"0", "0.0", "false"}, {"-1", "-1.0"}
 # As pandas writes a list or a tuple, and Label Studio several choices.
 _BRACKETED = re.compile(r"""(?:\{"choices": ?)?(?:\[|\((?=['")]))(.*)[\])]\}?""")
@@ -15,19 +16,19 @@ _QUOTED_LIST = re.compile(r"""(\{"choices": ?)?[\[(]['"]""")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)["]""")
 
 
-def separated(cells: Collection[str], known: Collection[str] = ()) -> dict[str, list[str]]:
+def separated(cells: Collection[str], known: Collection[str] = (), have_spaces: bool = False) -> dict[str, list[str]]:
     """Each different cell's tags. Spaces separate them only if nothing else does, and none of the `known` has one."""
     separator, marks = _separator(cells), set(known)
-    if separator == r"\s+" and (any(" " in tag for tag in known) or any(map(_QUOTED_LIST.match, cells))):
-        separator = "[,|]"
+    if separator == r"\s+" and (have_spaces or any(" " in tag for tag in known) or any(map(_QUOTED_LIST.match, cells))):
+        separator = _COMMAS
     return {cell: [cell] if cell in marks else _tags(cell, separator) for cell in set(cells)}
 
 
-def meanings(cells: dict[str, list[str]]) -> dict[str, Tags]:
+def meanings(cells: dict[str, list[str]]) -> dict[str, Tags | None]:
     """If every cell is as long a row of 0 and 1, its tags are the places of the ones. −1 beside 0 is unknown."""
     lengths, marks = set(map(len, cells.values())), {mark.lower() for row in cells.values() for mark in row}
     if len(lengths) > 1 or lengths <= {0, 1} or not marks <= _ONES | _ZEROS | _MINUS_ONES:
-        return {cell: Tags(() if cell in MISSING else row) for cell, row in cells.items()}
+        return {cell: None if cell and (cell in MISSING or cell == "?") else Tags(row) for cell, row in cells.items()}
 
     def places(row: list[str], wanted: set[str]) -> list[str]:
         return [str(place) for place, mark in enumerate(row) if mark.lower() in wanted]
@@ -38,7 +39,7 @@ def meanings(cells: dict[str, list[str]]) -> dict[str, Tags]:
 
 def _separator(cells: Collection[str]) -> str:
     return next(
-        (marks for marks in ("[,|]", ";", r"(?<=\w) ?\+ ?(?=\w)") if any(re.search(marks, cell) for cell in cells)),
+        (marks for marks in (_COMMAS, ";", r"(?<=\w) ?\+ ?(?=\w)") if any(re.search(marks, cell) for cell in cells)),
         r"\s+",
     )
 

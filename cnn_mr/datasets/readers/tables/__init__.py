@@ -29,7 +29,7 @@ _UNSURE = (".txt", ".json", *parquet_file.SUFFIXES)
 
 
 def find(source: Source) -> list[Found]:
-    """Those at the top, or else those one folder down. Parquet files that lie apart from pictures have their reader."""
+    """Those at the top, and one folder down those of splits, or else all. Parquet alone has its own reader."""
     listing = source.listing
     has_pictures = listing.has_loose_pictures or bool(listing.picture_folders)
     if not has_pictures and any(path.lower().endswith(parquet_file.SUFFIXES) for path in listing.walk()):
@@ -42,7 +42,9 @@ def find(source: Source) -> list[Found]:
         return []
     inner = [*filter(holds_lists, listing.folders), *([] if folders.wrapped(listing) else listing.picture_folders)]
     below = (f"{folder.name}/{name}" for folder in dict.fromkeys(inner) for name in _names_in(folder))
-    return _found(source, _names_in(listing)) or _found(source, list(below))
+    if not (top := _found(source, _names_in(listing))):
+        return _found(source, list(below))
+    return top + _found(source, [path for path in below if split_named(path) or "split" in path.lower()])
 
 
 def _names_in(folder: Listing) -> list[str]:

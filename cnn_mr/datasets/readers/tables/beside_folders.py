@@ -8,16 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, VALUES
-from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.datasets.readers import folders
 from cnn_mr.datasets.readers.classes import loosely, some
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, Column, tick_in
 from cnn_mr.datasets.readers.tables import several
-from cnn_mr.datasets.readers.tables.file_list import paths_of
 from cnn_mr.datasets.readers.tables.found import Found
 from cnn_mr.datasets.readers.tables.rivals import label_candidates, rivals
+from cnn_mr.datasets.readers.tables.split_lists import Labelled
 from cnn_mr.datasets.readers.workspace import Source
-from cnn_mr.datasets.samples import Samples, Splits
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import Rows, words
 from cnn_mr.errors import Error
 
@@ -62,29 +61,23 @@ class _Pair:
     def __init__(self, source: Source, by_folders: Samples) -> None:
         self._source, self._by_folders = source, by_folders
         self._classes = list(map(str, by_folders.targets.distinct))
-        self._rows = {path: row for row, path in enumerate(paths_of(by_folders))}
+        self._labelled = Labelled(by_folders, source)
 
     def read(self, tables: Sequence[Found]) -> Samples:
-        reading = self._source.reading
-        leniently = reading.changed(needs_labels=False, task=None, known=self._classes, splits_by_folders=False)
-        of_other_pictures, splits = [], np.full(len(self._by_folders), -1, np.int8)
+        reading, of_other_pictures, agreeing = self._source.reading, [], []
         for found in tables:
-            if not found.file_list or found.file_list.are_predictions or found.file_list.annotations:
+            if not found.file_list or found.file_list.are_predictions:
                 continue
-            columns, listed = rivals(found.file_list, reading), found.file_list.rows(leniently)
-            places = self._places(listed)
+            places = self._labelled.places(listed := self._labelled.rows_of(found))
             if (places < 0).all():
                 of_other_pictures += [found] if label_candidates(found.file_list, reading) else []
-            elif not all(self._agrees(column, places) for column in columns):
+            elif all(self._agrees(column, places) for column in rivals(found.file_list, reading)):
+                agreeing.append((found, listed))
+            else:
                 return self._listed_instead(tables, found)
-            elif (has_column := found.file_list.sheet.split_column(reading)) or (found.split and tables[1:]):
-                given = listed if has_column else listed.as_split(str(found.split))
-                np.maximum.at(splits, places[places >= 0], given.splits[places >= 0])
-        return self._with_other_splits(self._divided(splits, tables), of_other_pictures)
-
-    def _places(self, listed: Samples) -> Rows:
-        """Each row's in the folders' table, or −1."""
-        return np.array([self._rows.get(path, -1) for path in paths_of(listed)], np.intp)
+        for found, listed in agreeing:
+            self._labelled.add(found, listed)
+        return self._with_other_splits(self._labelled.divided(), of_other_pictures)
 
     def _agrees(self, column: Column, places: Rows) -> bool:
         """If it says the same of all pictures, or has the folders' names, or others for them where those are words."""
@@ -101,7 +94,7 @@ class _Pair:
         """If it says that it has labels, has one for every picture, and does not merely correct some."""
         assert rival.file_list
         listed, reading = several.joined(self._source, tables), self._source.reading
-        places = self._places(listed)
+        places = self._labelled.places(listed)
         shared, labels = self._by_folders[places[places >= 0]], list(map(str, listed.targets.distinct))
         is_meant = any(column.is_named(LABEL_NAMES) for column in rivals(rival.file_list, reading))
         is_meant = is_meant or not {"labels", "train"}.isdisjoint(words(rival.path))
@@ -114,17 +107,6 @@ class _Pair:
             log.info("The labels come from %s, and not from the folders (%s).", rival, some(self._classes))
             return listed
         raise self._disagreement(rival, f"({some(labels)})")
-
-    def _divided(self, splits: Splits, tables: Sequence[Found]) -> Samples:
-        """The folders' samples in the lists' splits. Those are −1 for a picture that no list has."""
-        samples, is_listed = self._by_folders, splits >= 0
-        if np.array_equal(splits[is_listed], samples.splits[is_listed]):
-            return samples
-        is_for_training = splits == SPLITS.index("train")
-        if (is_for_training & ~samples.are_in("train")).any() or (is_for_training.any() and not is_listed.all()):
-            raise self._disagreement(tables[0], "with other splits or fewer pictures")
-        log.info("The classes come from the folders, and the splits from %s.", some(map(str, tables)))
-        return replace(samples, splits=np.where(is_listed, splits, samples.splits))
 
     def _with_other_splits(self, samples: Samples, tables: Sequence[Found]) -> Samples:
         """A list may label a split whose pictures lie in no class folders."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, Tags, Targets
 from cnn_mr.datasets.manifest import SPLITS
+from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import annotations
 from cnn_mr.datasets.readers.labels import every_row, labelled_rows, split_by_folders
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
@@ -39,7 +40,8 @@ class FileList:
 
     @property
     def are_predictions(self) -> bool:
-        return self.layout.header[:1] == ["input"] or "probability" in self.layout.header
+        header = self.layout.header
+        return header[:1] == ["input"] and any(title.startswith(("probability", "value_")) for title in header)
 
     @cached_property
     def sheet(self) -> Sheet:
@@ -61,7 +63,7 @@ class FileList:
         self._check(names, reading)
         samples = every_row(self.sheet, Files(finder.root, names), names, reading)
         for row, name, label in zip(self._body, names, samples.targets, strict=True):
-            if "\n" in f"{name}{label}":
+            if "\n" in f"{name}{label}" or any(map(self._swallows_rows, row.cells)):
                 raise self.table.error(row.line, "a cell runs over several lines. Is a quote left open?")
         if has_splits := self.sheet.split_column(reading):
             splits = [SPLITS[split] for split in samples.splits.tolist()]
@@ -85,6 +87,14 @@ class FileList:
         if samples.targets.kind == DEFAULT_KIND and not (reading.task or reading.known):
             self._require_one_class_each(samples)
         return samples
+
+    def _swallows_rows(self, cell: str) -> bool:
+        """A note may have several lines, but they name no pictures."""
+        if "\n" not in cell or not self.table.delimiter:
+            return False
+        lines = (Row(0, line.split(self.table.delimiter)) for line in cell.splitlines()[1:])
+        names = (line.at(self.layout.files).strip('" ') for line in lines if line.cells[1:])
+        return any(is_picture(name) or self.finder.knows(name) for name in names)
 
     def _check(self, names: Sequence[str], reading: Reading) -> None:
         """Cells past the header are most often tags or decimals, whose commas should have had quotes."""

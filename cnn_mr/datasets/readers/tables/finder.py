@@ -18,7 +18,20 @@ from cnn_mr.datasets.source import class_name, split_named, words
 from cnn_mr.errors import Error
 
 # Folders that hold lists, beside those that hold the pictures.
-_OF_LISTS = {"meta", "metadata", "annotation", "annotations", "labels", "lists", "splits", "sets", "csv", "anno"}
+_OF_LISTS = {
+    "meta",
+    "metadata",
+    "annotation",
+    "annotations",
+    "labels",
+    "lists",
+    "split",
+    "splits",
+    "sets",
+    "data",
+    "csv",
+    "anno",
+}
 # Lists whose names say that they are of a competition's test pictures.
 _OF_TESTS = {"solution", "solutions", "submission", "holdout"}
 # As Label Studio serves a local file or an upload, and any other address.

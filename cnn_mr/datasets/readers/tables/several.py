@@ -12,6 +12,7 @@ from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.file_list import FileList, paths_of
 from cnn_mr.datasets.readers.tables.found import Found
 from cnn_mr.datasets.readers.tables.rivals import is_credit, label_candidates
+from cnn_mr.datasets.readers.tables.split_lists import Labelled
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
 
@@ -19,6 +20,23 @@ log = logging.getLogger(__name__)
 
 
 def joined(source: Source, tables: Sequence[Found]) -> Samples:
+    """A table with no labels may divide the others' pictures into splits."""
+    bare = [found for found in tables if found.file_list and not label_candidates(found.file_list, source.reading)]
+    if len(bare) in (0, len(tables)):
+        return _of_all(source, tables)
+    labelled = Labelled(_of_all(source, [found for found in tables if found not in bare]), source)
+    others = []
+    for found in bare:
+        if (labelled.places(rows := labelled.rows_of(found)) >= 0).any():
+            labelled.add(found, rows)
+        elif found.split and rows.targets.has_labels and labelled.samples.targets.kind == rows.targets.kind:
+            others.append(rows.as_split(found.split))  # Its paths have the classes.
+        else:
+            log.warning("Leaving out %s, which has no labels.", found)
+    return Samples.joined([labelled.divided(), *others])
+
+
+def _of_all(source: Source, tables: Sequence[Found]) -> Samples:
     """A competition's test list has no labels, and is left out."""
     if len(tables) == 1:
         return tables[0].samples(source)
@@ -57,18 +75,10 @@ def _lacks_labels(found: FileList, training: FileList, reading: Reading) -> bool
     )
 
 
-def _has_candidates(found: Found, source: Source) -> bool:
-    return not found.file_list or bool(label_candidates(found.file_list, source.reading))
-
-
 def _by_split(source: Source, tables: Sequence[Found]) -> dict[str, list[Found]]:
     by_split = defaultdict(list)
-    others = [found for found in tables if not found.split and not _has_candidates(found, source)]
     for found in tables:
-        if found in others and len(others) < len(tables):
-            log.warning("Leaving out %s, which has no labels.", found)
-        else:
-            by_split[found.split].append(found)
+        by_split[found.split].append(found)
     if None in by_split and len(by_split) > 1:
         source.the_one_of([str(found[0]) for found in by_split.values()])
     return {split or "train": found for split, found in by_split.items()}
