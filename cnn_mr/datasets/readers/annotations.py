@@ -14,7 +14,9 @@ from cnn_mr.storage.extents import Extent
 # Folders whose pictures go with others of the same names.
 _DERIVED = {"mask", "masks", "segmentation", "segmentations", "seg", "trimaps", "thumbs", "thumbnails", "gt", "truth"}
 _DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "label", "labels", "target", "targets"}
-_MASK_ENDING = re.compile(r"[-_. ](mask|seg|segmentation|gt|L)([-_][0-9]{1,2})?$")
+_MASK_MARK = r"[-_. ](mask|seg|segmentation|gt)([-_][0-9]{1,2})?"
+# CamVid's masks end in `_L`, which outside a folder of masks means left.
+_MASK_ENDING, _MASK_FILE = re.compile(f"({_MASK_MARK}|_L)$"), re.compile(rf"{_MASK_MARK}\.\w+$")
 _CONTAINERS = {"image", "images", "img", "imgs", "jpegimages"}
 
 _FILES = (".txt", ".xml", ".json", ".jsonl")
@@ -50,11 +52,10 @@ def go_with(masks: Sequence[str], pictures: Iterable[str]) -> bool:
 
 def masks_beside(paths: Sequence[str]) -> list[str]:
     """As `7_mask.png` is beside `7.png`."""
-    named = {
-        path: stem[: end.start()] for path in paths if (end := _MASK_ENDING.search(stem := os.path.splitext(path)[0]))
-    }
-    stems = {os.path.splitext(path)[0] for path in paths} if named else set()
-    return [path for path, stem in named.items() if stem in stems and not _stem(path).endswith("L")]
+    if not (named := [(path, path[: end.start()]) for path in paths if (end := _MASK_FILE.search(path))]):
+        return []
+    stems = {os.path.splitext(path)[0] for path in paths}
+    return [path for path, stem in named if stem in stems]
 
 
 def masks_among(paths: Sequence[str]) -> list[str]:

@@ -52,7 +52,9 @@ def _names_in(folder: Listing) -> list[str]:
     names = [
         name for name in folder.files_ending(*SUFFIXES) if not re.search(r"^~\$|licen[cs]e|submission", name.lower())
     ]
-    stems = {os.path.splitext(path.rpartition("/")[2])[0] for path in _around(folder).pictures()} if names else ()
+    # Only many files can be those of each picture, and the pictures take long to go through.
+    pictures = _around(folder).pictures() if len(names) > 3 else ()
+    stems = {os.path.splitext(path.rpartition("/")[2])[0] for path in pictures}
     return [name for name in names if os.path.splitext(name)[0] not in stems]
 
 

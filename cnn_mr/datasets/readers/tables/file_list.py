@@ -110,6 +110,8 @@ class FileList:
 
     def _require_one_class_each(self, samples: Samples) -> None:
         """A few pictures with two are slips, which `prepare` lists."""
+        if len(set(samples.names)) == len(samples):
+            return
         counts = Counter(path for path, _ in dict.fromkeys(zip(paths_of(samples), samples.targets, strict=True)))
         several = [os.path.basename(path) for path, count in counts.items() if count > 1]
         if 20 * len(several) > len(counts):
@@ -129,8 +131,8 @@ def _lists(body: Sequence[Row], by_line: Sequence[Any]) -> list[Any]:
 
 def paths_of(samples: Samples) -> list[str]:
     """In one spelling, since a list may have whole paths."""
-    here = os.getcwd()
-    return [os.path.normpath(os.path.join(here, samples.pictures.shown(row))) for row in range(len(samples))]
+    here, paths = os.path.join(os.getcwd(), ""), map(samples.pictures.shown, range(len(samples)))
+    return [os.path.normpath(path if path.startswith("/") else here + path) for path in paths]
 
 
 def _merged(samples: Samples) -> Samples:

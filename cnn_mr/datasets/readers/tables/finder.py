@@ -100,12 +100,15 @@ class Finder:
     def _within_root(self, name: str) -> str:
         if served := _SERVED.fullmatch(name):
             name = unquote(served[served.lastindex or 0])
-        return str(PurePosixPath("" if self.root is self._around else self._around.name, name))
+        is_plain = self.root is self._around and not re.search(r"(^|/)\.?/|/\.?$", name)  # pathlib is slow.
+        return name if is_plain else str(PurePosixPath("" if self.root is self._around else self._around.name, name))
 
     def _beside(self, name: str) -> str | None:
         """A path may also begin with the name of the list's own folder."""
+        if self._around.has(name):
+            return self._within_root(name)
         forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
-        spellings = dict.fromkeys([name, *forms, name.removeprefix(f"{self._around.name}/")])
+        spellings = dict.fromkeys([*forms, name.removeprefix(f"{self._around.name}/")])
         return next(map(self._within_root, filter(self._around.has, spellings)), None)
 
     def _matches(self, name: str) -> list[str]:

@@ -24,8 +24,9 @@ class Labelled:
 
     def __init__(self, samples: Samples, source: Source) -> None:
         self.samples, self._source = samples, source
-        self._paths = paths_of(samples)
-        self._rows = {path: row for row, path in enumerate(self._paths)}
+        self._rows: dict[str, int] = {}
+        # A table may have several rows for one picture.
+        self._firsts = np.array([self._rows.setdefault(path, row) for row, path in enumerate(paths_of(samples))])
         self._splits: Splits = np.full(len(samples), _UNLISTED, np.int8)
         self._lists: list[Found] = []
 
@@ -64,7 +65,7 @@ class Labelled:
 
     def divided(self) -> Samples:
         """A list never takes a picture from another split for training, and one for training must leave none over."""
-        samples, splits = self.samples, self._splits[[self._rows[path] for path in self._paths]]
+        samples, splits = self.samples, self._splits[self._firsts]
         is_listed, lists = splits != _UNLISTED, some(map(str, self._lists))
         if np.array_equal(splits[is_listed], samples.splits[is_listed]):
             return samples
