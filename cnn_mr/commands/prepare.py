@@ -224,8 +224,14 @@ class Preparation:
         return Splitting(seed=self.seed, holdout=self.options.holdout or None, validation=validation, by="content")
 
     def _in_bytes(self, samples: Samples, splitting: Splitting, runner: Runner) -> Spool:
-        """Pictures of more than 8 bits are read twice, since their range is that of the training split."""
+        """Pictures of more than 8 bits are read twice, since their range is that of the training split.
+
+        So are pictures that disagree about whether their last band is transparency.
+        """
         spool = self._spooled(samples, runner, measures=self.target.levels.is_open)
+        if channels := spool.bands.agreed():
+            del spool
+            return replace(self, channels=channels)._in_bytes(samples, splitting, runner)
         if spool.measured:
             strata = task_class(samples.targets.kind).strata(spool.samples.targets, self.name)
             levels = spool.range_of(splits.assign(spool, strata, splitting)["train"], self.name)
@@ -238,6 +244,10 @@ class Preparation:
             spool = replace(self, levels=levels)._spooled(samples, runner, measures=False)
         if (channels := spool.inputs().shape.channels) not in (1, 3) and not self.target.levels.bands:
             log.info("Taking each of the pictures' %d bands as a channel. --bands chooses among them.", channels)
+        if count := spool.bands.transparent:
+            log.info(
+                "Taking the last band of %s pictures as transparency. --bands can name it as a channel.", f"{count:,}"
+            )
         return spool
 
     def _spooled(self, samples: Samples, runner: Runner, measures: bool) -> Spool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageOps
 
 from cnn_mr.datasets.source import Images
@@ -21,6 +21,8 @@ def opaque(image: Image.Image) -> Image.Image:
     """Grey or RGB. Behind what is transparent is white, unless that would hide what is not."""
     if image.has_transparency_data:
         layer = image.convert("RGBA")
+        if not layer.getbbox() and not layer.getcolors(1):  # A picture, in which a program has left alpha unset.
+            return layer.convert("RGB")
         image = Image.new("RGB", image.size, (_backdrop(layer),) * 3)
         image.paste(layer, mask=layer)
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
@@ -53,12 +55,16 @@ def alpha_in_bytes(plane: NDArray[Any]) -> Images:
 
 
 def looks_like_alpha(plane: NDArray[Any]) -> bool:
-    """Transparency is mostly none or whole. Programs also mark a band of infrared as alpha."""
-    most = plane.max()
+    """Transparency is mostly none or whole, and partial only between those. Programs also mark infrared as alpha."""
+    least, most = plane.min(), plane.max()
     is_whole = most in ((1, 255) if plane.dtype.kind != "u" else (np.iinfo(plane.dtype).max,))
-    return bool(most == 0 or (is_whole and 2 * np.count_nonzero((plane == 0) | (plane == most)) >= plane.size))
+    is_sharp = least in (0, most) and 2 * np.count_nonzero((plane == 0) | (plane == most)) >= plane.size
+    return bool(most == 0 or (is_whole and is_sharp))
 
 
-def looks_like_a_band(histogram: list[int]) -> bool:
-    """Of what a format such as PNG can only call alpha: it takes many values, and hardly ever none or whole."""
-    return 50 * (histogram[0] + histogram[-1]) < sum(histogram) and len(histogram) - histogram.count(0) >= 16
+def looks_like_a_band(histogram: ArrayLike) -> bool:
+    """Of what a format such as PNG can only call alpha: it varies and is hardly ever none or whole, or hides all."""
+    counts = np.asarray(histogram)
+    if not counts[len(counts) // 4 :].any():
+        return bool(2 * counts[0] < counts.sum())
+    return bool(50 * (counts[0] + counts[-1]) < counts.sum() and np.count_nonzero(counts) > 2)

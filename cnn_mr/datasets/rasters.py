@@ -19,6 +19,7 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 MAX_PIXELS = 80_000_000
 TOO_MANY_PIXELS = f"is past the limit of {MAX_PIXELS:,} pixels"
+ALPHA_MODES = ("LA", "RGBA")
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _COLOUR_PPM = re.compile(rb"P([36])" + (_GAP + rb"\d+") * 2 + _GAP + rb"(\d{1,5})\s")
 
@@ -46,7 +47,7 @@ class Raster(NamedTuple):
 
     def chosen(self, levels: Levels, channels: int | None) -> "Chosen":
         """For a network with that many `channels`."""
-        has_alpha = self._has_alpha(levels, channels)
+        has_alpha = self.has_alpha(levels, channels)
         values = chosen_bands(self.values[None, :-1] if has_alpha and not levels.bands else self.values[None], levels)
         if self.no_data is not None and self.is_deep:
             with np.errstate(all="ignore"):
@@ -55,7 +56,7 @@ class Raster(NamedTuple):
             missing = None
         return Chosen(self, values, alpha_in_bytes(self.values[-1]) if has_alpha else None, missing)
 
-    def _has_alpha(self, levels: Levels, channels: int | None) -> bool:
+    def has_alpha(self, levels: Levels, channels: int | None) -> bool:
         count, last = len(self.values), self.values[-1]
         if not self.alpha or (count in levels.bands if levels.bands else count == channels):
             return False
@@ -63,7 +64,7 @@ class Raster(NamedTuple):
             return looks_like_alpha(last)
         if self.alpha == "premultiplied" or (channels and not levels.bands):
             return True
-        return not looks_like_a_band(np.bincount(alpha_in_bytes(last).ravel(), minlength=256).tolist())
+        return not looks_like_a_band(np.bincount(last.ravel(), minlength=np.iinfo(last.dtype).max + 1))
 
 
 class Chosen(NamedTuple):
@@ -89,7 +90,9 @@ class Chosen(NamedTuple):
     def summary(self) -> Summary:
         """Of what there is to see."""
         hidden = np.zeros(self.block.shape, bool) if self.missing is None else self.missing
-        return summary_of(self.block, hidden if self.alpha is None else hidden | (self.alpha == 0))
+        if self.alpha is not None and self.alpha.any():
+            hidden = hidden | (self.alpha == 0)
+        return summary_of(self.block, hidden)
 
     def digest(self, levels: Levels) -> bytes:
         """It does not depend on the range that is measured."""
@@ -124,7 +127,7 @@ def turned(values: Values, orientation: object) -> Values:
 
 def raster_of(image: Image.Image, content: bytes, levels: Levels, channels: int | None) -> Raster | None:
     """Of a picture that Pillow has opened, unless it is an ordinary one, to be taken as it is."""
-    alpha = image.mode in ("LA", "RGBA")
+    alpha = image.mode in ALPHA_MODES
     if image.mode[0] in "IF":
         values, key = np.asarray(image), image.info.get("transparency")
         bands = [values] if key is None else [values, np.where(values == key, 0, 65535).astype(np.uint16)]

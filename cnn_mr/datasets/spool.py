@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.bands import BandCounts
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities_of, keys_of
 from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.levels import Levels
@@ -50,7 +51,7 @@ class Spool:
     def __init__(self, samples: Samples, how: Decoding, misfit: Misfit, folder: Location, decode: Decoder) -> None:
         self._how, self._misfit, self.holds = how, misfit, how.holds
         self._first_with: dict[Shape, str] = {}
-        self._first_with_bands: dict[int, str] = {}
+        self.bands = BandCounts()
         self.skipped: list[tuple[str, str]] = []
 
         # The decoder numbers the pictures as they lie, and then the arrays.
@@ -174,7 +175,7 @@ class Spool:
                     target = target._replace(channels=len(block[0]) - all(map(has_alpha, pixels)))
                 for images in map(np.ascontiguousarray, converted([pixels], target, array.origin)):
                     self._check(shape := Shape(*images.shape[1:]), array.origin)
-                    self._check_bands(shape.channels, array.origin)
+                    self.bands.add(shape.channels, len(images), lambda: array.origin)
                     writer.add(images)
                     stored += b"".join(map(digest_of, images))
         digests += stored
@@ -193,14 +194,15 @@ class Spool:
                 cause, remedy = self._misfit(self.samples.targets.at(row), shape.width), "Pass a wider --size, or"
                 if shape not in self._first_with and (not cause or is_too_large(shape)):
                     self._check(shape, shown(row))
-            if not cause and shape.channels not in self._first_with_bands:
-                self._check_bands(shape.channels, shown(row))
+            if not cause:
+                self.bands.add(shape.channels, 1, partial(shown, row))
             if cause and not self._how.skip_bad:
                 raise Error(f"{shown(row)} {cause}.\n{remedy} --skip-bad to leave such files out.")
             if cause:
                 self.skipped.append((shown(row), cause))
                 self._is_kept[row] = False
         self._stretches.append(spooled)
+        self.bands.transparent += spooled.transparent
 
     def _warn(self) -> None:
         if self.holds != "pixels":
@@ -210,18 +212,6 @@ class Spool:
         shape = next(iter(self._first_with), None)
         if shape and shape.height * shape.width > LARGE_PIXELS and not self._how.target.size:
             log.warning("Images of %d×%d are slow to train on. Consider --size 128.", shape.height, shape.width)
-
-    def _check_bands(self, bands: int, origin: str) -> None:
-        """Only grey and colour go together."""
-        self._first_with_bands.setdefault(bands, origin)
-        expected, other = next(iter(self._first_with_bands.items()))
-        if bands != expected and {bands, expected} != {1, 3}:
-            remedy = "Choose those that all have with --bands"
-            if {bands, expected} in ({3, 4}, {1, 4}, {1, 2}):
-                every = ",".join(map(str, range(1, max(bands, expected) + 1)))
-                remedy = f"If the last is a band in all, pass --bands {every}. If it is alpha, pass --channels 3"
-                remedy += f".\nTo leave it out, pass --bands {every[:-2]}"
-            raise Error(f"{origin} has {bands} channels, but {other} has {expected}.\n{remedy}.")
 
     def _check(self, shape: Shape, origin: str) -> None:
         """Pixels must all have one shape."""

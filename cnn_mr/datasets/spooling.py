@@ -24,7 +24,7 @@ from cnn_mr.datasets.pixels import (
     seen,
 )
 from cnn_mr.datasets.ranges import NO_SUMMARY, SAMPLE, Summary
-from cnn_mr.datasets.rasters import Raster
+from cnn_mr.datasets.rasters import ALPHA_MODES, Raster
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.graph.tensors import Shape
@@ -55,6 +55,7 @@ class Spooled(NamedTuple):
     """Consecutive samples, end to end in `place`. A broken one has no bytes, and its number is among the `faults`.
 
     `identities` are those as given and as stored. The `summary` is of those that were only measured.
+    `transparent` counts those whose last band was taken for alpha.
     """
 
     place: Location
@@ -64,6 +65,7 @@ class Spooled(NamedTuple):
     faults: Sequence[tuple[int, str]] = ()
     brightest: int = 0
     summary: Summary = NO_SUMMARY
+    transparent: int = 0
 
 
 class _Sample(NamedTuple):
@@ -73,6 +75,7 @@ class _Sample(NamedTuple):
     stored: bytes = bytes(DIGEST.itemsize)
     brightest: int = 0
     summary: Summary = NO_SUMMARY
+    has_alpha: bool = False
 
 
 def is_too_large(shape: Shape) -> bool:
@@ -84,7 +87,7 @@ def spool_pictures(
 ) -> tuple[Spooled, NDArray[Any]]:
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
-    given, stored, brightest, summaries = bytearray(), bytearray(), 0, [NO_SUMMARY]
+    given, stored, brightest, transparent, summaries = bytearray(), bytearray(), 0, 0, [NO_SUMMARY]
     with ExtentWriter(folder, "spool") as writer:
         for result in in_threads(partial(opened, target=how.target, use=partial(_sample, how=how)), files, threads):
             if isinstance(result, str):
@@ -98,24 +101,29 @@ def spool_pictures(
             given += sample.given
             stored += sample.stored
             brightest = max(brightest, sample.brightest)
+            transparent += sample.has_alpha
             if (faults and not how.skip_bad) or (how.holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
-    summary = np.concatenate(summaries)
-    return Spooled(writer.place, *columns, identities, faults, brightest, summary), np.frombuffer(stored, DIGEST)
+    spooled = Spooled(writer.place, *columns, identities, faults, brightest, np.concatenate(summaries), transparent)
+    return spooled, np.frombuffer(stored, DIGEST)
 
 
 def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
     """As given, a picture is known by its pixels. One that is seldom decoded whole is known by its file."""
     target, longer = how.target, max(picture.size)
     given = None if share_kept(picture) == 1 else digest_of_bytes(content)
+    if isinstance(picture, Raster):
+        has_alpha = picture.has_alpha(target.levels, target.channels)
+    else:
+        has_alpha = picture.mode in ALPHA_MODES
     if isinstance(picture, Raster) and picture.is_deep:
         chosen = picture.chosen(target.levels, target.channels)
         given = given or chosen.digest(target.levels)
         if how.measures:
             shape = Shape(chosen.block.shape[1], *((how.holds == "pixels" and target.size) or picture.size[::-1]))
-            return _Sample(shape=shape, given=given, stored=given, summary=chosen.summary())
+            return _Sample(shape=shape, given=given, stored=given, summary=chosen.summary(), has_alpha=has_alpha)
     if how.holds == "photographs":
         kept, shape, planes = as_stored(picture, content, target)
     else:
@@ -126,7 +134,7 @@ def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
             whole = layers if max(layers[0].size) == longer else seen(open_picture(content), target)
             given = digest_of(planes_of(whole, None))
     stored = digest_of(planes)
-    return _Sample(kept, shape, given or stored, stored, int(planes.max()))
+    return _Sample(kept, shape, given or stored, stored, int(planes.max()), has_alpha=has_alpha)
 
 
 def copies_among(digests: NDArray[Any], numbers: Rows) -> Copies:

@@ -139,6 +139,13 @@ def _check_one_picture(tiff: tifffile.TiffFile, parts: list[Any], bands: int) ->
         )
 
 
+def _last_sample(page: Any) -> int | None:
+    """OpenCV writes alpha without the tag that says so."""
+    if page.extrasamples:
+        return int(page.extrasamples[-1])
+    return EXTRASAMPLE.UNASSALPHA if (page.photometric, page.samplesperpixel) == (PHOTOMETRIC.RGB, 4) else None
+
+
 def _as_raster(values: Values, page: Any, is_one_page: bool) -> Raster:
     no_data, white = None, 0
     with suppress(TypeError, ValueError):
@@ -150,7 +157,7 @@ def _as_raster(values: Values, page: Any, is_one_page: bool) -> Raster:
             2 ** max(8, page.bitspersample) - 1 if values.dtype.kind == "u" else -1 if values.dtype.kind == "i" else 1
         )
         values, no_data = white - values, None if no_data is None else white - no_data
-    last = page.extrasamples[-1] if page.extrasamples and is_one_page else None
+    last = _last_sample(page) if is_one_page else None
     return Raster(
         turned(values, page.tags.valueof(_ORIENTATION)),
         "claimed" if last == EXTRASAMPLE.UNASSALPHA else "premultiplied" if last == EXTRASAMPLE.ASSOCALPHA else None,
