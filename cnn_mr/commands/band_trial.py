@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from cnn_mr.commands.conventions import as_numbers, on_the_cpu, sample_of
+from cnn_mr.commands.trial_sample import as_numbers, on_the_cpu, sample_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.training import first_layer
 from cnn_mr.training.convention_trial import by_features

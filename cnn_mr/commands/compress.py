@@ -103,13 +103,13 @@ def compress(options: CompressOptions) -> dict[str, Any]:
         last = status["chosen_checkpoint"]
         scores.append(evaluate(last, given, split=samples.split, sparse=True, **shared, **reading))
 
-    def figures(which: int, own: dict[str, Any]) -> dict[str, Any]:
+    def figures(which: int, result: dict[str, Any]) -> dict[str, Any]:
         names = "accuracy", "accuracy_interval", "samples", "loss", *(metric.key for metric in original.task.metrics)
         return {
             "parameters": models[which].graph.size,
             "rebuilt_microseconds": 1e6 * seconds[which][0],
             "microseconds": 1e6 * seconds[which][1],
-            **{name: own[name] for name in names},
+            **{name: result[name] for name in names},
         }
 
     return {

@@ -13,6 +13,7 @@ from cnn_mr.commands.opening import model_here, open_to_use
 from cnn_mr.commands.options import ComputingOptions, Overwrite, Source, Split
 from cnn_mr.commands.scored import Scored, ScoringOptions
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
@@ -62,7 +63,9 @@ def report(options: ReportOptions) -> dict[str, Any]:
     files = [*options.code, *([options.dataset] if isinstance(options.dataset, str) else [])]
     inputs = [*files_read(storage.locate(run)), *map(storage.locate, files)]
     output, audience = Output(storage.locate(options.out), inputs, options.overwrite), EVERYONE
-    output.require_room_for(PAGE)
+    # A list may name pictures anywhere, so these are not among the `inputs`.
+    if output.require_room_for(PAGE) and options.dataset is not None and is_picture(output.place.name):
+        raise Error(f"{options.out} may be one of the pictures, and is never replaced.\nChoose another --out.")
     model = open_to_use(run, storage, options.code, options.preprocessing)
     model = model.with_code(read_modules(options.code), run, with_loss=False)
     outcomes, suspects, warning = None, None, None

@@ -11,6 +11,7 @@ import numpy as np
 from cnn_mr.commands import conventions, sources
 from cnn_mr.commands.options import Preprocessing, RunnerOptions
 from cnn_mr.commands.sources import Given, called
+from cnn_mr.commands.trial_sample import spread_over
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.manifest import Inputs
@@ -67,7 +68,7 @@ def opened(
             decoder = _Decoder(model.metadata.inputs, options, runner, workspace, named, [])
             data, split, sample = decoder.read(given, None if split == "test" else split, conventions.is_open(model))
             readers = partial(workspace.readers, decoder.pictures)
-        model = conventions.with_names(model, data.manifest.inputs, origin)
+        model = conventions.with_names(model, data, split, origin, called(given))
         model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), origin)
         yield Scored(model, data, split, called(given), readers, runner)
 
@@ -97,7 +98,7 @@ class _Decoder(NamedTuple):
         if not (to_try and (other := conventions.split_to_try(samples.split_names, split))):
             return data, name, None
         few = samples.of_split(other)
-        return data, name, conventions.Sample(self._decoded(few[conventions.spread_over(len(few))], other, True), other)
+        return data, name, conventions.Sample(self._decoded(few[spread_over(len(few))], other, True), other)
 
     def _writer(self, samples: Samples | None) -> Runner:
         return self.workspace.enter_context(sources.runner_for(samples, self.runner, self.options))

@@ -39,8 +39,10 @@ def called(given: Given, role: str = "source") -> str:
 
 
 def all_called(given: Sequence[Given]) -> str:
-    others = len(given) - 1
-    return called(given[0]) + f" with {others:,} other source{'s' * (others > 1)}" * bool(others)
+    first, others = called(given[0]), len(given) - 1
+    if not others:
+        return first
+    return f"{first} with {others:,} other {'source' if others == 1 else 'sources'}"
 
 
 def as_dataset(given: Given, options: RunnerOptions) -> DataSet | None:

@@ -143,9 +143,9 @@ def _announce(model: TrainingModel, data: DataSet, runner: str, hardware: str) -
     log.info(
         "Training %s: %s weights on %s samples in %s by %s, on the %s runner and the %s back end (%s).",
         model.metadata.network or (origin.name if (origin := model.metadata.origin) else "the run's network"),
-        f"{graph.weights.size:,}" + f" of {graph.size:,}" * (graph.weights.size < graph.size),
+        f"{graph.weights.size:,} of {graph.size:,}" if graph.weights.size < graph.size else f"{graph.size:,}",
         f"{data.manifest.samples('train'):,}",
-        f"{shards} shard{'s' * (shards > 1)}",
+        "1 shard" if shards == 1 else f"{shards} shards",
         model.recipe.method,
         runner,
         backend,

@@ -66,15 +66,15 @@ class MultiLabel(Task):
         """After NO_LABEL come the network's tags that the data set has no column for, as unknown."""
         super().numbers_for(manifest, split, checkpoint, dataset)
         numbers, columns = {name: number for number, name in enumerate(self.inputs.classes)}, set(manifest.tag_columns)
-        own = [numbers.get(name, self.outputs) for name in manifest.inputs.classes]
+        matched = [numbers.get(name, self.outputs) for name in manifest.inputs.classes]
         lacking = [FIRST_UNKNOWN - number for name, number in numbers.items() if columns and name not in columns]
-        return np.array([*own, NO_LABEL, *lacking], np.int32)
+        return np.array([*matched, NO_LABEL, *lacking], np.int32)
 
     def renumbered(self, labels: Labels, numbers: Labels) -> Labels:
         end = numbers.tolist().index(NO_LABEL)
-        own, lacking = numbers[:end], numbers[end + 1 :]
+        matched, lacking = numbers[:end], numbers[end + 1 :]
         # Negative labels count from its end.
-        by_label = np.concatenate([own, FIRST_UNKNOWN - own[::-1], [NO_LABEL]])
+        by_label = np.concatenate([matched, FIRST_UNKNOWN - matched[::-1], [NO_LABEL]])
         return np.hstack([by_label[labels], np.tile(lacking, (len(labels), 1))])
 
     def targets(self, labels: Labels, steps: int) -> Labels:

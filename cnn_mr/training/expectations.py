@@ -120,16 +120,31 @@ def _parsed(settings: Told) -> tuple[str | None, _Stated]:
 
 
 def announce(model: TrainingModel, shown: object) -> None:
-    """Says what an ONNX file is given, unless the user has."""
-    if not (expectation := expectation_of(model)) or expectation.basis == "option":
+    """Says what an ONNX file is given. A user who has said how it is scaled may still not know of a crop."""
+    if not (expectation := expectation_of(model)):
         return
-    resizing, order = (
-        model.metadata.inputs.resizing,
-        " in BGR order" * (expectation.order != CONVENTIONS[expectation.convention].order),
-    )
-    shaped = f"cropped to {resizing.crop:g}" if resizing and resizing.crop else "stretched"
-    given = f"{CONVENTIONS[expectation.convention].meaning}{order}, since {expectation.reason}. Pictures are {shaped}"
+    if expectation.basis == "option":
+        if _crop_of(model):
+            log.info("%s", shaping(model))
+        return
+    convention = CONVENTIONS[expectation.convention]
+    order = "" if expectation.order == convention.order else " in BGR order"
+    given = f"{convention.meaning}{order}, since {expectation.reason}"
     if expectation.basis == "assumption":
-        log.warning("Assuming that %s takes %s. If not, pass --preprocessing with %s.", shown, given, _CHOICES)
+        advice = f"If not, pass --preprocessing with {_CHOICES}."
+        log.warning("Assuming that %s takes %s. %s %s", shown, given, advice, shaping(model))
     else:
-        log.info("%s is given %s. --preprocessing changes either.", shown, given)
+        log.info("%s is given %s. --preprocessing changes that. %s", shown, given, shaping(model))
+
+
+def shaping(model: TrainingModel) -> str:
+    """A sentence on how pictures are brought to its size."""
+    if not (crop := _crop_of(model)):
+        return "Pictures are stretched to its size."
+    cut = "to its shape" if crop == 1 else f"to their central {100 * crop:g}%, even those of its size"
+    return f"Pictures are cropped {cut}, unless you pass --preprocessing crop=null."
+
+
+def _crop_of(model: TrainingModel) -> float | None:
+    resizing = model.metadata.inputs.resizing
+    return resizing.crop if resizing else None

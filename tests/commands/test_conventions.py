@@ -255,6 +255,45 @@ def test_the_test_split_never_chooses_while_there_is_another(tmp_path, caplog):
     assert caplog.messages[-1].endswith("--preprocessing raw.")
 
 
+@pytest.mark.parametrize("told", [(), "unit"])
+def test_a_crop_is_always_told_with_the_way_to_turn_it_off(tmp_path, caplog, told):
+    caplog.set_level(logging.INFO)
+    path, file = network(tmp_path, given="float[N,3,96,96] x"), tmp_path / "a.png"
+    Image.fromarray(PIXELS[0]).resize((96, 96)).save(file)
+    cnn_mr.load(path, preprocessing=told)
+    cnn_mr.evaluate(path, ([file, file], [0, 1]), preprocessing=told)
+    assert caplog.text.count("central 87.5%, even those of its size, unless you pass --preprocessing crop=null") == 2
+    whole = cnn_mr.load(path, preprocessing=["unit", "crop=null"]).probabilities([file])
+    np.testing.assert_allclose(whole, own_outputs(path, np.asarray(Image.open(file))[None] / 255), atol=1e-5)
+
+
+def test_an_open_size_is_told(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    cnn_mr.load(network(tmp_path, given="float[N,3,H,W] x"))
+    assert "is given 224×224" in caplog.text
+
+
+@pytest.mark.parametrize("end", ["Softmax", "Sigmoid"])
+def test_labels_that_cannot_be_matched_to_unnamed_outputs_get_advice_that_works(tmp_path, end):
+    end, labels = f"out = {end}(logits)", ["a", "b"] * 2 if end == "Softmax" else [["a"], ["a", "b"]] * 2
+    with pytest.raises(cnn_mr.Error, match=r"no names for its 5 outputs.*`a`.*\n.*metadata `classes`"):
+        cnn_mr.evaluate(network(tmp_path, end=end), (PIXELS, labels))
+    assert (
+        cnn_mr.evaluate(network(tmp_path, end=end, classes='["b", "c", "a", "d", "e"]'), (PIXELS, labels))["samples"]
+        == 4
+    )
+
+
+def test_numbered_labels_are_told_apart_from_folders_sorted_as_text(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    model = onnx.load(path := network(tmp_path))
+    [head] = (tensor for tensor in model.graph.initializer if tensor.name == "fc")
+    head.CopyFrom(numpy_helper.from_array(np.tile(numpy_helper.to_array(head), (3, 1))[:12], "fc"))
+    onnx.save(model, path)
+    cnn_mr.evaluate(path, (np.tile(PIXELS, (3, 1, 1, 1)), np.arange(12)), preprocessing="unit")
+    assert "Label 2 is taken for output 2" in caplog.text
+
+
 def test_a_run_stores_the_convention_that_won_and_resumes_with_it(tmp_path):
     path, source, run = (
         nearest_colour(tmp_path, "caffe"),

@@ -46,6 +46,21 @@ def test_classes_go_by_name_and_each_source_keeps_its_splits(tmp_path):
     assert cnn_mr.prepare(given[::-1], tmp_path / "again")["fingerprint"] == result["fingerprint"]
 
 
+def test_numbered_classes_beside_as_many_named_ones_have_two_readings(tmp_path):
+    given = [site(tmp_path / "a", 0), (IMAGES[12:24], [0, 1] * 6)]
+    with pytest.raises(cnn_mr.Error, match=r"numbers its 2 classes.*\n.*--task classification"):
+        cnn_mr.prepare(given, tmp_path / "out")
+    assert cnn_mr.prepare(given, tmp_path / "out", task="classification")["classes"] == ["0", "1", "cat", "dog"]
+
+
+def test_a_report_never_replaces_a_picture_that_a_list_names(tmp_path):
+    cnn_mr.train(labels := table(tmp_path / "a", 0, "label", lambda n: "ab"[n % 2]), tmp_path / "run", recipe=RECIPE)
+    before = (picture := tmp_path / "a/images/0000.png").read_bytes()
+    with pytest.raises(cnn_mr.Error, match="is never replaced"):
+        cnn_mr.report(tmp_path / "run", picture, dataset=labels, overwrite=True)
+    assert picture.read_bytes() == before
+
+
 def test_a_run_resumes_whatever_the_order_and_the_working_folder(tmp_path):
     first, second = site(tmp_path / "in/a", 0), site(tmp_path / "in/b", 12)
     whole = cnn_mr.train([first, second], tmp_path / "run", recipe=RECIPE)

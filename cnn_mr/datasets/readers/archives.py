@@ -13,8 +13,6 @@ import numpy as np
 
 from cnn_mr.datasets.listing import LocalListing
 from cnn_mr.datasets.readers.archive_checks import DAMAGE, MAX_MEMBERS, damaged, require_end, unpacked_limit
-from cnn_mr.datasets.readers.archive_checks import MAX_BYTES as MAX_BYTES
-from cnn_mr.datasets.readers.archive_checks import MAX_RATIO as MAX_RATIO
 from cnn_mr.datasets.readers.encodings import DOS, encoding_of, note_if_guessed
 from cnn_mr.datasets.readers.labels.limits import SMALL_BYTES, check_width
 from cnn_mr.datasets.readers.workspace import Source

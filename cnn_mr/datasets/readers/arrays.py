@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.rasters import MAX_PIXELS
 from cnn_mr.datasets.readers import archives
+from cnn_mr.datasets.readers.archive_checks import MAX_BYTES
 from cnn_mr.datasets.readers.labels.arrays import targets_of
 from cnn_mr.datasets.readers.labels.limits import check_arrays
 from cnn_mr.datasets.readers.labels.sheet import listed
@@ -143,10 +144,10 @@ def array_of(images: Any, origin: str) -> Array:
     """`images` needs only a shape, a type and slices."""
     shape, channels_last = _layout(images.shape or (), origin)
     count, step = images.shape[0], block_samples(shape.size)
-    if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > archives.MAX_BYTES:
+    if count > MAX_SAMPLES or shape.size > 3 * MAX_PIXELS or count * shape.size > MAX_BYTES:
         raise Error(
             f"{origin} declares {count:,} images of {shape}, past the limit of {MAX_SAMPLES:,} images, "
-            f"{MAX_PIXELS:,} pixels in each, and {archives.MAX_BYTES:,} values in all."
+            f"{MAX_PIXELS:,} pixels in each, and {MAX_BYTES:,} values in all."
         )
 
     if images.dtype.kind not in "buif":

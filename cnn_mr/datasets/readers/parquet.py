@@ -11,7 +11,7 @@ import numpy as np
 from cnn_mr.datasets.cells import USUAL_CELL
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pages import FREE_BYTES
-from cnn_mr.datasets.readers.archives import MAX_RATIO
+from cnn_mr.datasets.readers.archive_checks import MAX_RATIO
 from cnn_mr.datasets.readers.labels import table_of
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, listed, number_of
 from cnn_mr.datasets.readers.parquet_file import FREE_ROWS, SUFFIXES, ParquetFile

@@ -26,7 +26,7 @@ from cnn_mr.storage.extents import Extent
 log = logging.getLogger(__name__)
 
 # Members' endings and JSON's keys, in the order in which they are preferred.
-_LABELS = ("cls", "cls.txt", "json.cls", "label", "json.label", "labels", "class", "tags")
+_LABELS = ("cls", "cls.txt", "json.cls", "label", "label.txt", "json.label", "labels", "class", "tags")
 _PROBED_SHARDS = 8
 _NUMBERED = re.compile(r"(?<!\d)0\d*\.t[\w.]+$")
 
@@ -115,14 +115,16 @@ def _request(reading: Reading) -> Request:
 def _require_pictures(root: Listing, shards: Sequence[_Shard], reading: Reading) -> None:
     if not any((shard.index.spans[:, 1] >= 0).any() for shard in shards):
         wanted = f" that end in `{reading.file_column}`" if reading.file_column else ""
-        raise Error(f"{root} has no pictures{wanted}.\n{_offer(shards)}")
+        advice = "Name another with --file-column." if wanted else "Pictures must be files such as `jpg` or `png`."
+        raise Error(f"{root} has no pictures{wanted}.\n{_offer(shards)} {advice}")
 
 
 def _offer(shards: Sequence[_Shard]) -> str:
     fields = shards[0].index.offered if shards else []
     has_pickles = any(field.endswith(("pyd", "pth", "pickle", "pkl")) for field in fields)
     found = listed([f"`{field}`" for field in fields], 12) or "no other member"
-    return f"The first sample has {found}." + " cnn-mr does not open pickles." * has_pickles
+    pickles = " cnn-mr does not open pickles." if has_pickles else ""
+    return f"The first sample has {found}.{pickles}"
 
 
 def _label_fields(root: Listing, shards: Sequence[_Shard], reading: Reading) -> list[str]:

@@ -1,5 +1,6 @@
 """Lists a command's sources, and keeps the temporary folders for what must be fetched or unpacked to be read."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -64,7 +65,9 @@ class Workspace(ExitStack):
     def listing(self, place: Location) -> Listing:
         kind = place.kind()
         if kind == "missing":
-            raise Error(f"{place} does not exist.")
+            is_pattern = re.search(r"\{\d+\.\.\d+\}|\*", str(place))
+            advice = "\nPatterns are not expanded. Give the folder that the files are in." if is_pattern else ""
+            raise Error(f"{place} does not exist.{advice}")
         self.sources.append(place)
         if isinstance(place, Local):
             if kind == "folder":

@@ -39,6 +39,7 @@ def usual(n):
 FORMS = {
     "cls": usual,
     "cls.txt": lambda n: {f"{n}.png": png(n), f"{n}.cls.txt": f"{LABELS[n]}\n", f"{n}.txt": "a caption"},
+    "label.txt": lambda n: {f"{n}.image.png": png(n), f"{n}.label.txt": LABELS[n]},
     "timm": lambda n: {f"{n}.cls": LABELS[n], f"{n}.PNG": png(n), f"{n}.json": {"label": int(LABELS[n]), "width": 14}},
     "json": lambda n: {f"{n}.png": png(n), f"{n}.json": {"caption": f"a {n}", "cls": str(LABELS[n]), "url": None}},
     "folders": lambda n: {f"./v1.0/part{n % 2}/{n}.png": png(n), f"./v1.0/part{n % 2}/{n}.cls": LABELS[n]},
@@ -113,6 +114,12 @@ def test_a_sample_without_its_list_is_not_one_without_tags(tmp_path):
     with pytest.raises(cnn_mr.Error, match=r"4\.png.* has no label"):
         table_of(path, task="multi-label")
     assert len(table_of(path, task="multi-label", skip_bad=True)) == 5
+
+
+def test_a_pattern_for_shards_is_explained(tmp_path):
+    shard(tmp_path / "000.tar", usual)
+    with pytest.raises(cnn_mr.Error, match="Give the folder"):
+        cnn_mr.prepare(tmp_path / "{000..000}.tar", tmp_path / "out")
 
 
 def test_a_cut_shard_is_not_taken_for_a_shorter_one(tmp_path):

@@ -7,6 +7,7 @@ within a `budget`, and `patterns` and `operators` turn the rest into `layers`, w
 
 import ast
 import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +28,8 @@ from cnn_mr.models.importing.onnx.recipe import as_recipe
 from cnn_mr.models.importing.onnx.scores import scores_of
 from cnn_mr.models.importing.onnx.translation import translate
 
+log = logging.getLogger(__name__)
+
 # Of Ultralytics' `names`, which Python's parser reads.
 _LONGEST_NAMES = 2**20
 
@@ -38,6 +41,10 @@ def read_onnx(path: Path, shown: object) -> Imported:
     layers, arrays, images = as_recipe(last, keep_names=file.is_ours)
     if not arrays:
         raise Error(f"{shown} has no weights.\nExport a trained classifier, with its parameters.")
+    if not file.states_size:
+        log.info(
+            "%s leaves its size open, so it is given %d×%d. For another, export it with that.", shown, *file.shape[2:]
+        )
     arrays, weight, bias = in_given_order(file, layers, arrays, images, shown)
     expectation = expectation_of(file, layers[0], arrays, weight, bias)
     if expectation.order == "bgr":
