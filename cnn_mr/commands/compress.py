@@ -146,7 +146,13 @@ def _training_data(options: CompressOptions, model: TrainingModel, run: Run) -> 
     size, window = (inputs.shape[1:], None) if model.task.takes_images else (None, inputs.shape.width)
     asked = DataOptions.model_construct(**options.keywords(RunnerOptions), **reading, size=size)
     preparation = Preparation(
-        [options.dataset], asked, Meter("Read"), window=window, keeps_photographs=True, levels=inputs.levels
+        [options.dataset],
+        asked,
+        Meter("Read"),
+        window=window,
+        keeps_photographs=True,
+        levels=inputs.levels,
+        known=inputs.classes,
     )
     with data_for(None, preparation, run, dry_run=False) as data:
         yield data

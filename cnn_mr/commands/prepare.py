@@ -81,7 +81,7 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
 class Preparation:
     """What `prepare` and `train` do with sources. If the size is only a network's input, it `keeps_photographs`.
 
-    The `levels` hold where the options say nothing of them.
+    The `levels` hold where the options say nothing of them. `known` are the classes of a model that is to take the data.
     """
 
     given: Sequence[Given]
@@ -92,6 +92,7 @@ class Preparation:
     seed: int = 0
     keeps_photographs: bool = False
     levels: Levels = AS_STORED
+    known: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -199,7 +200,7 @@ class Preparation:
         return *corpus.cut(path, texts, self.window or corpus.DEFAULT_WINDOW, options.holdout, validation), splitting
 
     def _samples(self, given: Sequence[Any], second: Any) -> Samples:
-        samples = several.read(self.given, given, self.options.reading)
+        samples = several.read(self.given, given, self.options.reading.changed(known=self.known))
         if "train" not in samples.split_names:
             raise Error(f"{self.name} has no training samples, only a {samples.split_names[0]} split.")
         if second is not None:

@@ -75,6 +75,15 @@ def test_a_source_is_scored_as_evaluate_scores_it_and_the_run_is_on_the_original
     assert cnn_mr.train(dataset, tmp_path, resume=True, iterations=1)["iteration"] == 1
 
 
+def test_fine_tuning_reads_a_source_by_the_models_classes_as_evaluate_does(tmp_path):
+    images, labels = fashion("train", 60)
+    names = np.where(labels < 5, "cat", "dog")
+    cnn_mr.train((images, names), tmp_path / "run", recipe="mlp", iterations=1)
+    write_pictures(tmp_path / "in", images, np.char.add("pets/", np.char.title(names)))
+    cnn_mr.compress(tmp_path / "run", tmp_path / "in", tmp_path / "out", iterations=1)
+    assert cnn_mr.load(tmp_path / "out").classes == ["cat", "dog"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("has_test", [False, True])
 def test_fine_tuning_on_a_source_leaves_out_what_is_scored(run, tmp_path, has_test):
