@@ -81,7 +81,7 @@ def prepare(options: PrepareOptions) -> dict[str, Any]:
 class Preparation:
     """What `prepare` and `train` do with sources. If the size is only a network's input, it `keeps_photographs`.
 
-    The `levels` hold where the options say nothing of them. `known` are the classes of a model that is to take the data.
+    The `levels` hold where the options say nothing of them. `known` are the classes of the model to train.
     """
 
     given: Sequence[Given]
