@@ -83,6 +83,15 @@ def assert_is_fed(path, convention, **options):
             FIRST,
             "raw",
         ),
+        *(
+            (
+                constant("k", [weight] * 3) + constant("zero", [0] * 3) + constant("variance", [variance] * 3)
+                + " p = BatchNormalization(x, k, zero, zero, variance)",
+                FIRST,
+                "raw",
+            )
+            for weight, variance in [(1, 255**2), (1 / 255, 1)]
+        ),
     ],
 )  # fmt: skip
 def test_scaling_inside_the_graph_is_not_done_twice(tmp_path, caplog, before, given, convention):

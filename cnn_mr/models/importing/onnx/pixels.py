@@ -53,6 +53,9 @@ def expectation_of(
         return found.changed(convention=name, order="bgr" if is_bgr else "rgb", reason="it scales them itself")
     if first["type"] == "batch_norm" and first.get("from", [INPUT]) == [INPUT]:
         mean, variance = arrays[f"{first['id']}/mean"], arrays[f"{first['id']}/variance"]
+        divisor = np.sqrt(variance) * deviation / np.maximum(np.abs(arrays[f"{first['id']}/weight"]), 1e-9)
+        if not mean.any() and divisor.min() >= _LEAST_FOR_BYTES:  # No pictures have a mean of exactly 0.
+            return found.changed(reason="it scales them itself")
         name = _nearest(((mean - bias) / weight).mean(), (np.sqrt(variance) * deviation).mean())
         found = found.changed(
             convention=name, order=CONVENTIONS[name].order, basis="graph" if name == "raw" else "assumption"
