@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.checkpoints.seen import with_seen
-from cnn_mr.commands.band_trial import with_leading_bands
+from cnn_mr.commands.band_trial import suited_to_bands
 from cnn_mr.commands.conventions import Sample, settled
 from cnn_mr.commands.opening import open_model, open_to_use
 from cnn_mr.commands.train_options import TrainOptions
@@ -40,7 +40,7 @@ def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
 
 
 def with_network(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
-    return with_leading_bands(_named_or_chosen(request, dataset, options), dataset)
+    return suited_to_bands(_named_or_chosen(request, dataset, options), dataset)
 
 
 def _named_or_chosen(request: Request, dataset: DataSet, options: TrainOptions) -> Request:

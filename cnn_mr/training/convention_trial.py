@@ -53,7 +53,7 @@ def by_features(models: Mapping[str, AnyModel], sample: Shard, targets: NDArray[
     """For labels that its own head does not know. The first model is the assumption, and stays unless it is beaten."""
     models = {name: model for name, model in models.items() if not _explodes(model, sample)} or models
     targets = targets - targets.mean(axis=0)
-    errors = {name: _left_out_errors(_features(model, sample), targets) for name, model in models.items()}
+    errors = {name: left_out_errors(_features(model, sample), targets) for name, model in models.items()}
     variance = np.square(targets).sum() or 1
     explained = {name: round(float(1 - error.sum() / variance), _DIGITS) for name, error in errors.items()}
     first, best = next(iter(models)), max(explained, key=explained.__getitem__)
@@ -79,7 +79,7 @@ def _features(model: AnyModel, sample: Shard) -> NDArray[np.float64]:
     return np.asarray(np.nan_to_num(np.concatenate(list(blocks)).reshape(samples, -1), posinf=0, neginf=0), np.float64)
 
 
-def _left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
+def left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each sample's squared error under a ridge regression that is fitted to the others, which has a closed form."""
     features -= features.mean(axis=0)
     products = features @ features.T

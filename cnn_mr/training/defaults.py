@@ -20,6 +20,8 @@ from cnn_mr.training.request import Request
 Fields = dict[str, Any]
 
 PRETRAINED = "timm/convnext_tiny.fb_in22k_ft_in1k"
+# For large pictures whose labels follow their brightness, which needs no detail.
+FOR_BRIGHTNESS, FOR_BRIGHTNESS_SIDE = "vgg-small", 32
 
 
 class _FromScratch(NamedTuple):

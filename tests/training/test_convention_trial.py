@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cnn_mr.training.convention_trial import _left_out_errors
+from cnn_mr.training.convention_trial import left_out_errors
 
 
 def test_the_closed_form_gives_the_errors_of_heads_fitted_without_each_sample():
@@ -16,4 +16,4 @@ def test_the_closed_form_gives_the_errors_of_heads_fitted_without_each_sample():
         others = np.delete(design, row, 0)
         weights = np.linalg.solve(others.T @ others + 0.01 * np.eye(5), others.T @ np.delete(targets, row, 0))
         expected.append(np.square(design[row] @ weights - targets[row]).sum())
-    assert _left_out_errors(features, targets) == pytest.approx(expected, rel=1e-5)
+    assert left_out_errors(features, targets) == pytest.approx(expected, rel=1e-5)

@@ -24,7 +24,7 @@ def write_scenes(folder, bands, count=60):
 def test_the_default_network_sees_every_band(pretrained, tmp_path, monkeypatch, bands):
     monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
     source = write_scenes(tmp_path / "in", bands)
-    assert cnn_mr.train(source, tmp_path / "run", size=32, validation=0.3)["validation_accuracy"] == 1
+    assert cnn_mr.train(source, tmp_path / "run", size=32, validation=0.3, freeze="all")["validation_accuracy"] == 1
     assert cnn_mr.inspect(tmp_path / "run")["shape"] == [bands, 32, 32]
     assert cnn_mr.inspect(tmp_path / "run/dataset")["photographs"]
 
@@ -38,6 +38,21 @@ def test_a_frozen_network_is_turned_to_the_band_that_tells_the_class(pretrained,
     result = cnn_mr.train((images, [0, 1] * 30), tmp_path, init=pretrained, freeze="all")
     assert result["validation_accuracy"] == 1
     assert "to look at band 7" in caplog.text
+
+
+@pytest.mark.parametrize(("bands", "freeze", "is_new"), [(1, None, True), (7, None, True), (7, "all", False)])
+def test_the_default_gives_way_where_brightness_tells_the_class(
+    pretrained, tmp_path, monkeypatch, caplog, bands, freeze, is_new
+):
+    """Each picture has a pattern of its own, so that only its mean rises with the class."""
+    monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
+    random, labels = np.random.default_rng(0), np.arange(36) % 4
+    images = random.normal(size=(36, bands, 6, 6)).repeat(16, 2).repeat(16, 3) * random.uniform(0, 9, (36, 1, 1, 1))
+    images -= images.mean(axis=(2, 3), keepdims=True)
+    images[:, -1] += 290 + labels[:, None, None]
+    caplog.set_level("INFO")
+    cnn_mr.train((images, labels), tmp_path, set={"preprocessing.size": 32}, freeze=freeze, dry_run=True)
+    assert ("Choosing the recipe vgg-small instead" in caplog.text) == is_new
 
 
 @pytest.mark.slow
