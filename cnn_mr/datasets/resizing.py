@@ -1,9 +1,9 @@
 """How a picture of any size is brought to a network's input, and how photographs are usually normalised."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from cnn_mr.descriptions import Description
 
@@ -20,17 +20,26 @@ Filter = Literal["bilinear", "bicubic"]
 
 class Resizing(Description):
     """With a `crop`, a picture keeps its aspect ratio: it is resized until it covers the input's sides divided by
-    `crop`, and its centre is cut out. Without one, it is stretched. The rounding is torchvision's and timm's."""
+    `crop`, and its centre is cut out. Without one, it is stretched. The rounding is torchvision's and timm's.
+
+    A crop that `is_assumed`, for a file that does not say, spares a picture that has been brought to size already.
+    """
 
     crop: Crop | None = None
     filter: Filter = "bilinear"
+    is_assumed: bool = False
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """No run or data set has an assumed crop, so their files lack the key."""
+        return {key: value for key, value in serialise(self).items() if key != "is_assumed" or value}
 
     @property
     def resampling(self) -> Image.Resampling:
         return Image.Resampling[self.filter.upper()]
 
     def applied(self, picture: Image.Image, height: int, width: int) -> Image.Image:
-        if not self.crop:
+        if not self.crop or (self.is_assumed and picture.size == (width, height)):
             return picture.resize((width, height), self.resampling)
         rows, columns = int(height / self.crop), int(width / self.crop)
         if rows * picture.width >= columns * picture.height:

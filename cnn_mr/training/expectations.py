@@ -54,7 +54,7 @@ def as_told(model: TrainingModel, settings: Told, shown: object) -> TrainingMode
         raise Error(f"--preprocessing is for other programs' ONNX files, but {shown} knows its own.\nLeave it out.")
     name, stated = _parsed(settings)
     if given := {key: value for key, value in stated if key in Resizing.model_fields and value != "auto"}:
-        inputs = model.metadata.inputs
+        inputs, given = model.metadata.inputs, given | ({"is_assumed": False} if "crop" in given else {})
         model = model.with_inputs(inputs.changed(resizing=(inputs.resizing or Resizing()).changed(**given)))
     figures = {key: value for key, value in stated if key in ("mean", "deviation") and value != "auto"}
     if not (name or figures or stated.order):
@@ -141,8 +141,9 @@ def shaping(model: TrainingModel) -> str:
     """A sentence on how pictures are brought to its size."""
     if not (crop := _crop_of(model)):
         return "Pictures are stretched to its size."
-    cut = "to its shape" if crop == 1 else f"to their central {100 * crop:g}%, even those of its size"
-    return f"Pictures are cropped {cut}, unless you pass --preprocessing crop=null."
+    cut = "to its shape" if crop == 1 else f"to their central {100 * crop:g}%"
+    which = "Pictures of other sizes" if (model.metadata.inputs.resizing or Resizing()).is_assumed else "Pictures"
+    return f"{which} are cropped {cut}, unless you pass --preprocessing crop=null."
 
 
 def _crop_of(model: TrainingModel) -> float | None:

@@ -81,7 +81,7 @@ class Pretrained:
         if self.model.task.takes_photographs and task_for(given).takes_photographs and self.needs_new_head(given):
             inputs = inputs.changed(kind=given.kind, units=given.units)
         if given.resizing:
-            inputs = inputs.changed(resizing=known.resizing or Resizing())
+            inputs = inputs.changed(resizing=(known.resizing or Resizing()).changed(is_assumed=False))
         elif self.model.task.takes_images:
             is_converted = given.shape.channels != inputs.shape.channels
             shape = given.shape._replace(channels=inputs.shape.channels)

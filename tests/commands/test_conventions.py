@@ -271,9 +271,15 @@ def test_a_crop_is_always_told_with_the_way_to_turn_it_off(tmp_path, caplog, tol
     Image.fromarray(PIXELS[0]).resize((96, 96)).save(file)
     cnn_mr.load(path, preprocessing=told)
     cnn_mr.evaluate(path, ([file, file], [0, 1]), preprocessing=told)
-    assert caplog.text.count("central 87.5%, even those of its size, unless you pass --preprocessing crop=null") == 2
-    whole = cnn_mr.load(path, preprocessing=["unit", "crop=null"]).probabilities([file])
-    np.testing.assert_allclose(whole, own_outputs(path, np.asarray(Image.open(file))[None] / 255), atol=1e-5)
+    assert (
+        caplog.text.count("other sizes are cropped to their central 87.5%, unless you pass --preprocessing crop=null")
+        == 2
+    )
+    expected = own_outputs(path, np.asarray(Image.open(file))[None] / 255)
+    np.testing.assert_allclose(cnn_mr.load(path, preprocessing="unit").probabilities([file]), expected, atol=1e-5)
+    assert cnn_mr.predict(path, file, preprocessing="unit")[0]["probability"] == pytest.approx(expected.max(), abs=1e-5)
+    cropped = cnn_mr.load(path, preprocessing=["unit", "crop=0.875"]).probabilities([file])
+    assert not np.allclose(cropped, expected, atol=1e-5)
 
 
 def test_an_open_size_is_told(tmp_path, caplog):

@@ -195,7 +195,7 @@ def test_one_channel_is_normalised_by_the_means_of_imagenets_three(tmp_path, nod
 
 def test_a_foreign_file_takes_photographs_of_224_unless_it_states_a_size(tmp_path):
     inputs = read(written(tmp_path, "z = Relu(y)", "float[N,3,H,W] x")).inputs
-    assert (inputs.shape, inputs.resizing) == ((3, 224, 224), Resizing(crop=0.875, filter="bilinear"))
+    assert (inputs.shape, inputs.resizing) == ((3, 224, 224), Resizing(crop=0.875, is_assumed=True))
     assert "fixed height" in refusal(written(tmp_path, "a = Flatten(y) out = MatMul(a, wide)", "float[N,3,H,W] x"))
 
 

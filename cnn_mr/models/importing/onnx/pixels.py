@@ -107,4 +107,4 @@ def resizing_of(file: File, mean: Array, shown: object) -> Resizing | None:
         return Resizing(crop=USUAL_CROP, filter="bicubic") if is_pretrained else None
     if file.is_ultralytics:
         return Resizing(crop=1)
-    return Resizing(crop=USUAL_CROP if is_large and not file.is_keras else None)
+    return Resizing(crop=USUAL_CROP, is_assumed=True) if is_large and not file.is_keras else Resizing()
