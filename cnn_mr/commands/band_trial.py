@@ -1,6 +1,7 @@
 """Measures how to learn pictures from instruments. A frozen network could never find out which bands to look at."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from cnn_mr.datasets.shard import Shard
 from cnn_mr.training import first_layer
 from cnn_mr.training.convention_trial import by_features, left_out_errors
 from cnn_mr.training.defaults import FOR_BRIGHTNESS, FOR_BRIGHTNESS_SIDE
+from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.request import Request
 from cnn_mr.training.start import first_model
 
@@ -31,21 +33,31 @@ def suited_to_bands(request: Request, dataset: DataSet) -> Request:
     given = dataset.manifest.inputs
     if not (init := request.init) or not init.model.task.takes_photographs or not init.needs_new_head(given):
         return request
-    choices = first_layer.choices(init.model.metadata.inputs, init.inputs_for(dataset))
+    inputs = init.inputs_for(dataset)
+    choices = first_layer.choices(init.model.metadata.inputs, inputs)
     is_ordinary = given.shape.channels in (1, 3) and not (given.levels.range or given.levels.bands)
     may_give_way = bool(request.chosen) and "freeze" not in request.stated and not is_ordinary
     if not (choices or may_give_way):
         return request
 
     fresh = first_model(request, dataset)
-    tried = {name: replace(init, leading=bands) for name, bands in choices.items()} or {init.origin: init}
+
+    def with_each(tried: Mapping[str, Sequence[int]]) -> dict[str, TrainingModel]:
+        networks = {name: replace(init, leading=bands) for name, bands in tried.items()}
+        return {name: on_the_cpu(network.carried_into(fresh, request.name)) for name, network in networks.items()}
+
     with sample_of(fresh, dataset, "train") as sample:
         targets, count = as_numbers(sample.labels("train"), given), sample.samples("train")
         brightness = _explained_by_brightness(sample, targets) if may_give_way else 0
         if not choices and brightness < _LEAST_EXPLAINED:
             return request
-        models = {name: on_the_cpu(each.carried_into(fresh, request.name)) for name, each in tried.items()}
-        outcome = by_features(models, sample, targets)
+        outcome = by_features(with_each(choices or {init.origin: ()}), sample, targets)
+        if choices.get(outcome.winner):
+            figures = outcome.figures
+            ranked = [choices[name] for name in sorted(figures, key=figures.__getitem__, reverse=True)]
+            choices = {outcome.winner: choices[outcome.winner]} | first_layer.refinements(ranked, inputs)
+            outcome = by_features(with_each(choices), sample, targets)
+            outcome = outcome._replace(figures=figures | outcome.figures)
 
     if brightness >= max(_LEAST_EXPLAINED, (best := max(outcome.figures.values())) + _LEAST_LEAD):
         log.info(
@@ -61,7 +73,7 @@ def suited_to_bands(request: Request, dataset: DataSet) -> Request:
             *(outcome.winner, count, outcome.measure),
             "; ".join(f"{name} {figure:.2f}" for name, figure in outcome.figures.items()),
         )
-    return replace(request, init=tried[outcome.winner])
+    return replace(request, init=replace(init, leading=choices.get(outcome.winner, ())))
 
 
 def _explained_by_brightness(sample: Shard, targets: NDArray[np.float64]) -> float:

@@ -44,13 +44,21 @@ def choices(known: Inputs, inputs: Inputs) -> dict[str, Sequence[int]]:
     if not (new := [channel for channel in channels if channel not in places.values()]):
         return {}
 
-    def called(chosen: Sequence[int]) -> str:
-        numbers = (inputs.levels.bands[channel] if inputs.levels.bands else channel + 1 for channel in chosen)
-        return f"band{'s' * (len(chosen) > 1)} {','.join(map(str, numbers))}"
-
     groups = (new[start : start + step] for start in range(0, len(new), step))
-    usual: dict[str, Sequence[int]] = {called(list(places.values())): (), "all bands": channels}
-    return usual | {called(group): group for group in groups}
+    usual: dict[str, Sequence[int]] = {_called(list(places.values()), inputs): (), "all bands": channels}
+    return usual | {_called(group, inputs): group for group in groups}
+
+
+def refinements(ranked: Sequence[Sequence[int]], inputs: Inputs) -> dict[str, Sequence[int]]:
+    """Of the `choices`, best first. The best group's bands may do better alone, or together with the next group's."""
+    best, *others = (group for group in ranked if 0 < len(group) < inputs.shape.channels)
+    groups = [[channel] for channel in best] + [[*best, *other] for other in others[:1]]
+    return {_called(group, inputs): group for group in groups}
+
+
+def _called(channels: Sequence[int], inputs: Inputs) -> str:
+    numbers = (inputs.levels.bands[channel] if inputs.levels.bands else channel + 1 for channel in channels)
+    return f"band{'s' * (len(channels) > 1)} {','.join(map(str, numbers))}"
 
 
 def adapted(weight: Array, known: Inputs, inputs: Inputs, leading: Sequence[int]) -> Array:

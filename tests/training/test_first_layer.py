@@ -29,15 +29,16 @@ def test_the_default_network_sees_every_band(pretrained, tmp_path, monkeypatch, 
     assert cnn_mr.inspect(tmp_path / "run/dataset")["photographs"]
 
 
-def test_a_frozen_network_is_turned_to_the_band_that_tells_the_class(pretrained, tmp_path, caplog):
-    """The colours are clutter, and the last band's stripes run one way or the other."""
+@pytest.mark.parametrize("band", [5, 7])
+def test_a_frozen_network_is_turned_to_the_band_that_tells_the_class(pretrained, tmp_path, caplog, band):
+    """One band's stripes run one way or the other. The rest are clutter, even those of its own three."""
     caplog.set_level("INFO")
     random, stripes = np.random.default_rng(0), np.indices((32, 32)) % 2 * 255
     images = random.integers(0, 256, (60, 7, 32, 32), np.uint8)
-    images[:, 6] = np.tile(stripes, (30, 1, 1))
+    images[:, band - 1] = np.tile(stripes, (30, 1, 1))
     result = cnn_mr.train((images, [0, 1] * 30), tmp_path, init=pretrained, freeze="all")
     assert result["validation_accuracy"] == 1
-    assert "to look at band 7" in caplog.text
+    assert f"to look at band {band}," in caplog.text
 
 
 @pytest.mark.parametrize(("bands", "freeze", "is_new"), [(1, None, True), (7, None, True), (7, "all", False)])
