@@ -92,20 +92,20 @@ def _tops(block: Values, levels: Levels, is_file: bool, least: Values, most: Val
     if is_wide and top and top > 255:
         return np.where((least >= 0) & (most <= top), top, np.nan)
     if is_file:
-        own = np.where(most <= 65535, 65535, np.nan) if is_wide else np.where(most <= 1 + OVERSHOOT, 1, np.nan)
+        by_type = np.where(most <= 65535, 65535, np.nan) if is_wide else np.where(most <= 1 + OVERSHOOT, 1, np.nan)
     else:
         wide = 65535 if (block.dtype.kind, block.dtype.itemsize) == ("u", 2) else np.nan
-        own = np.where(most <= 1 + OVERSHOOT, 1, np.where(most <= 255, 255, wide))
-    own = np.where(least >= -OVERSHOOT, own, np.nan)
+        by_type = np.where(most <= 1 + OVERSHOOT, 1, np.where(most <= 255, 255, wide))
+    by_type = np.where(least >= -OVERSHOOT, by_type, np.nan)
     if top not in (1, 255):
-        return own
+        return by_type
     # A few values past the model's own white are no sign of another format, nor are any that it would leave black.
     fits = (block > top * (1 + OVERSHOOT)).mean(_EACH) < 0.05
     if top == 255 or block.dtype.kind == "f":
         fits |= most < 16 * top
     if top == 255 and block.dtype.kind == "f":
-        fits &= (own != 1) | (block == np.rint(block)).all(_EACH)
-    return np.where(fits, top, own)
+        fits &= (by_type != 1) | (block == np.rint(block)).all(_EACH)
+    return np.where(fits, top, by_type)
 
 
 def _up_to(block: Values, tops: Values) -> Images:

@@ -21,8 +21,8 @@ GREY = {"photometric": "minisblack"}
 def tiff(*pages, ome=False, imagej=False, **options):
     """A page is its values, or those and its own options."""
     with tifffile.TiffWriter(file := io.BytesIO(), ome=ome, imagej=imagej) as writer:
-        for values, own in (page if isinstance(page, tuple) else (page, {}) for page in pages):
-            writer.write(values, **options | own)
+        for values, page_options in (page if isinstance(page, tuple) else (page, {}) for page in pages):
+            writer.write(values, **options | page_options)
     return file.getvalue()
 
 
