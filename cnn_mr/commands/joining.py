@@ -41,7 +41,7 @@ class Part(NamedTuple):
 
 
 def joined(parts: Sequence[Part]) -> Samples:
-    parts = _without_repeats(_split_by_names(_with_one_vocabulary(parts)))
+    parts = _without_repeats(_with_one_vocabulary(list(_split_by_names(parts))))
     for shown, _, samples in parts:
         sizes = ", ".join(f"{samples.are_in(split).sum():,} {split}" for split in samples.split_names)
         names = some(names_in(samples.targets))
@@ -108,21 +108,24 @@ def _require_one_naming(parts: Sequence[Part]) -> None:
 
 
 def _with_one_vocabulary(parts: Sequence[Part]) -> list[Part]:
-    """Names are spelt as a data set has them, and targets come in the first source's order."""
+    """Names are spelt as a data set has them, or else as in training. Targets come in the first source's order."""
     known, changed, first = list[str](), dict[str, Samples](), parts[0].samples.targets
-    for _, address, samples in sorted(parts, key=lambda part: not part.samples.prepared):
+    for _, address, samples in sorted(parts, key=lambda part: (not part.samples.prepared, part.samples.splits.min())):
         if first.kind == VALUES:
             names = first.at(0).names
             labels = [Numbers(names, tuple(map(label.by_name().get, names))) for label in samples.targets.distinct]
             samples = replace(samples, targets=Targets(VALUES, labels, samples.targets.numbers))
-        changed[address] = with_one_spelling(samples, known)
-        known += (name for name in names_in(changed[address].targets) if len(name) >= _LEAST_LETTERS or name.isdigit())
+        is_held_out = "train" not in samples.split_names
+        matched = [name for name in known if is_held_out or len(name) >= _LEAST_LETTERS or name.isdigit()]
+        changed[address] = with_one_spelling(samples, matched)
+        known += names_in(changed[address].targets)
     return [part._replace(samples=changed[part.address]) for part in parts]
 
 
 def _split_by_names(parts: Sequence[Part]) -> Iterator[Part]:
     """A source such as `val` or `test.csv` is that split, unless it has splits of its own."""
-    stems = [re.sub(r"(\.tar)?\.\w+$", "", posixpath.basename(part.address)) for part in parts]
+    folders = {posixpath.dirname(part.address) for part in parts}
+    stems = [_split_name(part.address, folders) for part in parts]
     splits = [split_named(stem) if "/" in part.address else None for part, stem in zip(parts, stems, strict=True)]
     for part, stem, split in zip(parts, stems, splits, strict=True):
         if split in (None, "train") or part.samples.splits.any():
@@ -137,7 +140,14 @@ def _split_by_names(parts: Sequence[Part]) -> Iterator[Part]:
             )
 
 
-def _without_repeats(parts: Iterator[Part]) -> list[Part]:
+def _split_name(address: str, folders: set[str]) -> str:
+    """Its own, or else its folder's, as with `test/labels.csv`, unless all the sources lie in that."""
+    folder, name = posixpath.split(address)
+    stem, around = re.sub(r"(\.tar)?\.\w+$", "", name), posixpath.basename(folder)
+    return around if len(folders) > 1 and is_only_a_split(around) and not split_named(stem) else stem
+
+
+def _without_repeats(parts: Sequence[Part]) -> list[Part]:
     """Two lists may give the same file the same label."""
     kept, earlier, real_of = [], set[int](), cache(real_address)
     for part in parts:

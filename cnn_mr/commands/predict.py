@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands import command
+from cnn_mr.commands.dataframes import PandasFrame
 from cnn_mr.commands.opening import open_for_answers
 from cnn_mr.commands.options import (
     Beam,
@@ -50,6 +51,8 @@ _NOTHING = "every input is broken, so nothing was predicted."
 
 
 def _as_inputs(value: object) -> object:
+    if isinstance(value, PandasFrame):
+        raise ValueError("a path or a list of paths\nGive the DataFrame's column of paths.")
     if isinstance(value, np.ndarray) and value.dtype.kind not in "UO":
         raise ValueError("a path or a list of paths\nFor arrays, use cnn_mr.load(checkpoint).predict(images).")
     return value

@@ -118,7 +118,7 @@ def _of_pair(images: Any, labels: Any, origin: str, reading: Reading) -> Samples
 def _as_labels(given: Any, reading: Reading) -> NDArray[Any]:
     """Lists of tags may differ in length. A missing label must not turn into the word "nan"."""
     if hasattr(given, "isna") and np.any(given.isna()):  # pandas has several marks for that.
-        given = given.astype(object).where(given.notna(), None)
+        given = np.where(given.isna(), np.array(None), given.astype(object))
     rows = given if reading.kind != VALUES and isinstance(given, list | tuple) else ()
     if rows and all(isinstance(row, list | tuple | set) for row in rows):
         is_ticked = len(set(map(len, rows))) == 1 and all(

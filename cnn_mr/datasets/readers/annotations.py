@@ -5,21 +5,27 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import numpy as np
+
+from cnn_mr.datasets.addresses import contents_at
 from cnn_mr.datasets.listing import Listing
+from cnn_mr.datasets.pixels import Target, decode
 from cnn_mr.datasets.readers.workspace import extent_of
 from cnn_mr.datasets.source import split_named, words
 from cnn_mr.errors import Error
 from cnn_mr.storage.extents import Extent
 
 # Folders whose pictures go with others of the same names.
-_DERIVED = {"mask", "masks", "segmentation", "segmentations", "seg", "trimaps", "thumbs", "thumbnails", "gt", "truth"}
-_DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "label", "labels", "target", "targets"}
+_SURELY_DERIVED = {"mask", "masks", "segmentation", "segmentations", "seg", "trimaps", "thumbs", "thumbnails", "gt"}
+_SURELY_DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "labels"}
+_DERIVED = _SURELY_DERIVED | {"label", "target", "targets", "truth"}
 _MASK_MARK = r"[-_. ](mask|seg|segmentation|gt)([-_][0-9]{1,2})?"
 # CamVid's masks end in `_L`, which outside a folder of masks means left.
 _MASK_ENDING, _MASK_FILE = re.compile(f"({_MASK_MARK}|_L)$"), re.compile(rf"{_MASK_MARK}\.\w+$")
 _CONTAINERS = {"image", "images", "img", "imgs", "jpegimages"}
 
 _FILES = (".txt", ".xml", ".json", ".jsonl")
+_PICTURES_LOOKED_AT, _MOST_MASK_VALUES = 4, 40
 _LOOKED_AT, _BYTES_AT_AN_END = 12, 2**15
 # YOLO, and then Pascal VOC, CVAT, COCO, LabelMe, Create ML and Label Studio.
 _SHAPES = re.compile(rb'\A[0-9]+( +[01]\.[0-9e-]+){4}|<bndbox|<box |"(bbox|shape_type|coordinates|rectanglelabels)"')
@@ -48,6 +54,21 @@ def go_with(masks: Sequence[str], pictures: Iterable[str]) -> bool:
     stems = set(map(_stem, pictures)) if masks else set()
     paired = sum(stem in stems or _MASK_ENDING.sub("", stem) in stems for stem in map(_stem, masks))
     return 10 * paired > 9 * len(masks)
+
+
+def are_masks(listing: Listing, folder: str, candidates: Sequence[str], pictures: Sequence[str]) -> bool:
+    """`thumbs up` and `target` are classes too, whose files may be numbered as the others' are. Their pixels tell."""
+    if set(words(folder)) <= _SURELY_DERIVED | {"train", "val", "test"} and go_with(candidates, pictures):
+        return True
+    return _have_few_colours(listing, candidates) and not _have_few_colours(listing, pictures)
+
+
+def _have_few_colours(listing: Listing, paths: Sequence[str]) -> bool:
+    files = contents_at(map(listing.address, paths[:: 1 + len(paths) // _PICTURES_LOOKED_AT]))
+    return all(
+        not isinstance(planes := decode(file, Target()), str) and len(np.unique(planes[0])) <= _MOST_MASK_VALUES
+        for file in files
+    )
 
 
 def masks_beside(paths: Sequence[str]) -> list[str]:

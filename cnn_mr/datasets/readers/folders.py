@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.listing import Listing
@@ -84,15 +83,14 @@ def _samples(root: Listing, leaf: Leaf, level: int) -> Samples:
 def _require_only_classes(root: Listing, leaves: Sequence[Leaf], left: Sequence[str]) -> None:
     """`left` are the files that are not among the leaves."""
     way_on = f"If the folders are classes all the same, {TO_USE_THE_FOLDERS}."
-    pictures, masks = list[str](), list[str]()
-    for leaf in leaves:
-        (masks if annotations.is_derived(leaf.names[0]) else pictures).extend(leaf.paths)
     names = sorted({leaf.names[0] for leaf in leaves})
+    derived = next(filter(annotations.is_derived, names), "")
+    pictures = [path for leaf in leaves if not annotations.is_derived(leaf.names[0]) for path in leaf.paths]
+    masks = [path for leaf in leaves if leaf.names[0] == derived for path in leaf.paths]
     # `train` alone may be a vehicle.
-    container = next(filter(annotations.is_container, names), None) or next(
-        islice(filter(is_only_a_split, names), 1, None), None
-    )
-    if masks and (container or annotations.go_with(masks, pictures)):
+    other_splits = list(filter(is_only_a_split, names))[1:]
+    container = next(iter([*filter(annotations.is_container, names), *other_splits]), None)
+    if masks and (container or annotations.are_masks(root, derived, masks, pictures)):
         found = f"masks, such as {masks[0]}"
     elif (container or 2 * len(left) > len(pictures)) and (path := annotations.boxes_among(root, left)):
         found = f"boxes or polygons, as in {path}"

@@ -41,7 +41,7 @@ def of_frame(given: Frame, reading: Reading) -> Samples:
     if frame.index.name or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(allow_duplicates=True)
     columns = [
-        [None if is_missing else cell for cell, is_missing in zip(column.to_numpy(), column.isna(), strict=True)]
+        [None if is_missing else cell for cell, is_missing in zip(column.array, column.isna(), strict=True)]
         for _, column in frame.items()
     ]
     table, listing = Records(Path(FRAME), list(map(str, frame.columns)), columns), LocalListing(Path()).only(FRAME)

@@ -35,7 +35,8 @@ def leaves_in(folder: Listing, prefix: str, split: str, names: tuple[str, ...] =
 def with_inner_splits(leaves: Sequence[Leaf]) -> list[Leaf]:
     """As in `cat/train` beside `cat/test`."""
     found = [next(filter(is_only_a_split, leaf.names[1:]), "") for leaf in leaves]
-    if {leaf.split for leaf in leaves} != {"train"} or not {"train"} < {split_named(name) for name in found if name}:
+    # `vehicles/train` may be a class.
+    if {leaf.split for leaf in leaves} != {"train"} or {split_named(name) for name in found if name} <= {"train"}:
         return list(leaves)
     return [
         Leaf(split_named(name) or "train", (leaf.names[0], *filter(name.__ne__, leaf.names[1:])), leaf.paths)

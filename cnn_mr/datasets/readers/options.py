@@ -92,10 +92,12 @@ class Reading(ReadingOptions):
 
     def beside(self, training: Targets, split: str) -> Self:
         """For the source of another split, whose few cells may not show what its labels are, or what separates tags."""
-        known = {TAGS: training.tags, DEFAULT_KIND: filter(None, training.distinct)}.get(training.kind, ())
+        known = sorted({TAGS: training.tags, DEFAULT_KIND: filter(None, training.distinct)}.get(training.kind, ()))
+        if training.kind == VALUES and training.at(0):
+            known = list(training.at(0).names)
         return self.changed(
             split=split,
-            known=self.known or sorted(known),
+            known=self.known or known,
             splits_by_folders=self.splits_by_folders and split == "train",
         )
 

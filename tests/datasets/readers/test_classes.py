@@ -51,3 +51,12 @@ def test_every_command_matches_names_in_another_case(tmp_path, recipe):
     assert everything(run / "dataset", "test") == pairs(X[30:], names[30:])
     assert cnn_mr.evaluate(run, tmp_path / "upper")["confusion"] == cnn_mr.evaluate(run, run / "dataset")["confusion"]
     assert sorted(result["true_label"] for result in cnn_mr.predict(run, tmp_path / "upper")) == sorted(names[30:])
+
+
+def test_sources_in_split_folders_keep_those_splits_and_the_training_names(tmp_path):
+    for split, rows, names in (("train", slice(30), "ab"), ("test", slice(30, 40), "AB")):
+        labels = [names[label % 2] for label in Y[rows]]
+        files = write_pictures(tmp_path / split, X[rows], labels)
+        (tmp_path / split / "labels.csv").write_text("\n".join(map(",".join, zip(files, labels, strict=True))))
+    cnn_mr.prepare([tmp_path / split / "labels.csv" for split in ("train", "test")], tmp_path / "out")
+    assert everything(tmp_path / "out", "test") == pairs(X[30:], ["ab"[label % 2] for label in Y[30:]])

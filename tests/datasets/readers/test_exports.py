@@ -82,6 +82,16 @@ def test_a_workbook_may_have_a_title_notes_and_a_sheet_for_each_split(tmp_path):
         table_of(workbook(path, Labels=rows))
 
 
+def test_merged_cells_give_each_row_their_value_and_hidden_sheets_are_left_out(tmp_path):
+    rows = [["file", "label"], *(list(row.values()) for row in records(tmp_path, lambda n: kind(n // 8)))]
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", Sheet1=rows, Sheet2=rows[:5]))
+    book["Sheet2"].sheet_state = "hidden"
+    for top in (2, 10, 18):
+        book["Sheet1"].merge_cells(f"B{top}:B{top + 7}")
+    book.save(path)
+    assert labels_in(path) == labels_in(path, **TAGS, known=KINDS) == [kind(n // 8) for n in range(COUNT)]
+
+
 def test_a_table_in_two_formats_is_one_unless_they_differ(tmp_path):
     rows = [list(row.values()) for row in records(tmp_path)]
     (tmp_path / "a.csv").write_text("\n".join(map(",".join, rows)), "utf-8")
@@ -198,7 +208,9 @@ def test_what_python_holds_is_checked(held):
         cnn_mr.prepare(frame, "out")
     with pytest.raises(cnn_mr.Error, match="empty label, number 0"):
         cnn_mr.prepare((paths, frame["label"].astype("string")), "out")
-    assert cnn_mr.prepare((paths, frame["label"]), "skipped", skip_bad=True)["found"]["images"] == 29
+    for source in (frame, (frame["path"].array, frame["label"].array), (paths, pandas.Categorical(frame["label"]))):
+        result = cnn_mr.prepare(source, "skipped", skip_bad=True, overwrite=True)
+        assert (result["found"]["images"], result["classes"]) == (29, ["0", "1"])
     with pytest.raises(cnn_mr.Error, match="--task multi-label"):
         cnn_mr.prepare((paths, [["a"], ["a", "b"]] * 15), "out")
     with pytest.raises(cnn_mr.Error, match=r"30 paths, but its labels have the shape \(29,\)"):

@@ -1,5 +1,6 @@
 """Sources that more than one reader could claim."""
 
+import json
 import shutil
 from contextlib import nullcontext
 
@@ -62,6 +63,7 @@ def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, h
         (by_animal, "file,label", lambda n: f"p{n},{kind(n)}" if n % 2 else ""),
         (by_part, "id,finding", lambda n: f"p{n},{kind(n)}"),
         (by_part, "id,label", lambda n: f"p{n},{ANIMALS[n]}"),
+        (by_animal, "id,label", lambda n: f"p{n},{('cat', 'dog')[n % 2]}"),
         (by_animal, "id,finding", lambda n: f"p{n},{kind(n)}"),
         (by_animal, "id,label", lambda n: f"p{n},{kind(n)}" if n else ""),
         (by_animal, "id,label", lambda n: f"p{n},{ANIMALS[n - 1]}"),
@@ -72,6 +74,7 @@ def test_a_table_that_gives_no_other_labels_leaves_the_class_folders(tmp_path, h
         "labels of one class",
         "neither names its classes",
         "two names each",
+        "two words each",
         "another column",
         "all but one",
         "swapped",
@@ -140,9 +143,19 @@ def test_labels_beside_boxes_or_probabilities_do_not_yield_to_folders(tmp_path, 
     assert labels_in(tmp_path, label_column=["label"]) == KINDS
 
 
-@pytest.mark.parametrize("name", ["annotations/labels.csv", "labels.txt"])
+@pytest.mark.parametrize("name", ["annotations/labels.csv", "labels.txt", "paperwork/labels.csv"])
 def test_a_list_overrules_folders_wherever_it_lies(tmp_path, name):
     laid_out(tmp_path, lambda n: f"all/{2023 + n % 2}/p{n}.png", "id,label", lambda n: f"p{n},{kind(n)}", name)
+    assert labels_in(tmp_path) == KINDS
+
+
+def test_labels_in_another_format_are_read_or_stop_the_command(tmp_path):
+    laid_out(tmp_path, by_animal, "", str, "labels.csv.gz")
+    with pytest.raises(cnn_mr.Error, match=r"labels\.csv\.gz is a kind of table"):
+        table_of(tmp_path)
+    (tmp_path / "labels.csv.gz").rename(tmp_path / "labels.json").write_text(
+        json.dumps({by_animal(n): kind(n) for n in range(COUNT)})
+    )
     assert labels_in(tmp_path) == KINDS
 
 

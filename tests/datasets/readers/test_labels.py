@@ -48,6 +48,7 @@ CLASSES = {
     "ids": (plain, "id,breed", lambda n: f"p{n},{kind(n)}"),
     "zeros kept": (lambda n: f"train/{n:05d}.png", "id,label", lambda n: f"{n:05d},{kind(n)}"),
     "zeros lost": (lambda n: f"train/{n:05d}.png", "id,label", lambda n: f"{n},{kind(n)}"),
+    "ids from 1 after row numbers": (lambda n: f"a/{n + 1}.png", ",id,label", lambda n: f"{n},{n + 1},{kind(n)}"),
     "ids with dots": (lambda n: f"a/1.2.{n}.png", "uid,label", lambda n: f"1.2.{n},{kind(n)}"),
     "ids after row numbers": (lambda n: f"a/{23 - n}.png", ",id,label", lambda n: f"{n},{23 - n},{kind(n)}"),
     "several folders": (
@@ -124,6 +125,22 @@ def test_a_test_list_that_lacks_only_the_labels_is_left_out(tmp_path, caplog, op
     assert "test.csv, which has no labels" in caplog.text
 
 
+@pytest.mark.parametrize("options", [TAGS, VALUES])
+def test_another_splits_columns_may_differ_in_case(tmp_path, options):
+    for name, header in {"train.csv": "id,cat,dog,rain", "val.csv": "ID,Cat,Dog,Rain"}.items():
+        laid_out(
+            tmp_path, f"{name[0]}/{name[0]}{{}}.png".format, header, lambda n, name=name: f"{name[0]}{n},{hot(n)}", name
+        )
+    assert labels_in(tmp_path, "validation", **options) == labels_in(tmp_path, **options)
+
+
+def test_na_is_a_class_only_if_the_user_says_so(tmp_path):
+    table = laid_out(tmp_path, plain, "id,label", lambda n: f"p{n},{('EU', 'NA')[n % 2] if n < 23 else '#N/A'}")
+    with pytest.raises(cnn_mr.Error, match="If `NA` is a class, pass --task classification"):
+        table_of(table)
+    assert labels_in(table, task="classification", skip_bad=True) == ["EU", "NA"] * 11 + ["EU"]
+
+
 def test_class_folders_come_before_a_table_beside_them(tmp_path):
     ages = ("old photos", "new photos")
     laid_out(tmp_path, lambda n: f"{ages[n % 2]}/{n}.png", "file,author", lambda n: f"{n}.png,{kind(n)}")
@@ -171,7 +188,9 @@ def test_a_first_row_whose_picture_is_missing_is_no_header(tmp_path):
         labels_in(laid_out(tmp_path, plain, "id,species\ngone,dodo", lambda n: f"p{n},{kind(n)}"))
 
 
-@pytest.mark.parametrize("names", [("X", "Y", "Z"), ("photo", "text", "chart"), ("yes", "no", "index")])
+@pytest.mark.parametrize(
+    "names", [("X", "Y", "Z"), ("photo", "text", "chart"), ("yes", "no", "index"), ("target", "decoy", "other")]
+)
 def test_one_hot_columns_may_have_any_names(tmp_path, names):
     table = laid_out(tmp_path, plain, ",".join(["file", *names]), lambda n: f"p{n},{hot(n)}")
     assert labels_in(table) == labels_in(table, **TAGS) == [names[n % 3] for n in range(COUNT)]
@@ -238,6 +257,8 @@ def tags(n):
     [
         ("tags", lambda n: "|".join(tags(n))),
         ("tags", lambda n: "、".join(tags(n))),
+        ("tags", lambda n: " & ".join(tags(n))),
+        ("tags", lambda n: "/".join(tags(n))),
         ("tags", lambda n: "+".join(tags(n))),
         ("labels", lambda n: f'"{", ".join(tags(n))}"'),
         ("genre", lambda n: f'"{tags(n)}"'),
@@ -285,6 +306,8 @@ def test_x_and_y_are_two_targets(tmp_path):
         (["1.234", "2.345"], True, [1.234, 2.345]),
         (["1,234", "2"], True, [1.234, 2]),
         (["1 234,5", "\N{MINUS SIGN}1e-3", "2.5"], False, [1234.5, -0.001, 2.5]),
+        (["$4.50", "$1,200.25"], False, [4.5, 1200.25]),
+        (["135 g", "2 kg"], False, "not a number"),
         (["1,234", "2"], False, "could be 1.234 or 1234"),
         (["1.200", "850"], True, "could be"),
         (["1", "nan"], False, "not a number"),

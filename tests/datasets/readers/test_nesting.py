@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import cnn_mr
 from tests.datasets.readers.test_labels import COUNT, labels_in, laid_out
@@ -51,6 +53,7 @@ def test_a_picture_that_lies_less_deep_has_its_own_folders_name(tmp_path):
     "pictures",
     [
         [lambda n: f"{PETS[n]}/{split(n)}/{n}.png"],
+        [lambda n: f"{PETS[n]}/{split(n)}/{n}.png".replace("train/", "")],
         [lambda n: f"{split(n)}/{PETS[n]}/images/{n}.png"],
         [lambda n: f"{split(n)}/{split(n)}_images/{PETS[n]}/{n}.png"],
         [lambda n: f"{split(n)}/data/{PETS[n]}/{n}.png"],
@@ -58,7 +61,16 @@ def test_a_picture_that_lies_less_deep_has_its_own_folders_name(tmp_path):
         [lambda n: f"{split(n)}/{PETS[n]}/{n}.png", lambda n: f"{split(n)}/{PETS[n]}/{n}_mask.png"],
         [lambda n: f"{split(n)}/{PETS[n]}/{n}.png", lambda n: f"train/Unlabeled/{n}.png"],
     ],
-    ids=["splits within classes", "images", "a folder around", "another", "masks", "masks beside", "unlabelled"],
+    ids=[
+        "splits within classes",
+        "only test",
+        "images",
+        "a folder around",
+        "another",
+        "masks",
+        "masks beside",
+        "unlabelled",
+    ],
 )
 def test_folders_with_one_reading_need_no_option(tmp_path, pictures):
     folders(tmp_path, *pictures)
@@ -101,12 +113,27 @@ def test_boxes_are_named_as_such(tmp_path, name, content):
         ("train/{}.jpg", "train_masks/{}.png"),
         ("{}.jpg", "{}_mask.png"),
         ("train/{}.png", "trainannot/{}.png"),
+        ("frames/{}.jpg", "masks/mask_{}.png"),
+        ("leftImg8bit/{}_left.png", "gtFine/{}_ids.png"),
         ("input/{}.png", "target/{}.png"),
     ],
 )
 def test_masks_are_named_as_such(tmp_path, picture, mask):
     with pytest.raises(cnn_mr.Error, match="holds pictures with masks"):
-        table_of(folders(tmp_path, picture.format, mask.format))
+        table_of(drawn(tmp_path, {picture: 256, mask: 2}))
+
+
+@pytest.mark.parametrize("names", ["thumbs up/fist", "Ford GT/Audi TT", "target/background", "label/barcode"])
+def test_classes_that_only_sound_like_masks_are_read(tmp_path, names):
+    assert len(table_of(drawn(tmp_path, {name + "/{}.png": 256 for name in names.split("/")}))) == 12
+
+
+def drawn(root, values_by_name):
+    for name, values in values_by_name.items():
+        for n in range(6):
+            (path := root / name.format(n)).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(np.random.default_rng(n).integers(0, values, (16, 16), np.uint8)).save(path)
+    return root
 
 
 def test_masks_may_be_a_class(tmp_path):

@@ -14,7 +14,7 @@ from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES, Targets
 from cnn_mr.datasets.readers.labels import choice
 from cnn_mr.datasets.readers.labels.meaning import targets_in
 from cnn_mr.datasets.readers.labels.pattern import groups_in
-from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, left_out, marked_splits
+from cnn_mr.datasets.readers.labels.sheet import MAYBE_MISSING, Column, Sheet, left_out, marked_splits
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Pictures, Samples, Splits, Store, split_numbers
@@ -71,6 +71,9 @@ def labelled_rows(samples: Samples, sheet: Sheet, reading: Reading) -> Samples:
         lack = "text" if samples.targets.kind == TEXTS else "label"
         if not reading.skip_bad:
             advice = "Add one, or pass --skip-bad to leave such rows out."
+            marks = MAYBE_MISSING.intersection(column.cells[rows[0]] for column in sheet.columns)
+            if marks and not reading.task:
+                advice += f" If `{min(marks)}` is a class, pass --task classification."
             raise sheet.error(rows[0], f"`{samples.names[rows[0]]}` has no {lack}.\n{advice}")
         notes += left_out([str(sheet.place(row)) for row in rows], "row", f"with no {lack}")
     return replace(samples[~is_missing], notes=notes)

@@ -32,7 +32,7 @@ def label_columns(sheet: Sheet, others: Sequence[Column], reading: Reading) -> l
     if any(column.title == "annotation_id" for column in others):
         others = [column for column in others if column.title not in _OF_LABEL_STUDIO]
     chosen: list[Column] | None = _by_name(others, reading)
-    if not chosen or _may_be_a_class(chosen):
+    if not chosen or _may_be_a_class(chosen, others):
         others = [column for column in others if not numbers_rows(column) and any(column.cells)]
         chosen = _by_content(others, reading) if not chosen or _are_one_hot(others) else chosen
     if chosen is None:
@@ -81,9 +81,13 @@ def _by_content(others: Sequence[Column], reading: Reading) -> list[Column] | No
     return list(others) if len(ticked) == len(others) or (reading.kind == TAGS and others[0].title is None) else None
 
 
-def _may_be_a_class(named: Sequence[Column]) -> bool:
-    """As `Y` or `text` may be, among one-hot columns."""
-    return len(named) == 1 and not named[0].is_named(("label", "labels", "class", "target")) and bool(named[0].ticks)
+def _may_be_a_class(named: Sequence[Column], others: Sequence[Column]) -> bool:
+    """As `Y` or `text` may be, among one-hot columns, and among three or more, `target` too."""
+    if len(named) > 1 or not named[0].ticks:
+        return False
+    return sum(bool(column.ticks) for column in others) > 2 or not named[0].is_named(
+        ("label", "labels", "class", "target")
+    )
 
 
 def _are_one_hot(columns: Sequence[Column]) -> bool:

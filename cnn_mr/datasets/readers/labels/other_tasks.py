@@ -1,6 +1,5 @@
 """Refuses to take labels for classes if they look like tags or quantities. Only the user can say which they are."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,7 +13,6 @@ MANY_NUMBERS, SOME_NUMBERS = 20, 6
 _ID_WORDS = {"id", "idx", "code", "class", "category", "digit"}
 _QUANTITY_WORDS = {"age", "count", "price", "weight", "height", "width", "length", "area", "angle", "distance"}
 _QUANTITY_WORDS |= {"temperature", "speed", "percent", "amount", "year", "score", "value", "calories", "mass"}
-_WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[0-9][0-9.,]*) ?([%°$€£]?[a-zA-Zµ]{0,5})")
 
 
 def require_classes(origin: object, column: Column, labels: Sequence[str]) -> None:
@@ -40,10 +38,8 @@ def _refusal(origin: object, labels: Sequence[str], example: str, looks: str, ta
 
 def _numbers_in(labels: Sequence[str]) -> list[float]:
     """None at all, unless nearly all are numbers, which may share a unit."""
-    cells = list(filter(numbers.is_number, labels))
-    matches = list(filter(None, map(_WITH_UNIT.fullmatch, labels)))
-    if len(labels) >= MANY_NUMBERS and len(matches) > len(cells) and len({match.group(1, 3) for match in matches}) == 1:
-        cells = [match[2] for match in matches]
+    plain = numbers.without_unit(labels).values() if len(labels) >= SOME_NUMBERS else labels
+    cells = list(filter(numbers.is_number, plain))
     if 10 * len(cells) < 9 * len(labels):
         return []
     with suppress(numbers.Unclear):

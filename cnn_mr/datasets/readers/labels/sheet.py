@@ -19,8 +19,10 @@ SPLIT_NAMES = ("split", "set", "subset", "dataset", "partition", "usage")
 SPLIT_MARKS = ("isvalid", "isval", "isvalidation", "istest", "istrain", "istraining", "istrainingimage")
 ROW_NUMBER_NAMES = ("", "id", "index", "idx", "unnamed", "row", "no", "imageid", "indexlevel")
 # How R, pandas, databases and spreadsheets write that there is no value.
-MISSING = {"", "NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
-MISSING |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
+MISSING = {"", "<NA>", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
+# These may also be classes, if the user says so.
+MAYBE_MISSING = {"NA", "N/A", "n/a"}
+MISSING |= MAYBE_MISSING | {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"}
 
 # What a column holds is judged by this many of its cells.
 SURVEYED = 1000

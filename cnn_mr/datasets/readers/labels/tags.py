@@ -9,6 +9,7 @@ from cnn_mr.datasets.readers.labels.sheet import MISSING
 from cnn_mr.datasets.source import class_name
 
 _COMMAS = "[,|\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]"
+_JOINERS = r"(?<=\w) ?[+/&] ?(?=\w)"
 _ONES, _ZEROS, _MINUS_ONES = {"1", "1.0", "true"}, {"0", "0.0", "false"}, {"-1", "-1.0"}
 # As pandas writes a list or a tuple, and Label Studio several choices.
 _BRACKETED = re.compile(r"""(?:\{"choices": ?)?(?:\[|\((?=['")]))(.*)[\])]\}?""")
@@ -38,10 +39,13 @@ def meanings(cells: dict[str, list[str]]) -> dict[str, Tags | None]:
 
 
 def _separator(cells: Collection[str]) -> str:
-    return next(
-        (marks for marks in (_COMMAS, ";", r"(?<=\w) ?\+ ?(?=\w)") if any(re.search(marks, cell) for cell in cells)),
-        r"\s+",
-    )
+    """`T-shirt/top` and `A+` are one tag, so such marks count only if most of the parts recur."""
+    for marks in (_COMMAS, ";"):
+        if any(re.search(marks, cell) for cell in cells):
+            return marks
+    parts = Counter(part for cell in cells for part in set(re.split(_JOINERS, cell)))
+    joined = {part for cell in cells if re.search(_JOINERS, cell) for part in re.split(_JOINERS, cell)}
+    return _JOINERS if 2 * sum(parts[part] > 1 for part in joined) > len(joined) else r"\s+"
 
 
 def _tags(cell: str, separator: str) -> list[str]:

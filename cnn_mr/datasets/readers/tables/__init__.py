@@ -3,18 +3,18 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import folders, parquet_file
+from cnn_mr.datasets.readers import annotations, folders, parquet_file
 from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.tables import beside_folders, pixel_rows, several
 from cnn_mr.datasets.readers.tables.delimited import DelimitedText
 from cnn_mr.datasets.readers.tables.file_list import paths_of
-from cnn_mr.datasets.readers.tables.finder import Finder, holds_lists
-from cnn_mr.datasets.readers.tables.found import DELIMITED, Found, alone, tables_in
+from cnn_mr.datasets.readers.tables.finder import holds_lists
+from cnn_mr.datasets.readers.tables.found import DELIMITED, Found, finder_for, tables_in
 from cnn_mr.datasets.readers.tables.found import SUFFIXES as SUFFIXES
 from cnn_mr.datasets.readers.tables.layout import layout_of
 from cnn_mr.datasets.readers.workspace import Source
@@ -24,6 +24,7 @@ from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
+_UNREAD = (".csv.gz", ".tsv.gz", ".csv.zip", ".xls", ".ods", ".numbers")
 # Files that are often something else than a table.
 _UNSURE = (".txt", ".json", *parquet_file.SUFFIXES)
 
@@ -40,11 +41,31 @@ def find(source: Source) -> list[Found]:
         return _found(source, [name for name in _names_in(listing) if not name.lower().endswith(_UNSURE)])
     if source.reading.label_pattern:
         return []
-    inner = [*filter(holds_lists, listing.folders), *([] if folders.wrapped(listing) else listing.picture_folders)]
-    below = (f"{folder.name}/{name}" for folder in dict.fromkeys(inner) for name in _names_in(folder))
+    unread = list(filter(_speaks_of_labels, listing.files_ending(*_UNREAD)))
+    if unread and not listing.files_ending(*DELIMITED, ".xlsx"):
+        advice = f"Save it as CSV or .xlsx. If class folders have the labels, {folders.TO_USE_THE_FOLDERS}."
+        raise Error(f"{listing.shown(unread[0])} is a kind of table that cnn-mr does not read.\n{advice}")
+    below = list(_paths_below(listing))
     if not (top := _found(source, _names_in(listing))):
-        return _found(source, list(below))
+        return _found(source, below)
     return top + _found(source, [path for path in below if split_named(path) or "split" in path.lower()])
+
+
+def _paths_below(listing: Listing) -> Iterator[str]:
+    """In a folder with no pictures, such as a run's, only a file's name can show it to be a list."""
+    pictured, is_wrapper = listing.picture_folders, folders.wrapped(listing)
+    for folder in listing.folders:
+        names = [] if is_wrapper is folder else _names_in(folder)
+        if not (holds_lists(folder) or folder in pictured):
+            names = list(filter(_speaks_of_labels, names))
+        if split_named(folder.name) and not names:
+            containers = (inner for inner in folder.folders if annotations.is_container(inner.name))
+            names = [f"{inner.name}/{name}" for inner in containers for name in _names_in(inner)]
+        yield from (f"{folder.name}/{name}" for name in names)
+
+
+def _speaks_of_labels(path: str) -> bool:
+    return bool(split_named(path)) or not {"labels", "metadata", "classes", "annotations"}.isdisjoint(words(path))
 
 
 def _names_in(folder: Listing) -> list[str]:
@@ -70,10 +91,9 @@ def _found(source: Source, paths: Sequence[str]) -> list[Found]:
             if not (path.lower().endswith(".txt") and _is_prose(source, path)):
                 found += tables_in(source, path)
         except Error as error:
-            speaks_of_labels = split_named(path) or not {"labels", "metadata", "classes"}.isdisjoint(words(path))
             if not (has_classes or path.lower().endswith(_UNSURE)):
                 raise
-            if speaks_of_labels and not path.lower().endswith(".json"):
+            if _speaks_of_labels(path) and not path.lower().endswith(".json"):
                 way_on = f"\nTo read the class folders instead, {folders.TO_USE_THE_FOLDERS}." if has_classes else ""
                 raise Error(f"{error}{way_on}") from error
     return [one for one in found if not (one.file_list and one.file_list.are_predictions)] or found
@@ -116,4 +136,4 @@ def _is_prose(source: Source, path: str) -> bool:
         return False
     # Only where lines begin as ids do is it worth a search for their pictures.
     has_ids = 2 * len({line[0] for line in lines if line and re.search("[0-9]", line[0])}) > len(lines)
-    return not (has_ids and layout_of(table, Finder(alone(source.listing, path)), source.reading))
+    return not (has_ids and layout_of(table, finder_for(source.listing, path), source.reading))

@@ -10,6 +10,7 @@ import numpy as np
 from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.readers import folders
 from cnn_mr.datasets.readers.classes import loosely, some
+from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, Column, tick_in
 from cnn_mr.datasets.readers.tables import several
 from cnn_mr.datasets.readers.tables.found import Found
@@ -80,7 +81,7 @@ class _Pair:
         return self._with_other_splits(self._labelled.divided(), of_other_pictures)
 
     def _agrees(self, column: Column, places: Rows) -> bool:
-        """If it says the same of all pictures, or has the folders' names, or others for them where those are words."""
+        """If it says the same of all pictures, or has the folders' names, or numbers for them where those are words."""
         rows = np.flatnonzero(places >= 0).tolist()
         pairs = {(str(self._by_folders.targets.at(places[row])), column.cells[row]) for row in rows}
         names, cells = ({loosely(pair[side]) for pair in pairs} for side in (0, 1))
@@ -88,7 +89,9 @@ class _Pair:
             return True
         if all(tick_in(cell) == (loosely(name) == loosely(column.name)) for name, cell in pairs):  # It is one-hot.
             return True
-        return len(pairs) == len(names) == len(cells) and names.isdisjoint(cells) and _are_words(self._classes)
+        is_renamed = len(pairs) == len(names) == len(cells) and names.isdisjoint(cells)
+        has_other_names = column.is_named(LABEL_NAMES) and not all(map(is_number, cells))
+        return is_renamed and not has_other_names and _are_words(self._classes)
 
     def _listed_instead(self, tables: Sequence[Found], rival: Found) -> Samples:
         """If it says that it has labels, has one for every picture, and does not merely correct some."""

@@ -47,9 +47,13 @@ def holds_lists(folder: Listing) -> bool:
 
 
 class Finder:
-    """For the list that is the listing's one file. `split` is the one that its name, or its sheet's, speaks of."""
+    """For the list that is the listing's one file. `split` is the one that its name, or its sheet's, speaks of.
 
-    def __init__(self, listing: Listing, sheet: str = "") -> None:
+    A list that `is_apart` lies in a folder of the source that has no pictures.
+    """
+
+    def __init__(self, listing: Listing, sheet: str = "", is_apart: bool = False) -> None:
+        self._is_apart = is_apart
         self._list, stem = listing, PurePosixPath(listing.files[0]).stem
         self.split = split_named(f"{stem}/{sheet}" if sheet else stem) or (
             None if _OF_TESTS.isdisjoint(words(stem)) else "test"
@@ -63,7 +67,7 @@ class Finder:
     @cached_property
     def root(self) -> Listing:
         """The pictures' paths are within it."""
-        return (holds_lists(self._around) and self._around.parent) or self._around
+        return ((self._is_apart or holds_lists(self._around)) and self._around.parent) or self._around
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:

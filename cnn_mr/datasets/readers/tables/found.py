@@ -78,19 +78,19 @@ class Found(NamedTuple):
 def tables_in(source: Source, path: str) -> list[Found]:
     """Those of the file that hold samples. None at all is an error if the user has named it."""
     listing, tables = source.listing, _LOADERS[PurePosixPath(path).suffix.lower()](source, path)
-    found = [one for table in tables if (one := opened(source, path, table, Finder(alone(listing, path), table.title)))]
+    found = [one for table in tables if (one := opened(source, path, table, finder_for(listing, path, table.title)))]
     if not found and listing.is_one_file:
         annotations.refuse_if_any(listing)
         raise not_samples(listing, tables)
     return found
 
 
-def alone(listing: Listing, path: str) -> Listing:
-    """The listing that it would have as the source."""
+def finder_for(listing: Listing, path: str, sheet: str = "") -> Finder:
     *folders, last = path.split("/")
     for name in folders:
         listing = next(folder for folder in listing.folders if folder.name == name)
-    return listing if listing.is_one_file else listing.only(last)
+    is_apart = bool(folders) and not (listing.has_loose_pictures or listing.picture_folders)
+    return Finder(listing if listing.is_one_file else listing.only(last), sheet, is_apart)
 
 
 def opened(source: Source, path: str, table: Table, finder: Finder) -> Found | None:

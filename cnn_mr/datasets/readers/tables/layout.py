@@ -137,7 +137,9 @@ def _names_files(title: str) -> bool:
 
 def _is_sample(row: Row, files: int, values: set[tuple[int, str]]) -> bool:
     # The first is pandas' default header.
-    if row.cells[:2] == ["0", "1"] or columns_named(row.cells, (*LABEL_NAMES, *TEXT_NAMES)):
+    if row.cells == list(map(str, range(max(2, len(row.cells))))) or columns_named(
+        row.cells, (*LABEL_NAMES, *TEXT_NAMES)
+    ):
         return False
     if len(row.cells) > 1 and re.search(r"\w\.[a-zA-Z]{3,4}$", row.at(files)):
         return True

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text
 from cnn_mr.datasets.readers.labels.limits import MAX_CELL
 from cnn_mr.datasets.readers.tables.table import Row, Table, trimmed
@@ -57,7 +58,7 @@ def _text(value: object) -> str:
 
 
 def of_json(path: Path, given_encoding: str | None) -> Records:
-    """An object on each line, or else a list of them. Any other JSON has no rows."""
+    """An object on each line, a list of them, or one with a label for each picture. Any other JSON has no rows."""
     encoding, has_lines = encoding_of_file(path, given_encoding), path.suffix.lower() != ".json"
     with os_errors(f"read {path}"):
         if path.stat().st_size > MAX_JSON_BYTES:
@@ -69,7 +70,8 @@ def of_json(path: Path, given_encoding: str | None) -> Records:
     if has_lines:
         objects = [_parsed(path, line.strip() or "{}", number) for number, line in enumerate(text.split("\n"), 1)]
     elif not isinstance(objects := _parsed(path, text, 1), list):
-        objects = []
+        pairs = objects.items() if isinstance(objects, dict) and is_picture(next(iter(objects), "")) else ()
+        objects = [{"file": file, **(label if isinstance(label, dict) else {"label": label})} for file, label in pairs]
     unit = "line" if has_lines else "item"
     if number := next((number for number, found in enumerate(objects, 1) if not isinstance(found, dict)), None):
         raise Error(f'{path}, {unit} {number}: this is not an object, such as {{"file": "1.jpg", "label": "cat"}}.')

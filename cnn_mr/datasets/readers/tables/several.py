@@ -15,6 +15,7 @@ from cnn_mr.datasets.readers.tables.rivals import is_credit, label_candidates
 from cnn_mr.datasets.readers.tables.split_lists import Labelled
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
+from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ def _by_split(source: Source, tables: Sequence[Found]) -> dict[str, list[Found]]
     for found in tables:
         by_split[found.split].append(found)
     if None in by_split and len(by_split) > 1:
-        source.the_one_of([str(found[0]) for found in by_split.values()])
+        _require_one(source, [str(found[0]) for found in by_split.values()])
     return {split or "train": found for split, found in by_split.items()}
 
 
@@ -95,7 +96,7 @@ def _of_one_split(source: Source, tables: Sequence[Found]) -> Samples:
     for name, part in parts.items():
         for path in paths_of(part):
             if listed_by.setdefault(path, name) != name:
-                source.the_one_of([listed_by[path], name])
+                _require_one(source, [listed_by[path], name])
     log.info("Joining %s.", listed(list(parts), 3))
     return Samples.joined(list(parts.values()))
 
@@ -106,8 +107,14 @@ def _require_one_series(source: Source, tables: Sequence[Found]) -> None:
     names = [path.stem for path in paths] if len(set(paths)) == len(paths) else list(map(str, tables))
     if len({path.parent for path in paths}) < len(paths):
         series = {re.sub("[0-9]+", "", name): str(found) for name, found in zip(names, tables, strict=True)}
-        source.the_one_of(list(series.values()))
+        _require_one(source, list(series.values()))
 
 
 def _rows(samples: Samples) -> list[object]:
     return list(zip(paths_of(samples), samples.targets, samples.splits.tolist(), strict=True))
+
+
+def _require_one(source: Source, names: Sequence[str]) -> None:
+    if names[1:] and "(sheet" in names[0]:
+        raise Error(f"{source.listing} holds both {names[0]} and {names[1]}.\nName the sheets as splits, or hide one.")
+    source.the_one_of(names)
