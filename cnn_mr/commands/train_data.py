@@ -111,7 +111,8 @@ def _as_before(preparation: Preparation, held: Manifest) -> Preparation:
         before["holdout"] = splitting.holdout
         before["validation"] = None if splitting.validation == "auto" else splitting.validation
     left_out = {name: value for name, value in before.items() if getattr(options, name) is None}
-    return replace(preparation.changed(**left_out, skip_bad=True), levels=held.inputs.levels)
+    known = held.inputs.classes if task_for(held.inputs).takes_photographs else ()
+    return replace(preparation.changed(**left_out, skip_bad=True), levels=held.inputs.levels, known=known)
 
 
 @contextmanager

@@ -60,3 +60,9 @@ def test_sources_in_split_folders_keep_those_splits_and_the_training_names(tmp_p
         (tmp_path / split / "labels.csv").write_text("\n".join(map(",".join, zip(files, labels, strict=True))))
     cnn_mr.prepare([tmp_path / split / "labels.csv" for split in ("train", "test")], tmp_path / "out")
     assert everything(tmp_path / "out", "test") == pairs(X[30:], ["ab"[label % 2] for label in Y[30:]])
+
+
+def test_a_run_resumes_without_being_told_again_what_its_classes_are(tmp_path, recipe):
+    write_pictures(source := tmp_path / "in", X, [f"site{n % 2}/{n // 2 % 3}.5" for n in range(len(X))])
+    cnn_mr.train(source, tmp_path / "run", recipe=recipe, iterations=1, class_level=2, task="classification")
+    assert cnn_mr.train(source, tmp_path / "run", resume=True, iterations=2)["iteration"] == 2

@@ -415,6 +415,7 @@ def test_a_row_with_no_label_is_named_or_skipped_in_any_split(tmp_path, caplog, 
         ),
         ("image,tags", lambda n: f"p{n},{'a|b' if n else '?'}", TAGS, "line 2: `p0` has no label"),
         ("", lambda n: f"p{n}.jpg 1,2,{n},9,0", {}, "lists boxes"),
+        ("image,a,b,c", lambda n: f"p{n},1,{n % 2},{(1, 0, 0.5)[n % 3]}", TAGS, "line 4: `c` should be 0 or 1"),
         ("image,label", lambda n: f"p{n},a,b", {}, "line 2: .*need quotes"),
         (
             "image,label",

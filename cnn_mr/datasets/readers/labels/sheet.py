@@ -31,7 +31,7 @@ _WORDS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false",
 
 
 def is_undecided(cell: str) -> bool:
-    return cell in MISSING or cell.lower() in ("?", "unknown", "uncertain")
+    return cell in MISSING or cell.lower() in ("?", "u", "unknown", "uncertain")
 
 
 def tick_in(cell: str) -> float | None:
@@ -88,8 +88,14 @@ class Column:
 
     @property
     def is_mostly_ticks(self) -> bool:
-        """So that a slip in it is reported as one."""
+        """So that a slip in it, or one more mark beside yes and no, is reported as one."""
         cells = list(filter(None, self.cells[:SURVEYED]))
+        if (
+            len(marks := set(cells)) == 3
+            and {0, 1} < set(map(tick_in, marks))
+            and not any(map(str.isdecimal, marks - {"0", "1"}))
+        ):
+            return True
         return 10 * sum(map(is_tick, cells)) >= 9 * len(cells)
 
 
