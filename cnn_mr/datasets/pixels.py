@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import stat
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -178,13 +179,18 @@ def _scale_colour_key(image: Image.Image, content: bytes) -> None:
 def content_of(path: Path) -> bytes | str:
     """Or what is wrong."""
     try:
-        if path.is_symlink() and not os.path.exists(path):
+        status = path.stat()  # Only one, since for a small picture such calls cost as much as decoding it.
+        if not stat.S_ISREG(status.st_mode):
+            return "is not a file"
+        if status.st_size > MAX_FILE_BYTES:
+            return TOO_LARGE
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except (OSError, ValueError) as error:
+        if os.path.islink(path) and not os.path.exists(path):
             return f"is a link to {path.readlink()}, which cannot be found"
-        if not path.is_file():
-            return "is not a file" if path.exists() else "does not exist"
-        return TOO_LARGE if path.stat().st_size > MAX_FILE_BYTES else path.read_bytes()
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
+        is_absent = isinstance(error, FileNotFoundError | NotADirectoryError | ValueError)
+        return "does not exist" if is_absent else f"cannot be read ({getattr(error, 'strerror', error)})"
 
 
 def fitted(layers: Layers, target: Target) -> Images:
