@@ -204,7 +204,7 @@ def planes_of(layers: Layers, channels: int | None) -> Images:
         planes = np.concatenate([np.atleast_3d(np.asarray(layer)).transpose(2, 0, 1) for layer in layers])
         if channels in (None, len(planes)):
             return planes
-        remedy = ": choose them with --bands" * (len(planes) > channels)
+        remedy = ": choose them with --bands" if len(planes) > channels else ""
         raise Unfit(f"has {counted_bands(len(planes))}, but {channels} are wanted{remedy}".replace(" 1 are", " 1 is"))
     image = layers[0].convert("L" if channels == 1 else "RGB") if channels else layers[0]
     planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

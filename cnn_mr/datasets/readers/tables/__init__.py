@@ -53,9 +53,9 @@ def find(source: Source) -> list[Found]:
 
 def _paths_below(listing: Listing) -> Iterator[str]:
     """In a folder with no pictures, such as a run's, only a file's name can show it to be a list."""
-    pictured, is_wrapper = listing.picture_folders, folders.wrapped(listing)
+    pictured, wrapper = set(listing.picture_folders), folders.wrapped(listing)
     for folder in listing.folders:
-        names = [] if is_wrapper is folder else _names_in(folder)
+        names = [] if folder is wrapper else _names_in(folder)
         if not (holds_lists(folder) or folder in pictured):
             names = list(filter(_speaks_of_labels, names))
         if split_named(folder.name) and not names:
