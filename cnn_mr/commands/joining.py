@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +17,15 @@ from cnn_mr.datasets.identities import Identities
 from cnn_mr.datasets.labels import VALUES, Numbers, Targets
 from cnn_mr.datasets.levels import AS_STORED
 from cnn_mr.datasets.manifest import SPLITS
-from cnn_mr.datasets.readers.classes import names_in, some, with_one_spelling
+from cnn_mr.datasets.readers.classes import LEAST_LETTERS, names_in, some, with_one_spelling
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.samples import Samples
-from cnn_mr.datasets.source import DEFAULT_KIND, is_only_a_split, split_named
+from cnn_mr.datasets.source import DEFAULT_KIND, is_only_a_split, shared_levels, split_named
 from cnn_mr.errors import Error
 from cnn_mr.tasks import task_class
 
 log = logging.getLogger(__name__)
-
-# In shorter names, case tells classes apart: one source may have `a`, and another `A`.
-_LEAST_LETTERS = 3
 
 
 class Part(NamedTuple):
@@ -116,7 +112,7 @@ def _with_one_vocabulary(parts: Sequence[Part]) -> list[Part]:
             labels = [Numbers(names, tuple(map(label.by_name().get, names))) for label in samples.targets.distinct]
             samples = replace(samples, targets=Targets(VALUES, labels, samples.targets.numbers))
         is_held_out = "train" not in samples.split_names
-        matched = [name for name in known if is_held_out or len(name) >= _LEAST_LETTERS or name.isdigit()]
+        matched = [name for name in known if is_held_out or len(name) >= LEAST_LETTERS or name.isdigit()]
         changed[address] = with_one_spelling(samples, matched)
         known += names_in(changed[address].targets)
     return [part._replace(samples=changed[part.address]) for part in parts]
@@ -165,7 +161,7 @@ def _without_repeats(parts: Sequence[Part]) -> list[Part]:
 def _titles(parts: Sequence[Part]) -> list[str]:
     """They order the samples, so they do not depend on the working folder, or on where all the sources lie."""
     parents = [part.address.split("/")[:-1] for part in parts if "/" in part.address]
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*parents, strict=False))))
+    shared = shared_levels(parents)
     return [
         "/".join(part.address.split("/")[shared:]) if "/" in part.address else f"source-{part.address[:8]}"
         for part in parts

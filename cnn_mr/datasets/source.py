@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -57,6 +58,11 @@ def choose_split(splits: Collection[str], wanted: str | None, origin: object) ->
     if wanted not in splits:
         raise Error(f"{origin} has no {wanted} split.\nChoose --split from: {', '.join(splits)}.")
     return wanted
+
+
+def shared_levels(paths: Iterable[Sequence[str]]) -> int:
+    """How many folders they all begin with."""
+    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
 
 
 def natural_order(name: str) -> tuple[list[int | str], str]:

@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 
 _FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 # Case tells shorter names apart, as it does the letters `a` and `A`, or `Co` and `CO`.
-_LEAST_LETTERS = 3
+LEAST_LETTERS = 3
 
 
 def _plain(name: str) -> str:
     """Equal for the spellings that one split may mix."""
     name = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", " ".join(name.translate(_FROM_FULL_WIDTH).split()))
-    return name.casefold().removesuffix(".") if len(name) >= _LEAST_LETTERS else name
+    return name.casefold().removesuffix(".") if len(name) >= LEAST_LETTERS else name
 
 
 def loosely(name: str) -> str:

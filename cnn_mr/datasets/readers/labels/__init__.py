@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import takewhile
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from cnn_mr.datasets.readers.labels.sheet import MAYBE_MISSING, Column, Sheet, l
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Pictures, Samples, Splits, Store, split_numbers
-from cnn_mr.datasets.source import DEFAULT_KIND, class_name, is_only_a_split, split_named
+from cnn_mr.datasets.source import DEFAULT_KIND, class_name, is_only_a_split, shared_levels, split_named
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -83,7 +82,7 @@ def split_by_folders(samples: Samples, paths: Iterable[str]) -> Samples:
     """If some of its pictures lie in a folder such as `val`, and others elsewhere. A class is no split."""
     folders = [path.rpartition("/")[0] for path in paths]
     parts = {folder: folder.split("/") for folder in set(folders)}
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*parts.values(), strict=False))))
+    shared = shared_levels(parts.values())
     classes = {label.casefold() for label in samples.targets.distinct if isinstance(label, str)}
     named = {
         folder: next((part for part in path[shared:] if split_named(part) and part.casefold() not in classes), "")
