@@ -84,6 +84,14 @@ class Origin(Description):
     expectation: Expectation | None = None
 
 
+class Choice(Description):
+    """What `train` decided for the user, as in: `Flips`, `none`, `mirrored pictures lose their labels (…)`."""
+
+    subject: str
+    choice: str
+    reason: str
+
+
 class Metadata(Description):
     """The part of a checkpoint that is not arrays.
 
@@ -96,6 +104,7 @@ class Metadata(Description):
     With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
     Logits are divided by the `temperature` that validation last found. A run that has none is never calibrated.
     `start` has the validation figures of iteration 0, if that is another model's weights and head, untrained.
+    `choices` are those that the data decided.
     """
 
     iteration: int = 0
@@ -121,6 +130,7 @@ class Metadata(Description):
     estimated_statistics: bool = False
     temperature: Positive | None = None
     start: Record | None = None
+    choices: tuple[Choice, ...] = ()
 
     def validated(self) -> list[Record]:
         return [record for record in (self.start, *self.history) if record and record.validation_loss is not None]
