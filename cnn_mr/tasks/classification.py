@@ -12,7 +12,8 @@ from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CrossEntropy
 from cnn_mr.tasks import calibration
 from cnn_mr.tasks.confusion import Confusion
-from cnn_mr.tasks.task import Answer, Counts, Focus, Readout, Scores, Task, Verdict, ranked
+from cnn_mr.tasks.intervals import worth_of_mean
+from cnn_mr.tasks.task import Answer, Counts, Focus, HeldOut, Readout, Scores, Task, Verdict, ranked
 
 
 class Classification(Task):
@@ -57,6 +58,13 @@ class Classification(Task):
         per_class = confusion.per_class(self.inputs.classes)
         calibrated = calibration.figures(shard["bins"] for shard in counts)
         return {"per_class": per_class, "macro": confusion.macro(), **calibrated, "confusion": confusion}
+
+    def worth(self, targets: Labels) -> float:
+        return worth_of_mean(np.bincount(targets).tolist())
+
+    def skill(self, held_out: HeldOut, readout: Readout) -> tuple[float, str]:
+        recall = self.figures([self.count([held_out], readout)])["macro"]["recall"]
+        return (recall * self.outputs - 1) / (self.outputs - 1), f"macro recall {recall:.1%}"
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         probabilities = readout.probabilities(scores)

@@ -1,6 +1,7 @@
 """How far an accuracy can be trusted."""
 
 import math
+from collections.abc import Iterable
 from statistics import NormalDist
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -19,3 +20,9 @@ def in_words(accuracy: float | None, samples: int | None) -> str:
     """Empty if either is unknown."""
     bounds = interval(accuracy, samples)
     return "{:.1%} to {:.1%}".format(*bounds) if bounds else ""
+
+
+def worth_of_mean(samples: Iterable[int]) -> float:
+    """The mean of several shares, each of that many samples, is as sure as one share of this many."""
+    counts = list(filter(None, samples))
+    return len(counts) ** 2 / math.fsum(1 / count for count in counts) if counts else 0

@@ -16,7 +16,20 @@ from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import UNKNOWN, BinaryCrossEntropy
 from cnn_mr.tasks import calibration, ranking
-from cnn_mr.tasks.task import MOST_FOCI, UNSCORED, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
+from cnn_mr.tasks.intervals import worth_of_mean
+from cnn_mr.tasks.task import (
+    MOST_FOCI,
+    UNSCORED,
+    Answer,
+    Counts,
+    Focus,
+    HeldOut,
+    Metric,
+    Readout,
+    Scores,
+    Task,
+    Verdict,
+)
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +123,16 @@ class MultiLabel(Task):
             "macro_f1": means["f1"],
             **calibration.figures(shard["bins"] for shard in counts),
         }
+
+    def worth(self, targets: Labels) -> float:
+        return min(len(targets), worth_of_mean((targets > 0).sum(axis=0).tolist()))
+
+    def skill(self, held_out: HeldOut, readout: Readout) -> tuple[float, str]:
+        """Guessing gives a tag the average precision of its share."""
+        present, known = (held_out.targets > 0).sum(axis=0), (held_out.targets != UNKNOWN).sum(axis=0)
+        chance = fmean((present[present > 0] / known[present > 0]).tolist() or [0])
+        precision = self.figures([self.count([held_out], readout)])["mean_average_precision"] if known.any() else 0
+        return (precision - chance) / (1 - chance or 1), f"mean average precision {precision:.2f}"
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         names, rows = self.inputs.classes, zip(scores > 0, readout.probabilities(scores).tolist(), strict=True)

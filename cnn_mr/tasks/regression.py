@@ -13,7 +13,7 @@ from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import Huber
-from cnn_mr.tasks.task import MOST_FOCI, Answer, Counts, Focus, Metric, Readout, Scores, Task, Verdict
+from cnn_mr.tasks.task import MOST_FOCI, Answer, Counts, Focus, HeldOut, Metric, Readout, Scores, Task, Verdict
 
 
 class Regression(Task):
@@ -86,6 +86,13 @@ class Regression(Task):
             each.append({"mae": unit * absolute / count, "rmse": unit * math.sqrt(squared / count), "r2": r2})
         means = {key: fmean(target[key] for target in each) for key in each[0]}
         return {**means, "per_target": dict(zip(self.inputs.classes, each, strict=True))}
+
+    def skill(self, held_out: HeldOut, readout: Readout) -> tuple[float, str]:
+        """That of the worst target. One that does not vary says nothing."""
+        each = self.figures([self.count([held_out], readout)])["per_target"]
+        varying = [name for name, spread in zip(each, np.ptp(held_out.targets, axis=0), strict=True) if spread]
+        worst = min(varying or each, key=lambda name: each[name]["r2"])
+        return each[worst]["r2"], f"R² {each[worst]['r2']:.2f}" + f" for `{worst}`" * (len(each) > 1)
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         return [{"values": dict(zip(self.inputs.classes, row, strict=True))} for row in self.in_units(scores).tolist()]

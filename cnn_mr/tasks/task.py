@@ -46,6 +46,19 @@ class Readout(NamedTuple):
         return self.loss.probabilities(scores / np.float32(self.temperature))
 
 
+class HeldOut(NamedTuple):
+    """A network's outputs for samples that it was not fitted to."""
+
+    targets: Labels
+    scores: Scores
+
+    @classmethod
+    def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
+        if not parts:
+            return cls(np.empty(0, np.int32), np.empty(0, np.float32))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 class Metric(NamedTuple):
     """One of a task's figures. `sentence` is formatted with all of `evaluate`'s result."""
 
@@ -187,6 +200,15 @@ class Task(ABC):
     @abstractmethod
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """What `evaluate` adds to the accuracy and the loss, from every shard's counts."""
+
+    def worth(self, targets: Labels) -> float:
+        """How many samples these are worth to `skill`. A mean over classes is only as sure as the rarest allow."""
+        return len(targets)
+
+    def skill(self, held_out: HeldOut, readout: Readout) -> tuple[float, str]:
+        """From 0 for guessing to 1 for no mistake, and the figure behind it in words."""
+        accuracy = self.count([held_out], readout)["correct"] / self.trials(len(held_out.targets))
+        return accuracy, f"accuracy {accuracy:.1%}"
 
     def in_units(self, outputs: Scores) -> NDArray[np.float64] | None:
         """Outputs or targets as the quantities that they stand for, if they do."""

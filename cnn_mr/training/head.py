@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnn_mr.datasets.augmentation import Augmentation
+from cnn_mr.datasets.identities import Identities
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.datasets.stream import Block
@@ -16,7 +18,7 @@ from cnn_mr.models.inference import batched
 from cnn_mr.models.model import model_from
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.runtime.pipeline.settings import Pipeline
-from cnn_mr.tasks.task import Scores
+from cnn_mr.tasks.task import HeldOut, Scores
 from cnn_mr.training.optimizers.lbfgs import Lbfgs
 from cnn_mr.training.optimizers.optimizer import Point
 from cnn_mr.training.recipe import TrainingModel
@@ -30,6 +32,8 @@ EVALUATIONS = 100
 FOLDS = 5
 # A head has too few weights to learn many more labels than this by heart.
 MOST_BY_HEART = 5_000
+# A validation split that is worth fewer samples is too small to judge a head by itself.
+LEAST_TO_JUDGE = 60
 
 
 def reuses_features(model: TrainingModel, samples: int) -> bool:
@@ -87,15 +91,38 @@ def left_out(model: TrainingModel, features: Sequence[Shard]) -> Iterator[tuple[
     blocks = _in_memory(model, features, samples)
     strength = _strength(model, samples, blocks)
     for fold in range(FOLDS):
-        fitting, judging = _parted(blocks, fold)
-        values = model.values._replace(weights=_minimised(model, samples, fitting, strength, EVALUATIONS // 2))
-        labels, scores, _ = zip(*model.executor(samples).score(values, judging, labelled=False), strict=True)
-        yield range(fold, samples, FOLDS), np.concatenate(labels), np.concatenate(scores)
+        fitting, judging = _parted(blocks, np.arange(samples) % FOLDS == fold)
+        yield range(fold, samples, FOLDS), *_outputs(model, samples, fitting, judging, strength)
 
 
-def _in_memory(model: TrainingModel, features: Sequence[Shard], samples: int) -> list[Block]:
+def held_out(model: TrainingModel, features: Shard, keys: Identities) -> HeldOut:
+    """The validation samples' outputs, from a head that is fitted now. If they are too few, those of the folds too."""
+    model, samples = model.for_shard(features), features.samples("train")
+    blocks, validation = (_in_memory(model, [features], samples, split) for split in ("train", "validation"))
+    strength = _strength(model, samples, blocks)
+    parts = [_outputs(model, samples, blocks, validation, strength)] if validation else []
+    if not parts or model.task.worth(parts[0].targets) < LEAST_TO_JUDGE:
+        parts += _out_of_fold(model, blocks, keys, strength)
+    return HeldOut.joined(parts)
+
+
+def _out_of_fold(model: TrainingModel, blocks: list[Block], keys: Identities, strength: float) -> list[HeldOut]:
+    """Copies and groups share a key, and so a fold."""
+    folds = (_parted(blocks, keys % np.uint64(FOLDS) == fold) for fold in range(FOLDS))
+    return [_outputs(model, len(keys), fitting, judging, strength) for fitting, judging in folds if fitting and judging]
+
+
+def _outputs(
+    model: TrainingModel, samples: int, fitting: list[Block], judging: list[Block], strength: float
+) -> HeldOut:
+    values = model.values._replace(weights=_minimised(model, samples, fitting, strength, EVALUATIONS // 2))
+    blocks = model.executor(samples).score(values, judging, labelled=False)
+    return HeldOut.joined([HeldOut(targets, scores) for targets, scores, _ in blocks])
+
+
+def _in_memory(model: TrainingModel, features: Sequence[Shard], samples: int, split: str = "train") -> list[Block]:
     size = model.executor(samples).block_size
-    stored = (block for shard in features for block in model.loader(shard).in_order("train", size))
+    stored = (block for shard in features for block in model.loader(shard).in_order(split, size))
     return [block._replace(images=block.images().view) for block in batched(model, stored)]
 
 
@@ -105,16 +132,16 @@ def _strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
     strengths = [penalty * model.recipe.head_penalty * variance for penalty in model.task.head_penalties]
     if len(strengths) == 1 or samples < FOLDS:
         return strengths[0]
-    fitting, judging = _parted(blocks, FOLDS - 1)
+    fitting, judging = _parted(blocks, np.arange(samples) % FOLDS == FOLDS - 1)
     trials = (_minimised(model, samples, fitting, strength, EVALUATIONS // 2) for strength in strengths)
     return strengths[int(np.argmin([_evaluated(model, samples, trial, judging)[1].loss for trial in trials]))]
 
 
-def _parted(blocks: list[Block], fold: int) -> tuple[list[Block], list[Block]]:
+def _parted(blocks: list[Block], in_fold: NDArray[np.bool_]) -> tuple[list[Block], list[Block]]:
     """The samples outside the fold, and those in it."""
     parts, start = (list[Block](), list[Block]()), 0
     for block in blocks:
-        held = np.arange(start, start := start + len(block.labels)) % FOLDS == fold
+        held = in_fold[start : (start := start + len(block.labels))]
         for part, rows in zip(parts, (~held, held), strict=True):
             if rows.any():
                 part.append(block.only(rows))

@@ -1,19 +1,24 @@
 """Fits new heads to the features of their frozen trunks, each in one task."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from cnn_mr.datasets.shard import Shard, write_shard
-from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.datasets.source import Labels
+from cnn_mr.graph.ops.op import Array
+from cnn_mr.mapreduce.jobs.base import Input, Job, MapJob, Output
 from cnn_mr.mapreduce.jobs.features import Selection, compute_features
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, shards_of
 from cnn_mr.mapreduce.shipped import ShippedModel
 from cnn_mr.mapreduce.work import MB, Needs, Work
 from cnn_mr.runtime.executor import Tally
+from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.storage.temporary import temporary_folder
 from cnn_mr.training import head
@@ -23,47 +28,69 @@ log = logging.getLogger(__name__)
 
 
 class Features(NamedTuple):
-    """The first `samples` training samples of each shard."""
+    """The first `samples` of each of the `splits`, in each shard."""
 
     shards: Sequence[ShardAddress]
     samples: int
+    splits: Sequence[str]
+
+    @contextmanager
+    def gathered(self, model: TrainingModel) -> Iterator[Shard]:
+        """As one shard."""
+        labels, blocks = defaultdict[str, list[Labels]](list), defaultdict[str, list[Array]](list)
+        for address in self.shards:
+            with address.opened() as shard:
+                for split in filter(shard.samples, self.splits):
+                    labels[split].append(shard.labels(split)[: self.samples])
+                    blocks[split].append(shard.images(split, 0, self.samples).view(np.float32))
+        with temporary_folder() as folder:
+            splits = {split: (np.concatenate(labels[split]), blocks.pop(split)) for split in labels}
+            entry = write_shard(folder / "gathered", head.feature_shape(model), splits, "features")
+            splits.clear()
+            yield Shard(0, folder / "gathered", entry)
 
 
 class HeadJob(MapJob[None, Features, tuple[AnyArray, Tally]]):
     def map(self, features: Features) -> tuple[AnyArray, Tally]:
-        model, labels, blocks = self.model(self.number), [], []
-        for address in features.shards:
-            with address.opened() as shard:
-                labels.append(shard.labels("train")[: features.samples])
-                blocks.append(shard.images("train", 0, features.samples).view(np.float32))
-        with temporary_folder() as folder:
-            splits = {"train": (np.concatenate(labels), blocks)}
-            entry = write_shard(folder / "gathered", head.feature_shape(model), splits, "features")
-            blocks.clear()
-            weights, tally = head.fitted_head(model, Shard(0, folder / "gathered", entry))
+        with features.gathered(model := self.model(self.number)) as shard:
+            weights, tally = head.fitted_head(model, shard)
         return self.kept("weights", weights), tally
 
 
 def fit_heads(runner: Runner, trials: Sequence[Trial]) -> list[tuple[TrainingModel, Tally]]:
     """Each model has only its head to train. Its data set has its features, or else the images."""
-    of_images = [trial for trial in trials if trial.dataset.manifest.holds != "features"]
+    if of_images := [trial for trial in trials if trial.dataset.manifest.holds != "features"]:
+        log.info("Fitting the head to the features of %s samples first.", f"{sum(map(_samples, of_images)):,}")
     with runner.depot.folder("head") as folder:
-        computed = []
-        if of_images:
-            log.info("Fitting the head to the features of %s samples first.", f"{sum(map(_samples, of_images)):,}")
-            selections = [Selection(["train"], _samples_a_shard(trial)) for trial in of_images]
-            computed = compute_features(runner, of_images, selections, folder)
-        inputs = []
-        for trial in trials:
-            has_features = trial.dataset.manifest.holds == "features"
-            shards = shards_of(runner.stage(trial.dataset)) if has_features else computed.pop(0)
-            inputs.append(Features(shards, _samples_a_shard(trial)))
-        models = [ShippedModel.of(trial.model, runner.depot) for trial in trials]
-        work = Work(HeadJob, None, inputs, len(inputs), Needs.of_all(map(_needs, trials)), models, folder)
+        work = on_features(runner, HeadJob, trials, features_for(runner, trials, ["train"], folder), folder)
         return [
             (model.with_values(model.values._replace(weights=np.asarray(weights))), tally)
             for (model, _), (weights, tally) in zip(trials, runner.run(work), strict=True)
         ]
+
+
+def features_for(runner: Runner, trials: Sequence[Trial], splits: Sequence[str], folder: Location) -> list[Features]:
+    """As many as one task holds. Those of images are computed into `folder`."""
+    of_images = [trial for trial in trials if trial.dataset.manifest.holds != "features"]
+    selections = [Selection(splits, _samples_a_shard(trial)) for trial in of_images]
+    computed, each = compute_features(runner, of_images, selections, folder) if of_images else [], []
+    for trial in trials:
+        has_features = trial.dataset.manifest.holds == "features"
+        shards = shards_of(runner.stage(trial.dataset)) if has_features else computed.pop(0)
+        each.append(Features(shards, _samples_a_shard(trial), splits))
+    return each
+
+
+def on_features(
+    runner: Runner,
+    job: type[Job[None, Input, Output]],
+    trials: Sequence[Trial],
+    inputs: Sequence[Input],
+    folder: Location,
+) -> Work[None, Input, Output]:
+    """With one task for each trial."""
+    models = [ShippedModel.of(trial.model, runner.depot) for trial in trials]
+    return Work(job, None, inputs, len(inputs), Needs.of_all(map(_needs, trials)), models, folder)
 
 
 def _samples_a_shard(trial: Trial) -> int:

@@ -1,0 +1,62 @@
+"""Says how well new heads would do on their frozen trunks, by samples that they are not fitted to."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.identities import KEY, Identities
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.jobs.features import SPLITS
+from cnn_mr.mapreduce.jobs.head import Features, features_for, on_features
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import Trial
+from cnn_mr.training import head
+
+
+class HeadVerdict(NamedTuple):
+    """`skill` is 0 for guessing and 1 for no mistake, and `figure` is what it comes from, in words.
+
+    It is as sure as a share of `worth` samples. That is zero if none could be held out.
+    """
+
+    skill: float
+    figure: str
+    worth: int
+
+
+class Folded(NamedTuple):
+    """`keys` decide the folds of the training samples."""
+
+    features: Features
+    keys: Identities
+
+
+class JudgingJob(MapJob[None, Folded, HeadVerdict]):
+    def map(self, folded: Folded) -> HeadVerdict:
+        with folded.features.gathered(model := self.model(self.number)) as shard:
+            held_out = head.held_out(model, shard, folded.keys)
+        if not (samples := len(held_out.targets)):
+            return HeadVerdict(0.0, "no picture could be held out", 0)
+        with np.errstate(all="ignore"):  # The run itself reports overflow.
+            skill, figure = model.task.skill(held_out, model.readout())
+        which = "validation" if samples == shard.samples("validation") else "held-out"
+        figure = f"{figure} on {samples:,} {which} picture{'s' * (samples > 1)}"
+        # The last bits of NumPy's sums depend on the processor.
+        return HeadVerdict(round(float(skill), 3), figure, round(model.task.worth(held_out.targets)))
+
+
+def judge_heads(runner: Runner, trials: Sequence[Trial], dataset: DataSet) -> list[HeadVerdict]:
+    """The trials are as for `fit_heads`. Their shards have the samples of `dataset`'s, or the first of those."""
+    with runner.depot.folder("judging") as folder:
+        inputs = [_folded(features, dataset) for features in features_for(runner, trials, SPLITS, folder)]
+        return list(runner.run(on_features(runner, JudgingJob, trials, inputs, folder)))
+
+
+def _folded(features: Features, dataset: DataSet) -> Folded:
+    identities, sizes = dataset.identities("train"), [shard.samples["train"] for shard in dataset.manifest.shards]
+    keys = np.arange(sum(sizes), dtype=np.uint64) if identities is None else identities[:, KEY]
+    by_shard = np.split(keys, np.cumsum(sizes))
+    taken = (by_shard[shard.number][: min(features.samples, shard.entry.samples["train"])] for shard in features.shards)
+    return Folded(features, np.concatenate(list(taken)))
