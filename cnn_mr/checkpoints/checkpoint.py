@@ -104,7 +104,7 @@ class Metadata(Description):
     With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
     Logits are divided by the `temperature` that validation last found. A run that has none is never calibrated.
     `start` has the validation figures of iteration 0, if that is another model's weights and head, untrained.
-    `choices` are those that the data decided.
+    `choices` are those that the data decided. A new head's `kept_outputs` began with the old head's weights.
     """
 
     iteration: int = 0
@@ -126,6 +126,7 @@ class Metadata(Description):
     timeline: tuple[Span, ...] = ()
     origin: Origin | None = None
     new_head: bool = False
+    kept_outputs: tuple[int, ...] = ()
     overrides: dict[str, Any] = Field(default_factory=dict)
     estimated_statistics: bool = False
     temperature: Positive | None = None

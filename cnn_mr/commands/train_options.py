@@ -34,6 +34,9 @@ class TrainOptions(ComputingOptions, DataOptions):
     init: Annotated[
         Address | None, Flag("Fine-tune a run, a name such as timm/resnet18.a1_in1k, or an .onnx file.", "MODEL")
     ] = None
+    drop_classes: Annotated[
+        Switch, Flag("Forget the classes or tags of --init that the data lack.", sets="drop_classes")
+    ] = False
     preprocessing: Preprocessing = ()
     freeze: Annotated[
         Text | None, Flag("Train only the head, or leave a layer and all that feeds it.", "all|LAYER", sets="freeze")
@@ -86,7 +89,7 @@ class TrainOptions(ComputingOptions, DataOptions):
     def overrides(self) -> dict[str, Any]:
         """In the form of JSON, in which the run stores them."""
         flags = {flag.sets: getattr(self, name) for name, flag in self.declared().items() if flag.sets}
-        given = {key: value for key, value in flags.items() if value is not None}
+        given = {key: value for key, value in flags.items() if value is not None and value is not False}
         settings = self.set if isinstance(self.set, Mapping) else parse_settings(self.set)
         plain = partial(to_jsonable_python, bytes_mode="base64", fallback=_as_plain)
         return {str(key): plain(value) for key, value in {**given, **settings}.items()}

@@ -19,6 +19,7 @@ class Recipe(CodecKeys, MethodKeys, NetworkRecipe):
 
     learning_rate: Positive | None = None
     seed: Whole = 0
+    drop_classes: bool = False
     fit_head: bool = True
     head_penalty: Annotated[Positive, Field(le=1e9)] = 1.0
     preprocessing: Preprocessing = Preprocessing()

@@ -19,6 +19,7 @@ from cnn_mr.training import suitability
 from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.request import Request
+from cnn_mr.training.updating import update_of, with_kept_outputs
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,9 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         recipe, graph = _settled(recipe, task)
     except Error as error:
         raise Error(f"{name}: {error}") from error
+    update = update_of(init.model.metadata, init.origin, manifest) if init else None
+    if update and not recipe.drop_classes:
+        update.require_old_classes()
     task.check_labels(graph, manifest, dataset.folder)
     warn_if_edited(dataset)
     if graph.weights.size < graph.size and not init:
@@ -53,6 +57,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         code=digests(code),
         origin=init.model.metadata.origin if init else None,
         new_head=new_head,
+        choices=update.choices() if update else (),
         temperature=temperature or 1.0,
         overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
@@ -62,7 +67,10 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         weights[parameter][...] = array
     seen = seen_after(dataset, init.model.checkpoint if init else None)
     fresh = Model(Checkpoint(metadata, weights, code=code, seen=seen), recipe, task, graph, values)
-    return init.carried_into(fresh, name) if init else fresh
+    if not init:
+        return fresh
+    carried = init.carried_into(fresh, name)
+    return with_kept_outputs(carried, init.model, update) if update else carried
 
 
 def with_users_layers(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:

@@ -83,7 +83,8 @@ def test_every_branch_that_scores_the_classes_is_in_the_head(dataset, tmp_path):
     cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=[BRANCHING[0], *scores]), iterations=1)
     images, labels = fashion("train", 100)
     cnn_mr.prepare((images, labels % 3), tmp_path / "other")
-    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=tmp_path / "run", freeze="all", iterations=1)
+    options = {"init": tmp_path / "run", "freeze": "all", "drop_classes": True, "iterations": 1}
+    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", **options)
     assert changed_layers(tmp_path / "run", tmp_path / "tuned") == ["a", "b"]
 
 

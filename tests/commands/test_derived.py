@@ -40,7 +40,8 @@ def heads(recipe, tmp_path_factory):
     cnn_mr.prepare((x, y % 3), folder / "data")
     for seed in 1, 2:
         cnn_mr.train((x, y), folder / f"trunk{seed}", recipe=recipe, iterations=1, seed=seed)
-        cnn_mr.train(folder / "data", folder / f"head{seed}", init=folder / f"trunk{seed}", freeze="all", iterations=1)
+        options = {"init": folder / f"trunk{seed}", "freeze": "all", "drop_classes": True, "iterations": 1}
+        cnn_mr.train(folder / "data", folder / f"head{seed}", **options)
     return folder
 
 

@@ -30,7 +30,7 @@ def notes(monkeypatch, caplog):
 
 def test_the_features_pass_advances_within_its_one_task(finished_run, tmp_path, notes):
     x, y = fashion("train", 200)
-    cnn_mr.train((x, y % 3), tmp_path, init=finished_run, freeze="all", iterations=1)
+    cnn_mr.train((x, y % 3), tmp_path, init=finished_run, freeze="all", drop_classes=True, iterations=1)
     assert len(set(done := notes("Computed the features of"))) >= 4
     assert done == sorted(done)
 

@@ -22,7 +22,7 @@ def test_two_heads_are_fitted_by_the_same_two_jobs(finished_run, tmp_path, jobs)
     trials, (images, labels) = [], fashion("train", 200)
     for classes in (2, 3):
         cnn_mr.prepare((images, labels % classes), data := tmp_path / f"data{classes}", shards=classes)
-        trial = untrained(data, tmp_path / f"run{classes}", init=finished_run, freeze="all")
+        trial = untrained(data, tmp_path / f"run{classes}", init=finished_run, freeze="all", drop_classes=True)
         trials.append(trial._replace(model=head.to_fit(trial.model)))
     jobs.clear()
     with runner_called("inline") as runner:

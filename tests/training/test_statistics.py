@@ -90,7 +90,7 @@ def test_a_deep_network_learns_and_every_command_takes_it(dataset, tmp_path):
     assert "batch_norm3" in (tmp_path / "a.html").read_text()
 
     cnn_mr.prepare((images, np.arange(40) % 2), tmp_path / "other")
-    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=run, iterations=1, keep=2)
+    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=run, drop_classes=True, iterations=1, keep=2)
     start = tmp_path / "tuned/checkpoints/iteration-000000.h5"
     assert [layer["name"] for layer in cnn_mr.diff(run, start)["layers"] if layer["status"] != "same"] == ["dense1"]
 
@@ -104,6 +104,6 @@ def test_a_single_value_is_not_normalised(dataset, tmp_path):
 def test_fine_tuning_renews_the_normalisation_after_the_last_layer_too(dataset, tmp_path):
     cnn_mr.train(dataset, tmp_path / "run", recipe=recipe_with(tmp_path, layers=[*ON_THE_INPUT, "batch_norm"]))
     cnn_mr.prepare((fashion("t10k", 40)[0], np.arange(40) % 2), tmp_path / "other")
-    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=tmp_path / "run", iterations=1)
+    cnn_mr.train(tmp_path / "other", tmp_path / "tuned", init=tmp_path / "run", drop_classes=True, iterations=1)
     layers = cnn_mr.diff(tmp_path / "run", tmp_path / "tuned/checkpoints/iteration-000000.h5")["layers"]
     assert [layer["status"] for layer in layers] == ["same", "other shape", "other shape"]

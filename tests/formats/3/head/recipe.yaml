@@ -1,8 +1,8 @@
 layers:
-- {type: conv, maps: 2, size: 3, stride: 1, padding: same, bias: false, groups: 1,
+- {type: conv, channels: 2, size: 3, stride: 1, padding: same, bias: false, groups: 1,
   dilation: 1}
 - {type: batch_norm, id: stem, momentum: 0.1, epsilon: 1.0e-05}
-- {type: conv, maps: 2, size: 3, stride: 1, padding: same, bias: true, groups: 1,
+- {type: conv, channels: 2, size: 3, stride: 1, padding: same, bias: true, groups: 1,
   dilation: 1}
 - {type: batch_norm, momentum: 0.1, epsilon: 1.0e-05}
 - {type: relu, id: branch}
@@ -21,9 +21,10 @@ precision: float32
 pipeline: {stages: 1, mode: continuous, micro_batches: auto, cuts: auto}
 method: local-sgd
 local_sgd:
-  inner: {type: adamw, rate: 0.002, beta1: 0.9, beta2: 0.999, epsilon: 1.0e-08, weight_decay: 0.1}
-  outer: {rate: 1.0, momentum: 0.0}
-  passes: 10
+  inner: {type: adamw, learning_rate: 0.002, beta1: 0.9, beta2: 0.999, epsilon: 1.0e-08,
+    weight_decay: 0.1}
+  outer: {learning_rate: 1.0, momentum: 0.0}
+  epochs: 10
   warm_start: 0
   decay: 0.3
   base_batch: null
@@ -34,7 +35,9 @@ full_batch:
   optimizer: {type: lbfgs, memory: 20}
 codec: float32
 truncate: null
+learning_rate: null
 seed: 0
+drop_classes: true
 fit_head: true
 head_penalty: 1.0
 preprocessing: {size: auto, crop: auto, filter: auto, mean: auto, deviation: auto}
