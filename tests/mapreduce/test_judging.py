@@ -11,7 +11,7 @@ from tests.samples import fashion
 def judged(finished_run, tmp_path):
     def verdict(images, labels, runner="inline", **options):
         cnn_mr.prepare((images, labels), data := tmp_path / "data", shards=2, overwrite=True, **options)
-        trial = untrained(data, tmp_path / "run", init=finished_run, freeze="all", overwrite=True)
+        trial = untrained(data, tmp_path / "run", init=finished_run, freeze="all", drop_classes=True, overwrite=True)
         with runner_called(runner) as opened:
             return judge_heads(opened, [trial], trial.dataset)[0]
 
