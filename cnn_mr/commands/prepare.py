@@ -14,7 +14,7 @@ from cnn_mr.commands import command, several, sources
 from cnn_mr.commands.inspect import describe_dataset
 from cnn_mr.commands.options import DataOptions, Sources
 from cnn_mr.commands.sources import Given, all_called
-from cnn_mr.datasets import corpus, photographs, splits
+from cnn_mr.datasets import corpus, groups, photographs, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
@@ -125,6 +125,7 @@ class Preparation:
                 raise Error(f"--window is for a plain text in a .txt file, which {name} is not.")
             samples = self._samples(given, second)
             splitting, task = self._splitting(samples), task_class(samples.targets.kind)
+            samples = groups.settled(samples, splitting, name, is_asked_for=bool(options.group_column))
             destination.require_same_samples(samples, splitting, options.skip_bad)
             with self._writing(samples, runner, destination, workspace) as writer:
                 spool = self._in_bytes(samples, splitting, writer)

@@ -135,7 +135,7 @@ class Samples:
     A group is the identity of a patient or site. Rows of a data set that was `prepared` have their key in its place,
     and keep their `identities`. Either is 0 where there is none.
 
-    `notes` say what the reader has left out.
+    `notes` say what the reader has left out, and `grouped_by` is the column that the groups come from.
     """
 
     names: NDArray[Any]
@@ -146,6 +146,7 @@ class Samples:
     identities: Identities
     prepared: Manifest | None = None
     notes: Sequence[str] = ()
+    grouped_by: str = ""
 
     @classmethod
     def of(
@@ -172,6 +173,7 @@ class Samples:
             splits=np.concatenate([table.splits for table in tables]),
             identities=np.concatenate([table.identities for table in tables]),
             notes=[note for table in tables for note in table.notes],
+            grouped_by=next((table.grouped_by for table in tables if table.grouped_by), ""),
         )
 
     def __len__(self) -> int:

@@ -68,8 +68,10 @@ def test_a_group_stays_in_one_split_also_when_the_data_set_is_cut_again(tmp_path
     assert sum(map(len, patients)) == 30
 
 
-def test_groups_that_the_sources_own_splits_share_are_counted(tmp_path):
+def test_groups_that_the_sources_own_scored_splits_share_are_counted(tmp_path):
     names = write_pictures(tmp_path, *fashion("train", 12))
-    rows = (f"{name},{n // 4},{n % 2},{'test' if n < 5 else 'train'}" for n, name in enumerate(names))
+    rows = (
+        f"{name},{n // 4},{n % 2},{'test' if n < 5 else 'val' if n < 8 else 'train'}" for n, name in enumerate(names)
+    )
     (tmp_path / "meta.csv").write_text("\n".join(["image,site,label,split", *rows]))
     assert cnn_mr.prepare(tmp_path / "meta.csv", tmp_path / "a", group_column="site")["found"]["shared_groups"] == 1

@@ -57,6 +57,7 @@ class ReadingOptions(PictureOptions):
     file_column: Annotated[Column | None, Flag("The column of pictures, by name or by number from 1.", "C")] = None
     label_column: Annotated[Columns, Flag("The column of labels. Repeat it for several.", "C")] = ()
     group_column: Annotated[Column | None, Flag("Keep each patient, site or video of it in one split.", "C")] = None
+    no_groups: Annotated[Switch, Flag("Do not group pictures by a column such as patient_id.")] = False
     label_pattern: Annotated[Pattern | None, Flag("Find labels in file names, within its brackets.", "REGEX")] = None
     class_level: Annotated[Count | None, Flag("The level of folders that has the classes, from 1.", "N")] = None
     encoding: Annotated[Encoding | None, Flag("Of text, if the one that is detected is wrong.", "E")] = None
@@ -103,12 +104,12 @@ class Reading(ReadingOptions):
 
     def flags(self, *names: str) -> list[str]:
         """Those of these options, or of all, that are given."""
-        names = names or tuple(name for name in ReadingOptions.model_fields if name != "skip_bad")
+        names = names or tuple(name for name in ReadingOptions.model_fields if name not in ("skip_bad", "no_groups"))
         return [flag_for(name) for name in names if getattr(self, name)]
 
     def require_fitting(self, inputs: Inputs, dataset: object) -> None:
         """A data set has been read already, and can only be told what it knows."""
-        flags = self.column_flags + self.flags("label_pattern", "class_level", "encoding")
+        flags = self.column_flags + self.flags("no_groups", "label_pattern", "class_level", "encoding")
         if self.kind != inputs.kind:
             flags += self.flags("task")
         if not self.levels(inputs.levels).is_like(inputs.levels):

@@ -15,6 +15,7 @@ from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import archives
 from cnn_mr.datasets.readers.labels import every_row, labelled_rows, split_by_folders
 from cnn_mr.datasets.readers.labels.sheet import Column, Sheet, left_out, listed
+from cnn_mr.datasets.readers.labels.units import USUAL_TITLES
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tar_index import Index, Request, fields_of, first_members, samples_in
 from cnn_mr.datasets.readers.workspace import Source, extent_of
@@ -68,7 +69,7 @@ def find(source: Source) -> list[str]:
         if samples := samples_in(first_members(extent_of(listing, first), request)):
             break
     pictured = {key: sample for key, sample in samples if any(is_picture(one.name) for one in sample.values())}
-    names = set(request.fields) - {"split", *map(str.lower, reading.known)}
+    names = set(request.fields) - {"split", *USUAL_TITLES, *map(str.lower, reading.known)}
     labelled = {key for key, sample in samples if not names.isdisjoint(fields_of(sample))}
     if labelled & pictured.keys() or len(labelled) > max(1, len(samples) // 4):
         return paths
@@ -108,7 +109,7 @@ def have_lists(source: Source, paths: Sequence[str]) -> bool:
 def _request(reading: Reading) -> Request:
     """A model's tags or targets may each have a field."""
     labels = reading.label_column or (*_LABELS, *(reading.known if reading.kind in (TAGS, VALUES) else ()))
-    fields = [name.lower() for name in (*labels, "split", reading.group_column) if name]
+    fields = [name.lower() for name in (*labels, "split", reading.group_column, *USUAL_TITLES) if name]
     return Request(list(dict.fromkeys(fields)), reading.file_column and reading.file_column.lower().lstrip("."))
 
 
@@ -170,6 +171,7 @@ def _table(source: Source, shards: Sequence[_Shard], fields: Sequence[str]) -> t
         cells[fields[0]] = [None if cell == "-1" else cell for cell in cells[fields[0]]]
     are_missing = [all(cell is None for cell in row) for row in zip(*cells.values(), strict=True)]
     others = [reading.group_column, "split" if all(_cells(shards, "split")) else None]
+    others += [title for title in USUAL_TITLES if any(title in shard.index.cells for shard in shards)]
     cells |= {field: _cells(shards, field) for field in others if field}
     sheet = Sheet(listing, [_column(number, *pair) for number, pair in enumerate(cells.items(), 1)], pictures.shown)
     if not (fields or reading.label_pattern):

@@ -8,9 +8,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from cnn_mr.datasets.identities import Identities, identity_of_text
 from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES, Targets
-from cnn_mr.datasets.readers.labels import choice
+from cnn_mr.datasets.readers.labels import choice, units
 from cnn_mr.datasets.readers.labels.meaning import targets_in
 from cnn_mr.datasets.readers.labels.pattern import groups_in
 from cnn_mr.datasets.readers.labels.sheet import MAYBE_MISSING, Column, Sheet, left_out, marked_splits
@@ -43,19 +42,35 @@ def every_row(sheet: Sheet, pictures: Store | Pictures, names: Sequence[str], re
     others = [column for column in matched or sheet.columns if column not in (sheet.files, group, split, *named)]
     if reading.kind == VALUES:
         named, others = ([part for column in columns for part in column.parts()] for columns in (named, others))
+    columns = named
     try:
-        columns = named or choice.label_columns(sheet, others, reading) or _folders(names, reading)
+        columns = named or _label_columns(sheet, others, names, reading)
         targets = targets_in(sheet, columns, reading) if columns else Targets.none(len(names))
     except Error:
         if reading.needs_labels or named:
             raise
         targets = Targets.none(len(names))
     samples = Samples.of(pictures, targets, names)
-    return replace(
-        samples,
-        groups=_groups(group) if group else samples.groups,
-        splits=split_numbers(marked_splits(split) or _splits(sheet, split)) if split else samples.splits,
-    )
+    if split:
+        samples = replace(samples, splits=split_numbers(marked_splits(split) or _splits(sheet, split)))
+    free = [column for column in sheet.columns if column not in (sheet.files, split, *columns)]
+    if not reading.no_groups and (grouping := [group] if group else units.grouping(free)):
+        return replace(samples, groups=units.groups_of(grouping), grouped_by=grouping[0].name)
+    return samples
+
+
+def _label_columns(sheet: Sheet, others: Sequence[Column], names: Sequence[str], reading: Reading) -> list[Column]:
+    """A column of patients or subjects has the labels only if nothing else does, or if the model's are in it."""
+    aside = [column for column in others if units.is_unit(column) and column.name not in reading.known]
+    rest = [column for column in others if column not in aside]
+    if columns := choice.label_columns(sheet, rest, reading) or _folders(names, reading):
+        return columns
+    if not reading.needs_labels:
+        known = set(reading.known)
+        aside = [column for column in aside if known and known.issuperset(map(class_name, column.cells))]
+    elif len(aside) == 1:
+        log.warning("No other column has labels, so they are taken from %s.", aside[0])
+    return choice.label_columns(sheet, aside, reading)
 
 
 def labelled_rows(samples: Samples, sheet: Sheet, reading: Reading) -> Samples:
@@ -142,12 +157,3 @@ def _splits(sheet: Sheet, column: Column) -> list[str | None]:
         row, advice = splits.index(None), f"If {column} is not the split, rename that column."
         raise sheet.error(row, f"the split should be train, val or test, not `{column.cells[row]}`. {advice}")
     return splits
-
-
-def _groups(column: Column) -> Identities:
-    """A spreadsheet or pandas may write the patient 7 as 7.0."""
-    names = {cell: re.sub(r"^(\d+)\.0+$", r"\1", class_name(cell)) for cell in set(column.cells)}
-    identities = {cell: identity_of_text(name) for cell, name in names.items()} | {"": 0}
-    if empty := column.cells.count(""):
-        log.warning("%s is empty for %s pictures, so each of those counts as a group.", column, f"{empty:,}")
-    return np.fromiter(map(identities.__getitem__, column.cells), np.uint64)

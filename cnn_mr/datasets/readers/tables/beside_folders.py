@@ -38,7 +38,7 @@ def read(source: Source, inner: Source, tables: Sequence[Found]) -> Samples:
     except Error as refusal:  # Folders that are no classes do not matter to a list of their pictures.
         if isinstance(refusal, folders.Unlabelled):
             return several.joined(source, tables)
-        if not has_rivals:
+        if not (has_rivals or reading.group_column):
             raise
         try:
             return several.joined(source, tables)

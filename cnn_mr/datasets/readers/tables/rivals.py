@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from cnn_mr.datasets.readers.labels.choice import numbers_rows
 from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import LABEL_NAMES, TEXT_NAMES, Column
+from cnn_mr.datasets.readers.labels.units import is_unit
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.file_list import FileList
 from cnn_mr.datasets.source import words
@@ -17,8 +18,8 @@ _CREDITS |= {"comment", "fold", "kfold", "latitude", "longitude"}
 
 
 def label_candidates(file_list: FileList, reading: Reading) -> list[Column]:
-    """Those that are not empty, and do not only number the rows."""
-    columns = file_list.sheet.unassigned(reading)
+    """Those that are not empty, and do not only number the rows, or name patients and the like."""
+    columns = [column for column in file_list.sheet.unassigned(reading) if reading.label_column or not is_unit(column)]
     return [column for column in columns if any(column.cells) and not numbers_rows(column)]
 
 

@@ -1,4 +1,4 @@
-"""Tables that say which split pictures are in, whose labels come from elsewhere."""
+"""Tables that say which split or group pictures are in, whose labels come from elsewhere."""
 
 import logging
 from dataclasses import replace
@@ -42,12 +42,17 @@ class Labelled:
         return found.file_list.rows(reading.changed(**no_labels, splits_by_folders=False))
 
     def add(self, found: Found, listed: Samples) -> None:
-        """If it speaks of splits, by a column or its name. One such as `trainval` leaves it to the others."""
+        """Its groups, and any splits that a column or its name speaks of. One such as `trainval` leaves those open."""
         assert found.file_list
+        places = self.places(listed)
+        if listed.grouped_by:
+            groups = np.zeros_like(self.samples.groups)
+            groups[places[places >= 0]] = listed.groups[places >= 0]
+            groups = np.where(self.samples.groups != 0, self.samples.groups, groups[self._firsts])
+            self.samples = replace(self.samples, groups=groups, grouped_by=self.samples.grouped_by or listed.grouped_by)
         has_column = found.file_list.sheet.split_column(self._source.reading)
         if not (has_column or found.split):
             return
-        places = self.places(listed)
         splits = (listed if has_column else listed.as_split(str(found.split))).splits[places >= 0]
         places, earlier = places[places >= 0], self._splits[places[places >= 0]]
         is_other = (earlier != _UNLISTED) & (earlier != splits)
