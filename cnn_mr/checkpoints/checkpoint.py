@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from cnn_mr.storage.arrays import AnyArray
 StopReason = Literal["target_loss", "plateau", "iterations"]
 Order = Literal["rgb", "bgr"]
 SpanKind = Literal["forward", "backward", "update"]
+Thresholds = tuple[Annotated[float, Field(gt=0, lt=1)], ...]
 
 
 class Span(NamedTuple):
@@ -37,6 +38,7 @@ class Record(Description):
     `shuffle_bytes` is the size of the updates that the mappers sent to the reducers.
     `epochs` is its `samples` as a multiple of the training split. `temperature` is the one that suits its weights.
     A run's last has the `validation_figures` of a task that has more to say than an accuracy.
+    Its other figures are without shifts and thresholds, and it has a macro recall if some class is rare.
     """
 
     iteration: int
@@ -54,11 +56,21 @@ class Record(Description):
     epochs: float | None = None
     validation_samples: int | None = None
     temperature: float | None = None
+    validation_macro_recall: float | None = None
     validation_figures: dict[str, float] = Field(default_factory=dict)
 
-    def rank(self) -> tuple[float, float, int]:
-        """Lowest for the first with the highest validation accuracy, ties going to the lower validation loss."""
-        return -(self.validation_accuracy or 0), self.validation_loss or 0, self.iteration
+    def rank(self) -> tuple[float, float, float, int]:
+        """Lowest for the first with the highest macro recall, ties going to the accuracy, and then to the loss."""
+        recall, accuracy = self.validation_macro_recall or 0, self.validation_accuracy or 0
+        return -recall, -accuracy, self.validation_loss or 0, self.iteration
+
+
+class Answered(Description):
+    """How a finished run answers its validation split. Of each class's `samples`, it has `found` that many."""
+
+    accuracy: float | None
+    found: tuple[int, ...] = ()
+    samples: tuple[int, ...] = ()
 
 
 class Expectation(Description):
@@ -103,6 +115,7 @@ class Metadata(Description):
     replaced the head. `overrides` are the dotted keys of the recipe that the run's options set.
     With `estimated_statistics`, batch normalisation's are the replicas' own, and have not been measured for their mean.
     Logits are divided by the `temperature` that validation last found. A run that has none is never calibrated.
+    Before that, each class's gets one of the `shifts`. A tag is given over its probability in `thresholds`, or a half.
     `start` has the validation figures of iteration 0, if that is another model's weights and head, untrained.
     `choices` are those that the data decided. A new head's `kept_outputs` began with the old head's weights.
     """
@@ -130,8 +143,15 @@ class Metadata(Description):
     overrides: dict[str, Any] = Field(default_factory=dict)
     estimated_statistics: bool = False
     temperature: Positive | None = None
+    shifts: tuple[float, ...] = ()
+    thresholds: Thresholds = ()
+    answered: Answered | None = None
     start: Record | None = None
     choices: tuple[Choice, ...] = ()
+
+    @property
+    def is_rebalanced(self) -> bool:
+        return bool(self.shifts or self.thresholds)
 
     def validated(self) -> list[Record]:
         return [record for record in (self.start, *self.history) if record and record.validation_loss is not None]

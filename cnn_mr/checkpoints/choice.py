@@ -37,7 +37,9 @@ def in_words(better: Record, last: Record) -> str:
 
 
 def _is_more_accurate(record: Record, last: Record, samples: int) -> bool:
-    """By the z-test of two proportions."""
+    """By the z-test of two proportions. Accuracy that comes of ignoring a rare class does not count."""
+    if (record.validation_macro_recall or 0) < (last.validation_macro_recall or 0):
+        return False
     ours, theirs = record.validation_accuracy or 0, last.validation_accuracy or 0
     pooled = (ours + theirs) / 2
     return ours - theirs > _Z * math.sqrt(2 * pooled * (1 - pooled) / samples)

@@ -87,6 +87,8 @@ class Run:
                 raise
             return self.meant()  # Its trainer has moved on since the listing.
         log.warning("%s means its %s.", self.folder, choice.in_words(*records))
+        if better.metadata.is_rebalanced:  # Its temperature goes with that.
+            return better
         return better.amended(temperature=records[0].temperature or better.metadata.temperature)
 
     def has_begun(self) -> bool:
@@ -174,9 +176,8 @@ class Run:
 
     def _copies_for_people(self, checkpoint: Checkpoint) -> dict[str, bytes]:
         table = io.StringIO()
-        columns = [
-            name for name in Record.model_fields if name not in ("mapper_seconds", "stages_busy", "validation_figures")
-        ]
+        left_out = "mapper_seconds", "stages_busy", "validation_macro_recall", "validation_figures"
+        columns = [name for name in Record.model_fields if name not in left_out]
         writer = csv.DictWriter(table, columns, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(map(vars, checkpoint.metadata.history))

@@ -83,9 +83,11 @@ def _line(status: Status) -> str:
 def _validation(record: dict[str, Any], accuracy_of: str) -> str:
     if (accuracy := record["validation_accuracy"]) is None:
         return f"validation loss {record['validation_loss']:#.4g} (at {record['iteration']})"
-    samples = record["validation_samples"]
-    return f"validation{accuracy_of} {accuracy:.2%} (at {record['iteration']})" + (
-        f" of {samples:,} [{in_words(accuracy, samples)}]" if samples else ""
+    samples, recall = record["validation_samples"], record["validation_macro_recall"]
+    return (
+        f"validation{accuracy_of} {accuracy:.2%} (at {record['iteration']})"
+        + (f" of {samples:,} [{in_words(accuracy, samples)}]" if samples else "")
+        + ("" if recall is None else f", macro recall {recall:.1%}")
     )
 
 

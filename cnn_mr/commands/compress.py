@@ -40,7 +40,18 @@ log = logging.getLogger(__name__)
 
 _REPLACE = "Pass --overwrite to replace it, or choose another --out."
 # What a run that is not fine-tuned keeps of the original's.
-_INHERITED = ("recipe", "inputs", "fingerprint", "shards", "dataset", "code", "origin", "temperature")
+_INHERITED = (
+    "recipe",
+    "inputs",
+    "fingerprint",
+    "shards",
+    "dataset",
+    "code",
+    "origin",
+    "temperature",
+    "shifts",
+    "thresholds",
+)
 
 
 class CompressOptions(ComputingOptions, ScoringOptions):

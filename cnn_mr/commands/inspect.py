@@ -69,6 +69,8 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
         "resizing": metadata.inputs.resizing and metadata.inputs.resizing.fields(),
         **_units(metadata.inputs),
         "temperature": metadata.temperature,
+        "shifts": dict(zip(metadata.inputs.classes, metadata.shifts, strict=False)),
+        "thresholds": dict(zip(metadata.inputs.classes, metadata.thresholds, strict=False)),
         "origin": metadata.origin and metadata.origin.fields(),
         "parameters": sum(layer["parameters"] for layer in layers),
         "backend": metadata.backend,

@@ -21,7 +21,7 @@ from cnn_mr.mapreduce.machine import usable_cores
 from cnn_mr.mapreduce.runners import Runner, Settings, make_runner
 from cnn_mr.mapreduce.shards import Trial, first_shards
 from cnn_mr.models.importing import import_model
-from cnn_mr.models.inference import loss_and_accuracy
+from cnn_mr.models.inference import loss_and_accuracy, rare_macro_recall
 from cnn_mr.models.resources import useful_threads
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Access, Location
@@ -111,12 +111,13 @@ def _validated(model: TrainingModel, dataset: DataSet, code: Sequence[str], orig
     counts = accumulate(shard.samples.get("validation", 0) for shard in dataset.manifest.shards)
     some = first_shards(dataset, 1 + sum(count < VALIDATED_SAMPLES for count in counts))
     with _here(model.with_code(read_modules(code), origin), some) as (runner, ready):
-        [scores] = score(runner, [Trial(ready, some)], Scoring("validation"))
+        [scores] = score(runner, [Trial(ready.without_rebalancing(), some)], Scoring("validation"))
     loss, accuracy = loss_and_accuracy(scores)
     *earlier, last = model.metadata.history
     last = last.changed(
         validation_loss=loss if math.isfinite(loss) else math.inf,
         validation_accuracy=accuracy,
+        validation_macro_recall=rare_macro_recall(scores, dataset.manifest),
         validation_samples=model.task.trials(some.manifest.samples("validation")),
     )
     return model.metadata.changed(history=(*earlier, last))

@@ -61,6 +61,8 @@ class Predicting:
             self.model.checkpoint.weights_sha256,
             as_hashed(self.model.metadata.inputs.model_dump(mode="json", exclude={"label_type"})),
             self.model.readout().temperature,
+            *self.model.metadata.shifts,
+            *self.model.metadata.thresholds,
         ]
         recipe = self.model.recipe.fields()
         layers = [recipe["layers"], recipe["loss"], digests(self.model.checkpoint.code)]

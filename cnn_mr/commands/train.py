@@ -12,6 +12,7 @@ from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.train_data import data_for, nothing_left_waiting, started_over
 from cnn_mr.commands.train_network import to_fine_tune, with_network
 from cnn_mr.commands.train_options import TrainOptions
+from cnn_mr.commands.train_validation import validation_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
@@ -25,7 +26,6 @@ from cnn_mr.progress import Meter
 from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage.outputs import Output
-from cnn_mr.tasks.intervals import interval
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
@@ -158,14 +158,12 @@ def _status(run: Run, checkpoint: Checkpoint) -> dict[str, Any]:
     metadata, best = checkpoint.metadata, checkpoint.best_iteration()
     better = better_than_last(metadata, run.iterations)
     last = metadata.history[-1].fields() if metadata.history else {}
-    validation = {key: last.get(key) for key in ("validation_accuracy", "validation_samples", "validation_figures")}
     return {
         "iteration": metadata.iteration,
         "iterations": metadata.recipe["stop"]["iterations"],
         "stopped": metadata.stopped,
         "loss": last.get("loss"),
-        **validation,
-        "validation_interval": interval(last.get("validation_accuracy"), last.get("validation_samples")),
+        **validation_of(metadata),
         "network": metadata.network,
         "kind": metadata.inputs.kind,
         "temperature": metadata.temperature,

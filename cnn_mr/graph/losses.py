@@ -116,6 +116,11 @@ class Loss(Description):
         """Fitted to the classes, which have these numbers of training samples."""
         return self
 
+    @property
+    def follows_class_shares(self) -> bool:
+        """Whether it leads to logits in which a class is as likely as it was common in training."""
+        return self.takes_logits
+
     def floor(self, classes: int) -> float:
         """The loss of a perfect answer."""
         return 0.0
@@ -208,6 +213,11 @@ class _ClassWeighted(Loss):
         each = list(self.alpha.values() if isinstance(self.alpha, dict) else self.alpha)
         return {Vector("alpha", len(each)): np.array(each)}
 
+    @property
+    def follows_class_shares(self) -> bool:
+        [weights] = self.constants().values()
+        return not np.ptp(weights)
+
     def _call(self, operands: LossCall, sigmoid: bool, gamma: float, steepness: float, midpoint: float) -> LossCall:
         [alpha] = self.constants()
         return FocalLoss(
@@ -295,6 +305,10 @@ class CustomLoss(UserClass, Loss):
 
     def lower(self, operands: LossCall) -> LossCall:
         return CustomLossCall(**vars(operands), code=self)
+
+    @property
+    def follows_class_shares(self) -> bool:
+        return False
 
 
 AnyLoss = Annotated[

@@ -1,5 +1,6 @@
 """The iteration loop. The reducers compute the new weights; the driver stores them and decides whether to go on."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +9,8 @@ from contextlib import suppress
 import numpy as np
 
 from cnn_mr.checkpoints import file
-from cnn_mr.checkpoints.checkpoint import Record
+from cnn_mr.checkpoints.checkpoint import Answered, Record
+from cnn_mr.checkpoints.choice import better_than_last
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
@@ -19,12 +21,16 @@ from cnn_mr.mapreduce.jobs.head import fit_heads
 from cnn_mr.mapreduce.jobs.iteration import Outcome, Report, run_iteration
 from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
 from cnn_mr.mapreduce.jobs.scoring import Scoring, score
+from cnn_mr.mapreduce.rebalancing import rebalanced
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
-from cnn_mr.models.inference import Score, loss_and_accuracy, temperature_for
+from cnn_mr.models.inference import Score, found_and_samples, loss_and_accuracy, rare_macro_recall, temperature_for
 from cnn_mr.runtime.activity import Activity
 from cnn_mr.training import head
 from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.recipe_file import model_of
+
+log = logging.getLogger(__name__)
 
 
 class Diverged(Exception):
@@ -53,10 +59,10 @@ def drive(
             runner.depot.sweep([model])
             run.store(model.checkpoint)
             stored(model)
-        model = _finished(runner, samples, model)
+        model = _finished(runner, Trial(model, samples), dataset)
         estimates.mend_known()
         estimates.mend_inherited(runner, samples, model)
-        _calibrate_best(run, model)
+        _calibrate_best(runner, run, Trial(model, samples), dataset)
     except Diverged as diverged:
         if diverged.from_the_start:
             run.go_back()
@@ -95,7 +101,7 @@ def _next_model(
     iteration, before, weights = outcome.iteration, trial.model.values, runner.depot.fetched(outcome.shared.weights)
     reports, statistics, old_statistics = outcome.summary
 
-    model = _validated(trial.model, [report.validation for report in reports if report.validation])
+    model = _validated(trial, [report.validation for report in reports if report.validation])
     if old_statistics is not None:
         if not np.isfinite(old_statistics).all():
             raise Diverged(from_the_start=True)
@@ -128,20 +134,44 @@ def _next_model(
         iteration=record.iteration,
         history=(*model.metadata.history, record),
         change=change,
+        answered=None,
         timeline=tuple(activity.timeline),
         estimated_statistics=bool(statistics.size) and iteration.method.averages_networks(model.metadata.shards),
     )
 
 
-def _finished(runner: Runner, dataset: DataSet, model: TrainingModel) -> TrainingModel:
-    """With the statistics that its own weights give on all training samples, and validated."""
+def _finished(runner: Runner, trial: Trial, dataset: DataSet) -> TrainingModel:
+    """With the statistics that its own weights give on all training samples, validated and rebalanced."""
+    model, samples = trial
     if model.graph.statistics.size:
-        [statistics] = measured(runner, [Trial(model, dataset)], on_all_samples=True)
+        [statistics] = measured(runner, [trial], on_all_samples=True)
         if not np.isfinite(statistics).all():
             raise Diverged(from_the_start=True)
         model = with_statistics(model, statistics)
-    [scores] = score(runner, [Trial(model, dataset)], Scoring("validation"))
-    return _validated(model, scores, model.task.headline)
+    scores = _on_validation(runner, Trial(model.without_rebalancing(), samples))
+    model, choice = rebalanced(runner, Trial(_validated(Trial(model, samples), scores), samples), dataset)
+    if choice:
+        log.info("%s: %s, since %s.", choice.subject, choice.choice, choice.reason)
+    if model.metadata.is_rebalanced:
+        scores = _on_validation(runner, Trial(model, samples))
+    if not scores:
+        return model
+    *earlier, last = model.metadata.history
+    figures = model.task.figures([shard.counts for shard in scores]) if model.task.headline else {}
+    last = last.changed(validation_figures={key: figures[key] for key in model.task.headline})
+    found, each = found_and_samples(scores)
+    answered = Answered(accuracy=loss_and_accuracy(scores)[1], found=found, samples=each)
+    return _calibrated(model, scores).amended(history=(*earlier, last), answered=answered)
+
+
+def _on_validation(runner: Runner, trial: Trial) -> list[Score]:
+    [scores] = score(runner, [trial], Scoring("validation"))
+    return [shard for shard in scores if shard.samples]
+
+
+def _calibrated(model: TrainingModel, scores: Sequence[Score]) -> TrainingModel:
+    temperature = temperature_for(model, scores) if scores else None
+    return model.amended(temperature=temperature or model.metadata.temperature)
 
 
 def _with_fitted_head(
@@ -175,29 +205,41 @@ def _covered(reports: Iterable[Report]) -> float:
     return seconds
 
 
-def _validated(model: TrainingModel, scores: Iterable[Score], headline: Sequence[str] = ()) -> TrainingModel:
-    scores = [shard for shard in scores if shard.samples]
+def _validated(trial: Trial, scores: Iterable[Score]) -> TrainingModel:
+    model, scores = trial.model, [shard for shard in scores if shard.samples]
     if not scores:
         return model
     loss, accuracy = loss_and_accuracy(scores)
     if not math.isfinite(loss):
         raise Diverged(from_the_start=True)
-    temperature, samples = temperature_for(model, scores), model.task.trials(sum(shard.samples for shard in scores))
+    start = Record(iteration=0, loss=loss, samples=0, seconds=0, mapper_seconds=(), backend=model.metadata.backend)
+    *earlier, last = model.metadata.history or [start]
+    last = last.changed(
+        validation_loss=loss,
+        validation_accuracy=accuracy,
+        validation_macro_recall=rare_macro_recall(scores, trial.dataset.manifest),
+        validation_samples=model.task.trials(sum(shard.samples for shard in scores)),
+        temperature=temperature_for(model, scores),
+        validation_figures={},
+    )
     if not model.metadata.history:
-        start = Record(iteration=0, loss=loss, samples=0, seconds=0, mapper_seconds=(), backend=model.metadata.backend)
-        start = start.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
-        return model.amended(start=start.changed(temperature=temperature))
-    *earlier, last = model.metadata.history
-    figures = model.task.figures([shard.counts for shard in scores]) if headline else {}
-    last = last.changed(validation_loss=loss, validation_accuracy=accuracy, validation_samples=samples)
-    last = last.changed(temperature=temperature, validation_figures={key: figures[key] for key in headline})
-    return model.amended(history=(*earlier, last), temperature=temperature or model.metadata.temperature)
+        return model.amended(start=last)
+    return model.amended(history=(*earlier, last), temperature=last.temperature or model.metadata.temperature)
 
 
-def _calibrate_best(run: Run, latest: TrainingModel) -> None:
-    """A checkpoint is stored before it is validated, with the temperature of the one before."""
-    best = latest.checkpoint.best_iteration()
-    for record in latest.metadata.history[:-1]:
-        if record.iteration == best and record.temperature and best in run.iterations:
+def _calibrate_best(runner: Runner, run: Run, latest: Trial, dataset: DataSet) -> None:
+    """A checkpoint is stored before it is validated, with the temperature of the one before, and is not rebalanced."""
+    model, samples = latest
+    meant = better_than_last(model.metadata, run.iterations)
+    wanted = {model.checkpoint.best_iteration(), meant and meant[0].iteration}.intersection(run.iterations)
+    for record in model.metadata.history[:-1]:
+        if record.iteration in wanted and record.temperature:
             with suppress(file.Damaged):
-                run.replace(file.load(run.path(best)).amended(temperature=record.temperature))
+                stored = file.load(run.path(record.iteration)).amended(temperature=record.temperature)
+                earlier = model_of(stored).with_code(model.checkpoint.code, run.folder)
+                earlier, _ = rebalanced(
+                    runner, Trial(earlier.amended(backend=model.metadata.backend), samples), dataset
+                )
+                if earlier.metadata.is_rebalanced:
+                    earlier = _calibrated(earlier, _on_validation(runner, Trial(earlier, samples)))
+                run.replace(earlier.checkpoint.amended(backend=stored.metadata.backend))

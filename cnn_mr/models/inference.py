@@ -1,6 +1,7 @@
 """Forward passes: a model's scores on a split, its outputs for images, and what each of its nodes makes of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.numpy import NumpyBackend
 from cnn_mr.datasets import stream
+from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error
@@ -18,7 +20,9 @@ from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.host_calls import bind
 from cnn_mr.tasks.calibration import best_temperature
-from cnn_mr.tasks.task import Counts, Scores
+from cnn_mr.tasks.confusion import macro_recall
+from cnn_mr.tasks.shifts import has_rare
+from cnn_mr.tasks.task import Counts, HeldOut, Scores
 
 
 class Score(NamedTuple):
@@ -45,7 +49,7 @@ def score(
     if classes is not None:
         blocks = (block._replace(labels=model.task.renumbered(block.labels, classes)) for block in blocks)
 
-    def scored() -> Iterator[tuple[Labels, Scores]]:
+    def counted() -> Iterator[tuple[Labels, Scores]]:
         nonlocal total
         for labels, scores, tally in executor.score(model.values, batched(model, blocks)):
             total = total.plus(tally)
@@ -53,13 +57,27 @@ def score(
             yield labels, scores
 
     with np.errstate(all="ignore"):  # The driver reports overflow.
-        counts = model.task.count(scored(), model.readout(beam=beam))
+        counts = model.task.count(counted(), model.readout(beam=beam))
     return Score(shard.number, total.samples - counts.get("unscored", 0), total.loss, counts)
+
+
+def scored(model: AnyModel, shard: Shard, split: str, most: int, numbers: Labels | None = None) -> Iterator[HeldOut]:
+    """The targets and outputs of its first `most` samples. `numbers` are the network's for the shard's classes."""
+    model = model.for_shard(shard)
+    executor = model.scorer(min(most, shard.samples(split)))
+    size = executor.block_size
+    whole = enumerate(islice(model.loader(shard).in_order(split, size), -(-most // size)))
+    blocks = (block.head(most - number * size) for number, block in whole)
+    if numbers is not None:
+        blocks = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in blocks)
+    return (HeldOut(*result[:2]) for result in executor.score(model.values, batched(model, blocks), labelled=False))
 
 
 def for_validation(score: Score) -> Score:
     """With only the counts that every iteration needs."""
-    return score._replace(counts={key: score.counts[key] for key in ("correct", "costs") if key in score.counts})
+    return score._replace(
+        counts={key: score.counts[key] for key in ("correct", "costs", "recalls") if key in score.counts}
+    )
 
 
 def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:
@@ -84,6 +102,18 @@ def loss_and_accuracy(scores: Sequence[Score]) -> tuple[float, float | None]:
     for shard in scores:  # `sum` has added floats in another way since Python 3.12.
         total, correct = total.plus(Tally(shard.samples, shard.loss)), correct + shard.counts.get("correct", 0)
     return total.loss / total.samples, correct / total.samples if "correct" in scores[0].counts else None
+
+
+def found_and_samples(scores: Sequence[Score]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of each class, if the task has classes."""
+    found, samples = np.sum([shard.counts.get("recalls", [[], []]) for shard in scores], axis=0).tolist()
+    return tuple(found), tuple(samples)
+
+
+def rare_macro_recall(scores: Sequence[Score], manifest: Manifest) -> float | None:
+    """None unless some class is rare."""
+    found, samples = found_and_samples(scores)
+    return macro_recall(found, samples) if samples and has_rare(manifest.class_counts["train"]) else None
 
 
 def outputs(model: AnyModel, images: Iterable[Images], scorer: Executor) -> Iterator[Scores]:

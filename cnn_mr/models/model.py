@@ -1,6 +1,6 @@
 """A checkpoint with its recipe, task and graph. It is made once, and passed on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -110,7 +110,16 @@ class Model(Generic[RecipeType]):
         return replace(self, recipe=recipe, graph=graph, values=values, threads=self.threads * self.stages)
 
     def readout(self, top: int = 1, beam: int = 1) -> Readout:
-        return Readout(self.recipe.loss, self.metadata.temperature or 1.0, min(top, self.task.max_answers), beam)
+        metadata, top = self.metadata, min(top, self.task.max_answers)
+        return Readout(self.recipe.loss, metadata.temperature or 1.0, top, beam, metadata.shifts, metadata.thresholds)
+
+    def may_rebalance(self, counts: Sequence[int]) -> bool:
+        """`counts` are the training samples of each class."""
+        return self.recipe.rebalance and self.recipe.loss.follows_class_shares and self.task.may_rebalance(counts)
+
+    def without_rebalancing(self) -> Self:
+        """As iterations are compared, since only a run's end fits shifts and thresholds."""
+        return self.amended(shifts=(), thresholds=())
 
     def loader(self, shard: Shard) -> Loader:
         return Loader(shard, self.metadata.inputs, self.threads)

@@ -19,10 +19,12 @@ class NetworkRecipe(Description):
 
     With `statistics: frozen`, batch normalisation keeps its running statistics, and training uses them.
     With `precision: bfloat16`, convolutions round what they multiply.
+    With `rebalance`, a run ends by favouring rare classes, or by fitting tags' thresholds, where that gains.
     """
 
     layers: tuple[AnyLayer, ...] = Field(min_length=1, max_length=5000)
     loss: AnyLoss = Classification.default_loss
+    rebalance: bool = True
     freeze: str | None = None
     statistics: Literal["live", "frozen"] = "live"
     batch: Annotated[Count, Field(le=65536)] = 32

@@ -14,8 +14,10 @@ from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
-from cnn_mr.models.importing.imported import FIRST_NODE, PROBABILITIES, QUANTITIES, READOUT
+from cnn_mr.models.importing.imported import FIRST_NODE, LAST_NODE, PROBABILITIES, QUANTITIES, READOUT
 from cnn_mr.models.model import AnyModel
+from cnn_mr.tasks.task import Readout
+from cnn_mr.tasks.thresholds import USUAL
 
 # Old enough for every runtime in use.
 OPSET, IR_VERSION = 13, 7
@@ -61,14 +63,17 @@ def as_onnx(model: AnyModel) -> bytes:
         outputs[node.name] = node.op.export(exporter)
     last = _Exporter(graph, PROBABILITIES, [], model.graph.output)
     last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]
-    [scores], temperature = last.inputs, model.readout().temperature
+    [scores], readout = last.inputs, model.readout()
+    temperature = readout.temperature
     if inputs.units:
         mean, deviation = np.array(inputs.units, np.float32).T
         last.add("Add", last.add("Mul", scores, deviation), mean)
     else:
-        last.inputs = [scores if temperature == 1 else last.add("Div", scores, np.array(temperature, np.float32))]
-        model.recipe.loss.export(last)
+        logits = last.add("Add", scores, np.array(readout.shifts, np.float32)) if readout.shifts else scores
+        last.inputs = [logits if temperature == 1 else last.add("Div", logits, np.array(temperature, np.float32))]
+        readout.loss.export(last)
     graph.node[-1].output[0] = output
+    graph.node[-1].name = LAST_NODE + json.dumps(reading := _reading(readout, inputs))
     if model.task.takes_images:
         graph.node[0].name = FIRST_NODE + json.dumps(_preprocessing(inputs))
 
@@ -77,12 +82,20 @@ def as_onnx(model: AnyModel) -> bytes:
     )
     properties = {"classes": json.dumps(inputs.classes), "weights_sha256": checkpoint.weights_sha256}
     properties |= {"kind": inputs.kind, "temperature": json.dumps(temperature)}
-    if inputs.units or inputs.kind == TAGS or temperature != 1:
-        properties[READOUT] = json.dumps({"scores": scores, "loss": model.recipe.loss.type, "units": inputs.units})
+    if inputs.units or inputs.kind == TAGS or temperature != 1 or readout.shifts:
+        ending = {"scores": scores, "loss": readout.loss.type, "units": inputs.units, "shifts": readout.shifts}
+        properties[READOUT] = json.dumps(ending)
+    properties |= {key: json.dumps(value) for key, value in reading.items()}
     if model.task.takes_images:
         properties["preprocessing"] = json.dumps(_preprocessing(inputs))
     helper.set_model_props(exported, properties)
     return bytes(exported.SerializeToString())
+
+
+def _reading(readout: Readout, inputs: Inputs) -> dict[str, Any]:
+    """What the graph does not show of how its outputs are scored and read."""
+    loss = {} if readout.loss.user_modules() else {"loss": readout.loss.fields()}
+    return loss | ({"thresholds": readout.thresholds or [USUAL] * len(inputs.classes)} if inputs.kind == TAGS else {})
 
 
 def _preprocessing(inputs: Inputs) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What a network makes of a split: its task's figures, and the samples that it gets most wrong."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.models.heat_maps import explained_cut, heat_maps
-from cnn_mr.models.inference import batched, require_scored
+from cnn_mr.models.inference import require_scored, scored
 from cnn_mr.models.model import AnyModel
-from cnn_mr.tasks.task import Scores, Verdict
+from cnn_mr.tasks.task import Verdict
 
 MISTAKES = 48
 
@@ -45,22 +43,11 @@ class Outcomes:
     quantities: list[NDArray[np.float64]]
 
 
-def scored(model: AnyModel, shard: Shard, split: str, numbers: Labels, most: int) -> Iterator[tuple[Labels, Scores]]:
-    """The targets and outputs of its first `most` samples. `numbers` are the network's for the shard's classes."""
-    model = model.for_shard(shard)
-    executor = model.scorer(min(most, shard.samples(split)))
-    size = executor.block_size
-    blocks = enumerate(islice(model.loader(shard).in_order(split, size), -(-most // size)))
-    wanted = (block.head(most - number * size) for number, block in blocks)
-    renumbered = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in wanted)
-    return (result[:2] for result in executor.score(model.values, batched(model, renumbered), labelled=False))
-
-
 def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str, numbers: Labels) -> Outcomes:
     """The data set is on this machine, and `names` are those of the split's samples."""
     task, readout, counts, verdicts, pairs = model.task, model.readout(), [], list[Verdict](), []
     for shard in dataset.holding(split):
-        for targets, scores in scored(model, shard, split, numbers, shard.samples(split)):
+        for targets, scores in scored(model, shard, split, shard.samples(split), numbers):
             with np.errstate(all="ignore"):
                 counts.append(task.count([(targets, scores)], readout))
                 verdicts += task.verdicts(targets, scores, readout)

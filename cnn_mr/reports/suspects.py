@@ -9,8 +9,9 @@ import numpy as np
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import Labels
+from cnn_mr.models.inference import scored
 from cnn_mr.models.model import AnyModel
-from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes, scored
+from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes
 from cnn_mr.tasks.task import UNSCORED, Verdict
 from cnn_mr.training.head import left_out, may_know_by_heart
 from cnn_mr.training.recipe import TrainingModel
@@ -83,7 +84,7 @@ def _judged(model: TrainingModel, dataset: DataSet, split: str, numbers: Labels,
             yield from map(partial(Suspect, split), rows, model.task.verdicts(targets, scores, readout))
         return
     for shard in shards:
-        blocks = scored(model, shard, split, numbers, math.ceil(min(1, share) * shard.samples(split)))
+        blocks = scored(model, shard, split, math.ceil(min(1, share) * shard.samples(split)), numbers)
         with np.errstate(all="ignore"):
             verdicts = [verdict for block in blocks for verdict in model.task.verdicts(*block, readout)]
         yield from (Suspect(split, row, verdict) for row, verdict in enumerate(verdicts, start))

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import MAX_CLASSES, Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CrossEntropy
-from cnn_mr.tasks import calibration
-from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.tasks import calibration, shifts
+from cnn_mr.tasks.confusion import Confusion, macro_recall
 from cnn_mr.tasks.intervals import worth_of_mean
 from cnn_mr.tasks.task import Answer, Counts, Focus, HeldOut, Readout, Scores, Task, Verdict, ranked
 
@@ -41,9 +42,10 @@ class Classification(Task):
         """`cells` has a row (true class, predicted class, samples) for each pair that occurred."""
         pairs, bins, costs = [np.empty(0, np.int64)], calibration.NO_BINS, calibration.NO_COSTS
         for labels, scores in blocks:
-            pairs.append((labels.astype(np.int64) << 32) + (best := scores.argmax(axis=1)))
+            shifted = readout.shifted(scores)
+            pairs.append((labels.astype(np.int64) << 32) + (best := shifted.argmax(axis=1)))
             bins = bins + calibration.binned(readout.probabilities(scores).max(axis=1), best == labels)
-            logits = scores.astype(np.float64) - scores.max(axis=1, keepdims=True)
+            logits = shifted.astype(np.float64) - shifted.max(axis=1, keepdims=True)
             of_label = logits[np.arange(len(labels)), labels]
             costs = costs + calibration.costs(
                 logits, of_label, logits.mean(axis=1), lambda z: np.log(np.exp(z).sum(axis=1))
@@ -51,7 +53,10 @@ class Classification(Task):
         found, samples = np.unique(np.concatenate(pairs), return_counts=True)
         true, predicted = np.divmod(found, 2**32)
         cells = np.column_stack([true, predicted, samples])
-        return {"correct": int(samples[true == predicted].sum()), "cells": cells, "bins": bins, "costs": costs}
+        recalls = np.array(
+            [np.bincount(true, part, self.outputs) for part in (samples * (true == predicted), samples)], int
+        )
+        return {"correct": int(recalls[0].sum()), "recalls": recalls, "cells": cells, "bins": bins, "costs": costs}
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         confusion = Confusion(self.outputs, *np.concatenate([shard["cells"] for shard in counts]).T)
@@ -63,8 +68,23 @@ class Classification(Task):
         return worth_of_mean(np.bincount(targets).tolist())
 
     def skill(self, held_out: HeldOut, readout: Readout) -> tuple[float, str]:
-        recall = self.figures([self.count([held_out], readout)])["macro"]["recall"]
+        recall = macro_recall(*self.count([held_out], readout)["recalls"])
         return (recall * self.outputs - 1) / (self.outputs - 1), f"macro recall {recall:.1%}"
+
+    def may_rebalance(self, counts: Sequence[int]) -> bool:
+        return shifts.has_rare(counts)
+
+    def rebalanced(self, held_out: HeldOut, readout: Readout, counts: Sequence[int]) -> tuple[Readout, Choice]:
+        before, samples = self.count([held_out], readout), len(held_out.targets)
+        temperature = calibration.best_temperature([before["costs"]], samples)
+        readout = readout._replace(shifts=shifts.best_shifts(held_out, counts, temperature))
+        least, rarest = min((count, name) for count, name in zip(counts, self.inputs.classes, strict=True) if count)
+        rarity = f"`{rarest}` has {least:,} of {sum(counts):,} training pictures"
+        if not readout.shifts:
+            reason = f"{rarity}, but {samples:,} held-out pictures show no gain from favouring it"
+            return readout, Choice(subject="Rare classes", choice="not favoured", reason=reason)
+        reason = f"{rarity}, and {_effect(before, self.count([held_out], readout), samples)}"
+        return readout, Choice(subject="Rare classes", choice="favoured", reason=reason)
 
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
         probabilities = readout.probabilities(scores)
@@ -75,8 +95,18 @@ class Classification(Task):
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         """The less probability the true class got, the worse."""
         names = self.inputs.classes
-        rows = zip(targets, scores.argmax(axis=1), readout.probabilities(scores), strict=True)
+        rows = zip(targets, readout.shifted(scores).argmax(axis=1), readout.probabilities(scores), strict=True)
         return [Verdict(names[true], names[best], float(row[best]), -float(row[true])) for true, best, row in rows]
 
     def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
-        return [self.focus_on(int(scores.argmax()))]
+        return [self.focus_on(int(readout.shifted(scores).argmax()))]
+
+
+def _effect(before: Counts, after: Counts, samples: int) -> str:
+    old, new = (macro_recall(*counts["recalls"]) for counts in (before, after))
+    if new <= old:
+        return f"the probabilities of {samples:,} held-out pictures promise a better macro recall"
+    return (
+        f"on {samples:,} held-out pictures the macro recall goes from {old:.1%} to {new:.1%}, "
+        f"and the accuracy from {before['correct'] / samples:.1%} to {after['correct'] / samples:.1%}"
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,11 @@ class Confusion:
         """The classes that take part in the most mistakes, in their own order."""
         mistakes = self._row_sums + self._column_sums - 2 * self._diagonal
         return np.sort(np.argsort(-mistakes, kind="stable")[:count])
+
+
+def macro_recall(found: Iterable[int], samples: Iterable[int]) -> float:
+    """Over the classes that have samples."""
+    return fmean(right / count for right, count in zip(found, samples, strict=True) if count)
 
 
 def _share(part: int, whole: int) -> float | None:

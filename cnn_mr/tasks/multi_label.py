@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.datasets.labels import StoredLabels, Tags, Targets
 from cnn_mr.datasets.manifest import FIRST_UNKNOWN, NO_LABEL, Manifest
 from cnn_mr.datasets.source import MAX_CLASSES, Labels, Rows, natural_order
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import UNKNOWN, BinaryCrossEntropy
-from cnn_mr.tasks import calibration, ranking
+from cnn_mr.tasks import calibration, ranking, thresholds
 from cnn_mr.tasks.intervals import worth_of_mean
 from cnn_mr.tasks.task import (
     MOST_FOCI,
@@ -30,12 +31,13 @@ from cnn_mr.tasks.task import (
     Task,
     Verdict,
 )
+from cnn_mr.text import first_few
 
 log = logging.getLogger(__name__)
 
 
 class MultiLabel(Task):
-    """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over a half.
+    """A sample is stored as a row of its tags' numbers. A tag is given if its probability is over its threshold.
 
     Where a tag is unknown, it has no loss and counts in no figure.
     """
@@ -102,10 +104,10 @@ class MultiLabel(Task):
         ranks, bins, costs = ranking.Ranking(self.outputs), calibration.NO_BINS, calibration.NO_COSTS
         correct = unscored = 0
         for targets, scores in blocks:
-            known = targets != UNKNOWN
-            is_scored, is_wrong = known.any(axis=1), (known & ((scores > 0) != (targets > 0))).any(axis=1)
+            known, margins = targets != UNKNOWN, readout.margins(scores)
+            is_scored, is_wrong = known.any(axis=1), (known & ((margins > 0) != (targets > 0))).any(axis=1)
             correct, unscored = correct + int((is_scored & ~is_wrong).sum()), unscored + int((~is_scored).sum())
-            ranks.add(scores, targets)
+            ranks.add(margins, targets)
             true, logits = targets[known], scores[known].astype(np.float64)
             bins = bins + calibration.binned(readout.probabilities(scores)[known], true)
             costs = costs + calibration.costs(logits, logits * true, logits / 2, lambda z: np.logaddexp(0, z))
@@ -134,8 +136,30 @@ class MultiLabel(Task):
         precision = self.figures([self.count([held_out], readout)])["mean_average_precision"] if known.any() else 0
         return (precision - chance) / (1 - chance or 1), f"mean average precision {precision:.2f}"
 
+    def may_rebalance(self, counts: Sequence[int]) -> bool:
+        return True
+
+    def rebalanced(self, held_out: HeldOut, readout: Readout, counts: Sequence[int]) -> tuple[Readout, Choice]:
+        columns = zip(held_out.scores.T / readout.temperature, held_out.targets.T, strict=True)
+        each = tuple(
+            thresholds.best_threshold(logits[true != UNKNOWN], true[true != UNKNOWN] > 0) for logits, true in columns
+        )
+        moved = [
+            f"{at} for `{tag}`" for tag, at in zip(self.inputs.classes, each, strict=True) if at != thresholds.USUAL
+        ]
+        pictures = f"{len(held_out.targets):,} held-out pictures"
+        if not moved:
+            return readout, Choice(subject="Thresholds", choice="0.5", reason=f"{pictures} show no gain from others")
+        fitted = readout._replace(thresholds=each)
+        before, after = (self.figures([self.count([held_out], way)])["macro_f1"] for way in (readout, fitted))
+        reason = f"on {pictures} the macro F1 goes from {before:.2f} to {after:.2f}"
+        return fitted, Choice(subject="Thresholds", choice=first_few(moved), reason=reason)
+
     def answers(self, scores: Scores, readout: Readout) -> list[Answer]:
-        names, rows = self.inputs.classes, zip(scores > 0, readout.probabilities(scores).tolist(), strict=True)
+        names, rows = (
+            self.inputs.classes,
+            zip(readout.margins(scores) > 0, readout.probabilities(scores).tolist(), strict=True),
+        )
         return [
             {"labels": self._named(given), "probabilities": dict(zip(names, row, strict=True))} for given, row in rows
         ]
@@ -159,15 +183,16 @@ class MultiLabel(Task):
 
     def verdicts(self, targets: Labels, scores: Scores, readout: Readout) -> list[Verdict]:
         """The surer the network is that one tag is wrong, the worse."""
-        known = targets != UNKNOWN
-        doubts = np.where(targets > 0, -scores, scores).max(axis=1, where=known, initial=UNSCORED)
-        rows = zip(targets > 0, known & (scores > 0), doubts.tolist(), strict=True)
+        known, margins = targets != UNKNOWN, readout.margins(scores)
+        doubts = np.where(targets > 0, -margins, margins).max(axis=1, where=known, initial=UNSCORED)
+        rows = zip(targets > 0, known & (margins > 0), doubts.tolist(), strict=True)
         return [Verdict(self._spelt(true), self._spelt(given), None, doubt) for true, given, doubt in rows]
 
     def foci(self, scores: Scores, readout: Readout) -> list[Focus]:
         """The tags that it gives, or else the likeliest."""
-        likeliest = np.argsort(-scores, kind="stable")[: max(1, min(MOST_FOCI, int((scores > 0).sum())))]
-        return list(map(self.focus_on, likeliest.tolist()))
+        likeliest = np.argsort(-scores, kind="stable")
+        given = likeliest[readout.margins(scores)[likeliest] > 0]
+        return list(map(self.focus_on, given[:MOST_FOCI].tolist() or likeliest[:1].tolist()))
 
     def _named(self, given: NDArray[np.bool_]) -> list[str]:
         return [self.inputs.classes[number] for number in np.flatnonzero(given)]

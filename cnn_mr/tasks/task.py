@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.labels import StoredLabels, Targets
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs, Manifest
@@ -26,7 +27,7 @@ Scores = NDArray[np.float32]
 # What `predict --json` says of one image.
 Answer = dict[str, Any]
 # What a mapper has counted on its shard: numbers and arrays. Most tasks have `correct`, and some calibration's `costs`.
-# `unscored` counts the samples whose label says nothing.
+# `unscored` counts the samples whose label says nothing. `recalls` has each class's right answers and samples.
 Counts = dict[str, Any]
 
 MOST_FOCI = 8
@@ -35,15 +36,28 @@ UNSCORED = -math.inf
 
 
 class Readout(NamedTuple):
-    """How outputs are read: the `top` answers are wanted, and a text is searched for with a `beam` that wide."""
+    """How outputs are read: the `top` answers are wanted, and a text is searched for with a `beam` that wide.
+
+    The `shifts` and `thresholds` are a checkpoint's.
+    """
 
     loss: Loss
     temperature: float = 1.0
     top: int = 1
     beam: int = 1
+    shifts: tuple[float, ...] = ()
+    thresholds: tuple[float, ...] = ()
+
+    def shifted(self, scores: Scores) -> Scores:
+        return scores + np.array(self.shifts, np.float32) if self.shifts else scores
 
     def probabilities(self, scores: Scores) -> NDArray[np.float32]:
-        return self.loss.probabilities(scores / np.float32(self.temperature))
+        return self.loss.probabilities(self.shifted(scores) / np.float32(self.temperature))
+
+    def margins(self, scores: Scores) -> Scores:
+        """Positive for the tags that are given."""
+        cuts = [self.temperature * math.log(threshold / (1 - threshold)) for threshold in self.thresholds]
+        return scores - np.array(cuts or 0, np.float32)
 
 
 class HeldOut(NamedTuple):
@@ -54,7 +68,7 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        if not parts:
+        if not (parts := [part for part in parts if len(part.targets)]):
             return cls(np.empty(0, np.int32), np.empty(0, np.float32))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -209,6 +223,14 @@ class Task(ABC):
         """From 0 for guessing to 1 for no mistake, and the figure behind it in words."""
         accuracy = self.count([held_out], readout)["correct"] / self.trials(len(held_out.targets))
         return accuracy, f"accuracy {accuracy:.1%}"
+
+    def may_rebalance(self, counts: Sequence[int]) -> bool:
+        """Whether `rebalanced` could gain, if the classes have these numbers of training samples."""
+        return False
+
+    def rebalanced(self, held_out: HeldOut, readout: Readout, counts: Sequence[int]) -> tuple[Readout, Choice]:
+        """With the shifts or thresholds that these samples show a gain for."""
+        raise NotImplementedError
 
     def in_units(self, outputs: Scores) -> NDArray[np.float64] | None:
         """Outputs or targets as the quantities that they stand for, if they do."""

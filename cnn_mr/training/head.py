@@ -61,6 +61,13 @@ def to_fit(model: TrainingModel) -> TrainingModel | None:
     return model if model.frozen_cut else None
 
 
+def is_as_fitted(model: TrainingModel) -> bool:
+    """Whether it is a head alone that was fitted from nothing and hardly trained since, as those of folds are."""
+    metadata, recipe = model.metadata, model.recipe
+    is_new = metadata.new_head and not metadata.kept_outputs
+    return is_new and recipe.fit_head and recipe.freeze == ALL and metadata.iteration <= 1
+
+
 def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[Array]:
     """The trunk's outputs for the first `most` samples, a block at a time."""
     trunk = model.trunk()
@@ -105,6 +112,13 @@ def held_out(model: TrainingModel, features: Shard, keys: Identities) -> HeldOut
     if not parts or model.task.worth(parts[0].targets) < LEAST_TO_JUDGE:
         parts += _out_of_fold(model, blocks, keys, strength)
     return HeldOut.joined(parts)
+
+
+def out_of_fold(model: TrainingModel, features: Shard, keys: Identities) -> HeldOut:
+    """The training samples' outputs, fold after fold."""
+    model = model.for_shard(features)
+    blocks = _in_memory(model, [features], len(keys))
+    return HeldOut.joined(_out_of_fold(model, blocks, keys, _strength(model, len(keys), blocks)))
 
 
 def _out_of_fold(model: TrainingModel, blocks: list[Block], keys: Identities, strength: float) -> list[HeldOut]:

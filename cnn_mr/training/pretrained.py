@@ -42,6 +42,8 @@ def model_of_imported(imported: Imported, origin: Origin) -> TrainingModel:
         backend="auto",
         origin=origin,
         temperature=imported.temperature,
+        shifts=imported.shifts,
+        thresholds=imported.thresholds,
     )
     return Model(Checkpoint(metadata, weights), recipe, task, graph, values)
 

@@ -14,7 +14,7 @@ from cnn_mr.models.model import Model
 from cnn_mr.runtime.user_checks import fitted_layers, try_loss
 from cnn_mr.runtime.user_code import Sources, digests
 from cnn_mr.tasks import task_for
-from cnn_mr.tasks.task import Task
+from cnn_mr.tasks.task import Readout, Task
 from cnn_mr.training import suitability
 from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
@@ -45,7 +45,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     if graph.weights.size < graph.size and not init:
         log.warning("Without --init, the frozen layers keep their random first weights.")
     new_head = bool(init and init.needs_new_head(task.inputs))
-    temperature = init.model.metadata.temperature if init and not new_head and recipe.loss.takes_logits else None
+    readout = init.model.readout() if init and not new_head and recipe.loss.takes_logits else Readout(recipe.loss)
     metadata = Metadata(
         network=init.origin if init else name,
         recipe=recipe.fields(),
@@ -58,7 +58,9 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         origin=init.model.metadata.origin if init else None,
         new_head=new_head,
         choices=update.choices() if update else (),
-        temperature=temperature or 1.0,
+        temperature=readout.temperature,
+        shifts=readout.shifts,
+        thresholds=readout.thresholds,
         overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
     values = graph.initial_values(recipe.seed)

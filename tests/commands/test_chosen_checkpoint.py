@@ -61,12 +61,13 @@ def test_a_run_resumes_from_an_init_whose_meaning_has_changed(ruined, dataset, t
     assert cnn_mr.train(dataset, tmp_path, init=ruined[0], resume=True)["iteration"] == 1
 
 
-def chosen(scores, samples, kind="classes", kept=range(9)):
+def chosen(scores, samples, kind="classes", kept=range(9), recalls=None):
     records = [
         Record(
             iteration=number,
             loss=1,
             validation_accuracy=accuracy,
+            validation_macro_recall=recalls and recalls[number],
             validation_loss=loss,
             validation_samples=samples,
             samples=1,
@@ -90,6 +91,11 @@ def test_only_a_difference_beyond_chance_counts():
     assert chosen([(0.72, 0.3), (0.2, 2), (None, None)], 100) == 0
     assert chosen([(44 / 61, 0.3), (12 / 61, 2)], None) == 0
     assert chosen([(44 / 61, 0.3), (41 / 61, 2)], None) is None
+
+
+def test_accuracy_that_comes_of_ignoring_a_rare_class_does_not_count():
+    assert chosen([(0.95, 0.3), (0.88, 0.3)], 1000, recalls=[0.5, 0.87]) is None
+    assert chosen([(0.95, 0.3), (0.94, 0.3), (0.6, 0.9)], 1000, recalls=[0.6, 0.9, 0.55]) == 1
 
 
 def test_quantities_and_tags_go_by_the_loss():

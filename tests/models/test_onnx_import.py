@@ -19,6 +19,7 @@ from cnn_mr.graph.losses import CrossEntropy, SquaredError
 from cnn_mr.models.importing.onnx import read_onnx
 from cnn_mr.models.onnx import as_onnx
 from cnn_mr.runtime.executor import Executor
+from cnn_mr.tasks.task import Readout
 from tests.backends.problem import LAYERS, Problem, assert_close, conv, dense, reference
 
 FILES = Path(__file__).with_name("onnx_files")
@@ -336,8 +337,7 @@ def exported(problem, resizing=None):
         graph=problem.graph,
         metadata=SimpleNamespace(inputs=problem.inputs.changed(resizing=resizing, classes=("猫", "b", "a"))),
         checkpoint=SimpleNamespace(arrays_of=arrays_of, weights_sha256=""),
-        recipe=SimpleNamespace(loss=problem.loss),
-        readout=lambda: SimpleNamespace(temperature=1),
+        readout=lambda: Readout(problem.loss),
         task=SimpleNamespace(takes_images=True),
     )
     return onnx.load_model_from_string(as_onnx(model))
@@ -348,7 +348,7 @@ def test_our_own_export_comes_back_as_it_was(tmp_path, loss):
     problem = Problem(EVERY_LAYER, loss=loss)
     onnx.save(exported(problem), tmp_path / "a.onnx")
     imported, arrays, pixels = read(tmp_path / "a.onnx"), problem.graph.named(problem.values), problem.block.images()
-    assert (imported.loss, imported.inputs.classes) == (loss.type, ("猫", "b", "a"))
+    assert (imported.loss, imported.inputs.classes) == (loss.fields(), ("猫", "b", "a"))
     for theirs, ours in zip(graph_of(imported).nodes, problem.graph.nodes, strict=True):
         assert (theirs.name, theirs.kind, theirs.sources) == (ours.name, ours.kind, ours.sources)
     np.testing.assert_equal(imported.arrays, arrays)

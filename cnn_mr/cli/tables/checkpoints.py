@@ -4,6 +4,8 @@ import json
 
 from cnn_mr.cli.tables import Parts, Result, figure, inputs, levels, metrics_in, shape, table
 from cnn_mr.tasks.intervals import in_words
+from cnn_mr.tasks.thresholds import USUAL
+from cnn_mr.text import first_few
 
 HISTORY_ROWS = 20
 SETTING_LENGTH = 70
@@ -23,6 +25,10 @@ def inspection(result: Result) -> Parts:
             yield f"preprocessing: {expected['convention']} ({expected['order'].upper()}), since {expected['reason']}"
     if result["temperature"] not in (None, 1):
         yield f"calibrated with a temperature of {result['temperature']}"
+    if raised := sorted((-shift, name) for name, shift in result["shifts"].items() if shift):
+        yield f"logits raised for rare classes: {first_few([f'{name} {-shift:+g}' for shift, name in raised])}"
+    if moved := [f"{tag} {threshold:g}" for tag, threshold in result["thresholds"].items() if threshold != USUAL]:
+        yield f"thresholds other than {USUAL}: {first_few(moved)}"
     yield f"weights_sha256: {result['weights_sha256']}"
     yield table(
         ["layer", "output", "weights", "mean", "std", "min", "max", "change"], map(_layer_row, result["layers"])

@@ -5,6 +5,7 @@ import json
 from cnn_mr.cli.tables import Parts, Result, accuracy_in_words, counted, metrics_in
 from cnn_mr.mapreduce.footprint import in_words
 from cnn_mr.tasks import task_class
+from cnn_mr.text import first_few
 
 _FOOTPRINT = [
     "An iteration would take about:",
@@ -18,9 +19,19 @@ def training(result: Result) -> Parts:
     figures, samples = result["validation_figures"] or {}, result["validation_samples"]
     for metric in metrics_in(figures):
         yield f"validation {metric.sentence.format_map(figures)} on {counted(samples, 'sample')}"
+    if missed := result["missed_classes"]:
+        yield "often missed: " + first_few(
+            [f"{row['class']} ({row['found']:,} of {row['samples']:,} found)" for row in missed]
+        )
+    if result["unvalidated_classes"]:
+        yield f"no validation picture, so not measured: {first_few(result['unvalidated_classes'])}"
+    if (recall := result["validation_macro_recall"]) is not None:
+        yield f"validation macro recall: {recall:.2%}"
     if (accuracy := result["validation_accuracy"]) is not None:
         task = task_class(result["kind"])
         yield f"validation accuracy{task.accuracy_of}: {accuracy_in_words(accuracy, samples, task.trial_noun)}"
+    if result["rebalanced"] and samples:
+        yield "These figures may be a little high, since the same samples helped to rebalance the answers."
     yield f"checkpoint: {result['checkpoint']}"
     if result["chosen_checkpoint"] != result["checkpoint"]:
         yield f"better beyond chance, and used by the other commands: {result['chosen_checkpoint']}"

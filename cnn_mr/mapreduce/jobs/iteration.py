@@ -128,7 +128,7 @@ def _validated(
     is_inherited = model.metadata.init and not model.metadata.new_head and iteration.number == 1
     if not ((model.metadata.history or is_inherited) and shard.samples("validation")):
         return None, measured
-    return inference.for_validation(inference.score(model, shard, "validation")), measured
+    return inference.for_validation(inference.score(model.without_rebalancing(), shard, "validation")), measured
 
 
 def _summed_up(shards: Iterator[ShardSummary]) -> Summary:

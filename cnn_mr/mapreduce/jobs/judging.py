@@ -27,10 +27,21 @@ class HeadVerdict(NamedTuple):
 
 
 class Folded(NamedTuple):
-    """`keys` decide the folds of the training samples."""
+    """`keys` decide the folds of the training samples, of which the classes have these `counts`."""
 
     features: Features
     keys: Identities
+    counts: Sequence[int]
+
+    @classmethod
+    def of(cls, features: Features, dataset: DataSet) -> "Folded":
+        identities, sizes = dataset.identities("train"), [shard.samples["train"] for shard in dataset.manifest.shards]
+        keys = np.arange(sum(sizes), dtype=np.uint64) if identities is None else identities[:, KEY]
+        by_shard = np.split(keys, np.cumsum(sizes))
+        taken = [
+            by_shard[shard.number][: min(features.samples, shard.entry.samples["train"])] for shard in features.shards
+        ]
+        return cls(features, np.concatenate(taken), dataset.manifest.class_counts["train"])
 
 
 class JudgingJob(MapJob[None, Folded, HeadVerdict]):
@@ -40,7 +51,10 @@ class JudgingJob(MapJob[None, Folded, HeadVerdict]):
         if not (samples := len(held_out.targets)):
             return HeadVerdict(0.0, "no picture could be held out", 0)
         with np.errstate(all="ignore"):  # The run itself reports overflow.
-            skill, figure = model.task.skill(held_out, model.readout())
+            readout = model.readout()
+            if model.may_rebalance(folded.counts) and np.isfinite(held_out.scores).all():
+                readout, _ = model.task.rebalanced(held_out, readout, folded.counts)
+            skill, figure = model.task.skill(held_out, readout)
         which = "validation" if samples == shard.samples("validation") else "held-out"
         figure = f"{figure} on {samples:,} {which} picture{'s' * (samples > 1)}"
         # The last bits of NumPy's sums depend on the processor.
@@ -50,13 +64,5 @@ class JudgingJob(MapJob[None, Folded, HeadVerdict]):
 def judge_heads(runner: Runner, trials: Sequence[Trial], dataset: DataSet) -> list[HeadVerdict]:
     """The trials are as for `fit_heads`. Their shards have the samples of `dataset`'s, or the first of those."""
     with runner.depot.folder("judging") as folder:
-        inputs = [_folded(features, dataset) for features in features_for(runner, trials, SPLITS, folder)]
+        inputs = [Folded.of(features, dataset) for features in features_for(runner, trials, SPLITS, folder)]
         return list(runner.run(on_features(runner, JudgingJob, trials, inputs, folder)))
-
-
-def _folded(features: Features, dataset: DataSet) -> Folded:
-    identities, sizes = dataset.identities("train"), [shard.samples["train"] for shard in dataset.manifest.shards]
-    keys = np.arange(sum(sizes), dtype=np.uint64) if identities is None else identities[:, KEY]
-    by_shard = np.split(keys, np.cumsum(sizes))
-    taken = (by_shard[shard.number][: min(features.samples, shard.entry.samples["train"])] for shard in features.shards)
-    return Folded(features, np.concatenate(list(taken)))

@@ -17,21 +17,25 @@ READOUT = "readout"
 PROBABILITIES, QUANTITIES = "probabilities", "values"
 # Their first node's name begins so, and goes on as their `preprocessing`. Tools that drop metadata keep the names.
 FIRST_NODE = "input/after "
+# And so does the last node's with their `loss` and `thresholds`.
+LAST_NODE = f"{PROBABILITIES}/read by "
 
 
 class Imported(NamedTuple):
     """`layers` are as in a recipe, and `arrays` as in a checkpoint: by names such as `ID/weight`.
 
-    An array may have any shape with the right number of values. `loss` is the type that turns the last layer's outputs
-    into probabilities.
+    An array may have any shape with the right number of values. `loss` is as in a recipe, and turns the last layer's
+    outputs into probabilities.
     """
 
     layers: list[dict[str, Any]]
     arrays: dict[str, Array]
     inputs: Inputs
-    loss: str = "cross_entropy"
+    loss: str | dict[str, Any] = "cross_entropy"
     temperature: float | None = None
     expectation: Expectation | None = None
+    shifts: tuple[float, ...] = ()
+    thresholds: tuple[float, ...] = ()
 
 
 def numbered_classes(count: int) -> tuple[str, ...]:

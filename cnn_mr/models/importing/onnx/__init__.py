@@ -14,19 +14,23 @@ from typing import Annotated
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 
-from cnn_mr.datasets.labels import VALUES
+from cnn_mr.checkpoints.checkpoint import Thresholds
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
+from cnn_mr.graph.losses import AnyLoss, Loss
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing.conventions import CONVENTIONS, normalised, reordered
 from cnn_mr.models.importing.imported import Imported, numbered_classes
-from cnn_mr.models.importing.onnx.file import File, damaged, read_file
+from cnn_mr.models.importing.onnx.file import Ending, File, damaged, read_file
 from cnn_mr.models.importing.onnx.pixels import expectation_of, in_given_order, resizing_of
 from cnn_mr.models.importing.onnx.recipe import as_recipe
 from cnn_mr.models.importing.onnx.scores import scores_of
 from cnn_mr.models.importing.onnx.translation import translate
+from cnn_mr.tasks import task_class
+from cnn_mr.tasks.thresholds import USUAL
 
 log = logging.getLogger(__name__)
 
@@ -66,21 +70,39 @@ def read_onnx(path: Path, shown: object) -> Imported:
 
 
 def _as_ours(file: File, imported: Imported, shown: object) -> Imported:
-    """With the task, the temperature and the levels that its metadata gives."""
+    """With the task, the levels, the loss and the reading of its outputs that its metadata gives."""
     try:
-        fields = imported.inputs.fields() | {
-            "levels": Levels.of_described(json.loads(file.metadata.get("preprocessing", "{}")))
-        }
-        if not (ending := file.ending):
-            return imported._replace(inputs=Inputs(**fields))
-        inputs = Inputs(**fields | {"kind": file.metadata["kind"], "units": ending.units})
-        if len(inputs.units) != (len(inputs.classes) if inputs.kind == VALUES else 0):
-            raise ValueError
-        temperature = TypeAdapter(Annotated[FiniteFloat, Field(gt=0)]).validate_json(file.metadata["temperature"])
-    except (ValueError, KeyError) as error:
+        levels = Levels.of_described(json.loads(file.metadata.get("preprocessing", "{}")))
+        imported = imported._replace(inputs=Inputs(**imported.inputs.fields() | {"levels": levels}))
+        if file.ending:
+            imported = _with_ending(imported, file.ending, file.metadata)
+        return _with_loss(imported, file.metadata["loss"]) if "loss" in file.metadata else imported
+    except (ValueError, KeyError, Error) as error:
         raise damaged(shown, "its metadata cannot be read") from error
-    loss = imported.loss if inputs.kind == DEFAULT_KIND else ending.loss
-    return imported._replace(inputs=inputs, loss=loss, temperature=temperature)
+
+
+def _with_ending(imported: Imported, ending: Ending, metadata: dict[str, str]) -> Imported:
+    inputs = Inputs(**imported.inputs.fields() | {"kind": metadata["kind"], "units": ending.units})
+    temperature = TypeAdapter(Annotated[FiniteFloat, Field(gt=0)]).validate_json(metadata["temperature"])
+    thresholds = TypeAdapter(Thresholds).validate_json(metadata.get("thresholds", "[]"))
+    for kind, each in ((VALUES, inputs.units), (DEFAULT_KIND, ending.shifts), (TAGS, thresholds)):
+        if (each or kind == inputs.kind == VALUES) and (kind, len(each)) != (inputs.kind, len(inputs.classes)):
+            raise ValueError
+    return imported._replace(
+        inputs=inputs,
+        loss=imported.loss if inputs.kind == DEFAULT_KIND else ending.loss,
+        temperature=temperature,
+        shifts=ending.shifts,
+        thresholds=() if set(thresholds) == {USUAL} else thresholds,
+    )
+
+
+def _with_loss(imported: Imported, stored: str) -> Imported:
+    """Its settings, such as label smoothing, change no probability, but they do the loss that `evaluate` gives."""
+    loss: Loss = TypeAdapter(AnyLoss).validate_json(stored)
+    if loss.user_modules() or loss.target != task_class(imported.inputs.kind).default_loss.target:
+        raise ValueError
+    return imported._replace(loss=loss.resolved(dict.fromkeys(imported.inputs.classes, 1)).fields())
 
 
 def _classes(file: File, count: int) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ class Ending(BaseModel, extra="forbid"):
     scores: str
     loss: str
     units: tuple[tuple[FiniteFloat, PositiveFloat], ...]
+    shifts: tuple[FiniteFloat, ...] = ()
 
 
 @dataclass
