@@ -19,7 +19,7 @@ from cnn_mr.models.model import model_from
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.tasks.task import HeldOut, Scores
-from cnn_mr.training import updating
+from cnn_mr.training import kept_classes
 from cnn_mr.training.optimizers.lbfgs import Lbfgs
 from cnn_mr.training.optimizers.optimizer import Point
 from cnn_mr.training.recipe import TrainingModel
@@ -170,8 +170,8 @@ def _evaluated(model: TrainingModel, samples: int, weights: Array, blocks: list[
 def _minimised(model: TrainingModel, samples: int, blocks: list[Block], strength: float, evaluations: int) -> Array:
     penalty, optimizer = strength / samples, Lbfgs()
     # What an earlier model knew of a class is held on to, so that a few new pictures of it are enough.
-    is_kept, first = updating.are_kept(model), model.values.weights
-    centre, pulls = np.where(is_kept, first, 0).astype(np.float64), np.where(is_kept, updating.PULL, 1)
+    is_kept, first = kept_classes.are_kept(model), model.values.weights
+    centre, pulls = np.where(is_kept, first, 0).astype(np.float64), np.where(is_kept, kept_classes.PULL, 1)
     # Scores start near zero, but not at it, where a ReLU after the head would pass no gradient.
     at = Point(np.where(is_kept, first, first * np.float32(0.01)), {})
     for number in range(1, evaluations + 1):

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cnn_mr.checkpoints.checkpoint import Choice, Metadata
 from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.manifest import Manifest
@@ -13,13 +10,11 @@ from cnn_mr.datasets.readers.classes import LEAST_LETTERS, loosely
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
-from cnn_mr.graph.ops.op import Array
 from cnn_mr.models import imagenet
 from cnn_mr.models.importing.imported import numbered_classes
+from cnn_mr.training.kept_classes import head_arrays
 from cnn_mr.training.recipe import TrainingModel
 
-# The penalty on moving a kept class's weights, as a multiple of that on a new class's.
-PULL = 10.0
 _MOST_NAMED = 12
 
 
@@ -98,7 +93,7 @@ def _named(names: Sequence[str]) -> str:
 
 def with_kept_outputs(model: TrainingModel, old: TrainingModel, update: Update) -> TrainingModel:
     """Its new head has the old one's weights for the classes that both have, if the two heads are built alike."""
-    ours, theirs = _head_arrays(model), _head_arrays(old)
+    ours, theirs = head_arrays(model), head_arrays(old)
     forms = [[array.shape[1:] for array in arrays.values()] for arrays in (ours, theirs)]
     if not (model.metadata.new_head and update.kept and ours and forms[0] == forms[1]):
         return model
@@ -109,23 +104,6 @@ def with_kept_outputs(model: TrainingModel, old: TrainingModel, update: Update) 
     return model.with_values(model.graph.flat(weights)).amended(kept_outputs=tuple(rows))
 
 
-def _head_arrays(model: TrainingModel) -> dict[str, Array]:
-    """Those that have a row for each output."""
-    head, arrays = model.graph.head, model.checkpoint.weights.items()
-    return {name: rows for name, rows in arrays if name.partition("/")[0] in head and len(rows) == model.task.outputs}
-
-
 def _numbers(model: TrainingModel, names: Sequence[str]) -> list[int]:
     numbers = {name: number for number, name in enumerate(model.metadata.inputs.classes)}
     return [numbers[name] for name in names]
-
-
-def are_kept(model: TrainingModel) -> NDArray[np.bool_]:
-    """For each weight that trains, whether it is still the old model's, for a class that was kept."""
-    marks = model.graph.zeros()
-    if not model.metadata.history:
-        head = _head_arrays(model)
-        for name, rows in model.graph.named(marks).items():
-            if name in head:
-                rows[list(model.metadata.kept_outputs)] = 1
-    return np.asarray(marks.weights > 0)
