@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     PROBES = 6
     AUGMENTATION = 7
     GENERATION = 8
+    NEAR_COPIES = 20
 
 
 class Draws:

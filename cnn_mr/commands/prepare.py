@@ -136,7 +136,8 @@ class Preparation:
                     raise Error(f"{name} has too few {units} to hold out {options.holdout:g} of them.")
                 inputs, stored = spool.inputs(), task.stored(targets, rows["train"])
                 photographic = inputs.is_large and self._were_large(samples, writer)
-                contents = Contents(inputs, stored, spool.identities, spool, photographic)
+                left_out = len(spool.samples) - sum(map(len, rows.values()))
+                contents = Contents(inputs, stored, spool.identities, spool, photographic, left_out)
                 dataset = self._written(contents, rows, splitting, writer, destination)
             return dataset, findings(spool, dataset.manifest, rows)
 

@@ -106,7 +106,8 @@ class _Decoder(NamedTuple):
     def _decoded(self, samples: Samples, split: str, skip_bad: bool) -> DataSet:
         samples, kind, writer = samples.as_split("train"), samples.targets.kind, self._writer(samples)
         self.pictures.append(samples.pictures)
-        spool = spooled(writer, samples, Decoding(Target.of(self.inputs), "pixels", skip_bad), Meter("Read"))
+        how = Decoding(Target.of(self.inputs), "pixels", skip_bad, finds_near_copies=False)
+        spool = spooled(writer, samples, how, Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)
         stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])

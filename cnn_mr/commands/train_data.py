@@ -10,6 +10,7 @@ from cnn_mr.checkpoints.run import DATASET, Run
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.destination import Destination
+from cnn_mr.datasets.findings import copies_in_words
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local
@@ -158,8 +159,10 @@ def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
     log.info(
         "Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", dataset.folder, sizes
     )
+    for line in copies_in_words(found):
+        log.info("%s", line)
     for pair in found.get("shared", ()):
-        log.warning("%(images)d of the %(split)s images are also in %(with)s, which flatters the accuracy.", pair)
+        log.warning("%(images)d of the %(split)s images are also in %(with)s, which cannot do without them.", pair)
     if count := found.get("shared_groups"):
         log.warning("The source's own splits share %d groups, which flatters the accuracy.", count)
     for names in found.get("similar_classes", ()):

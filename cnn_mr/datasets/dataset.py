@@ -13,6 +13,7 @@ from cnn_mr.datasets.identities import IDENTITIES, Identities
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
 from cnn_mr.datasets.shard import Shard
+from cnn_mr.datasets.signatures import Signatures
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location
@@ -127,6 +128,14 @@ class DataSet:
             return None
         digests = b"".join(identities.digest_of(image) for block in self.images(split) for image in block)
         return np.column_stack([identities.identities_of(digests)] * 3)
+
+    def signatures(self, split: str) -> Signatures | None:
+        """In the order of the shards, if `prepare` has stored them."""
+        if (file := self.folder / IDENTITIES).kind() != "file":
+            return None
+        with identities.opened(file.read(), self.manifest.fingerprint, file) as stored:
+            names = Signatures.names(split)
+            return Signatures._make(stored[name][()] for name in names) if names[0] in stored else None
 
     def images(self, split: str, inputs: Inputs | None = None) -> Iterator[Images]:
         """As a network with these `inputs` takes them."""

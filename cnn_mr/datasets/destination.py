@@ -72,7 +72,7 @@ class Destination:
                 stored.update(dict(zip(held.inputs.classes, counts, strict=True)))
         else:  # A sample has several labels, so only the number of samples can be compared.
             given, stored = Counter(all=given.total()), Counter(all=sum(map(held.samples, held.class_counts)))
-        self._require(stored <= given if skip_bad else stored == given, "other samples")
+        self._require(stored <= given and (skip_bad or (given - stored).total() == held.left_out), "other samples")
 
     @contextmanager
     def claimed(self) -> Iterator[Path]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
 
@@ -13,25 +14,25 @@ from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.source import Rows, natural_order
 from cnn_mr.datasets.spool import Spool
 
-LISTED_CONFLICTS = 1000
+LISTED_SETS = 1000
 
 
 def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[str, Any]:
-    """A copy is an image with the same pixels as an earlier one. A conflict is a set of copies whose labels differ."""
-    originals, targets = spool.originals, spool.samples.targets
+    """A copy is an image with the same pixels as an earlier one. A conflict is a set of copies whose labels differ.
+
+    A near copy is no copy, but in a set with an earlier image. `shared` is what could not be left out of training.
+    """
+    (originals, firsts, crowded, _), targets = spool.copies, spool.samples.targets
     classes, counts = manifest.inputs.classes, np.sum(list(manifest.class_counts.values()), axis=0)
     if targets.kind == TEXTS:  # Its classes are characters.
         classes, counts = tuple(sorted(targets.distinct, key=natural_order)), np.bincount(targets.numbers)
     conflicted = np.unique(originals[targets.numbers != targets.numbers[originals]])
-    members = defaultdict(list)
-    for row in np.flatnonzero(np.isin(originals, conflicted[:LISTED_CONFLICTS])).tolist():
-        members[originals[row]].append({"input": spool.samples.name(row), "label": str(targets.at(row))})
+    is_original = originals == np.arange(len(originals))
+    near = firsts[is_original & (firsts != originals)]
+    is_left_out = np.ones(len(originals), bool)
+    is_left_out[np.concatenate(list(splits.values()))] = False
     shared = [
-        {
-            "split": later,
-            "with": earlier,
-            "images": int(np.isin(originals[splits[later]], originals[splits[earlier]]).sum()),
-        }
+        {"split": later, "with": earlier, "images": int(spool.copies.copies_of(splits[earlier])[splits[later]].sum())}
         for earlier, later in combinations(splits, 2)
     ]
     spellings = defaultdict(list)
@@ -41,14 +42,36 @@ def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[
     return {
         "images": len(originals),
         "imbalance": float(counts.max() / counts[counts > 0].min()),
-        "copies": int((originals != np.arange(len(originals))).sum()),
+        "copies": int((~is_original).sum()),
+        "near_copies": len(near),
+        "near_copy_sets": _listed(spool, firsts, np.unique(near)),
+        "look_alikes": int(crowded.sum()),
+        "left_out": {split: count for split, rows in spool.rows.items() if (count := int(is_left_out[rows].sum()))},
         "conflicts": len(conflicted),
-        "conflicting": list(members.values()),
+        "conflicting": _listed(spool, originals, conflicted),
         "shared": [pair for pair in shared if pair["images"]],
         "shared_groups": _shared_groups(spool, splits),
         "similar_classes": [names for names in spellings.values() if len(names) > 1],
         "skipped": [{"input": path, "cause": cause} for path, cause in spool.skipped],
     }
+
+
+def copies_in_words(found: Mapping[str, Any]) -> Iterator[str]:
+    """What was done about them."""
+    if count := found.get("near_copies"):
+        yield f"Near copies of other images: {count:,}. Like exact ones, they are kept from crossing splits."
+    if count := found.get("look_alikes"):
+        yield f"Taking {count:,} images that look alike for different ones, since they are so much of the source."
+    if left_out := found.get("left_out"):
+        counts = " and ".join(f"{count:,} of {split}" for split, count in left_out.items())
+        yield f"Leaving out the copies that the source's own splits share: {counts}."
+
+
+def _listed(spool: Spool, firsts: Rows, sets: Rows) -> list[list[dict[str, str]]]:
+    members, samples = defaultdict(list), spool.samples
+    for row in np.flatnonzero(np.isin(firsts, sets[:LISTED_SETS])).tolist():
+        members[firsts[row]].append({"input": samples.name(row), "label": str(samples.targets.at(row))})
+    return list(members.values())
 
 
 def _shared_groups(spool: Spool, splits: dict[str, Rows]) -> int:

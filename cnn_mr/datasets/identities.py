@@ -6,6 +6,10 @@ key that it shares with its copies and its group.
 
 import hashlib
 import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -40,34 +44,46 @@ def identity_of_text(text: str) -> int:
     return int.from_bytes(digest_of_bytes(text.encode(errors="replace"))[:8], "little")
 
 
-def keys_of(given: Identities, originals: Rows, groups: Identities) -> Identities:
-    """The least that copies and groups connect. A group goes by its name, so it keeps its key as it grows."""
+def keys_of(
+    given: Identities, copies: Rows, groups: Identities, are_keys: NDArray[np.bool_] | bool = False
+) -> Identities:
+    """The least that copies and groups connect. A group goes by its name, so it keeps its key as it grows.
+
+    `copies` has the first row of each row's set. Some `groups` may be keys already.
+    """
     named = np.flatnonzero(groups)
     keys, members = np.where(groups != 0, groups >> np.uint64(1), given | np.uint64(2**63)), np.arange(len(given))
+    keys = np.where(are_keys, groups, keys)
     _, firsts, which = np.unique(groups[named], return_index=True, return_inverse=True)
     members[named] = named[firsts[which]]
     while True:
         before = keys
-        for sets in (originals, members):
+        for sets in (copies, members):
             np.minimum.at(least := keys.copy(), sets, keys)
             keys = least[sets]
         if np.array_equal(keys, before):
             return np.asarray(keys, np.uint64)
 
 
-def encoded(by_split: dict[str, Identities], fingerprint: str) -> bytes:
-    with h5py.File(content := io.BytesIO(), "w", libver=("v110", "v110")) as file:
-        for split, rows in by_split.items():
-            file.create_dataset(split, data=rows, dtype="<u8", fletcher32=True, chunks=(min(len(rows), 2**14), 3))
+def write(path: Path, arrays: Iterable[tuple[str, NDArray[Any]]], fingerprint: str) -> None:
+    """Each split's identities are under its name, and its signatures in a group."""
+    with h5py.File(path, "w", libver=("v110", "v110"), locking=False) as file:
+        for name, rows in arrays:
+            file.create_dataset(name, data=rows, fletcher32=True, chunks=(min(len(rows), 2**12), *rows.shape[1:]))
         file.attrs["fingerprint"] = np.bytes_(fingerprint)
-    return content.getvalue()
 
 
 def decoded(content: bytes, split: str, fingerprint: str, path: object) -> Identities:
+    with opened(content, fingerprint, path) as file:
+        return np.asarray(file[split])
+
+
+@contextmanager
+def opened(content: bytes, fingerprint: str, path: object) -> Iterator[h5py.File]:
     try:
         with h5py.File(io.BytesIO(content), "r") as file:
             if file.attrs["fingerprint"] != fingerprint.encode():
                 raise ValueError("it does not match the manifest")
-            return np.asarray(file[split])
+            yield file
     except (OSError, KeyError, ValueError, RuntimeError) as error:
         raise Error(f"{path} is damaged ({error}).\nPrepare the data set again.") from error

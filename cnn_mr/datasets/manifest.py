@@ -118,6 +118,7 @@ class Manifest(Description):
 
     Images are `photographic` if they are large and were not enlarged to that, as characters might be.
     Features have a hash of all that they were `made_from`. `tag_columns` are as in `Targets`.
+    So many of the source's samples were `left_out`, as copies of those in another of its splits.
     """
 
     format: str = "cnn-mr data set"
@@ -132,6 +133,7 @@ class Manifest(Description):
     made_from: str | None = None
     photographic: bool = False
     tag_columns: tuple[str, ...] = ()
+    left_out: int = 0
     # Only `upgraded` sets these, and they are not stored.
     has_checksum: bool = Field(True, exclude=True)
     has_picture_metadata: bool = Field(False, exclude=True)
@@ -166,6 +168,7 @@ class Manifest(Description):
             "names_sha256": True,
             "photographic": True,
             "tag_columns": True,
+            "left_out": True,
             "inputs": {"label_type": True, "levels": {"basis"}},
         }
         return self.model_dump(exclude=history) == other.model_dump(exclude=history)

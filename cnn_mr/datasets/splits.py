@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cnn_mr.datasets.copy_sets import CopySets
 from cnn_mr.datasets.identities import KEY, Identities
 from cnn_mr.datasets.manifest import SPLITS, Splitting
 from cnn_mr.datasets.source import Labels, Rows
@@ -35,17 +36,37 @@ def default_validation(samples: int) -> float:
 
 def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows]:
     """The source's own splits, with a test split cut from the training samples and validation cut anew, if asked."""
-    rows = dict(spool.rows)
-    if splitting.validation is not None and "validation" in rows:
-        rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])
+    own = own_splits(spool, splitting)
+    rows, validation = without_shared(own, spool.copies, strata), splitting.validation
+    if "validation" in own and not len(rows["validation"]):
+        validation = "auto"
     for split, given, purpose in (
         ("test", splitting.holdout, Purpose.TEST_SPLIT),
-        ("validation", splitting.validation, Purpose.VALIDATION_SPLIT),
+        ("validation", validation, Purpose.VALIDATION_SPLIT),
     ):
         if fraction := default_validation(len(rows["train"])) if given == "auto" else given:
             keys, draws = spool.identities[:, KEY], Draws(splitting.seed, purpose)
             rows["train"], rows[split] = hold_out(rows["train"], strata, keys, fraction, draws)
     return {split: rows[split] for split in SPLITS if len(rows.get(split, ()))}
+
+
+def own_splits(spool: Spool, splitting: Splitting) -> dict[str, Rows]:
+    rows = dict(spool.rows)
+    if splitting.validation is not None and "validation" in rows:
+        rows["train"] = np.concatenate([rows["train"], rows.pop("validation")])
+    return rows
+
+
+def without_shared(rows: dict[str, Rows], copies: CopySets, strata: Labels) -> dict[str, Rows]:
+    """Training loses its copies of validation and test samples, and validation its copies of test samples.
+
+    A stratum that would have nothing left to train on keeps its samples, and validation loses their copies instead.
+    """
+    train, validation, test = (rows.get(split, np.zeros(0, np.intp)) for split in SPLITS)
+    is_shared = copies.copies_of(np.concatenate([validation, test]))[train]
+    is_needed = ~np.isin(strata[train], strata[train[~is_shared]])
+    validation = validation[~copies.copies_of(np.concatenate([train[is_needed], test]))[validation]]
+    return {"train": train[is_needed | ~is_shared], "validation": validation, "test": test}
 
 
 def hold_out(rows: Rows, strata: Labels, keys: Identities, fraction: float, draws: Draws) -> tuple[Rows, Rows]:

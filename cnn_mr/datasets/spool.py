@@ -9,18 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.bands import BandCounts
+from cnn_mr.datasets.copy_sets import CopySets
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities_of, keys_of
 from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.manifest import SPLITS, Inputs
+from cnn_mr.datasets.near_copies import NO_PAIRS
 from cnn_mr.datasets.photographs import are_large, usual_shape
 from cnn_mr.datasets.pixels import converted, has_alpha, naming
 from cnn_mr.datasets.ranges import BAND, NO_SUMMARY, SAMPLE, measured, summary_of
 from cnn_mr.datasets.resizing import USUAL_CROP, Resizing, usual_normalisation
 from cnn_mr.datasets.samples import Array, Pictures, Samples
 from cnn_mr.datasets.scaling import chosen_bands, digests_of, in_bytes
+from cnn_mr.datasets.signatures import Signatures
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Rows, Selection
-from cnn_mr.datasets.spooling import Copies, Decoding, Scattered, Spooled, copies_among, is_too_large
+from cnn_mr.datasets.spooling import Copies, Decoding, NearCopies, Scattered, Spooled, is_too_large
+from cnn_mr.datasets.thumbnails import BLANK, NO_THUMBNAILS, Thumbnails, thumbnails_of
 from cnn_mr.errors import Error
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Location
@@ -32,8 +36,8 @@ LARGE_PIXELS = 512 * 512
 DARK = 24
 
 # Decodes the pictures, and hands over each stretch in turn, with its first picture's number. It finds the copies among
-# those and the digests that it is given, which are numbered on from them.
-Decoder = Callable[[Pictures, NDArray[Any], Callable[[int, Spooled], None]], Iterable[Copies]]
+# those and the digests and thumbnails that it is given, which are numbered on from them.
+Decoder = Callable[[Pictures, NDArray[Any], Thumbnails, Callable[[int, Spooled], None]], Iterable[Copies | NearCopies]]
 # The task's `misfit`.
 Misfit = Callable[[Any, int], str | None]
 
@@ -43,7 +47,7 @@ class MixedSizes(Error):
 
 
 class Spool:
-    """`samples` lacks those that were `skipped`. For each of its rows, `originals` has the first with its pixels.
+    """`samples` lacks those that were `skipped`. `copies` says which of its rows are copies of each other.
 
     Pictures of more than 8 bits may only have been `measured`. If any were, all must be decoded again, with a range.
     """
@@ -61,9 +65,13 @@ class Spool:
         digests = bytearray()
         arrays = [self._spool_array(*array, folder, digests) for array in samples.pictures.arrays()]
         encoded, known = samples.pictures[samples.pictures.are_encoded], np.frombuffer(digests, DIGEST)
-        originals = np.arange(len(samples))
-        for copies in decode(encoded, known, self._take) if encoded else [copies_among(known, originals)]:
-            originals[copies.numbers] = copies.originals
+        originals, pairs = np.arange(len(samples)), [NO_PAIRS]
+        thumbnails = np.concatenate([NO_THUMBNAILS, *(array.thumbnails for array in arrays)])
+        for found in decode(encoded, known, thumbnails, self._take):
+            if isinstance(found, Copies):
+                originals[found.numbers] = found.originals
+            else:
+                pairs.append(found.pairs)
         self._stretches += arrays
         self.measured = sum(int(np.count_nonzero(stretch.summary[:, BAND] == 0)) for stretch in self._stretches)
         if not self.measured:
@@ -75,7 +83,10 @@ class Spool:
         if not len(self.rows["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
         _, firsts, which = np.unique(originals[self._order], return_index=True, return_inverse=True)
-        self.originals: Rows = firsts[which]
+        rows = np.full(len(samples), -1)
+        rows[self._order] = np.arange(len(self._order))
+        near = rows[np.concatenate(pairs)]
+        self.copies = CopySets.of(firsts[which], near[(near >= 0).all(axis=1)], self.samples.targets.numbers)
         self.has_groups = bool(samples.groups[samples.identities == 0].any())
 
     @cached_property
@@ -83,10 +94,17 @@ class Spool:
         given, stored = self._column(stretch.identities for stretch in self._stretches).T
         kept, groups = self.samples.identities, self.samples.groups
         given = np.where(kept != 0, kept, given)
-        keys = keys_of(given, self.originals, groups)
-        if self.samples.prepared:  # A data set has keys in the place of groups.
-            keys = np.where(kept != 0, groups, keys)
-        return np.column_stack([given, stored, keys])
+        # A data set has keys in the place of groups.
+        are_keys = (kept != 0) & bool(self.samples.prepared)
+        return np.column_stack([given, stored, keys_of(given, self.copies.firsts, groups, are_keys)])
+
+    def signatures(self, rows: Rows) -> Signatures:
+        numbers, thumbnails, start = self._order[rows], np.repeat(BLANK, len(rows), axis=0), 0
+        for stretch in self._stretches:
+            within = np.flatnonzero((start <= numbers) & (numbers < start + len(stretch.sizes)))
+            thumbnails[within] = stretch.thumbnails[numbers[within] - start]
+            start += len(stretch.sizes)
+        return Signatures.of(thumbnails, self.samples.targets[rows], self.copies, rows)
 
     def inputs(self) -> Inputs:
         """The classes are left to the task. The mean and deviation of pixels are open until the shards are written."""
@@ -153,7 +171,7 @@ class Spool:
             if problem := self._misfit(label, target.size[1] if target.size else array.shape.width):
                 raise Error(f"the image of `{label}` in {array.origin} {problem}.\nPass a wider --size.")
         given, stored, summaries, brightest = bytearray(), bytearray(), [NO_SUMMARY], 0
-        levels = target.levels
+        levels, thumbnails = target.levels, list[Thumbnails]()
         with ExtentWriter(folder, "spool") as writer, naming(array.origin):
             for block in (chosen_bands(values, levels) for values in array.blocks()):
                 is_deep, first = block.dtype != np.uint8, len(stored) // DIGEST.itemsize
@@ -168,8 +186,9 @@ class Spool:
                     summary[:, SAMPLE] += first
                     summaries.append(summary)
                     stored += known
+                    thumbnails.append(np.repeat(BLANK, len(block), axis=0))
                     continue
-                pixels = in_bytes(block, levels)
+                thumbnails.append(thumbnails_of(pixels := in_bytes(block, levels)))
                 brightest = max(brightest, int(pixels.max())) if is_deep else 0
                 if not (first or target.channels) and target.size not in (None, block.shape[2:]):
                     target = target._replace(channels=len(block[0]) - all(map(has_alpha, pixels)))
@@ -184,7 +203,8 @@ class Spool:
             len(targets.numbers),
         )
         sizes, shapes = np.full(count, shape.size, np.int32), np.tile(np.array(shape, np.int32), (count, 1))
-        return Spooled(writer.place, sizes, shapes, identities, (), brightest, np.concatenate(summaries))
+        small, summary = np.concatenate(thumbnails), np.concatenate(summaries)
+        return Spooled(writer.place, sizes, shapes, identities, small, (), brightest, summary)
 
     def _take(self, start: int, spooled: Spooled) -> None:
         faults, shown = dict(spooled.faults), self.samples.pictures.shown

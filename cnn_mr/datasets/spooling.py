@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.backends.blas import one_thread
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, digest_of_bytes, identities_of
 from cnn_mr.datasets.manifest import Holding
-from cnn_mr.datasets.photographs import as_stored, share_kept
+from cnn_mr.datasets.near_copies import Pairs
+from cnn_mr.datasets.photographs import SHORT_SIDE, as_stored, share_kept
 from cnn_mr.datasets.pixels import (
+    Layers,
     Opened,
     Target,
     fitted,
@@ -27,6 +30,7 @@ from cnn_mr.datasets.ranges import NO_SUMMARY, SAMPLE, Summary
 from cnn_mr.datasets.rasters import ALPHA_MODES, Raster
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
+from cnn_mr.datasets.thumbnails import BLANK, SIDE, Thumbnails, thumbnails_of
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, ExtentWriter, read_extents
@@ -42,6 +46,7 @@ class Decoding(NamedTuple):
     holds: Holding
     skip_bad: bool
     measures: bool = False
+    finds_near_copies: bool = True
 
 
 class Copies(NamedTuple):
@@ -49,6 +54,12 @@ class Copies(NamedTuple):
 
     numbers: Rows
     originals: Rows
+
+
+class NearCopies(NamedTuple):
+    """By the samples' numbers."""
+
+    pairs: Pairs
 
 
 class Spooled(NamedTuple):
@@ -62,6 +73,7 @@ class Spooled(NamedTuple):
     sizes: NDArray[np.int32]
     shapes: NDArray[np.int32]
     identities: Identities
+    thumbnails: Thumbnails
     faults: Sequence[tuple[int, str]] = ()
     brightest: int = 0
     summary: Summary = NO_SUMMARY
@@ -76,6 +88,7 @@ class _Sample(NamedTuple):
     brightest: int = 0
     summary: Summary = NO_SUMMARY
     has_alpha: bool = False
+    thumbnail: Thumbnails = BLANK
 
 
 def is_too_large(shape: Shape) -> bool:
@@ -88,7 +101,8 @@ def spool_pictures(
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
     given, stored, brightest, transparent, summaries = bytearray(), bytearray(), 0, 0, [NO_SUMMARY]
-    with ExtentWriter(folder, "spool") as writer:
+    thumbnails = bytearray()
+    with ExtentWriter(folder, "spool") as writer, one_thread:
         for result in in_threads(partial(opened, target=how.target, use=partial(_sample, how=how)), files, threads):
             if isinstance(result, str):
                 faults.append((len(sizes), result))
@@ -100,13 +114,15 @@ def spool_pictures(
             shapes.append(sample.shape)
             given += sample.given
             stored += sample.stored
+            thumbnails += sample.thumbnail.tobytes()
             brightest = max(brightest, sample.brightest)
             transparent += sample.has_alpha
             if (faults and not how.skip_bad) or (how.holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
-    spooled = Spooled(writer.place, *columns, identities, faults, brightest, np.concatenate(summaries), transparent)
+    small, summary = np.frombuffer(thumbnails, np.uint8).reshape(-1, SIDE, SIDE), np.concatenate(summaries)
+    spooled = Spooled(writer.place, *columns, identities, small, faults, brightest, summary, transparent)
     return spooled, np.frombuffer(stored, DIGEST)
 
 
@@ -126,15 +142,24 @@ def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
             return _Sample(shape=shape, given=given, stored=given, summary=chosen.summary(), has_alpha=has_alpha)
     if how.holds == "photographs":
         kept, shape, planes = as_stored(picture, content, target)
+        whole = planes
     else:
         layers = large_enough(picture, target)
-        kept = planes = np.ascontiguousarray(fitted(layers, target))
+        whole = kept = planes = np.ascontiguousarray(fitted(layers, target))
         shape = Shape(*planes.shape)
-        if not given and (target.size or target.channels):
-            whole = layers if max(layers[0].size) == longer else seen(open_picture(content), target)
-            given = digest_of(planes_of(whole, None))
-    stored = digest_of(planes)
-    return _Sample(kept, shape, given or stored, stored, int(planes.max()), has_alpha=has_alpha)
+        if given:
+            whole = _reduced(layers)
+        elif target.size or target.channels:
+            whole = planes_of(layers if max(layers[0].size) == longer else seen(open_picture(content), target), None)
+            given = digest_of(whole)
+    stored, thumbnail = digest_of(planes), thumbnails_of(whole[None])
+    return _Sample(kept, shape, given or stored, stored, int(planes.max()), has_alpha=has_alpha, thumbnail=thumbnail)
+
+
+def _reduced(layers: Layers) -> Images:
+    """A thumbnail is of the whole picture, whatever a network crops, but needs few of its pixels."""
+    factors = max(1, layers[0].width // SHORT_SIDE), max(1, layers[0].height // SHORT_SIDE)
+    return planes_of([layer.reduce(factors) for layer in layers], None)
 
 
 def copies_among(digests: NDArray[Any], numbers: Rows) -> Copies:

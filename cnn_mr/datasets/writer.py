@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnn_mr.datasets import identities
 from cnn_mr.datasets.identities import IDENTITIES, Identities
@@ -27,13 +28,14 @@ Dealt = Mapping[str, Sequence[Rows]]
 
 
 class Contents(NamedTuple):
-    """Everything by row. A running text has no `spool`, only labels. `photographic` is as in the manifest."""
+    """Everything by row. A running text has no `spool`, only labels. The last two are as in the manifest."""
 
     inputs: Inputs
     stored: StoredLabels
     identities: Identities
     spool: Spool | None = None
     photographic: bool = False
+    left_out: int = 0
 
 
 class Order(NamedTuple):
@@ -89,8 +91,18 @@ def described(contents: Contents, dealt: Dealt, written: Sequence[Written]) -> t
         steps=stored.steps,
         tag_columns=stored.tag_columns,
         photographic=contents.photographic,
+        left_out=contents.left_out,
     )
-    known = identities.encoded({split: contents.identities[rows[split]] for split in rows}, manifest.fingerprint)
+
+    def arrays() -> Iterator[tuple[str, NDArray[Any]]]:
+        for split in rows:
+            yield split, contents.identities[rows[split]]
+            if contents.spool:
+                yield from contents.spool.signatures(rows[split]).named(split)
+
+    def known(path: Path) -> None:
+        identities.write(path, arrays(), manifest.fingerprint)
+
     return manifest, {**{shard_name(number): shard.place for number, shard in enumerate(written)}, IDENTITIES: known}
 
 

@@ -1,6 +1,7 @@
 """What `prepare` and `inspect` say of a data set."""
 
 from cnn_mr.cli.tables import Parts, Result, counted, inputs, levels, table
+from cnn_mr.datasets.findings import copies_in_words
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.tasks import task_class
 
@@ -77,6 +78,7 @@ def _copies(found: Result) -> Parts:
         yield "  " + " = ".join(f"{name} ({label})" for label, name in one_each[:LISTED_COPIES])
     if found["conflicts"] > LISTED_CONFLICTS:
         yield "  … (--json lists more)"
+    yield from copies_in_words(found)
     shared = [f"{counted(pair['images'], pair['split'] + ' image')} also in {pair['with']}" for pair in found["shared"]]
     if found["shared_groups"]:
         shared.append(counted(found["shared_groups"], "group"))

@@ -1,4 +1,4 @@
-"""Decodes picture files into a spool. The reducers find the copies, by their hashes."""
+"""Decodes picture files into a spool. The reducers find the copies, by their hashes and their thumbnails."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets import near_copies
 from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.pixels import MAX_THREADS
 from cnn_mr.datasets.samples import Pictures, Samples
 from cnn_mr.datasets.source import Rows
 from cnn_mr.datasets.spool import Spool
-from cnn_mr.datasets.spooling import Copies, Decoding, Spooled, copies_among, spool_pictures
+from cnn_mr.datasets.spooling import Copies, Decoding, NearCopies, Spooled, copies_among, spool_pictures
+from cnn_mr.datasets.thumbnails import Thumbnails
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.base import MapReduceJob
 from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
@@ -25,35 +27,64 @@ from cnn_mr.progress import Progress
 from cnn_mr.tasks import task_class
 
 HASHES_A_REDUCER = 2**20
+# The slices of the shuffle's keys.
+DIGESTS, THUMBNAILS = range(2)
+
+
+class Ready(NamedTuple):
+    """Of samples that have been decoded."""
+
+    digests: NDArray[Any]
+    thumbnails: Thumbnails
 
 
 class Stretch(NamedTuple):
-    """The number of its first sample, and either picture files or ready digests."""
+    """The number of its first sample, and either picture files or what is known of an array's rows."""
 
     first: int
-    samples: list[Address] | NDArray[Any]
+    samples: list[Address] | Ready
 
 
 class Hashes(NamedTuple):
-    digests: NDArray[Any]
+    """Digests or thumbnails."""
+
+    hashes: NDArray[Any]
     numbers: Rows
 
 
-class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Spooled | Copies | None]):
+Output = Spooled | Copies | NearCopies | None
+
+
+class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Output]):
+    """It is also given the number of all samples."""
+
     def map(self, stretch: Stretch) -> Iterator[tuple[Key, Hashes]]:
-        how, reducers = self.given
+        how, total = self.given
         if isinstance(stretch.samples, list):
             decoded, digests = spool_pictures(contents_at(stretch.samples), how, self.threads, self.folder)
+            ready = Ready(digests, decoded.thumbnails)
         else:
-            decoded, digests = None, stretch.samples
+            decoded, ready = None, stretch.samples
         self.report(decoded)
-        buckets = digests.view("<u8")[::2] % reducers
-        for bucket in np.unique(buckets).tolist():
-            rows = np.flatnonzero(buckets == bucket)
-            yield Key(partition=bucket), Hashes(digests[rows], stretch.first + rows)
+        return _shuffled(how, total, stretch.first, ready)
 
-    def reduce(self, _: Key, hashes: Iterator[Hashes]) -> Copies:
-        return copies_among(*map(np.concatenate, zip(*hashes, strict=True)))
+    def reduce(self, key: Key, hashes: Iterator[Hashes]) -> Copies | NearCopies:
+        return _reduced(key, *map(np.concatenate, zip(*hashes, strict=True)))
+
+
+def _shuffled(how: Decoding, total: int, first: int, ready: Ready) -> Iterator[tuple[Key, Hashes]]:
+    buckets = ready.digests.view("<u8")[::2] % math.ceil(total / HASHES_A_REDUCER)
+    for bucket in np.unique(buckets).tolist():
+        rows = np.flatnonzero(buckets == bucket)
+        yield Key(slice=DIGESTS, partition=bucket), Hashes(ready.digests[rows], first + rows)
+    for part, rows in near_copies.divided(ready.thumbnails, total) if how.finds_near_copies else ():
+        yield Key(slice=THUMBNAILS, partition=part), Hashes(ready.thumbnails[rows], first + rows)
+
+
+def _reduced(key: Key, hashes: NDArray[Any], numbers: Rows) -> Copies | NearCopies:
+    if key.slice == DIGESTS:
+        return copies_among(hashes, numbers)
+    return NearCopies(numbers[near_copies.pairs_among(hashes)])
 
 
 def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress | None) -> Spool:
@@ -64,25 +95,31 @@ def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress 
     if samples.prepared:
         how = _for_stored(how, samples.prepared.inputs.levels)
 
-    def decode(pictures: Pictures, digests: NDArray[Any], take: Callable[[int, Spooled], None]) -> list[Copies]:
-        each, reducers = files_a_task(len(pictures)), math.ceil(len(samples) / HASHES_A_REDUCER)
+    def decode(
+        pictures: Pictures, digests: NDArray[Any], thumbnails: Thumbnails, take: Callable[[int, Spooled], None]
+    ) -> list[Copies | NearCopies]:
+        if not pictures:
+            shuffled = _shuffled(how, len(samples), 0, Ready(digests, thumbnails))
+            return [_reduced(key, *hashes) for key, hashes in shuffled]
+        each, reducers = files_a_task(len(pictures)), near_copies.parts_for(len(samples))
         starts = range(0, len(pictures), each)
 
         def stretches() -> Iterator[Stretch]:
             for start in starts:
                 yield Stretch(start, delivered(runner, pictures[start : start + each].addresses(), folder))
-            yield Stretch(len(pictures), digests)
+            yield Stretch(len(pictures), Ready(digests, thumbnails))
 
-        def taken(number: int, report: Spooled | Copies | None) -> None:
+        def taken(number: int, report: Output) -> None:
             if isinstance(report, Spooled):
                 take(starts[number], report)
                 if progress:
                     progress(starts[number] + len(report.sizes), len(pictures))
 
-        needs = Needs(reducers, INTERPRETER_MB + DECODER_MB, 2 * INTERPRETER_MB, useful_threads=MAX_THREADS)
+        needs = Needs(reducers, INTERPRETER_MB + DECODER_MB, 3 * INTERPRETER_MB, useful_threads=MAX_THREADS)
         mappers, libraries = len(starts) + bool(len(digests)), libraries_for(runner, [pictures])
-        work = Work(DecodingJob, (how, reducers), stretches(), mappers, needs, folder=folder, libraries=libraries)
-        return [output for output in run_reporting(runner, work, in_order(taken)) if isinstance(output, Copies)]
+        work = Work(DecodingJob, (how, len(samples)), stretches(), mappers, needs, folder=folder, libraries=libraries)
+        outputs = run_reporting(runner, work, in_order(taken))
+        return [output for output in outputs if isinstance(output, Copies | NearCopies)]
 
     return Spool(samples, how, task.misfit, folder, decode)
 

@@ -1,0 +1,83 @@
+"""Gathers pairs of copies into sets, and tells sets of copies from crowds of pictures that merely look alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.datasets.near_copies import Pairs
+from cnn_mr.datasets.source import Labels, Rows
+
+# No set of so few different pictures is a crowd.
+FEW = 8
+# A larger one is, if it has that share of a label's pictures, or of all. Then it is what they look like.
+OF_A_LABEL, OF_ALL = 2 / 3, 1 / 3
+# A smaller share of all will do where that share of its pairs disagree. Then thumbnails miss what the labels are about.
+OF_ALL_IF_MIXED, MIXED = 1 / 20, 1 / 10
+# Only a picture's closest copies are paired with it, so it takes a few steps to reach the rest.
+STEPS = 4
+
+Mask = NDArray[np.bool_]
+
+
+class CopySets(NamedTuple):
+    """For each row, the first with the same pixels, and the first of its set of exact and near copies.
+
+    Those that are `crowded` look like too many others for any to count as a near copy.
+    `pairs` are the near copies that have the same label. Only those flatter a model that was trained on one of them.
+    """
+
+    originals: Rows
+    firsts: Rows
+    crowded: Mask
+    pairs: Pairs
+
+    @classmethod
+    def of(cls, originals: Rows, near: Pairs, labels: Labels) -> "CopySets":
+        exact = _with_originals(originals)
+        firsts = connected(len(originals), np.concatenate([exact, near]))
+        agree = labels[near[:, 0]] == labels[near[:, 1]]
+        differ = originals[near[:, 0]] != originals[near[:, 1]]
+        is_original = originals == np.arange(len(originals))
+        crowds = _crowds(firsts[is_original], labels[is_original], firsts[near[differ, 0]], agree[differ])
+        crowded = np.isin(firsts, crowds)
+        return cls(originals, np.where(crowded, originals, firsts), crowded, near[agree & ~crowded[near[:, 0]]])
+
+    def copies_of(self, rows: Rows) -> Mask:
+        """Those rows and their copies. The far end of a chain, such as a video's frames, is not among them."""
+        start = np.zeros(len(self.originals), bool)
+        start[rows] = True
+        return reached(start, np.concatenate([_with_originals(self.originals), self.pairs]))
+
+
+def connected(count: int, pairs: Pairs) -> Rows:
+    """For each row, the first that the pairs connect it with."""
+    firsts = np.arange(count)
+    while len(ends := firsts[pairs[firsts[pairs[:, 0]] != firsts[pairs[:, 1]]]]):
+        np.minimum.at(firsts, ends.max(axis=1), ends.min(axis=1))
+        while not np.array_equal(firsts, further := firsts[firsts]):
+            firsts = further
+    return firsts
+
+
+def reached(start: Mask, pairs: Pairs) -> Mask:
+    found = start.copy()
+    for _ in range(STEPS):
+        found[pairs[found[pairs].any(axis=1)]] = True
+    return found
+
+
+def _with_originals(originals: Rows) -> Pairs:
+    copies = np.flatnonzero(originals != np.arange(len(originals)))
+    return np.column_stack([originals[copies], copies])
+
+
+def _crowds(sets: Rows, labels: Labels, sets_of_pairs: Rows, agree: Mask) -> Rows:
+    """`sets` and `labels` are those of the different pictures."""
+    sizes, label_sizes = np.bincount(sets), np.bincount(labels)
+    pairs, disagreeing = (np.bincount(of, minlength=len(sizes)) for of in (sets_of_pairs, sets_of_pairs[~agree]))
+    most = np.where(disagreeing > MIXED * pairs, OF_ALL_IF_MIXED, OF_ALL) * len(sets)
+    cells, counts = np.unique(sets * len(label_sizes) + labels, return_counts=True)
+    of_cells, labels_of_cells = np.divmod(cells, len(label_sizes))
+    fills_a_label = counts > np.maximum(FEW, OF_A_LABEL * label_sizes[labels_of_cells])
+    return np.union1d(np.flatnonzero(sizes > np.maximum(FEW, most)), of_cells[fills_a_label])
