@@ -1,6 +1,7 @@
 """The data set that `train` starts or resumes a run on."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from cnn_mr.commands.prepare import Preparation
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import copies_in_words
+from cnn_mr.datasets.identities import STORED
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local
@@ -130,7 +132,7 @@ def _unchanged(held: DataSet | None, preparation: Preparation, run: Run, refusal
     lacks_test = held and preparation.options.test is None and "test" in held.manifest.class_counts
     if held and (lacks_test or held.manifest.has_picture_metadata):
         with _prepared_aside(preparation) as dataset:
-            if _has_the_samples_of(held, dataset):
+            if _has_the_samples_of(held, dataset) or (lacks_test and _lacks_only_copies(held, dataset)):
                 return held
     raise Error(
         f"{run.folder} was trained on other samples, shards or pixels than this source and these options give.\n"
@@ -149,6 +151,25 @@ def _has_the_samples_of(held: DataSet, other: DataSet) -> bool:
         return [len(dataset.manifest.shards), labels, identities]
 
     return samples_in(held) == samples_in(other)
+
+
+def _lacks_only_copies(held: DataSet, other: DataSet) -> bool:
+    """Whether `held` is the other without those that it has left out, as copies of its test pictures."""
+
+    def samples_in(dataset: DataSet) -> Counter[tuple[int, object]]:
+        samples = Counter[tuple[int, object]]()
+        with dataset.on_this_machine() as local:
+            for split in set(dataset.manifest.class_counts) - {"test"}:
+                if (rows := dataset.identities(split)) is not None:
+                    labels = dataset.manifest.inputs.targets_of(local.labels(split))
+                    samples.update(zip(rows[:, STORED].tolist(), labels, strict=True))
+        return samples
+
+    ours, theirs = held.manifest, other.manifest
+    if not ours.left_out or (ours.splitting, len(ours.shards)) != (theirs.splitting, len(theirs.shards)):
+        return False
+    kept, given = samples_in(held), samples_in(other)
+    return kept <= given and kept.total() + ours.left_out == given.total() + theirs.left_out
 
 
 def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:

@@ -18,7 +18,7 @@ def test_copies_conflicts_and_leaks_are_counted(tmp_path):
     assert found["conflicting"] == [
         [{"input": "train/cat/0003.png", "label": "cat"}, {"input": "train/ox/0004.png", "label": "ox"}]
     ]
-    assert found["shared"] == [{"split": "test", "with": "train", "images": 1}]
+    assert (found["shared"], found["left_out"]) == ([], {"train": 1})
     assert found["similar_classes"] == [["OX", "ox"]]
 
 
