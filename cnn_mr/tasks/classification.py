@@ -104,9 +104,8 @@ class Classification(Task):
 
 def _effect(before: Counts, after: Counts, samples: int) -> str:
     old, new = (macro_recall(*counts["recalls"]) for counts in (before, after))
+    accuracy = f"from {before['correct'] / samples:.1%} to {after['correct'] / samples:.1%}"
     if new <= old:
-        return f"the probabilities of {samples:,} held-out pictures promise a better macro recall"
-    return (
-        f"on {samples:,} held-out pictures the macro recall goes from {old:.1%} to {new:.1%}, "
-        f"and the accuracy from {before['correct'] / samples:.1%} to {after['correct'] / samples:.1%}"
-    )
+        return f"{samples:,} held-out pictures have too few of it to show the gain (their accuracy goes {accuracy})"
+    recall = f"from {old:.1%} to {new:.1%}"
+    return f"on {samples:,} held-out pictures the macro recall goes {recall}, and the accuracy {accuracy}"

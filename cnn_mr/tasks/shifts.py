@@ -11,11 +11,13 @@ from cnn_mr.tasks.task import HeldOut
 RARITY = 3
 # For calibrated logits, 1 gives the best macro recall.
 MULTIPLES = np.arange(13) / 8
-# A point of macro recall is worth four of accuracy, so that a network that knows nothing is not made to guess.
-ACCURACY_WEIGHT = 0.25
+# A point of macro recall is worth two of accuracy, so that a network that knows nothing is not made to guess.
+ACCURACY_WEIGHT = 0.5
 LEAST_GAIN = 0.005
 # A class's few samples say little of its recall. What the probabilities lead one to expect counts as this many more.
 EXPECTED_SAMPLES = 30
+# Often none of those few lies near the boundary. So much gain is then presumed, for each unit of log rarity.
+PRESUMED_GAIN = 0.01
 
 
 def has_rare(counts: Sequence[int]) -> bool:
@@ -33,7 +35,10 @@ def best_shifts(held_out: HeldOut, counts: Sequence[int], temperature: float) ->
     powers = np.exp((held_out.scores - held_out.scores.max(axis=1, keepdims=True)).astype(np.float64) / temperature)
     probabilities = powers / powers.sum(axis=1, keepdims=True)
     weights = (sizes > 0) / np.count_nonzero(sizes) + ACCURACY_WEIGHT * sizes / sizes.sum()
-    merits = np.round([_recalls(held_out, shifts, probabilities) @ weights for shifts in candidates], 6)
+    measured = np.array([_recalls(held_out, shifts, probabilities) @ weights for shifts in candidates])
+    doubts = EXPECTED_SAMPLES / (EXPECTED_SAMPLES + np.bincount(held_out.targets, minlength=len(sizes)))
+    presumed = PRESUMED_GAIN * (rarities * doubts).mean() * MULTIPLES * (2 - MULTIPLES)
+    merits = np.round(measured + presumed, 6)
     best = merits.argmax()
     return tuple(candidates[best].tolist()) if merits[best] >= merits[0] + LEAST_GAIN else ()
 

@@ -137,6 +137,21 @@ def test_the_best_checkpoint_has_its_own_though_it_is_not_the_last(trained, tmp_
     assert trained.recall(result["best_checkpoint"]) > 0.5
 
 
+@pytest.mark.slow
+def test_the_report_and_inspect_show_it(trained, tmp_path):
+    cnn_mr.report(trained.run, path := tmp_path / "report.html", split="validation")
+    assert f"{trained.result['validation_accuracy']:.2%}" in path.read_text()
+    assert "square" in cli("inspect", trained.run).stdout
+
+
+def test_a_head_needs_no_validation_split_since_its_folds_serve(finished_run, tmp_path):
+    images, labels = fashion("train", 1000)
+    rows = np.concatenate([np.flatnonzero(labels != 6)[:380], np.flatnonzero(labels == 6)[:20]])
+    cnn_mr.prepare((images[rows], np.where(labels[rows] == 6, "shirt", "other")), tmp_path / "data", validation=0)
+    cnn_mr.train(tmp_path / "data", tmp_path / "run", init=finished_run, freeze="all", iterations=1)
+    assert fitted(tmp_path / "run")["shifts"]["shirt"] > 0
+
+
 def test_balanced_classes_and_a_loss_with_class_weights_are_left_alone(finished_run, tmp_path):
     weighted = RECIPE | {"loss": {"type": "focal", "gamma": 0, "alpha": "balanced"}}
     cnn_mr.train(classes(400, 0), tmp_path, recipe=weighted)

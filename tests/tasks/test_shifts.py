@@ -30,7 +30,13 @@ def test_a_few_rare_samples_or_none_are_enough_to_near_the_best_macro_recall(rar
 
 
 def test_a_network_that_knows_nothing_is_not_made_to_guess():
-    assert best_shifts(drawn(950, 50, 0.1), COUNTS, 1) == ()
+    shifts = best_shifts(held_out := drawn(950, 50, 0.1), COUNTS, 1)
+    assert not (held_out.scores + (shifts or 0)).argmax(axis=1).any()
+
+
+def test_a_shift_that_changes_no_answer_is_made_only_if_the_rare_samples_are_too_few_to_tell():
+    assert best_shifts(drawn(120, 4, 12), COUNTS, 1)
+    assert not best_shifts(drawn(5000, 300, 12), COUNTS, 1)
 
 
 def test_a_class_without_training_samples_is_not_favoured():
