@@ -134,7 +134,7 @@ def test_the_readmes_commands_run(pictures, tmp_path):
     (tmp_path / "new").symlink_to(pictures / "3")
     shell(blocks("README.md", "sh")[0], tmp_path)
     assert {"report.html", "model.onnx"} <= {path.name for path in tmp_path.iterdir()}
-    assert (tmp_path / "predictions.csv").read_text().startswith("input,label,probability\nnew/")
+    assert (tmp_path / "predictions.csv").read_text().startswith("input,label,probability,novelty\nnew/")
 
 
 def test_the_readmes_python_runs(tmp_path, monkeypatch):

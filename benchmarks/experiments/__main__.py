@@ -6,17 +6,29 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.experiments import batch_sizes, fine_tuning, losses, methods, recipes, sequences, tasks, traffic, trust
+from benchmarks.experiments import (
+    batch_sizes,
+    fine_tuning,
+    losses,
+    methods,
+    novelty,
+    recipes,
+    sequences,
+    tasks,
+    traffic,
+    trust,
+)
 
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
+EXPERIMENTS |= {"novelty": novelty}
 RESULTS = Path("build/experiments")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--data", type=Path, required=True, help="holds mnist/, cifar10/, flowers/, plate_chars/ and text/"
+        "--data", type=Path, required=True, help="holds mnist/, camvid/, cifar10/, flowers/, plate_chars/ and text/"
     )
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(EXPERIMENTS)}")
     options = parser.parse_args()

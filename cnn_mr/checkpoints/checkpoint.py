@@ -164,6 +164,7 @@ class Checkpoint:
     `code` is the text of the user's modules, and is never stored.
     Each array that is `carried` has a row for each shard, which only that shard's tasks and their neighbours get.
     `seen` are the identities of the images that it, or a run that it started from, was trained on, if they are known.
+    The `reference` has some training pictures' embeddings, from which others' novelty is measured.
     """
 
     metadata: Metadata
@@ -172,6 +173,7 @@ class Checkpoint:
     code: Mapping[str, str] = field(default_factory=dict)
     carried: Mapping[str, AnyArray] = field(default_factory=dict)
     seen: AnyArray | None = None
+    reference: Mapping[str, AnyArray] = field(default_factory=dict)
 
     @cached_property
     def weights_sha256(self) -> str:

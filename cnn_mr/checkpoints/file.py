@@ -1,4 +1,4 @@
-"""A checkpoint in HDF5: `facts` (the metadata, as JSON), `weights/LAYER/…`, `optimizer/…`, `carried/…`, `seen`."""
+"""A checkpoint in HDF5: `facts` (the metadata, as JSON), `weights/LAYER/…`, and the rest of its arrays."""
 
 import hashlib
 import json
@@ -41,6 +41,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         **{f"weights/{name}": array for name, array in checkpoint.weights.items()},
         **{f"optimizer/{name}": array for name, array in checkpoint.optimizer.items()},
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
+        **{f"reference/{name}": array for name, array in checkpoint.reference.items()},
         **({} if checkpoint.seen is None else {"seen": checkpoint.seen}),
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
@@ -100,9 +101,8 @@ def load(place: Location) -> Checkpoint:
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
     weights = {name: np.asarray(array) for name, array in _group(arrays, "weights/").items()}
-    return Checkpoint(
-        metadata, weights, _group(arrays, "optimizer/"), {}, _group(arrays, "carried/"), arrays.get("seen")
-    )
+    groups = {name: _group(arrays, f"{name}/") for name in ("optimizer", "carried", "reference")}
+    return Checkpoint(metadata, weights, code={}, seen=arrays.get("seen"), **groups)
 
 
 def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:

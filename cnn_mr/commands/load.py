@@ -22,6 +22,7 @@ from cnn_mr.errors import Error, os_errors
 from cnn_mr.models.embeddings import as_embeddings, cut_before_head
 from cnn_mr.models.inference import finite
 from cnn_mr.models.model import AnyModel
+from cnn_mr.models.novelty import Novelty
 from cnn_mr.models.scorers import Scorers
 from cnn_mr.options import Keyword, Options
 
@@ -50,6 +51,20 @@ class Classifier:
         """A row for each image: what the network's head is given."""
         blocks = self._trunk_scorers.outputs(*self._inputs(images))
         return np.concatenate([as_embeddings(self._model.graph, features) for features in blocks])
+
+    def novelty(self, images: Any) -> NDArray[np.float32]:
+        """Each image's distance from the training pictures. 95% of the validation pictures had at most 1."""
+        if not self._model.checkpoint.reference:
+            raise Error(
+                "this model keeps no embeddings of its training pictures, and so gives no novelty.\n"
+                "A run gets them as it finishes, if it has a validation split and a layer before its head."
+            )
+        blocks = self._trunk_scorers.outputs(*self._inputs(images))
+        return np.concatenate([self._novelty.of(as_embeddings(self._model.graph, features)) for features in blocks])
+
+    @cached_property
+    def _novelty(self) -> Novelty:
+        return Novelty(self._model.checkpoint.reference)
 
     @cached_property
     def _trunk_scorers(self) -> Scorers:
@@ -124,7 +139,7 @@ def load(options: LoadOptions) -> Classifier:
     model = open_for_answers(options.checkpoint, options.storage, options.code, preprocessing=options.preprocessing)
     model = model.with_levels(options.levels(model.metadata.inputs.levels))
     # What only training needs is still in the checkpoint's file, which would have to stay open.
-    model = model.with_values(model.values, optimizer={}, carried={}, seen=None)
+    model = model.with_values(model.values, optimizer={}, carried={}, seen=None, reference=model.checkpoint.reference)
     return Classifier(model_here(model, options.backend, options.threads))
 
 

@@ -99,7 +99,8 @@ def predict(options: PredictOptions) -> Any:
 
     The result is a list, whose items have `input`, `label` and `probability`, and with `top`, that many classes under
     `top`. Tags come as `labels` and `probabilities`, and quantities as `values`. Labelled input adds `true_label`,
-    `true_labels` or `true_values`. For arrays in memory, see `load`.
+    `true_labels` or `true_values`. A finished run adds `novelty`, which is over 1 for a picture unlike those that it
+    was trained on. For arrays in memory, see `load`.
 
     If `out` is a folder, the tasks write the results there as parts, and the same call goes on if it was stopped. Then
     `each` is not called, and only a summary is returned.

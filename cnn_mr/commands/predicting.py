@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from cnn_mr.commands.load import fitted_to
 from cnn_mr.commands.opening import model_here
 from cnn_mr.commands.parts_folder import Plan
@@ -63,6 +65,7 @@ class Predicting:
             self.model.readout().temperature,
             *self.model.metadata.shifts,
             *self.model.metadata.thresholds,
+            *np.asarray(self.model.checkpoint.reference.get("units", ())).tolist(),
         ]
         recipe = self.model.recipe.fields()
         layers = [recipe["layers"], recipe["loss"], digests(self.model.checkpoint.code)]

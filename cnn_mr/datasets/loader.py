@@ -49,6 +49,9 @@ class Loader:
     def images(self, split: str) -> Iterator[Images]:
         return (block.images() for block in self.in_order(split, stream.block_samples(self.inputs.shape.size)))
 
+    def images_at(self, split: str, rows: Rows, size: int) -> Iterator[Images]:
+        return (block.images() for block in self._gathered(split, rows, size, lambda _: [None] * size))
+
     def image(self, split: str, row: int) -> Images:
         [stored] = self.shard.rows(split, [row])
         return self._converted(stored, None)

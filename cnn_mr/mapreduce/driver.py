@@ -22,6 +22,7 @@ from cnn_mr.mapreduce.jobs.iteration import Outcome, Report, run_iteration
 from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
 from cnn_mr.mapreduce.jobs.scoring import Scoring, score
 from cnn_mr.mapreduce.rebalancing import rebalanced
+from cnn_mr.mapreduce.referencing import give_reference_to_better, validated_with_reference
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.models.inference import Score, found_and_samples, loss_and_accuracy, rare_macro_recall, temperature_for
@@ -63,6 +64,7 @@ def drive(
         estimates.mend_known()
         estimates.mend_inherited(runner, samples, model)
         _calibrate_best(runner, run, Trial(model, samples), dataset)
+        give_reference_to_better(runner, run, Trial(model, samples))
     except Diverged as diverged:
         if diverged.from_the_start:
             run.go_back()
@@ -148,7 +150,8 @@ def _finished(runner: Runner, trial: Trial, dataset: DataSet) -> TrainingModel:
         if not np.isfinite(statistics).all():
             raise Diverged(from_the_start=True)
         model = with_statistics(model, statistics)
-    scores = _on_validation(runner, Trial(model.without_rebalancing(), samples))
+    scores, reference = validated_with_reference(runner, Trial(model.without_rebalancing(), samples))
+    model = model.with_values(model.values, reference=reference)
     model, choice = rebalanced(runner, Trial(_validated(Trial(model, samples), scores), samples), dataset)
     if choice:
         log.info("%s: %s, since %s.", choice.subject, choice.choice, choice.reason)

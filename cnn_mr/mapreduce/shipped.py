@@ -39,6 +39,7 @@ class ShippedModel(NamedTuple):
     values: Sequence[AnyArray]
     optimizer: Mapping[str, AnyArray]
     carried: Mapping[str, AnyArray]
+    reference: Mapping[str, AnyArray]
 
     @classmethod
     def of(cls, model: AnyModel, depot: Depot | None, with_state: bool = False) -> Self:
@@ -50,12 +51,13 @@ class ShippedModel(NamedTuple):
             for arrays in (checkpoint.optimizer, checkpoint.carried)
         )
         metadata, values = model.metadata.model_dump_json(), list(map(place, model.values))
-        return cls(uuid.uuid4().hex, metadata, dict(checkpoint.code), values, optimizer, carried)
+        reference = {name: place(array) for name, array in checkpoint.reference.items()}
+        return cls(uuid.uuid4().hex, metadata, dict(checkpoint.code), values, optimizer, carried, reference)
 
     @classmethod
     def describing(cls, model: AnyModel) -> Self:
         """Without its arrays and its code, so it cannot be `opened`."""
-        return cls(uuid.uuid4().hex, model.metadata.model_dump_json(), {}, [], {}, {})
+        return cls(uuid.uuid4().hex, model.metadata.model_dump_json(), {}, [], {}, {}, {})
 
     def described(self) -> tuple[Recipe, Metadata]:
         """This reads no array."""
@@ -76,7 +78,7 @@ class ShippedModel(NamedTuple):
             weights, frozen, statistics = self.values
             values = Values(np.asarray(weights), _frozen_weights(frozen), np.asarray(statistics))
             graph = recipe.graph(task := task_for(metadata.inputs))
-            checkpoint = Checkpoint(metadata, graph.named(values), code=self.code)
+            checkpoint = Checkpoint(metadata, graph.named(values), code=self.code, reference=self.reference)
             _last.opened[self.id] = Model(checkpoint, recipe, task, graph, values)
         return _last.opened[self.id]
 

@@ -1,6 +1,8 @@
 """What a network makes of an image just before its head: a vector in which like images lie close together."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +12,7 @@ from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
 from cnn_mr.models.inference import finite, outputs
 from cnn_mr.models.model import AnyModel
-from cnn_mr.tasks.task import Answer, Readout, Scores
+from cnn_mr.tasks.task import Scores
 
 
 def cut_before_head(graph: Graph) -> int:
@@ -31,15 +33,20 @@ def embedding_size(graph: Graph) -> int:
 def as_embeddings(graph: Graph, features: Scores) -> NDArray[np.float32]:
     """`features` are the outputs of the nodes before the head."""
     by_position = finite(features).reshape(len(features), embedding_size(graph), -1)
+    if by_position.shape[2] == 1:
+        return by_position[..., 0].astype(np.float32)
     return np.asarray(np.cumsum(by_position, axis=2, dtype=np.float64)[..., -1] / by_position.shape[2], np.float32)
 
 
-def embedded_answers(model: AnyModel, images: Iterable[Images], samples: int, readout: Readout) -> Iterator[Answer]:
-    """One pass gives both."""
+def with_embeddings(
+    model: AnyModel, images: Iterable[Images], samples: int
+) -> Iterator[tuple[Scores, NDArray[np.float32]]]:
+    """The network's outputs and the embeddings, a block at a time. One pass gives both."""
     trunk, head = (model.half(cut_before_head(model.graph), which) for which in (0, 1))
-    scorer = head.scorer(samples)
+    if model.stages > 1:
+        with suppress(Error):  # It may have too few layers without the head.
+            trunk = replace(trunk.for_inference(model.stages), threads=model.threads)
+    scorer = replace(head, threads=1).scorer(samples)
     for features in outputs(trunk, images, trunk.scorer(samples)):
         scores = np.concatenate(list(outputs(head, [np.ascontiguousarray(features).view(np.uint8)], scorer)))
-        answers = model.task.answers(finite(scores), readout)
-        for answer, embedding in zip(answers, as_embeddings(model.graph, features).tolist(), strict=True):
-            yield answer | {"embedding": embedding}
+        yield scores, as_embeddings(model.graph, features)

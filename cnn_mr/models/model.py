@@ -58,6 +58,8 @@ class Model(Generic[RecipeType]):
         return self.with_inputs(self.metadata.inputs.changed(levels=levels))
 
     def with_values(self, values: Values, **checkpoint: Any) -> Self:
+        """The reference goes, since its embeddings are of the old ones."""
+        checkpoint.setdefault("reference", {})
         changed = replace(self.checkpoint, weights=self.graph.named(values), **checkpoint)
         return replace(self, checkpoint=changed, values=values)
 

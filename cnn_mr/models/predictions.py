@@ -14,6 +14,7 @@ from cnn_mr.datasets.cells import pyarrow_for
 from cnn_mr.datasets.source import Images
 from cnn_mr.models import embeddings, inference
 from cnn_mr.models.model import AnyModel
+from cnn_mr.models.novelty import Novelty
 from cnn_mr.storage.outputs import Kind, head_of
 from cnn_mr.tasks.task import Answer
 from cnn_mr.text import printable
@@ -37,11 +38,20 @@ class Wanted(NamedTuple):
     labelled: bool = False
 
     def answers(self, model: AnyModel, images: Iterable[Images], samples: int) -> Iterator[Answer]:
-        readout = model.readout(self.top, self.beam)
-        if self.embeddings:
-            return embeddings.embedded_answers(model, images, samples, readout)
-        blocks = inference.outputs(model, images, model.scorer(samples))
-        return (answer for scores in blocks for answer in model.task.answers(inference.finite(scores), readout))
+        """A model that has a reference adds each one's `novelty`."""
+        readout, reference = model.readout(self.top, self.beam), model.checkpoint.reference
+        if not (self.embeddings or reference):
+            for scores in inference.outputs(model, images, model.scorer(samples)):
+                yield from model.task.answers(inference.finite(scores), readout)
+            return
+        novelty = Novelty(reference) if reference else None
+        for scores, vectors in embeddings.with_embeddings(model, images, samples):
+            answers = model.task.answers(inference.finite(scores), readout)
+            added = {"novelty": novelty.of(vectors)} if novelty else {}
+            for key, values in (added | ({"embedding": vectors} if self.embeddings else {})).items():
+                for answer, value in zip(answers, values.tolist(), strict=True):
+                    answer[key] = value
+            yield from answers
 
 
 def with_truth(answer: Answer, label: object, model: AnyModel) -> Answer:
@@ -53,6 +63,7 @@ class Columns:
 
     def __init__(self, model: AnyModel, wanted: Wanted) -> None:
         self.kinds = {"input": str, **model.task.columns(wanted.top, wanted.labelled)}
+        self.kinds |= {"novelty": float} if model.checkpoint.reference else {}
         self.embedding = embeddings.embedding_size(model.graph) if wanted.embeddings else 0
         self._task = model.task
 
@@ -89,7 +100,7 @@ class Table(AbstractContextManager["Table"]):
 
 
 def _spelt(value: Any, kind: type) -> str:
-    """A `float` is a probability, and a `np.float64` a quantity of any size."""
+    """A `float` is a probability or a novelty, and a `np.float64` a quantity of any size."""
     if value is None:
         return ""
     if kind in (float, np.float64):

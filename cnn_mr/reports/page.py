@@ -13,6 +13,7 @@ from cnn_mr.reports.layers import describe_layers
 from cnn_mr.reports.outcomes import Outcomes
 from cnn_mr.reports.suspects import Suspects
 from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.tasks.coverage import landmarks
 from cnn_mr.tasks.intervals import in_words
 from cnn_mr.training.recipe import TrainingModel
 
@@ -63,7 +64,12 @@ def page(
 def _charts(outcomes: Outcomes | None) -> dict[str, Any]:
     bins, quantities = (outcomes.figures.get("calibration"), outcomes.quantities) if outcomes else (None, [])
     targets = zip(*(values.T[:MAX_TARGETS_SHOWN] for values in quantities), strict=True)
-    return {"calibration": bins and plots.calibration(bins), "scatters": [plots.scatter(*pair) for pair in targets]}
+    points = outcomes.figures.get("coverage") if outcomes else None
+    return {
+        "calibration": bins and plots.calibration(bins),
+        "coverage": points and (plots.coverage(points), landmarks(points)),
+        "scatters": [plots.scatter(*pair) for pair in targets],
+    }
 
 
 def _first_filters(model: TrainingModel) -> tuple[str, list[str]]:

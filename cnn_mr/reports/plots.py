@@ -73,6 +73,16 @@ def calibration(bins: Sequence[Mapping[str, Any]]) -> str:
     return _svg(figure)
 
 
+def coverage(points: Sequence[Mapping[str, Any]]) -> str:
+    figure, (curve, thresholds) = _figure(3.4, 1, 2, by_iteration=False)
+    for axes, key, label in ((curve, "accuracy", "accuracy"), (thresholds, "threshold", "least probability")):
+        axes.plot(*([point[name] for point in points] for name in ("coverage", key)), ".-", markersize=4)
+        axes.set(xlabel="coverage", ylabel=label)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure)
+
+
 def scatter(true: NDArray[Any], predicted: NDArray[Any]) -> str:
     """Of one target."""
     figure, (points, errors) = _figure(3.4, 1, 2, by_iteration=False)

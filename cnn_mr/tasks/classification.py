@@ -11,7 +11,7 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.source import MAX_CLASSES, Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import CrossEntropy
-from cnn_mr.tasks import calibration, shifts
+from cnn_mr.tasks import calibration, coverage, shifts
 from cnn_mr.tasks.confusion import Confusion, macro_recall
 from cnn_mr.tasks.intervals import worth_of_mean
 from cnn_mr.tasks.task import Answer, Counts, Focus, HeldOut, Readout, Scores, Task, Verdict, ranked
@@ -41,10 +41,12 @@ class Classification(Task):
     def count(self, blocks: Iterable[tuple[Labels, Scores]], readout: Readout) -> Counts:
         """`cells` has a row (true class, predicted class, samples) for each pair that occurred."""
         pairs, bins, costs = [np.empty(0, np.int64)], calibration.NO_BINS, calibration.NO_COSTS
+        covered = coverage.NO_COUNTS
         for labels, scores in blocks:
             shifted = readout.shifted(scores)
             pairs.append((labels.astype(np.int64) << 32) + (best := shifted.argmax(axis=1)))
-            bins = bins + calibration.binned(readout.probabilities(scores).max(axis=1), best == labels)
+            answers = readout.probabilities(scores).max(axis=1), best == labels
+            bins, covered = bins + calibration.binned(*answers), covered + coverage.counted(*answers)
             logits = shifted.astype(np.float64) - shifted.max(axis=1, keepdims=True)
             of_label = logits[np.arange(len(labels)), labels]
             costs = costs + calibration.costs(
@@ -56,12 +58,14 @@ class Classification(Task):
         recalls = np.array(
             [np.bincount(true, part, self.outputs) for part in (samples * (true == predicted), samples)], int
         )
-        return {"correct": int(recalls[0].sum()), "recalls": recalls, "cells": cells, "bins": bins, "costs": costs}
+        counts = {"correct": int(recalls[0].sum()), "recalls": recalls, "cells": cells}
+        return counts | {"bins": bins, "costs": costs, "covered": covered}
 
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         confusion = Confusion(self.outputs, *np.concatenate([shard["cells"] for shard in counts]).T)
         per_class = confusion.per_class(self.inputs.classes)
         calibrated = calibration.figures(shard["bins"] for shard in counts)
+        calibrated["coverage"] = coverage.curve(shard["covered"] for shard in counts)
         return {"per_class": per_class, "macro": confusion.macro(), **calibrated, "confusion": confusion}
 
     def worth(self, targets: Labels) -> float:

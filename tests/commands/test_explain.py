@@ -20,7 +20,7 @@ def test_embeddings_are_the_same_from_every_runner_and_in_every_form(finished_ru
     assert expected.shape == (len(results), 4 * 6 * 6)
     np.testing.assert_array_equal([own.pop("embedding") for own in results], expected)
     np.testing.assert_array_equal(pq.read_table(tmp_path / "a.parquet")["embedding"].to_pylist(), expected)
-    np.testing.assert_array_equal(np.array([row[3:] for row in rows], np.float32), expected)
+    np.testing.assert_array_equal(np.array([row[4:] for row in rows], np.float32), expected)
     assert results == cnn_mr.predict(finished_run, pictures / "3")
     with pytest.raises(cnn_mr.Error, match="with or without --embeddings"):
         cnn_mr.predict(finished_run, pictures / "3", out=tmp_path / "parts")
@@ -31,7 +31,8 @@ def test_labelled_input_gives_the_true_label(finished_run, pictures, dataset):
     right = [own["label"] == own["true_label"] for own in cnn_mr.predict(finished_run, dataset)]
     assert np.mean(right) == cnn_mr.evaluate(finished_run, dataset)["accuracy"]
     header, first, *_, last = cli("predict", finished_run, pictures, pictures / "3/", "--csv").stdout.splitlines()
-    assert (header, first[-2:], last[-1]) == ("input,label,probability,true_label", ",0", ",")
+    assert header == "input,label,probability,true_label,novelty"
+    assert [row.split(",")[3] for row in (first, last)] == ["0", ""]
 
 
 def test_each_tags_heat_lies_on_its_own_bar(tmp_path):

@@ -86,7 +86,7 @@ def test_names_stay_text_in_a_csv(hostile_run, tmp_path):
     header, row = csv.reader(io.StringIO(cli("predict", hostile_run, "@cmd", "--csv", "--top", 7, cwd=tmp_path).stdout))
     assert header[:5] == ["input", "label", "probability", "label_2", "probability_2"]
     assert row[0] == "'@cmd/0000.png"
-    assert set(row[1::2]) == set(HOSTILE) - {"=1+1", "\x1b[2J"} | {"'=1+1", r"\x1b[2J"}
+    assert set(row[1:-1:2]) == set(HOSTILE) - {"=1+1", "\x1b[2J"} | {"'=1+1", r"\x1b[2J"}
 
 
 def test_names_stay_text_in_the_terminal(hostile_run, pictures):
@@ -103,7 +103,8 @@ def test_out_writes_the_table_and_can_be_given_again(finished_run, pictures, tmp
     done = cli("predict", finished_run, picture, "--out", "labels.csv", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "Wrote 1 prediction to labels.csv.\n", "")
     [result] = cnn_mr.predict(finished_run, picture, out=tmp_path / "again.CSV")
-    expected = f"input,label,probability\n{picture},{result['label']},{result['probability']:.6f}\n"
+    row = f"{picture},{result['label']},{result['probability']:.6f},{result['novelty']:.6f}"
+    expected = f"input,label,probability,novelty\n{row}\n"
     assert [path.read_text() for path in tmp_path.iterdir()] == [expected] * 2
 
 

@@ -42,7 +42,7 @@ def test_the_page_shows_what_evaluate_finds(opened, finished_run, dataset):
     assert cells == [count for row in evaluated["confusion"] for count in row]
     counts = {part: page.locator(f"{part} img").count() for part in ("#mistakes", "#doubted", "#filters", "#maps")}
     assert counts == {"#mistakes": 2 * 48, "#doubted": 48, "#filters": 4, "#maps": 1 + 4}
-    assert (page.locator(".chart").count(), page.locator("#suspects tbody tr").count()) == (4, 81)
+    assert (page.locator(".chart").count(), page.locator("#suspects tbody tr").count()) == (5, 81)
     assert page.inner_text("#interval") == "of 200; 95% interval {:.1%} to {:.1%}".format(
         *evaluated["accuracy_interval"]
     )

@@ -7,6 +7,7 @@ from rich.table import Table
 from cnn_mr.cli.tables import Parts, Result, accuracy_in_words, counted, figure, metrics_in, table
 from cnn_mr.tasks import task_class
 from cnn_mr.tasks.confusion import Confusion
+from cnn_mr.tasks.coverage import landmarks
 
 MATRIX_WIDTH = 80
 MISTAKES = 15
@@ -46,6 +47,10 @@ def _classes(result: Result) -> Parts:
         ),
     )
     yield from _confusion(result["classes"], result["confusion"])
+    yield "Accuracy against coverage, if it answers only from some probability up:"
+    styles = {"threshold": ".2%", "coverage": ".1%", "accuracy": ".2%"}
+    points = ([format(point[key], style) for key, style in styles.items()] for point in landmarks(result["coverage"]))
+    yield table(["probability", "coverage", "accuracy"], points, words=0)
 
 
 def _confusion(classes: list[str], confusion: Confusion) -> Parts:
@@ -91,6 +96,8 @@ def prediction(result: Result) -> str:
     else:
         said = ", ".join(f"{answer['label']} {answer['probability']:.1%}" for answer in result.get("top", [result]))
         true = result.get("true_label", "")
+    if "novelty" in result:
+        said += f", novelty {result['novelty']:.2f}"
     embedding = " ".join(f"{value:.4g}" for value in result.get("embedding", ()))
     return f"{result['input']}: {said}" + f" (true: {true})" * bool(true) + f" [{embedding}]" * bool(embedding)
 

@@ -8,25 +8,32 @@ from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.reports import run_metered
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
-from cnn_mr.models import inference
+from cnn_mr.models import inference, reference
 from cnn_mr.models.inference import Score
 from cnn_mr.progress import Progress
 
 
 class Scoring(NamedTuple):
-    """`classes` has each network's number for each class of its data set, if they differ."""
+    """`classes` has each network's number for each class of its data set, if they differ.
+
+    With `picks`, the counts also have the embeddings that were `picked` for each network's reference.
+    """
 
     split: str
     classes: Sequence[Labels] = ()
     beam: int = 1
+    picks: Sequence[reference.Picks | None] = ()
 
 
 class ScoringJob(MapJob[Scoring, ShardAddress, Score]):
     def map(self, address: ShardAddress) -> Score:
-        split, classes, beam = self.given
+        split, classes, beam, picks = self.given
         numbers = classes[address.model] if classes else None
         with address.opened() as shard, self.progress() as advance:
-            return inference.score(self.model(address.model), shard, split, numbers, beam, advance)
+            found = inference.score(model := self.model(address.model), shard, split, numbers, beam, advance)
+            if picks and (own := picks[address.model]):
+                found.counts["picked"] = reference.picked(model, shard, own)
+        return found
 
 
 def score(
