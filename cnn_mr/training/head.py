@@ -83,7 +83,8 @@ def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:
     """The weights that minimise the mean loss plus a penalty on their squares, by L-BFGS. The kernels do the sums."""
     model, samples = model.for_shard(features), features.samples("train")
     blocks = _in_memory(model, [features], samples)
-    weights = _minimised(model, samples, blocks, _strength(model, samples, blocks), EVALUATIONS)
+    fitting = [*blocks, *kept_classes.rehearsed(model, model.executor(samples).block_size)]
+    weights = _minimised(model, samples, fitting, _strength(model, samples, blocks), EVALUATIONS)
     return weights, _evaluated(model, samples, weights, blocks)[1]
 
 

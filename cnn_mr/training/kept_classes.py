@@ -1,8 +1,12 @@
 """How fitting a new head holds on to what an earlier model knew of the classes that an update has kept."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.augmentation import unaugmented
+from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.training.recipe import TrainingModel
 
@@ -25,3 +29,17 @@ def are_kept(model: TrainingModel) -> NDArray[np.bool_]:
             if name in head:
                 rows[list(model.metadata.kept_outputs)] = 1
     return np.asarray(marks.weights > 0)
+
+
+def rehearsed(model: TrainingModel, size: int) -> Iterator[Block]:
+    """The old model's reference, as samples for a `model` that is only a head.
+
+    The pull on the old weights alone would not stop an added class from taking the pictures of a kept one.
+    """
+    reference = model.checkpoint.reference
+    if not (model.metadata.kept_outputs and reference and reference["embeddings"].shape[1] == model.graph.input.size):
+        return
+    features = np.asarray(reference["embeddings"]).reshape(-1, *model.graph.input).view(np.uint8)
+    for start in range(0, len(features), size):
+        labels = np.asarray(reference["classes"])[start : start + size]
+        yield Block(None, features[start : start + size].view, np.arange(len(labels)), labels, unaugmented(len(labels)))

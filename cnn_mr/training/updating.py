@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cnn_mr.checkpoints.checkpoint import Choice, Metadata
 from cnn_mr.datasets.labels import TAGS
 from cnn_mr.datasets.manifest import Manifest
@@ -12,6 +14,7 @@ from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 from cnn_mr.models import imagenet
 from cnn_mr.models.importing.imported import numbered_classes
+from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.training.kept_classes import head_arrays
 from cnn_mr.training.recipe import TrainingModel
 
@@ -101,7 +104,19 @@ def with_kept_outputs(model: TrainingModel, old: TrainingModel, update: Update) 
     weights = model.checkpoint.weights | {name: array.copy() for name, array in ours.items()}
     for name, array in zip(ours, theirs.values(), strict=True):
         weights[name][rows] = array[old_rows]
-    return model.with_values(model.graph.flat(weights)).amended(kept_outputs=tuple(rows))
+    reference = _reference_for(old, rows, old_rows) if model.graph.input == old.graph.input else {}
+    return model.with_values(model.graph.flat(weights), reference=reference).amended(kept_outputs=tuple(rows))
+
+
+def _reference_for(old: TrainingModel, rows: Sequence[int], old_rows: Sequence[int]) -> dict[str, AnyArray]:
+    """The part that is of the kept classes, with their new numbers. It holds until the other layers train."""
+    if not (reference := old.checkpoint.reference) or old.metadata.inputs.kind != DEFAULT_KIND:
+        return {}
+    numbers = np.full(old.task.outputs, -1, np.int32)
+    numbers[old_rows] = rows
+    classes = numbers[np.asarray(reference["classes"])]
+    kept = {"embeddings": np.asarray(reference["embeddings"])[classes >= 0], "classes": classes[classes >= 0]}
+    return {**reference, **kept} if len(kept["classes"]) else {}
 
 
 def _numbers(model: TrainingModel, names: Sequence[str]) -> list[int]:

@@ -74,6 +74,12 @@ def test_fitting_the_head_holds_on_to_the_old_weights(old, tmp_path):
     assert 0 < np.linalg.norm(after - before) < 0.5 * np.linalg.norm(before)
 
 
+def test_an_added_class_does_not_take_over_those_that_have_three_new_pictures(old, tmp_path):
+    cnn_mr.train(batch(dict.fromkeys(OLD, 3) | {"bag": 60}, "t10k"), tmp_path, init=old, freeze="all", iterations=1)
+    for name in *OLD, "bag":
+        assert np.mean(np.equal(cnn_mr.load(tmp_path).predict(batch({name: 90})[0]), name)) > 0.75
+
+
 @pytest.mark.parametrize("classes", [imagenet.names(), tuple(map(str, range(10)))], ids=["ImageNet's", "numbered"])
 def test_a_few_of_a_pretrained_networks_classes_are_no_update(pretrained, tmp_path, classes):
     metadata = open_model(Local(pretrained)).metadata
