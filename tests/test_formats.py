@@ -36,6 +36,8 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path):
     assert cnn_mr.evaluate(run, dataset)["loss"] == pytest.approx(expected["test_loss"], rel=1e-4)
     if first_input := expected.get("first_input", "test[0]"):
         assert cnn_mr.predict(run, dataset)[0]["input"] == first_input
+    if "novelty" in expected:
+        assert cnn_mr.predict(run, dataset)[0]["novelty"] == pytest.approx(expected["novelty"], rel=1e-2)
     if "first_answer" in expected:
         [first, *_] = cnn_mr.predict(run, dataset)
         assert (first.get("values") or first["probabilities"]) == pytest.approx(expected["first_answer"], rel=1e-4)

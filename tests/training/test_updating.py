@@ -66,7 +66,8 @@ def test_data_that_share_no_class_get_a_new_head(old, tmp_path):
     assert "added bag, coat; dropped boot, sandal, shirt, trouser" in [choice.choice for choice in new.metadata.choices]
 
 
-def test_fitting_the_head_holds_on_to_the_old_weights(old, tmp_path):
+def test_fitting_the_head_holds_on_to_the_old_weights_if_there_is_no_reference(old, tmp_path):
+    old = old / "checkpoints/iteration-000001.h5"
     samples = batch(dict.fromkeys([*OLD, "bag"], 3), "t10k")
     cnn_mr.train(samples, tmp_path, init=old, freeze="all", iterations=1, validation=0)
     ours, theirs = (outputs_of(open_model(Local(run))) for run in (tmp_path / "checkpoints/iteration-000000.h5", old))

@@ -14,6 +14,7 @@ layers:
 - {type: max_pool, size: 2, stride: null, padding: 0, ceil_mode: false, count_padding: true}
 - {type: dense, units: classes, rank: null, bias: true}
 loss: {type: cross_entropy, label_smoothing: 0.1}
+rebalance: true
 freeze: all
 statistics: live
 batch: 32
