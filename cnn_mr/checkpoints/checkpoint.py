@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.thumbnails import NO_THUMBNAILS
 from cnn_mr.descriptions import Count, Description, Positive
 from cnn_mr.storage.arrays import AnyArray
 
@@ -157,13 +158,30 @@ class Metadata(Description):
         return [record for record in (self.start, *self.history) if record and record.validation_loss is not None]
 
 
+class Seen(NamedTuple):
+    """The images that a checkpoint, or a run that it started from, was trained on.
+
+    Their `identities` recognise exact copies, and their `thumbnails` and `labels` near ones, as in `Signatures`.
+    `cleared` are the identities of held-out images that `prepare` has found to be neither.
+    """
+
+    identities: AnyArray = np.zeros(0, np.uint64)
+    thumbnails: AnyArray = NO_THUMBNAILS
+    labels: AnyArray = np.zeros(0, np.uint32)
+    cleared: AnyArray = np.zeros(0, np.uint64)
+
+    @property
+    def has_thumbnails(self) -> bool:
+        return bool(self.labels.nbytes)
+
+
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
     """`weights` include what is frozen, and the running statistics.
 
     `code` is the text of the user's modules, and is never stored.
     Each array that is `carried` has a row for each shard, which only that shard's tasks and their neighbours get.
-    `seen` are the identities of the images that it, or a run that it started from, was trained on, if they are known.
+    `seen` is None if it is not known.
     The `reference` has some training pictures' embeddings, from which others' novelty is measured.
     """
 
@@ -172,7 +190,7 @@ class Checkpoint:
     optimizer: Mapping[str, AnyArray] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
     carried: Mapping[str, AnyArray] = field(default_factory=dict)
-    seen: AnyArray | None = None
+    seen: Seen | None = None
     reference: Mapping[str, AnyArray] = field(default_factory=dict)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Which images a checkpoint was trained on, by their identities."""
+"""Which images a checkpoint was trained on, by their identities and their thumbnails."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,21 +6,52 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
+from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Seen
+from cnn_mr.datasets.copy_sets import CopySets, Mask, reached
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.identities import GIVEN, STORED, Identities
+from cnn_mr.datasets.identities import GIVEN, KEY, STORED, Identities
+from cnn_mr.datasets.near_copies import hashes_of, pairs_among
+from cnn_mr.datasets.signatures import CROWD, Signatures
+from cnn_mr.datasets.thumbnails import thumbnails_of
 from cnn_mr.errors import Error
-from cnn_mr.storage import Location
-
-_NONE = np.zeros(0, np.uint64)
+from cnn_mr.storage import Local, Location
 
 
-def seen_after(dataset: DataSet, init: Checkpoint | None) -> Identities | None:
+def seen_after(dataset: DataSet, init: Checkpoint | None) -> Seen | None:
     """What a run on this data set will have seen. None if that is not known."""
     if (trained_on := dataset.identities("train")) is None:
         return None
-    earlier = _NONE if init is None or init.seen is None else np.asarray(init.seen)
-    return np.union1d(earlier, trained_on[:, [GIVEN, STORED]])
+    earlier = Seen._make(map(np.asarray, (init and init.seen) or Seen()))
+    identities = np.union1d(np.asarray(earlier.identities), trained_on[:, [GIVEN, STORED]])
+    if not (signatures := (stored := dataset.signatures("train")) or _from_shards(dataset, "train")):
+        return earlier._replace(identities=identities)
+    # No picture has the label 0, so nothing is taken for a copy of one in a crowd.
+    thumbnails, labels = signatures.thumbnails, np.where(signatures.sets == CROWD, 0, signatures.labels)
+    cleared = _held_out(dataset, trained_on) if stored else Seen().cleared
+    if earlier.has_thumbnails:
+        thumbnails = np.concatenate([np.asarray(earlier.thumbnails), thumbnails])
+        labels = np.concatenate([np.asarray(earlier.labels), labels])
+        _, rows = np.unique(hashes_of(thumbnails) + labels, return_index=True)
+        thumbnails, labels = thumbnails[rows], labels[rows]
+        cleared = np.intersect1d(np.asarray(cleared), np.asarray(earlier.cleared))
+    return Seen(identities, thumbnails, labels, cleared)
+
+
+def _held_out(dataset: DataSet, trained_on: Identities) -> Identities:
+    """Those of the other splits that are connected with no training image."""
+    others = [dataset.identities(split) for split in dataset.manifest.class_counts if split != "train"]
+    rows = np.concatenate([trained_on[:0], *(rows for rows in others if rows is not None)])
+    return np.unique(rows[~np.isin(rows[:, KEY], trained_on[:, KEY]), GIVEN])
+
+
+def _from_shards(dataset: DataSet, split: str) -> Signatures | None:
+    """For a data set that stores none, if it has images and is on this machine."""
+    is_local, holds = isinstance(dataset.folder, Local), dataset.manifest.holds
+    if not is_local or not (holds == "photographs" or (holds == "pixels" and dataset.has_images)):
+        return None
+    thumbnails = np.concatenate(list(map(thumbnails_of, dataset.stored_images(split))))
+    targets, rows = dataset.manifest.inputs.targets_of(dataset.labels(split)), np.arange(len(thumbnails))
+    return Signatures.of(thumbnails, targets, CopySets.of(rows, pairs_among(thumbnails), targets.numbers), rows)
 
 
 def trained_on(metadata: Metadata, locate: Callable[[str], Location], *elsewhere: str) -> DataSet | None:
@@ -33,29 +64,30 @@ def trained_on(metadata: Metadata, locate: Callable[[str], Location], *elsewhere
 
 
 def with_seen(checkpoint: Checkpoint, locate: Callable[[str], Location], at_hand: DataSet | None = None) -> Checkpoint:
-    """If it does not say, its data set does, if that is `at_hand` or still where it was."""
-    if checkpoint.seen is not None:
+    """If it does not say all, its data set does, if that is `at_hand` or still where it was."""
+    if checkpoint.seen and checkpoint.seen.has_thumbnails:
         return checkpoint
     if not (fingerprint := checkpoint.metadata.fingerprint):  # Another program's model belongs to no run.
-        return replace(checkpoint, seen=_NONE)
+        return replace(checkpoint, seen=checkpoint.seen or Seen())
     is_at_hand = at_hand and at_hand.manifest.fingerprint == fingerprint
     with suppress(Error):
-        if dataset := at_hand if is_at_hand else trained_on(checkpoint.metadata, locate):
-            return replace(checkpoint, seen=seen_after(dataset, None))
+        dataset = at_hand if is_at_hand else trained_on(checkpoint.metadata, locate)
+        if dataset and (seen := seen_after(dataset, checkpoint)):
+            return replace(checkpoint, seen=seen)
     return checkpoint
 
 
-def count_seen(checkpoint: Checkpoint, dataset: DataSet, split: str, locate: Callable[[str], Location]) -> int | None:
-    """How many of the split's images it was trained on. None if that is not known."""
-    if split == "train" and dataset.manifest.fingerprint == checkpoint.metadata.fingerprint:
-        return dataset.manifest.samples(split)
+def are_seen(checkpoint: Checkpoint, dataset: DataSet, split: str, locate: Callable[[str], Location]) -> Mask | None:
+    """Which of the split's images it was trained on, or a near copy with their label. None if that is not known."""
     seen = with_seen(checkpoint, locate, dataset).seen
     if seen is None or (scored := dataset.identities(split)) is None:
         return None
-    return int(np.isin(scored[:, [GIVEN, STORED]], np.asarray(seen)).any(axis=1).sum())
-
-
-def seen_warning(seen: int | None, samples: int, split: str) -> str | None:
-    if not seen or split == "train":
-        return None
-    return f"The model was trained on {seen:,} of these {samples:,} samples, so it scores better than on new ones."
+    found = np.asarray(np.isin(scored[:, [GIVEN, STORED]], np.asarray(seen.identities)).any(axis=1))
+    rows = np.flatnonzero(~found & ~np.isin(scored[:, GIVEN], np.asarray(seen.cleared)))
+    if len(rows) and seen.has_thumbnails and (signatures := dataset.signatures(split) or _from_shards(dataset, split)):
+        thumbnails = np.concatenate([signatures.thumbnails[rows], np.asarray(seen.thumbnails)])
+        labels = np.concatenate([signatures.labels[rows], np.asarray(seen.labels)])
+        is_scored = np.arange(len(labels)) < len(rows)
+        pairs = pairs_among(thumbnails, sought=is_scored)
+        found[rows] = reached(~is_scored, pairs[labels[pairs[:, 0]] == labels[pairs[:, 1]]])[is_scored]
+    return found

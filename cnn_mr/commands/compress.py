@@ -12,7 +12,7 @@ from cnn_mr.checkpoints.checkpoint import Metadata
 from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.checkpoints.seen import with_seen
 from cnn_mr.commands import command, scored, sources
-from cnn_mr.commands.evaluate import evaluate, figures_on, warn_if_seen
+from cnn_mr.commands.evaluate import evaluate, figures_on
 from cnn_mr.commands.opening import model_here, open_to_use
 from cnn_mr.commands.options import ComputingOptions, DataOptions, Model, Overwrite, RunnerOptions, Samples, Split
 from cnn_mr.commands.prepare import Preparation
@@ -90,10 +90,9 @@ def compress(options: CompressOptions) -> dict[str, Any]:
             models = [model_here(model, here, threads=1) for model in (original, smaller)]
             seconds = low_rank.seconds_a_sample(models, {layer.entry for layer in rebuilt})
             scores = [
-                figures_on(samples._replace(model=model), checkpoint, options, options.backend)
+                figures_on(samples._replace(model=model), checkpoint, options.backend)
                 for model in (original, first.for_inference())
             ]
-            warn_if_seen(scores[0], samples)
             run.restrict_to(samples.readers(run.folder))
         if data:
             run.restrict_to(data.folder.readers(run.folder))

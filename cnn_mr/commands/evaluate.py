@@ -1,9 +1,7 @@
 """`evaluate`: how well a checkpoint does on a split."""
 
-import logging
 from typing import Annotated, Any
 
-from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import command, scored
 from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.options import (
@@ -24,8 +22,6 @@ from cnn_mr.progress import Meter
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.tasks.intervals import interval
 
-log = logging.getLogger(__name__)
-
 
 class EvaluateOptions(ComputingOptions, ScoringOptions):
     checkpoint: Model
@@ -45,34 +41,32 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     A source that has no test split is scored on its validation split, or else whole. Classes are matched by name.
     `confusion[true][predicted]` counts samples, in the order of `classes`. Texts get a `character_error_rate` instead,
     and their `accuracy` counts those that are right as a whole. Language gets `bits_per_character`, tags
-    `mean_average_precision`, and quantities `mae`, `rmse` and `r2`. `seen` counts the images that it was trained on.
+    `mean_average_precision`, and quantities `mae`, `rmse` and `r2`.
+
+    Images that the model was trained on, and their near copies, are left out and counted as `seen`, unless the split
+    is `train`.
     """
     checkpoint = options.checkpoint
     model = open_to_use(checkpoint, options.storage, options.code, options.preprocessing)
     model = model.with_code(read_modules(options.code), checkpoint).for_inference(options.stages)
     check_beam(options.beam, model.task, checkpoint)
     with scored.opened(options.dataset, options.split, model, checkpoint, options) as samples:
-        result = figures_on(samples, checkpoint, options, options.backend, options.beam)
-    warn_if_seen(result, samples)
+        result = figures_on(samples, checkpoint, options.backend, options.beam)
     if confusion := result.get("confusion"):
         result["confusion"] = confusion.cells.tolist() if options.sparse else [row.tolist() for row in confusion.rows()]
     return result
 
 
-def warn_if_seen(result: dict[str, Any], samples: Scored) -> None:
-    if warning := seen_warning(result["seen"], samples.data.manifest.samples(samples.split), samples.split):
-        log.warning("%s", warning)
-
-
-def figures_on(given: Scored, origin: str, options: ScoringOptions, backend: str, beam: int = 1) -> dict[str, Any]:
-    model, data, split, shown, _, runner = given
+def figures_on(given: Scored, origin: str, backend: str, beam: int = 1) -> dict[str, Any]:
+    model, data, split, shown, _, runner, _ = given
     classes = model.numbers_for(data.manifest, split, origin, shown)
     model.task.check_labels(model.graph, data.manifest, shown)
     runner.stage(data)
     model, _ = choose_backend(runner, backend, model)
     meter = Meter("Scored", "pictures" if model.task.takes_images else "samples")
-    [scores] = score(runner, [Trial(model, data)], Scoring(split, [classes], beam), meter)
-    seen = count_seen(model.checkpoint, data, split, options.locate)
+    [scores] = score(
+        runner, [Trial(model, data)], Scoring(split, [classes], beam, wanted=given.wanted_by_shard()), meter
+    )
     require_scored(samples := sum(shard.samples for shard in scores), split)
     loss, accuracy = loss_and_accuracy(scores)
     return {
@@ -80,7 +74,7 @@ def figures_on(given: Scored, origin: str, options: ScoringOptions, backend: str
         "accuracy_interval": interval(accuracy, model.task.trials(samples)),
         "loss": loss,
         "samples": samples,
-        "seen": seen,
+        "seen": given.left_out,
         "split": split,
         "iteration": model.metadata.iteration,
         "kind": model.metadata.inputs.kind,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from cnn_mr.checkpoints.run import files_read, open_checkpoint
-from cnn_mr.checkpoints.seen import count_seen, seen_warning
 from cnn_mr.commands import command, scored
 from cnn_mr.commands.opening import model_here, open_to_use
 from cnn_mr.commands.options import ComputingOptions, Overwrite, Source, Split
@@ -20,6 +19,7 @@ from cnn_mr.interrupts import uninterrupted
 from cnn_mr.mapreduce.jobs.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import Address, Argument, Flag, Whole
+from cnn_mr.reports.copies import Copies, copies_in
 from cnn_mr.reports.outcomes import Outcomes, outcomes_on
 from cnn_mr.reports.suspects import Suspects, suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
@@ -50,7 +50,7 @@ class ReportOptions(ComputingOptions, ScoringOptions):
 
 @command
 def report(options: ReportOptions) -> dict[str, Any]:
-    """Write one HTML file with the curves, the mistakes, doubtful labels and the filters.
+    """Write one HTML file with the curves, the mistakes, doubtful labels, copies and the filters.
 
     If the run's data set is gone, the page does without samples. The labels of the split, and of `check` of a
     data set's training and validation samples, are checked. The result has the tenth that are most likely wrong,
@@ -68,7 +68,7 @@ def report(options: ReportOptions) -> dict[str, Any]:
         raise Error(f"{options.out} may be one of the pictures, and is never replaced.\nChoose another --out.")
     model = open_to_use(run, storage, options.code, options.preprocessing)
     model = model.with_code(read_modules(options.code), run, with_loss=False)
-    outcomes, suspects, warning = None, None, None
+    outcomes, suspects, copies, warning = None, None, None, None
     if (given := _own_dataset(model, options) if options.dataset is None else options.dataset) is not None:
         with scored.opened(given, options.split, model, run, options, named=True) as samples:
             if not samples.data.temporary:
@@ -76,12 +76,13 @@ def report(options: ReportOptions) -> dict[str, Any]:
             model, audience = samples.model, samples.readers(output.place)
             numbers = model.numbers_for(samples.data.manifest, samples.split, run, samples.shown)
             if model.task.takes_images:
-                outcomes, suspects, warning = _looked_at(samples, numbers, options)
+                outcomes, suspects, copies = _looked_at(samples, numbers, options)
+                warning = samples.note
     metadata = model.metadata
     if metadata.fingerprint and not metadata.stopped:  # The curves go on past a checkpoint that a run has gone back to.
         model = model.amended(history=open_checkpoint(storage.locate(run)).metadata.history)
     with _drawing:
-        content = page(run, model, outcomes, suspects, warning)
+        content = page(run, model, outcomes, suspects, copies, warning)
     output.write(PAGE, content.encode(errors="backslashreplace"), audience)
     result = {"out": options.out, "iteration": metadata.iteration, "split": outcomes and outcomes.split}
     return result | {"suspects": suspects.listed if suspects else []}
@@ -102,18 +103,17 @@ def _own_dataset(model: AnyModel, options: ReportOptions) -> str | None:
 
 def _looked_at(
     samples: Scored, numbers: Labels, options: ReportOptions
-) -> tuple[Outcomes, Suspects | None, str | None]:
-    """With a warning if the model was trained on some of them."""
+) -> tuple[Outcomes, Suspects | None, Copies | None]:
     model, data, split, suspects = samples.model, samples.data, samples.split, None
-    seen = count_seen(model.checkpoint, data, split, options.locate)
     here = model_here(model.for_inference(), options.backend, options.threads)
     names = {name: data.inputs_of(name) for name in data.manifest.class_counts}
     with data.on_this_machine() as local, _features(options.locate(options.run), model, data) as features:
-        outcomes = outcomes_on(here, local, names[split], split, numbers)
+        outcomes = outcomes_on(here, local, names[split], split, numbers, samples.seen)
+        copies = copies_in(local, names, model.task.inputs)
         if options.check != 0:
             most = (options.check or usual_check(here, bool(features))) if _knows_all(model, data) else 0
             suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
-    return outcomes, suspects, seen_warning(seen, data.manifest.samples(split), split)
+    return outcomes, suspects, copies
 
 
 def _knows_all(model: AnyModel, data: DataSet) -> bool:

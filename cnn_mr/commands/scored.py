@@ -7,12 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from cnn_mr.checkpoints.seen import are_seen
 from cnn_mr.commands import conventions, sources
 from cnn_mr.commands.options import Preprocessing, RunnerOptions
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.commands.trial_sample import spread_over
 from cnn_mr.datasets import corpus, splits
+from cnn_mr.datasets.copy_sets import Mask
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target
@@ -22,6 +25,7 @@ from cnn_mr.datasets.samples import Pictures, Samples
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.datasets.spooling import Decoding
 from cnn_mr.datasets.writer import Contents, encoded_names
+from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.writing import write_shards
@@ -43,7 +47,10 @@ class ScoringOptions(ReadingOptions, RunnerOptions):
 
 
 class Scored(NamedTuple):
-    """The `model` is set to take the `data`, which are temporary if a source's. Their `readers` may see them."""
+    """The `model` is set to take the `data`, which are temporary if a source's. Their `readers` may see them.
+
+    `seen` marks the samples of the split that are left out, since the model was trained on them, if that is known.
+    """
 
     model: TrainingModel
     data: DataSet
@@ -51,13 +58,36 @@ class Scored(NamedTuple):
     shown: str
     readers: Callable[[Location], Audience]
     runner: Runner
+    seen: Mask | None
+
+    @property
+    def left_out(self) -> int | None:
+        return None if self.seen is None else int(np.count_nonzero(self.seen))
+
+    @property
+    def note(self) -> str | None:
+        if not self.left_out:
+            return None
+        total = self.data.manifest.samples(self.split)
+        return (
+            f"Leaving out {self.left_out:,} of the {total:,} samples: the model was trained on them or on near copies."
+        )
+
+    def wanted_by_shard(self) -> list[NDArray[np.uint8]]:
+        """As `Scoring` takes them."""
+        if self.seen is None or not self.seen.any():
+            return []
+        ends = np.cumsum([shard.samples.get(self.split, 0) for shard in self.data.manifest.shards])
+        return list(map(np.packbits, np.split(~self.seen, ends[:-1])))
 
 
 @contextmanager
 def opened(
     given: Given, split: str | None, model: TrainingModel, origin: str, options: ScoringOptions, named: bool = False
 ) -> Iterator[Scored]:
-    """A source that has no test split gives its validation split, or else all. Only if `named` does it keep names."""
+    """A source that has no test split gives its validation split, or else all. Only if `named` does it keep names,
+    and know which samples are copies of each other.
+    """
     model = model.with_levels(options.levels(model.metadata.inputs.levels))
     with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
         if data := sources.as_dataset(given, options):
@@ -70,7 +100,23 @@ def opened(
             readers = partial(workspace.readers, decoder.pictures)
         model = conventions.with_names(model, data, split, origin, called(given))
         model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), origin)
-        yield Scored(model, data, split, called(given), readers, runner)
+        model.numbers_for(data.manifest, split, origin, called(given))  # Samples that do not fit are the graver error.
+        samples = Scored(model, data, split, called(given), readers, runner, _seen(model, data, split, options))
+        if samples.left_out == data.manifest.samples(split):
+            raise Error(
+                f"{origin} was trained on all {samples.left_out:,} of these samples of {called(given)}, or on near "
+                "copies.\nGive it new ones, or pass --split train to score training samples."
+            )
+        if samples.note:
+            log.warning("%s", samples.note)
+        yield samples
+
+
+def _seen(model: TrainingModel, data: DataSet, split: str, options: ScoringOptions) -> Mask | None:
+    """A running text may well repeat itself, so it is scored whole."""
+    if split == "train" or not model.task.takes_images:
+        return np.zeros(data.manifest.samples(split), bool)
+    return are_seen(model.checkpoint, data, split, options.locate)
 
 
 class _Decoder(NamedTuple):
@@ -106,7 +152,7 @@ class _Decoder(NamedTuple):
     def _decoded(self, samples: Samples, split: str, skip_bad: bool) -> DataSet:
         samples, kind, writer = samples.as_split("train"), samples.targets.kind, self._writer(samples)
         self.pictures.append(samples.pictures)
-        how = Decoding(Target.of(self.inputs), "pixels", skip_bad, finds_near_copies=False)
+        how = Decoding(Target.of(self.inputs), "pixels", skip_bad, finds_near_copies=self.named)
         spool = spooled(writer, samples, how, Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)

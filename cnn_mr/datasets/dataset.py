@@ -10,8 +10,10 @@ import numpy as np
 
 from cnn_mr.datasets import identities
 from cnn_mr.datasets.identities import IDENTITIES, Identities
+from cnn_mr.datasets.levels import BY_FORMAT
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest, shard_name
+from cnn_mr.datasets.pixels import Decoded, Target, decode_all
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.signatures import Signatures
 from cnn_mr.datasets.source import Images, Labels
@@ -63,7 +65,8 @@ class DataSet:
             yield self
             return
         with temporary_folder() as folder:
-            for name in self.manifest.shard_names:
+            has_identities = (self.folder / IDENTITIES).kind() == "file"
+            for name in self.manifest.shard_names + [IDENTITIES] * has_identities:
                 (self.folder / name).save_as(folder / name)
             yield DataSet(Local(folder), self.manifest)
 
@@ -141,6 +144,18 @@ class DataSet:
         """As a network with these `inputs` takes them."""
         loaders = (Loader(shard, inputs or self.manifest.inputs) for shard in self.shards)
         return (block for loader in loaders for block in loader.images(split))
+
+    def stored_images(self, split: str) -> Iterator[Images]:
+        """Blocks of pixels, or each photograph whole."""
+        if self.manifest.holds == "pixels":
+            return self.images(split)
+        files = (shard.rows(split, [row])[0].tobytes() for shard in self.shards for row in range(shard.samples(split)))
+        return (self._intact(image)[None] for image in decode_all(files, Target(levels=BY_FORMAT), threads=1))
+
+    def _intact(self, image: Decoded) -> Images:
+        if isinstance(image, str):
+            raise Error(f"{self.folder} has a photograph that {image}.\nPrepare the data set again.")
+        return image
 
     def image(self, split: str, row: int, inputs: Inputs) -> Images:
         for shard in self.shards:

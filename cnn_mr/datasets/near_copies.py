@@ -75,7 +75,7 @@ def _bits_for(total: int) -> int:
 
 def pairs_among(thumbnails: Thumbnails, sought: NDArray[np.bool_] | None = None) -> Pairs:
     """Enough pairs to connect each set of near copies. If some are `sought`, pairs without those may be missing."""
-    hashes = _in_blocks(_hashes, thumbnails)
+    hashes = hashes_of(thumbnails)
     shown = np.flatnonzero(hashes)
     _, firsts, which = np.unique(hashes[shown], return_index=True, return_inverse=True)
     rows, equal = shown[firsts], np.column_stack([shown[firsts[which]], shown])
@@ -175,11 +175,11 @@ def _unmirrored(outlines: Outlines) -> NDArray[np.float32]:
     return np.asarray(np.maximum(values, values * _waves().signs))
 
 
-def _hashes(thumbnails: Thumbnails) -> NDArray[np.uint64]:
+def hashes_of(thumbnails: Thumbnails) -> NDArray[np.uint64]:
     """0 for a blank one."""
     words = np.ascontiguousarray(thumbnails).reshape(-1, SIDE**2).view("<u4")
-    factors = Draws(0, Purpose.NEAR_COPIES).uniform(1, words.shape[1]) * 2**62
-    return np.asarray(words @ (factors.astype(np.int64).view(np.uint64) | np.uint64(1)))
+    factors = (Draws(0, Purpose.NEAR_COPIES).uniform(1, words.shape[1]) * 2**62).astype(np.int64).view(np.uint64)
+    return _in_blocks(lambda block: block @ (factors | np.uint64(1)), words)
 
 
 def _in_blocks(function: Callable[[NDArray[Any]], NDArray[Any]], items: NDArray[Any]) -> NDArray[Any]:

@@ -41,11 +41,19 @@ def score(
     classes: Labels | None = None,
     beam: int = 1,
     advance: Callable[[int], None] = lambda _: None,
+    wanted: NDArray[np.bool_] | None = None,
 ) -> Score:
-    """`classes` gives the network's number for each of the shard's labels, if they differ. `advance` counts samples."""
+    """`classes` gives the network's number for each of the shard's labels, if they differ. `advance` counts samples.
+
+    It scores the `wanted` rows, or all.
+    """
     model = model.for_shard(shard)
     executor, total = model.scorer(shard.samples(split)), Tally()
     blocks = model.loader(shard).in_order(split, executor.block_size)
+    if wanted is not None:
+        size = executor.block_size
+        chosen = (block.only(wanted[number * size :][:size]) for number, block in enumerate(blocks))
+        blocks = (block for block in chosen if len(block.labels))
     if classes is not None:
         blocks = (block._replace(labels=model.task.renumbered(block.labels, classes)) for block in blocks)
 

@@ -43,23 +43,27 @@ class Outcomes:
     quantities: list[NDArray[np.float64]]
 
 
-def outcomes_on(model: AnyModel, dataset: DataSet, names: list[str], split: str, numbers: Labels) -> Outcomes:
-    """The data set is on this machine, and `names` are those of the split's samples."""
+def outcomes_on(
+    model: AnyModel, dataset: DataSet, names: list[str], split: str, numbers: Labels, seen: NDArray[np.bool_] | None
+) -> Outcomes:
+    """The data set is on this machine, and `names` are those of the split's samples. The `seen` get only a verdict."""
+    is_new = np.ones(len(names), bool) if seen is None else ~seen
     task, readout, counts, verdicts, pairs = model.task, model.readout(), [], list[Verdict](), []
     for shard in dataset.holding(split):
         for targets, scores in scored(model, shard, split, shard.samples(split), numbers):
+            new = is_new[len(verdicts) :][: len(targets)]
             with np.errstate(all="ignore"):
-                counts.append(task.count([(targets, scores)], readout))
                 verdicts += task.verdicts(targets, scores, readout)
-            if (predicted := task.in_units(scores)) is not None:
-                pairs.append((task.in_units(targets), predicted))
+                counts += [task.count([(targets[new], scores[new])], readout)] if new.any() else []
+            if (predicted := task.in_units(scores[new])) is not None:
+                pairs.append((task.in_units(targets[new]), predicted))
 
     def example(row: int) -> Example:
         return Example(names[row], dataset.image(split, row, task.inputs), verdicts[row])
 
-    samples = len(verdicts) - sum(block.get("unscored", 0) for block in counts)
+    samples = int(is_new.sum()) - sum(block.get("unscored", 0) for block in counts)
     require_scored(samples, split)
-    by_severity = sorted(range(len(verdicts)), key=lambda row: -verdicts[row].severity)[:samples]
+    by_severity = sorted(np.flatnonzero(is_new).tolist(), key=lambda row: -verdicts[row].severity)[:samples]
     wrong = (row for row in by_severity if verdicts[row].true != verdicts[row].predicted)
     mistakes = _with_heat(model, list(map(example, islice(wrong, MISTAKES))))
     accuracy = sum(block["correct"] for block in counts) / samples if "correct" in counts[0] else None

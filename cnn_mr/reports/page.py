@@ -9,6 +9,7 @@ import yaml
 
 from cnn_mr.models.inference import node_outputs
 from cnn_mr.reports import pictures, plots
+from cnn_mr.reports.copies import Copies
 from cnn_mr.reports.layers import describe_layers
 from cnn_mr.reports.outcomes import Outcomes
 from cnn_mr.reports.suspects import Suspects
@@ -24,7 +25,12 @@ MAX_TARGETS_SHOWN = 8
 
 
 def page(
-    title: str, model: TrainingModel, outcomes: Outcomes | None, suspects: Suspects | None, warning: str | None
+    title: str,
+    model: TrainingModel,
+    outcomes: Outcomes | None,
+    suspects: Suspects | None,
+    copies: Copies | None,
+    warning: str | None,
 ) -> str:
     checkpoint, history = model.checkpoint, model.metadata.history
     templates = jinja2.Environment(
@@ -54,6 +60,7 @@ def page(
         recipe=yaml.safe_dump(checkpoint.metadata.recipe, sort_keys=False, default_flow_style=None),
         outcomes=outcomes,
         suspects=suspects,
+        copies=copies,
         seen_warning=warning,
         **_charts(outcomes),
         feature_maps=outcomes and _feature_maps(model, outcomes),

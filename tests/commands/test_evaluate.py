@@ -67,7 +67,7 @@ def peak_megabytes(out, *arguments):
 def test_ten_thousand_classes_are_scored_in_400_mb(tmp_path):
     images, labels = np.random.default_rng(0).integers(0, 256, (20_000, 8, 8), np.uint8), np.arange(20_000) // 2
     data, run, out = tmp_path / "data", tmp_path / "run", tmp_path / "out"
-    cnn_mr.prepare((images, labels), data, test=(images, labels), validation=0, shards=1)
+    cnn_mr.prepare((images, labels), data, test=(255 - images, labels), validation=0, shards=1)
     cnn_mr.train(data, run, recipe=recipe_with(tmp_path, batch=500, local_sgd={"epochs": 1}), iterations=1)
     for command in (
         ["report", run, "--out", f"{out}.html"],

@@ -58,7 +58,7 @@ def test_one_command_prepares_photographs_and_fits_a_pretrained_networks_head(ph
     assert (inspected["origin"]["name"], inspected["origin"]["revision"]) == (PRETRAINED, "0123abc")
     assert [layer["name"] for layer in inspected["layers"] if not layer["frozen"]] == ["head.fc"]
     scores = cnn_mr.evaluate(tmp_path / "run", photographs)
-    assert (scores["split"], scores["samples"]) == ("all", 48)
+    assert (scores["split"], scores["samples"], scores["seen"]) == ("all", 10, 38)
     assert scores["accuracy"] > 0.9
 
     on_hub.clear()
@@ -202,7 +202,8 @@ def test_evaluate_takes_a_sources_test_split_and_skips_what_is_broken(photograph
     with pytest.raises(Error, match=r"00.jpg is empty"):
         cnn_mr.evaluate(tuned, tmp_path)
     scores = cnn_mr.evaluate(tuned, tmp_path, skip_bad=True)
-    assert (scores["split"], [sum(row) for row in scores["confusion"]]) == ("test", [16, 0, 15])
+    assert (scores["split"], [sum(row) for row in scores["confusion"]]) == ("test", [3, 0, 3])
+    assert scores["seen"] == 31 - 6
 
 
 def test_options_change_the_recipe_and_need_not_be_repeated(dataset, recipe, tmp_path):

@@ -24,16 +24,16 @@ def test_seen_counts_what_a_run_and_its_ancestors_were_trained_on(recipe, tmp_pa
     assert (cnn_mr.evaluate(alone, (X[200:], Y[200:]))["seen"], caplog.text) == (0, "")
     write_pictures(tmp_path / "renamed", X[70:250], Y[70:250])
     assert [cnn_mr.evaluate(model, tmp_path / "renamed")["seen"] for model in (tmp_path / "a", alone)] == [30, 130]
-    assert "trained on 130 of these 180" in caplog.text
+    assert "Leaving out 130 of the 180 samples" in caplog.text
 
 
 def test_a_photograph_is_known_at_any_size(photographs, recipe, tmp_path, caplog):
     trained = cnn_mr.prepare(photographs, tmp_path / "small", size=14)["splits"]["train"]["samples"]
     cnn_mr.train(tmp_path / "small", tmp_path / "run", recipe=recipe, iterations=1)
-    assert (cnn_mr.evaluate(tmp_path / "run", tmp_path / "small", split="train")["seen"], caplog.text) == (trained, "")
-    cnn_mr.prepare(photographs, tmp_path / "whole", holdout=0.5, validation=0, seed=1)
-    counts = [cnn_mr.evaluate(tmp_path / "run", tmp_path / "whole", split=own)["seen"] for own in ("train", "test")]
-    assert (sum(counts), all(counts)) == (trained, True)
+    scores = cnn_mr.evaluate(tmp_path / "run", tmp_path / "small", split="train")
+    assert (scores["samples"], scores["seen"], caplog.text) == (trained, 0, "")
+    cnn_mr.prepare(photographs, tmp_path / "whole", test=photographs, validation=0)
+    assert cnn_mr.evaluate(tmp_path / "run", tmp_path / "whole")["seen"] == trained
 
 
 def test_format_1_is_asked_through_its_data_set_and_is_not_calibrated(tmp_path):

@@ -47,7 +47,9 @@ def test_a_run_remembers_the_bits(tmp_path, widths):
     model, plain = cnn_mr.load(run), cnn_mr.predict(run, tmp_path / "plain.png")[0]["probability"]
     assert cnn_mr.predict(run, tmp_path / "in/0/0.png")[0]["probability"] == plain
     assert model.probabilities([RAMP]).max() == model.probabilities([Image.fromarray(RAMP)]).max() == plain
-    assert cnn_mr.evaluate(run, run / "dataset", split="train")["seen"] == cnn_mr.evaluate(run, tmp_path / "in")["seen"]
+    assert (
+        cnn_mr.evaluate(run, run / "dataset", split="train")["samples"] == cnn_mr.evaluate(run, tmp_path / "in")["seen"]
+    )
 
 
 def test_arrays_take_the_option_too(tmp_path):
