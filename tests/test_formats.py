@@ -11,6 +11,7 @@ from PIL import Image
 
 import cnn_mr
 from cnn_mr.datasets.manifest import Inputs
+from cnn_mr.datasets.near_copies import NO_PAIRS
 from cnn_mr.upgrade import as_hashed, upgraded
 from tests.samples import everything, write_photographs
 
@@ -43,6 +44,7 @@ def test_a_stored_run_opens_whole_and_goes_on(stored, name, expected, tmp_path, 
     if "first_answer" in expected:
         [first, *_] = cnn_mr.predict(run, dataset)
         assert (first.get("values") or first["probabilities"]) == pytest.approx(expected["first_answer"], rel=1e-4)
+        monkeypatch.setattr("cnn_mr.checkpoints.seen.pairs_among", lambda *_, **__: NO_PAIRS)  # It counts exact copies.
         assert cnn_mr.evaluate(run, dataset)["seen"] == expected["seen"]
 
     init = stored / expected["init"] if "init" in expected else None

@@ -51,7 +51,7 @@ def _from_shards(dataset: DataSet, split: str) -> Signatures | None:
         return None
     thumbnails = np.concatenate(list(map(thumbnails_of, dataset.stored_images(split))))
     targets, rows = dataset.manifest.inputs.targets_of(dataset.labels(split)), np.arange(len(thumbnails))
-    return Signatures.of(thumbnails, targets, CopySets.of(rows, pairs_among(thumbnails), targets.numbers), rows)
+    return Signatures.of(thumbnails, targets, CopySets.of(rows, pairs_among(thumbnails), targets), rows)
 
 
 def trained_on(metadata: Metadata, locate: Callable[[str], Location], *elsewhere: str) -> DataSet | None:

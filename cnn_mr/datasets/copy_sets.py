@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.near_copies import Pairs
-from cnn_mr.datasets.source import Labels, Rows
+from cnn_mr.datasets.source import DEFAULT_KIND, Labels, Rows
 
-# No set of so few different pictures is a crowd.
-FEW = 8
-# A larger one is, if it has that share of a label's pictures, or of all. Then it is what they look like.
-OF_A_LABEL, OF_ALL = 2 / 3, 1 / 3
+# No set of so few different pictures is a crowd by itself. A larger one is, if it has that share of all.
+FEW, OF_ALL = 8, 1 / 3
 # A smaller share of all will do where that share of its pairs disagree. Then thumbnails miss what the labels are about.
 OF_ALL_IF_MIXED, MIXED = 1 / 20, 1 / 10
+# A set with that share of a class is what the class looks like. Other labels count as classes if there are so few.
+OF_A_CLASS, FEW_LABELS = 2 / 3, 20
 # Only a picture's closest copies are paired with it, so it takes a few steps to reach the rest.
 STEPS = 4
 
@@ -33,14 +34,15 @@ class CopySets(NamedTuple):
     pairs: Pairs
 
     @classmethod
-    def of(cls, originals: Rows, near: Pairs, labels: Labels) -> "CopySets":
-        exact = _with_originals(originals)
+    def of(cls, originals: Rows, near: Pairs, targets: Targets) -> "CopySets":
+        exact, labels = _with_originals(originals), targets.numbers
         firsts = connected(len(originals), np.concatenate([exact, near]))
         agree = labels[near[:, 0]] == labels[near[:, 1]]
         differ = originals[near[:, 0]] != originals[near[:, 1]]
         is_original = originals == np.arange(len(originals))
-        crowds = _crowds(firsts[is_original], labels[is_original], firsts[near[differ, 0]], agree[differ])
-        crowded = np.isin(firsts, crowds)
+        crowded = np.isin(firsts, _too_large(firsts[is_original], firsts[near[differ, 0]], agree[differ]))
+        if targets.kind == DEFAULT_KIND or len(targets.distinct) <= FEW_LABELS:
+            crowded |= np.isin(firsts, _whole_classes(firsts[is_original], labels[is_original]))
         return cls(originals, np.where(crowded, originals, firsts), crowded, near[agree & ~crowded[near[:, 0]]])
 
     def copies_of(self, rows: Rows) -> Mask:
@@ -72,12 +74,19 @@ def _with_originals(originals: Rows) -> Pairs:
     return np.column_stack([originals[copies], copies])
 
 
-def _crowds(sets: Rows, labels: Labels, sets_of_pairs: Rows, agree: Mask) -> Rows:
-    """`sets` and `labels` are those of the different pictures."""
-    sizes, label_sizes = np.bincount(sets), np.bincount(labels)
+def _too_large(sets: Rows, sets_of_pairs: Rows, agree: Mask) -> Rows:
+    """`sets` are those of the different pictures."""
+    sizes = np.bincount(sets)
     pairs, disagreeing = (np.bincount(of, minlength=len(sizes)) for of in (sets_of_pairs, sets_of_pairs[~agree]))
     most = np.where(disagreeing > MIXED * pairs, OF_ALL_IF_MIXED, OF_ALL) * len(sets)
-    cells, counts = np.unique(sets * len(label_sizes) + labels, return_counts=True)
-    of_cells, labels_of_cells = np.divmod(cells, len(label_sizes))
-    fills_a_label = counts > np.maximum(FEW, OF_A_LABEL * label_sizes[labels_of_cells])
-    return np.union1d(np.flatnonzero(sizes > np.maximum(FEW, most)), of_cells[fills_a_label])
+    return np.flatnonzero(sizes > np.maximum(FEW, most))
+
+
+def _whole_classes(sets: Rows, labels: Labels) -> Rows:
+    """Small sets count only if most of the source is like that. Else they are the copies of a rare class's picture."""
+    class_sizes = np.bincount(labels)
+    cells, counts = np.unique(sets * len(class_sizes) + labels, return_counts=True)
+    sets_of_cells, classes = np.divmod(cells, len(class_sizes))
+    fills = counts > np.maximum(1, OF_A_CLASS * class_sizes[classes])
+    is_the_rule = counts[fills].sum() > max(FEW, len(sets)) / 2
+    return np.asarray(sets_of_cells[fills & (is_the_rule | (counts > FEW))])

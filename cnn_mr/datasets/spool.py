@@ -86,7 +86,7 @@ class Spool:
         rows = np.full(len(samples), -1)
         rows[self._order] = np.arange(len(self._order))
         near = rows[np.concatenate(pairs)]
-        self.copies = CopySets.of(firsts[which], near[(near >= 0).all(axis=1)], self.samples.targets.numbers)
+        self.copies = CopySets.of(firsts[which], near[(near >= 0).all(axis=1)], self.samples.targets)
         self.has_groups = bool(samples.groups[samples.identities == 0].any())
 
     @cached_property
