@@ -43,7 +43,8 @@ class Augmentation(Description):
     """`shift` moves an image by up to that many pixels and repeats its edges. `crop` does so too, but lets in the mean
     colour. `flip` mirrors half the images. `cutout` blanks a square of that side (DeVries and Taylor 2017).
 
-    The other keys come before these, and `transforms.py` applies them on the host.
+    The other keys come before these, and `transforms.py` applies them on the host. `flip_vertical` turns half the
+    images over from top to bottom, and `quarter_turns` turns each by a multiple of 90°.
     """
 
     shift: Pixels = 0
@@ -54,6 +55,8 @@ class Augmentation(Description):
     rotate: Annotated[NonNegative, Field(le=180)] = 0.0
     jitter: Share = 0.0
     mixup: Share = 0.0
+    flip_vertical: bool = False
+    quarter_turns: bool = False
 
     @property
     def transforms(self) -> bool:

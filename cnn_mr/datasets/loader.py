@@ -58,6 +58,13 @@ class Loader:
 
     def epoch(self, size: int, augmentation: Augmentation, order: Draws, others: Draws) -> Iterator[Block]:
         """The training samples, shuffled and augmented."""
+        for block in self._shuffled(size, augmentation, order, others):
+            if augmentation.flip_vertical or augmentation.quarter_turns:
+                poses = transforms.drawn_poses(augmentation, others, len(block.labels))
+                block = block._replace(key=None, images=partial(_posed, block.images, poses))
+            yield block
+
+    def _shuffled(self, size: int, augmentation: Augmentation, order: Draws, others: Draws) -> Iterator[Block]:
         augment = partial(augmentation.draw, shape=self.inputs.shape, shifts=order, others=others)
         if self._is_ready("train") and not augmentation.transforms and not self._is_large:
             yield from stream.shuffled(self.shard, size, order, augment)
@@ -139,3 +146,7 @@ def _stacked(parts: Sequence[Future[list[Images]]]) -> Images:
 
 def _mixed(images: Callable[[], Images], shares: NDArray[np.uint16]) -> Images:
     return transforms.mixed(images(), shares)
+
+
+def _posed(images: Callable[[], Images], poses: NDArray[np.int32]) -> Images:
+    return transforms.posed(images(), poses)

@@ -1,4 +1,4 @@
-"""The augmentation that resamples or blends pictures: random resized crops, rotation, colour jitter and mixup.
+"""The augmentation that the host applies: random resized crops, rotation, colour jitter, mixup and quarter turns.
 
 C libraries differ in the last bit of a cosine or a power, so those are rounded before any pixel depends on them.
 """
@@ -96,3 +96,17 @@ def mixed(images: Images, shares: NDArray[np.uint16]) -> Images:
     """Each with the one before it."""
     kept = shares[:, None, None, None]
     return np.asarray((images * kept + np.roll(images, 1, axis=0) * (256 - kept) + 128) >> 8, np.uint8)
+
+
+def drawn_poses(augmentation: Augmentation, draws: Draws, count: int) -> NDArray[np.int32]:
+    """Each is a number of quarter turns, plus 4 for a vertical flip."""
+    turns = draws.below(4 if augmentation.quarter_turns else 1, count)
+    return turns + 4 * draws.below(1 + augmentation.flip_vertical, count)
+
+
+def posed(images: Images, poses: NDArray[np.int32]) -> Images:
+    result = np.empty_like(images)
+    for pose in np.unique(poses):
+        turned = np.rot90(images[poses == pose], pose % 4, (2, 3))
+        result[poses == pose] = turned[:, :, ::-1] if pose >= 4 else turned
+    return result

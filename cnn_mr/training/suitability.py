@@ -21,5 +21,7 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
         if graph.measures(node) and together * node.input.area == 1:
             remedy = "Use a larger batch" + ", or fewer micro-batches" * (together < recipe.batch)
             raise Error(f"{node.name} would normalise a single value, which leaves nothing of it.\n{remedy}.")
+    if recipe.augmentation.quarter_turns and graph.input.height != graph.input.width:
+        raise Error(f"quarter turns need square images, but the input is {graph.input}.")
     if (side := in_pixels(recipe.augmentation.cutout, graph.input)) >= 2 * max(graph.input[1:]):
         raise Error(f"a cutout of {side} would blank the whole of every {graph.input} image.")
