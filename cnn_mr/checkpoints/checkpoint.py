@@ -98,11 +98,18 @@ class Origin(Description):
 
 
 class Choice(Description):
-    """What `train` decided for the user, as in: `Flips`, `none`, `mirrored pictures lose their labels (…)`."""
+    """What `train` decided for the user, as in: `Flips`, `none`, `mirrored pictures lose their labels (…)`.
+
+    `keys` are the dotted keys of the recipe that it set.
+    """
 
     subject: str
     choice: str
     reason: str
+    keys: dict[str, Any] = Field(default_factory=dict)
+
+    def in_words(self) -> str:
+        return f"{self.subject}: {self.choice}, since {self.reason}."
 
 
 class Metadata(Description):

@@ -103,6 +103,8 @@ class Run:
         if entry.name in (RECIPE, HISTORY):
             history = self.folder / HISTORY
             return history.kind() == "file" and history.read().startswith(b"iteration,loss,validation_loss,")
+        if entry.name == FEATURES:
+            return entry.kind() == "folder" and (self._holds_features() or not entry.look().names)
         return entry.name in (CHECKPOINTS, DATASET) and entry.kind() == "folder"
 
     def disregard(self, advice: str) -> None:

@@ -72,6 +72,7 @@ def describe_model(model: AnyModel) -> dict[str, Any]:
         "shifts": dict(zip(metadata.inputs.classes, metadata.shifts, strict=False)),
         "thresholds": dict(zip(metadata.inputs.classes, metadata.thresholds, strict=False)),
         "origin": metadata.origin and metadata.origin.fields(),
+        "choices": [choice.fields() for choice in metadata.choices],
         "parameters": sum(layer["parameters"] for layer in layers),
         "backend": metadata.backend,
         "fingerprint": metadata.fingerprint,

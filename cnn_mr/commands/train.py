@@ -2,22 +2,27 @@
 
 import logging
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.choice import better_than_last, in_words
 from cnn_mr.checkpoints.run import DATASET, Run, files_read
-from cnn_mr.commands import command, sources
+from cnn_mr.commands import choosing, command, sources
+from cnn_mr.commands.choosing.bands import suited_to_bands
+from cnn_mr.commands.choosing.bench import Bench, Candidate
+from cnn_mr.commands.choosing.layers import with_layers
+from cnn_mr.commands.choosing.network import to_fine_tune, with_network
+from cnn_mr.commands.choosing.view import with_whole_pictures
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.train_data import data_for, nothing_left_waiting, started_over
-from cnn_mr.commands.train_network import to_fine_tune, with_network
 from cnn_mr.commands.train_options import TrainOptions
 from cnn_mr.commands.train_validation import validation_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
 from cnn_mr.mapreduce.footprint import require_room
-from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.jobs.probe import Hardware, hardware_for
 from cnn_mr.mapreduce.jobs.profiling import profiled
 from cnn_mr.mapreduce.jobs.self_check import check_gpus
 from cnn_mr.mapreduce.runners import Runner
@@ -30,7 +35,7 @@ from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
 from cnn_mr.training.resuming import resumed
-from cnn_mr.training.start import first_model
+from cnn_mr.training.start import first_model, warn_of_oversights
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +58,9 @@ def train(options: TrainOptions) -> dict[str, Any]:
     with data_for(given, preparation, run, options.dry_run) as data:
         model = None
         if not run.iterations:  # A bad recipe is reported before the run is written.
-            model = first_model(request := with_network(request, data, options), data)
+            request = with_whole_pictures(with_network(request, data, options), data.manifest)
+            model = first_model(request := suited_to_bands(request, data), data)
+            warn_of_oversights(request, model, data)
         if options.dry_run:
             return {
                 "runner": options.runner,
@@ -73,12 +80,16 @@ def train(options: TrainOptions) -> dict[str, Any]:
         model = resumed(run, request, data) if run.iterations or not model else model
         if model.metadata.stopped:
             return _status(run, model.checkpoint)
-        model, hardware = _on_the_nodes(model, runner, data, run, options.backend)
-        if run.is_disregarded:
-            data = started_over(run, data)
+        hardware = _hardware(model, runner, data, options.backend)
+        if run.iterations:
+            model = _on_the_nodes(model, hardware, runner, run)
+        else:
+            model, data = _chosen(
+                Candidate(request, model), Bench(runner, data, hardware.backend, options.locate), hardware, run
+            )
         model = model.amended(dataset=data.address, keep=options.keep or model.metadata.keep)
         run.store(model.checkpoint)
-        _announce(model, data, runner.alias, hardware)
+        _announce(model, data, runner.alias, str(hardware))
         report(model)
 
         # No variable here may keep the first weights, so that the driver holds only two iterations' at a time.
@@ -102,23 +113,41 @@ def train(options: TrainOptions) -> dict[str, Any]:
 def _rehearsal(model: TrainingModel, runner: Runner, data: DataSet, run: Run, options: TrainOptions) -> dict[str, Any]:
     if model.metadata.stopped:
         return {"would_create": {}}
+    if not run.iterations and model.metadata.choices:
+        choosing.announce(model.metadata.choices)
+        log.info("A dry run measures nothing, so the run itself may choose otherwise.")
     model = model.amended(keep=options.keep or model.metadata.keep)
     would_create = {"run": str(run.folder), **runner.rehearse(data, model.stages)}
     return {"would_create": would_create, "iteration_bytes": require_room(runner, model, run)._asdict()}
 
 
-def _on_the_nodes(
-    model: TrainingModel, runner: Runner, data: DataSet, run: Run, backend: str
-) -> tuple[TrainingModel, str]:
-    """Set to the nodes' back end, and what that runs on. It refuses whatever cannot run there."""
+def _hardware(model: TrainingModel, runner: Runner, data: DataSet, backend: str) -> Hardware:
     runner.stage(data)
     before = model.metadata.backend
-    model, hardware = choose_backend(runner, before if backend == "auto" else backend, model)
-    if before not in ("auto", model.metadata.backend):
-        log.warning("Changing from the %s back end to %s, which rounds differently.", before, model.metadata.backend)
-    require_room(runner, model, run)
+    hardware = hardware_for(runner, before if backend == "auto" else backend, model)
+    if before not in ("auto", hardware.backend):
+        log.warning("Changing from the %s back end to %s, which rounds differently.", before, hardware.backend)
+    return hardware
+
+
+def _on_the_nodes(model: TrainingModel, hardware: Hardware, runner: Runner, run: Run) -> TrainingModel:
+    """Set to their back end. It refuses whatever cannot run there."""
+    require_room(runner, model := hardware.fitted(model), run)
     check_gpus(runner, min(model.metadata.shards, PROBES), model)
-    return profiled(runner, model), hardware
+    return profiled(runner, model)
+
+
+def _chosen(candidate: Candidate, bench: Bench, hardware: Hardware, run: Run) -> tuple[TrainingModel, DataSet]:
+    """A new run's first model. An old run makes way only once it is known that one can start."""
+    sampled = choosing.measured(candidate, bench)
+    model = _on_the_nodes(sampled.model, hardware, bench.runner, run)
+    if run.is_disregarded:
+        bench = replace(bench, dataset=started_over(run, bench.dataset))
+    chosen = with_layers(sampled, bench, run).model
+    if chosen.recipe != sampled.model.recipe:
+        model = _on_the_nodes(chosen, hardware, bench.runner, run)
+    choosing.announce(chosen.metadata.choices)
+    return model.amended(choices=chosen.metadata.choices), bench.dataset
 
 
 def _run_for(options: TrainOptions, preparation: Preparation) -> Run:
@@ -165,6 +194,7 @@ def _status(run: Run, checkpoint: Checkpoint) -> dict[str, Any]:
         "loss": last.get("loss"),
         **validation_of(metadata),
         "network": metadata.network,
+        "choices": [choice.fields() for choice in metadata.choices],
         "kind": metadata.inputs.kind,
         "temperature": metadata.temperature,
         "backend": metadata.backend,

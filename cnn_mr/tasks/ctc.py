@@ -68,6 +68,8 @@ class Transcription(CharacterTask):
         super().check_recipe(graph, augmentation)
         if augmentation.flip:
             raise Error("augmentation.flip would mirror the texts.")
+        if augmentation.flip_vertical or augmentation.quarter_turns:
+            raise Error("augmentation.flip_vertical and quarter_turns would turn the texts over.")
         if augmentation.resized_crop or augmentation.mixup:
             raise Error("augmentation.resized_crop and mixup would hide parts of the texts.")
 

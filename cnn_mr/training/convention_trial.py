@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
-from cnn_mr.errors import Error
 from cnn_mr.models import inference
-from cnn_mr.models.embeddings import cut_before_head
 from cnn_mr.models.model import AnyModel
+from cnn_mr.training.judge import features_of
 
 # Every figure is rounded, so that no processor's last bits decide.
 _DIGITS = 3
@@ -70,13 +69,7 @@ def _explodes(model: AnyModel, sample: Shard) -> bool:
 
 
 def _features(model: AnyModel, sample: Shard) -> NDArray[np.float64]:
-    try:
-        trunk = model.half(cut_before_head(model.graph), 0)
-    except Error:  # It is all head.
-        trunk = model
-    samples = sample.samples("train")
-    blocks = inference.outputs(trunk, trunk.loader(sample).images("train"), trunk.scorer(samples))
-    return np.asarray(np.nan_to_num(np.concatenate(list(blocks)).reshape(samples, -1), posinf=0, neginf=0), np.float64)
+    return features_of(model, model.loader(sample).images("train"), sample.samples("train")).astype(np.float64)
 
 
 def left_out_errors(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:

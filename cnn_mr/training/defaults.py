@@ -20,6 +20,10 @@ from cnn_mr.training.request import Request
 Fields = dict[str, Any]
 
 PRETRAINED = "timm/convnext_tiny.fb_in22k_ft_in1k"
+# For labels of which that network's features know no more than this one's do. It is a tenth of the work.
+LIGHT = "timm/mobilenetv3_large_100.ra_in1k"
+# The side to which small colour pictures are enlarged for a pretrained network, and the least side that is worth it.
+ENLARGED_SIDE, LEAST_TO_ENLARGE = 128, 24
 # For large pictures whose labels follow their brightness, which needs no detail.
 FOR_BRIGHTNESS, FOR_BRIGHTNESS_SIDE = "vgg-small", 32
 
@@ -63,6 +67,7 @@ _FINE_TUNING = [
 ]
 # A few hundred images would otherwise get only a few dozen steps in a whole run.
 LEAST_STEPS, MOST_EPOCHS = 100, 10
+FINE_TUNING_SAMPLES, FINE_TUNING_EPOCHS = 600, 3
 # Networks are pretrained on classes, and must change more to do anything else.
 OTHER_TASKS_FACTOR, MOST_LEARNING_RATE = 2.5, 1e-3
 COMPRESSED_FACTOR = 0.25
@@ -94,6 +99,7 @@ def recipe_for(request: Request, manifest: Manifest, task: Task, inherited: Fiel
         fields["augmentation"] = request.recipe.fields["augmentation"]
     if request.recipe.name in BUILT_IN and not task.augments_by_default:
         fields["augmentation"] = {}
+    fields = overridden(fields, request.chosen_keys)
     keys = fields | dict(request.overrides)
     if keys.get("method") == "full-batch" and (keys.get("codec", "float32") != "float32" or keys.get("truncate")):
         fields = merged({"full_batch": {"optimizer": "adam"}}, fields)  # L-BFGS needs exact gradients.
@@ -119,7 +125,7 @@ def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
         return {}
     if not (init := request.init):
         return read_fields(request.chosen) | ({} if task.augments_by_default else {"augmentation": {}})
-    freeze = request.stated.get("freeze", ALL if request.chosen else None)
+    freeze = request.stated.get("freeze", request.chosen_keys.get("freeze"))
     fields = init.network_for(manifest.inputs.classes) | {"freeze": freeze}
     if init.model.metadata.origin:
         fields |= _for_fine_tuning(manifest, freeze == ALL, _names_optimizer(request.stated))
@@ -137,7 +143,13 @@ def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
 def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool) -> Fields:
     """For a network that was pretrained elsewhere."""
     row, kind = next(row for row in _FINE_TUNING if len(manifest.shards) <= row.shards), manifest.inputs.kind
-    local_sgd: Fields = {"epochs": 1, "warm_start": 0, "decay": row.decay, "outer": {"momentum": row.outer_momentum}}
+    epochs = 1 if head_alone else min(max(1, FINE_TUNING_SAMPLES // manifest.samples("train")), FINE_TUNING_EPOCHS)
+    local_sgd: Fields = {
+        "epochs": epochs,
+        "warm_start": 0,
+        "decay": row.decay,
+        "outer": {"momentum": row.outer_momentum},
+    }
     if not names_optimizer:
         factor = 1 if kind == "classes" else OTHER_TASKS_FACTOR
         learning_rate = round(min(row.learning_rate * factor, MOST_LEARNING_RATE), 9)
@@ -148,7 +160,7 @@ def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool
         # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
         "head_penalty": 100.0 if kind == "multi-label" and not head_alone else 1.0,
         "batch": 16,
-        "augmentation": {"resized_crop": 0.5, "flip": True} if manifest.photographic else {},
+        "augmentation": {"resized_crop": 0.5 * manifest.photographic, "flip": True},
         "local_sgd": local_sgd,
         "stop": {"iterations": 1 if head_alone else 4},
     }

@@ -31,7 +31,8 @@ def random_features(model: TrainingModel) -> TrainingModel:
     graph = recipe.graph(model.with_inputs(inputs).task)
     weights = graph.named(graph.zeros())
     drawn = Draws(0, Purpose.INITIAL_WEIGHTS).integers(100, FILTERS * channels * SIZE**2).reshape(FILTERS, channels, -1)
-    drawn[COLOUR_FILTERS:] = drawn[COLOUR_FILTERS:] * SIZE**2 - drawn[COLOUR_FILTERS:].sum(axis=2, keepdims=True)
+    drawn *= SIZE**2
+    drawn[COLOUR_FILTERS:] -= drawn[COLOUR_FILTERS:].sum(axis=2, keepdims=True) // SIZE**2
     filters = weights[f"{graph.nodes[0].name}/weight"]
     filters[...] = np.float32(2**-13) * drawn.reshape(filters.shape)
     metadata = model.metadata.changed(inputs=inputs, recipe=recipe.fields(), code={})

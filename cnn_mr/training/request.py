@@ -1,11 +1,12 @@
 """What a `train` command says about the recipe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.errors import Error
 from cnn_mr.runtime.user_code import Sources, needed, read_modules
 from cnn_mr.training.overrides import overridden
@@ -28,13 +29,17 @@ class GivenRecipe(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    """`overrides` are dotted keys of the recipe. `chosen` names the default network, if the user has named none."""
+    """`overrides` are dotted keys of the recipe. `chosen` names the default network, if the user has named none.
+
+    The keys that `choices` set lie over the recipe, and under the overrides.
+    """
 
     recipe: GivenRecipe = field(default_factory=GivenRecipe)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init: Pretrained | None = None
     code: Sources = field(default_factory=dict)
     chosen: str = ""
+    choices: tuple[Choice, ...] = ()
 
     @property
     def name(self) -> str:
@@ -49,6 +54,31 @@ class Request:
     def stated(self) -> dict[str, Any]:
         """All the keys that the user has set, in either way."""
         return overridden(self.recipe.fields, self.overrides)
+
+    @property
+    def chosen_keys(self) -> dict[str, Any]:
+        return {key: value for choice in self.choices for key, value in choice.keys.items()}
+
+    def leaves_open(self, key: str) -> bool:
+        """Whether the data may decide a dotted key. A built-in recipe is no word of the user's."""
+        stated = overridden({}, self.overrides) if self.recipe.name in BUILT_IN else self.stated
+        section, _, name = key.partition(".")
+        if section not in stated:
+            return True
+        if not name or (section == "augmentation" and self._states_augmentation):
+            return False
+        return isinstance(stated[section], Mapping) and stated[section].get(name, "auto") == "auto"
+
+    @property
+    def _states_augmentation(self) -> bool:
+        """The whole of it."""
+        is_in_a_file = "augmentation" in self.recipe.fields and self.recipe.name not in BUILT_IN
+        return is_in_a_file or "augmentation" in self.overrides
+
+    def choosing(self, choice: Choice) -> "Request":
+        """In the place of any earlier choice on its subject."""
+        choices = {earlier.subject: earlier for earlier in (*self.choices, choice)}
+        return replace(self, choices=tuple(choices.values()))
 
     def code_for(self, recipe: Recipe, origin: object, known: Mapping[str, str]) -> Sources:
         """Giving a recipe file asks for the modules that it names and that lie beside it."""

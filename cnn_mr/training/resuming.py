@@ -10,7 +10,7 @@ from cnn_mr.errors import Error
 from cnn_mr.runtime.user_code import Sources, digests
 from cnn_mr.training.defaults import recipe_for
 from cnn_mr.training.recipe import Recipe, TrainingModel
-from cnn_mr.training.recipe_file import model_of
+from cnn_mr.training.recipe_file import BUILT_IN, model_of
 from cnn_mr.training.request import Request
 from cnn_mr.training.start import with_users_layers
 
@@ -73,7 +73,8 @@ def _same_but_for_stopping(
         sections = {name for name, value in stored.items() if isinstance(value, dict)} - {"stop", "pipeline"}
         inherited = {name: value for name, value in stored.items() if name not in sections}
     overrides = {**(model.metadata.overrides if request.recipe.name else {}), **request.overrides}
-    request = replace(request, recipe=request.recipe._replace(fields=given), overrides=overrides)
+    choices = model.metadata.choices if request.recipe.name in BUILT_IN else ()
+    request = replace(request, recipe=request.recipe._replace(fields=given), overrides=overrides, choices=choices)
     new = recipe_for(request, manifest, model.task, inherited)
     new = new.changed(pipeline=new.pipeline.completed_by(old.pipeline))
     if (

@@ -29,8 +29,6 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     task = task_for(init.inputs_for(dataset) if init else manifest.inputs)
     recipe, name = recipe_for(request, manifest, task), request.name
     task = task_for(recipe.preprocessing.applied_to(task.inputs))
-    if recipe.pipeline.cuts == "auto" and isinstance(request.stated.get("pipeline", {}).get("cuts"), list):
-        log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", name)
     code = request.code_for(recipe, name, init.model.metadata.code if init else {})
     try:
         recipe, users_weights = with_users_layers(recipe, task, code)
@@ -41,9 +39,6 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
     if update and not recipe.drop_classes:
         update.require_old_classes()
     task.check_labels(graph, manifest, dataset.folder)
-    warn_if_edited(dataset)
-    if graph.weights.size < graph.size and not init:
-        log.warning("Without --init, the frozen layers keep their random first weights.")
     new_head = bool(init and init.needs_new_head(task.inputs))
     readout = init.model.readout() if init and not new_head and recipe.loss.takes_logits else Readout(recipe.loss)
     metadata = Metadata(
@@ -57,7 +52,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         code=digests(code),
         origin=init.model.metadata.origin if init else None,
         new_head=new_head,
-        choices=update.choices() if update else (),
+        choices=(*(update.choices() if update else ()), *request.choices),
         temperature=readout.temperature,
         shifts=readout.shifts,
         thresholds=readout.thresholds,
@@ -73,6 +68,15 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         return fresh
     carried = init.carried_into(fresh, name)
     return with_kept_outputs(carried, init.model, update) if update else carried
+
+
+def warn_of_oversights(request: Request, model: TrainingModel, dataset: DataSet) -> None:
+    cuts, stages = request.recipe.fields.get("pipeline", {}).get("cuts"), model.recipe.pipeline.stages
+    if isinstance(cuts, list) and len(cuts) + 1 != stages and "pipeline.cuts" not in request.overrides:
+        log.info("The cuts and micro-batches of %s are for another number of stages, and are not used.", request.name)
+    warn_if_edited(dataset)
+    if model.graph.weights.size < model.graph.size and not request.init:
+        log.warning("Without --init, the frozen layers keep their random first weights.")
 
 
 def with_users_layers(recipe: Recipe, task: Task, code: Sources) -> tuple[Recipe, dict[str, Array]]:

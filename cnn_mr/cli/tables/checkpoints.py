@@ -2,6 +2,7 @@
 
 import json
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.cli.tables import Parts, Result, figure, inputs, levels, metrics_in, shape, table
 from cnn_mr.tasks.intervals import in_words
 from cnn_mr.tasks.thresholds import USUAL
@@ -23,6 +24,8 @@ def inspection(result: Result) -> Parts:
         yield f"pretrained as {origin['name']}" + (f", revision {origin['revision']}" if origin["revision"] else "")
         if expected := origin["expectation"]:
             yield f"preprocessing: {expected['convention']} ({expected['order'].upper()}), since {expected['reason']}"
+    if choices := result["choices"]:
+        yield "chosen for its data:" + "".join(f"\n  {Choice(**choice).in_words()}" for choice in choices)
     if result["temperature"] not in (None, 1):
         yield f"calibrated with a temperature of {result['temperature']}"
     if raised := sorted((-shift, name) for name, shift in result["shifts"].items() if shift):

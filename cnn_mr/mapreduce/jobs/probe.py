@@ -67,8 +67,33 @@ def warn_of_idle_gpus(nodes: list[Node]) -> None:
         log.warning("%s has an NVIDIA GPU that cannot be used, so its CPUs compute instead: %s.", host, cause)
 
 
+class Hardware(NamedTuple):
+    """A back end, and the nodes that are to run it."""
+
+    backend: str
+    nodes: list[Node]
+
+    def __str__(self) -> str:
+        return ", ".join(sorted({node.usable[self.backend] for node in self.nodes}))
+
+    def fitted(self, model: TrainingModel) -> TrainingModel:
+        parts = max(resources.parts_to_fit(model, node.memory[self.backend]) for node in self.nodes)
+        # The split changes the rounding and batch normalisation, so a run keeps its own for as long as that fits.
+        if self.backend == model.metadata.backend:
+            parts = max(parts, model.metadata.batch_parts)
+        if parts > 1 and parts != model.metadata.batch_parts:
+            log.warning("Taking each batch in %d parts, to fit the GPU's memory.", parts)
+        return model.amended(backend=self.backend, batch_parts=parts)
+
+
 def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[TrainingModel, str]:
-    """The model set to `wanted`, or to the fastest back end that the nodes share, and what that runs on."""
+    """The model set to its back end, and what that runs on."""
+    found = hardware_for(runner, wanted, model)
+    return found.fitted(model), str(found)
+
+
+def hardware_for(runner: Runner, wanted: str, model: TrainingModel) -> Hardware:
+    """With the `wanted` back end, or the fastest that the nodes share."""
     nodes = ask_nodes(runner, Probe(wanted, model.recipe.precision), min(model.metadata.shards, PROBES), model.stages)
     problems = {name: (node.host, reason) for node in nodes for name, reason in node.unusable.items()}
     if wanted in problems:
@@ -80,11 +105,4 @@ def choose_backend(runner: Runner, wanted: str, model: TrainingModel) -> tuple[T
         log.warning("Using the slow numpy back end, because the native one cannot run on %s: %s.", *problems["native"])
     if emulating := next((node.host for node in nodes if EMULATED in node.usable[chosen]), None):
         log.warning("The processor of %s has no bfloat16 instructions, so float32 would be faster there.", emulating)
-    parts = max(resources.parts_to_fit(model, node.memory[chosen]) for node in nodes)
-    # The split changes the rounding and batch normalisation, so a run keeps its own for as long as that fits.
-    if chosen == model.metadata.backend:
-        parts = max(parts, model.metadata.batch_parts)
-    if parts > 1 and parts != model.metadata.batch_parts:
-        log.warning("Taking each batch in %d parts, to fit the GPU's memory.", parts)
-    model = model.amended(backend=chosen, batch_parts=parts)
-    return model, ", ".join(sorted({node.usable[chosen] for node in nodes}))
+    return Hardware(chosen, nodes)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.identities import GIVEN, KEY
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.pixels import without_pillows_warnings
 from cnn_mr.datasets.source import Labels
@@ -17,8 +18,8 @@ from cnn_mr.datasets.views import View
 from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
-from cnn_mr.training.judge import features_of
 from cnn_mr.storage.arrays import AnyArray
+from cnn_mr.training.judge import features_of
 from cnn_mr.training.recipe import TrainingModel
 
 # The sample is drawn from the pictures of the least identities, so that it does not depend on the shards.
@@ -26,14 +27,15 @@ POOL = 2**14
 
 
 class Viewing(NamedTuple):
-    """Each shard's `rows` in the pool, and their `ranks` there. A row is taken if its rank is below its class's limit.
+    """Each shard's `rows` in the pool, and their `ranks` there.
 
-    Labels that are not classes have one limit.
+    A row is taken if its rank is below the `limit`, or below that of its class or one of its tags.
     """
 
     views: list[View]
     rows: list[list[int]]
     ranks: list[list[int]]
+    limit: int
     limits: list[int]
 
 
@@ -47,10 +49,14 @@ class Viewed(NamedTuple):
 
 class ViewsJob(MapJob[Viewing, ShardAddress, tuple[list[int], AnyArray, AnyArray] | None]):
     def map(self, address: ShardAddress) -> tuple[list[int], AnyArray, AnyArray] | None:
-        views, rows, ranks, limits = self.given
+        views, rows, ranks, limit, limits = self.given
+
+        def limit_for(label: Labels) -> int:
+            return max([limit, *(limits[number] for number in label.flat if limits and number >= 0)])
+
         with address.opened() as shard, without_pillows_warnings:
             labels, pool = shard.labels("train"), zip(rows[address.number], ranks[address.number], strict=True)
-            taken = {row: rank for row, rank in pool if rank < limits[labels[row] if labels.ndim == 1 else 0]}
+            taken = {row: rank for row, rank in pool if rank < limit_for(labels[row])}
             if not taken:
                 return None
             model = self.model(address.model)
@@ -68,21 +74,23 @@ class ViewsJob(MapJob[Viewing, ShardAddress, tuple[list[int], AnyArray, AnyArray
 def viewed(
     runner: Runner, dataset: DataSet, models: Sequence[TrainingModel], views: Sequence[View], samples: int
 ) -> list[Viewed]:
-    """What each model makes of about so many pictures, which are shared equally between any classes."""
+    """What each model makes of about so many pictures, which are shared equally between any classes or tags."""
     manifest, identities = dataset.manifest, dataset.identities("train")
     total = manifest.samples("train")
     if identities is None:  # The first rows stand for all, since samples are shuffled among the shards.
         identities = np.arange(total, dtype=np.uint64)[:, None].repeat(KEY + 1, axis=1)
     pool = np.argsort(identities[:, GIVEN], kind="stable")[:POOL]
-    counts = manifest.class_counts["train"] if manifest.inputs.kind == "classes" else [total]
-    limits = [-(-samples * total // (len(counts) * max(1, count))) for count in counts]
-    pool = pool[: max(limits)]
+    counts = manifest.class_counts["train"] if manifest.inputs.kind != VALUES else ()
+    limit = {VALUES: samples, TAGS: samples // 2}.get(manifest.inputs.kind, 0)
+    limits = [-(-(samples - limit) * total // (len(counts) * max(1, count))) for count in counts]
+    pool = pool[: max([limit, *limits])]
     ends = list(pairwise(accumulate((shard.samples.get("train", 0) for shard in manifest.shards), initial=0)))
     ranks = [np.flatnonzero((start <= pool) & (pool < end)) for start, end in ends]
-    rows = [(pool[own] - start).tolist() for own, (start, _) in zip(ranks, ends, strict=True)]
+    rows = [(pool[taken] - start).tolist() for taken, (start, _) in zip(ranks, ends, strict=True)]
 
     trials = [Trial(model, dataset) for model in models]
-    work = on_shards(runner, ViewsJob, Viewing(list(views), rows, [own.tolist() for own in ranks], limits), trials)
+    viewing = Viewing(list(views), rows, [taken.tolist() for taken in ranks], limit, limits)
+    work = on_shards(runner, ViewsJob, viewing, trials)
     with runner.depot.folder("views") as folder:
         outputs = runner.run(replace(work, folder=folder, needs=work.needs._replace(mapper_uses_storage=True)))
         results = []

@@ -1,16 +1,19 @@
 """The network that `train` starts from: the one that the user names, or else the default for the data."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
+from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.checkpoints.seen import with_seen
-from cnn_mr.commands.band_trial import suited_to_bands
 from cnn_mr.commands.conventions import Sample, settled
 from cnn_mr.commands.opening import open_model, open_to_use
 from cnn_mr.commands.train_options import TrainOptions
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.storage import Location
 from cnn_mr.tasks import task_class
 from cnn_mr.training.defaults import default_network
 from cnn_mr.training.expectations import as_in_run, as_told, with_recipes_own
@@ -19,6 +22,8 @@ from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
 
 log = logging.getLogger(__name__)
+
+HEAD_ALONE = Choice(subject="Layers", choice="the head alone", reason="that takes one pass", keys={"freeze": ALL})
 
 
 def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
@@ -40,35 +45,34 @@ def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
 
 
 def with_network(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
-    return suited_to_bands(_named_or_chosen(request, dataset, options), dataset)
-
-
-def _named_or_chosen(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
     manifest = dataset.manifest
     if init := request.init:
         model = settled(with_recipes_own(init.model, request.stated), Sample(dataset, "train"), init.origin)
-        request = replace(request, init=replace(init, model=model))
-    if request.init or request.has_layers:
-        is_small = manifest.holds == "pixels" and not manifest.inputs.is_large
-        resizing = request.init and request.init.model.metadata.inputs.resizing
-        if is_small and resizing and resizing.crop and "preprocessing.size" not in request.overrides:
+        is_grey = manifest.holds == "pixels" and not manifest.inputs.is_large and manifest.inputs.shape.channels != 3
+        if is_grey and model.metadata.origin and model.metadata.inputs.is_large and not options.size:
             sides = manifest.inputs.shape[1:]
             log.info("The images are only %d×%d. Enlarged, as by --size 128, they would suit it better.", *sides)
+        return replace(request, init=replace(init, model=model))
+    if request.has_layers:
         return request
     name, inputs = default_network(manifest, options.size)
     if name in BUILT_IN:
-        summary = task_class(inputs.kind).summary(len(inputs.classes), inputs.shape)
-        log.info("Choosing the recipe %s, the built-in one for %s.", name, summary)
-        return replace(request, chosen=name)
-    head_alone = " Only its head is trained, which takes one pass. With --init, all layers are."
-    log.info(
-        "Choosing %s, since these are photographs, where a pretrained network does far better than a new one.%s",
-        name,
-        "" if "freeze" in request.stated else head_alone,
-    )
+        reason = f"it is the built-in one for {task_class(inputs.kind).summary(len(inputs.classes), inputs.shape)}"
+        return replace(request, chosen=name).choosing(
+            Choice(subject="Network", choice=f"the recipe {name}", reason=reason)
+        )
+    init = pretrained(name, options.locate, "To train without one, pass --recipe resnet --size 64.")
+    reason = "these are photographs, where a pretrained network does far better than a new one"
+    return with_pretrained(replace(request, chosen=name, init=init), reason)
+
+
+def with_pretrained(request: Request, reason: str) -> Request:
+    request = request.choosing(Choice(subject="Network", choice=request.chosen, reason=reason))
+    return request.choosing(HEAD_ALONE) if request.leaves_open("freeze") else request
+
+
+def pretrained(name: str, locate: Callable[[str], Location], advice: str) -> Pretrained:
     try:
-        return replace(request, chosen=name, init=Pretrained(open_model(options.locate(name)), name))
+        return Pretrained(open_model(locate(name)), name)
     except Error as error:
-        raise Error(
-            f"{error} Pass it as --init, with --freeze all.\nTo train without one, pass --recipe resnet --size 64."
-        ) from error
+        raise Error(f"{error} Pass it as --init, with --freeze all.\n{advice}") from error

@@ -1,12 +1,13 @@
 """Measures how to learn pictures from instruments. A frozen network could never find out which bands to look at."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.checkpoints.checkpoint import Choice
+from cnn_mr.commands.choosing.network import HEAD_ALONE
 from cnn_mr.commands.trial_sample import as_numbers, on_the_cpu, sample_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.shard import Shard
@@ -16,8 +17,6 @@ from cnn_mr.training.defaults import FOR_BRIGHTNESS, FOR_BRIGHTNESS_SIDE
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.request import Request
 from cnn_mr.training.start import first_model
-
-log = logging.getLogger(__name__)
 
 # The R² that brightness must have, and by how much it must beat the pretrained network's.
 _LEAST_EXPLAINED, _LEAST_LEAD = 0.5, 0.1
@@ -60,19 +59,18 @@ def suited_to_bands(request: Request, dataset: DataSet) -> Request:
             outcome = outcome._replace(figures=figures | outcome.figures)
 
     if brightness >= max(_LEAST_EXPLAINED, (best := max(outcome.figures.values())) + _LEAST_LEAD):
-        log.info(
-            "Choosing the recipe %s instead, since on %d training pictures the bands' brightness tells the labels "
-            "better than that network does (R² %.2f against %.2f).",
-            *(FOR_BRIGHTNESS, count, brightness, best),
+        reason = (
+            f"on {count} training pictures the bands' brightness tells the labels better than {init.origin} does "
+            f"(R² {brightness:.2f} against {best:.2f})"
         )
-        overrides = {"preprocessing.size": FOR_BRIGHTNESS_SIDE, **request.overrides}
-        return replace(request, init=None, chosen=FOR_BRIGHTNESS, overrides=overrides)
+        keys = {"preprocessing.size": FOR_BRIGHTNESS_SIDE}
+        network = Choice(subject="Network", choice=f"the recipe {FOR_BRIGHTNESS}", reason=reason, keys=keys)
+        others = tuple(choice for choice in request.choices if choice != HEAD_ALONE)
+        return replace(request, init=None, chosen=FOR_BRIGHTNESS, choices=others).choosing(network)
     if choices:
-        log.info(
-            "The first layer is to look at %s, since nothing did clearly better on %d training pictures (%s: %s).",
-            *(outcome.winner, count, outcome.measure),
-            "; ".join(f"{name} {figure:.2f}" for name, figure in outcome.figures.items()),
-        )
+        listed = "; ".join(f"{name} {figure:.2f}" for name, figure in outcome.figures.items())
+        reason = f"nothing did clearly better on {count} training pictures ({outcome.measure}: {listed})"
+        request = request.choosing(Choice(subject="First layer", choice=f"looks at {outcome.winner}", reason=reason))
     return replace(request, init=replace(init, leading=choices.get(outcome.winner, ())))
 
 
