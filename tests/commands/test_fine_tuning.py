@@ -52,7 +52,7 @@ def on_hub(pretrained, tmp_path, monkeypatch):
 def test_one_command_prepares_photographs_and_fits_a_pretrained_networks_head(photographs, on_hub, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     result = cnn_mr.train(photographs, tmp_path / "run")
-    assert f"Choosing {PRETRAINED}, since these are photographs" in caplog.text
+    assert f"Network: {PRETRAINED}, since these are photographs" in caplog.text
     assert [record["iteration"] for record in result["history"]] == [0, 1]
     inspected = cnn_mr.inspect(tmp_path / "run")
     assert (inspected["origin"]["name"], inspected["origin"]["revision"]) == (PRETRAINED, "0123abc")
@@ -189,7 +189,7 @@ def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(photog
 def test_small_images_get_the_built_in_recipe_for_their_size(pictures, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     cnn_mr.train(pictures, tmp_path / "run", size=8, recipe={"stop": {"iterations": 1}})
-    assert "Choosing the recipe plates" in caplog.text
+    assert "Network: the recipe plates" in caplog.text
     assert cnn_mr.train(pictures, tmp_path / "run", resume=True, iterations=2)["iteration"] == 2
     assert cnn_mr.evaluate(tmp_path / "run", fashion("t10k", 200))["accuracy"] > 0.7
 

@@ -38,7 +38,7 @@ def test_a_frozen_network_is_turned_to_the_band_that_tells_the_class(pretrained,
     images[:, band - 1] = np.tile(stripes, (30, 1, 1))
     result = cnn_mr.train((images, [0, 1] * 30), tmp_path, init=pretrained, freeze="all")
     assert result["validation_accuracy"] == 1
-    assert f"to look at band {band}," in caplog.text
+    assert f"looks at band {band}," in caplog.text
 
 
 @pytest.mark.parametrize(("bands", "freeze", "is_new"), [(1, None, True), (7, None, True), (7, "all", False)])
@@ -53,7 +53,7 @@ def test_the_default_gives_way_where_brightness_tells_the_class(
     images[:, -1] += 290 + labels[:, None, None]
     caplog.set_level("INFO")
     cnn_mr.train((images, labels), tmp_path, set={"preprocessing.size": 32}, freeze=freeze, dry_run=True)
-    assert ("Choosing the recipe vgg-small instead" in caplog.text) == is_new
+    assert ("Network: the recipe vgg-small, since" in caplog.text) == is_new
 
 
 @pytest.mark.slow
