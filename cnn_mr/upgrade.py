@@ -31,9 +31,7 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
             overrides = dict(fields.get("overrides", {}))
             fields["overrides"] = dict(_override(key, value) for key, value in overrides.items())
         case "data set" if fields["format_version"] < 3:
-            has_photographs = fields["shards"][0].get("holds") == "photographs"
-            fields["photographic"] = has_photographs and min(fields["inputs"]["shape"][1:]) >= 96
-            fields["has_picture_metadata"] = has_photographs
+            fields["has_picture_metadata"] = fields["shards"][0].get("holds") == "photographs"
             fields["has_checksum"] = fields["format_version"] > 1 or "sha256" in fields
         case "predictions":  # None means that it is not known.
             fields = {"network": None, "checksums": None} | fields

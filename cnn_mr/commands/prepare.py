@@ -135,9 +135,8 @@ class Preparation:
                     units = "groups" if spool.has_groups else "different images"
                     raise Error(f"{name} has too few {units} to hold out {options.holdout:g} of them.")
                 inputs, stored = spool.inputs(), task.stored(targets, rows["train"])
-                photographic = inputs.is_large and self._were_large(samples, writer)
                 left_out = len(spool.samples) - sum(map(len, rows.values()))
-                contents = Contents(inputs, stored, spool.identities, spool, photographic, left_out)
+                contents = Contents(inputs, stored, spool.identities, spool, left_out)
                 dataset = self._written(contents, rows, splitting, writer, destination)
             return dataset, findings(spool, dataset.manifest, rows)
 
@@ -163,12 +162,6 @@ class Preparation:
             files[NAMES] = names = encoded_names(contents.spool.samples, dealt)
             manifest = manifest.changed(named=True, names_sha256=hashlib.sha256(names).hexdigest())
         return out.commit(manifest.changed(splitting=splitting), files)
-
-    def _were_large(self, samples: Samples, runner: Runner) -> bool:
-        """Before they were brought to a large size."""
-        if samples.prepared:
-            return samples.prepared.photographic
-        return not self.target.size or photographs.are_large(surveyed_sides(runner, samples))
 
     def would_change(self, held: Manifest) -> bool:
         """Whether it asks for other splits or shards than a data set has."""

@@ -116,7 +116,7 @@ class Splitting(Description):
 class Manifest(Description):
     """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text.
 
-    Images are `photographic` if they are large and were not enlarged to that, as characters might be.
+    `aspect` is the training pictures' median width over height.
     Features have a hash of all that they were `made_from`. `tag_columns` are as in `Targets`.
     So many of the source's samples were `left_out`, as copies of those in another of its splits.
     """
@@ -131,7 +131,7 @@ class Manifest(Description):
     splitting: Splitting | None = None
     names_sha256: str | None = None
     made_from: str | None = None
-    photographic: bool = False
+    aspect: float = 1
     tag_columns: tuple[str, ...] = ()
     left_out: int = 0
     # Only `upgraded` sets these, and they are not stored.
@@ -166,7 +166,7 @@ class Manifest(Description):
             "format_version": True,
             "splitting": True,
             "names_sha256": True,
-            "photographic": True,
+            "aspect": True,
             "tag_columns": True,
             "left_out": True,
             "inputs": {"label_type": True, "levels": {"basis"}},

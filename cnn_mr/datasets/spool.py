@@ -128,6 +128,11 @@ class Spool:
         resizing = Resizing(crop=USUAL_CROP if are_large(sides) else None)
         return inputs.changed(shape=shape, mean=mean, deviation=deviation, resizing=resizing)
 
+    def aspect(self, rows: Rows) -> float:
+        """Their median width over height."""
+        _, heights, widths = self._column(stretch.shapes for stretch in self._stretches)[rows].T
+        return float(f"{np.median(widths / heights):.3g}")
+
     def range_of(self, rows: Rows, origin: str) -> Levels:
         """It stays open if all of these have 8 bits."""
         is_wanted, parts, start = np.zeros(len(self._is_kept), bool), [], 0

@@ -28,13 +28,12 @@ Dealt = Mapping[str, Sequence[Rows]]
 
 
 class Contents(NamedTuple):
-    """Everything by row. A running text has no `spool`, only labels. The last two are as in the manifest."""
+    """Everything by row. A running text has no `spool`, only labels. `left_out` is as in the manifest."""
 
     inputs: Inputs
     stored: StoredLabels
     identities: Identities
     spool: Spool | None = None
-    photographic: bool = False
     left_out: int = 0
 
 
@@ -90,7 +89,7 @@ def described(contents: Contents, dealt: Dealt, written: Sequence[Written]) -> t
         shards=tuple(shard.entry for shard in written),
         steps=stored.steps,
         tag_columns=stored.tag_columns,
-        photographic=contents.photographic,
+        aspect=contents.spool.aspect(rows["train"]) if contents.spool and "train" in rows else 1,
         left_out=contents.left_out,
     )
 

@@ -160,7 +160,7 @@ def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool
         # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
         "head_penalty": 100.0 if kind == "multi-label" and not head_alone else 1.0,
         "batch": 16,
-        "augmentation": {"resized_crop": 0.5 * manifest.photographic, "flip": True},
+        "augmentation": {"resized_crop": 0.5, "flip": True},
         "local_sgd": local_sgd,
         "stop": {"iterations": 1 if head_alone else 4},
     }

@@ -67,7 +67,7 @@ class Request:
             return True
         if not name or (section == "augmentation" and self._states_augmentation):
             return False
-        return isinstance(stated[section], Mapping) and stated[section].get(name, "auto") == "auto"
+        return isinstance(stated[section], Mapping) and name not in stated[section]
 
     @property
     def _states_augmentation(self) -> bool:

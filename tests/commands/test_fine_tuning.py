@@ -17,7 +17,7 @@ from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.models.importing import hub
 from cnn_mr.storage import Local
-from cnn_mr.training import head
+from cnn_mr.training import defaults, head
 from cnn_mr.training.defaults import PRETRAINED
 from cnn_mr.training.optimizers import Sgd
 from cnn_mr.training.pretrained import Pretrained
@@ -28,7 +28,15 @@ from tests.oracle.timm_models import SETTINGS, write_model
 from tests.samples import ROOT, cli, contents, fashion
 
 EVERYTHING = {
-    "augmentation": {"resized_crop": 0.4, "flip": True, "rotate": 10, "jitter": 0.2, "mixup": 0.2},
+    "preprocessing": {"crop": "auto"},
+    "augmentation": {
+        "resized_crop": 0.4,
+        "flip": True,
+        "rotate": 10,
+        "jitter": 0.2,
+        "mixup": 0.2,
+        "quarter_turns": True,
+    },
     "local_sgd": {"clip": 0.5, "first_layer": 0.1, "decay": 0},
     "stop": {"iterations": 2},
 }
@@ -172,7 +180,10 @@ def test_grey_pixels_of_another_size_fine_tune_a_colour_network(dataset, pretrai
     assert cnn_mr.train(dataset, tmp_path, resume=True, iterations=2)["iteration"] == 2
 
 
-def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(photographs, pretrained, tmp_path):
+def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(
+    photographs, pretrained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(defaults, "FINE_TUNING_SAMPLES", 40)  # These few photographs then count as many.
     [documented] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)
     cnn_mr.prepare(photographs, tmp_path)
     data, init = DataSet.open(Local(tmp_path)), Pretrained(open_model(Local(pretrained)), "")

@@ -35,26 +35,22 @@ def test_photographs_of_one_size_give_one_model_by_either_route(
     assert from_data["network"] == from_source["network"] == str(pretrained)
     assert from_data["weights_sha256"] == from_source["weights_sha256"]
     assert cnn_mr.inspect(tmp_path / "b/dataset")["fingerprint"] == prepared["fingerprint"]
-    assert cnn_mr.inspect(tmp_path / "a")["recipe"]["augmentation"]["flip"] == with_init
+    assert from_data["choices"] == from_source["choices"] != []
 
 
-def test_large_pixels_are_augmented_as_photographs_are(of_one_size, pretrained, tmp_path):
-    cnn_mr.prepare(of_one_size, tmp_path / "data", size=96)
-    cnn_mr.train(tmp_path / "data", tmp_path / "run", init=pretrained, size=32, iterations=1)
-    assert cnn_mr.inspect(tmp_path / "run")["recipe"]["augmentation"]["resized_crop"] == 0.5
-
-
-def test_enlarged_images_get_one_network_by_either_route_and_are_not_flipped(
+def test_enlarged_images_get_one_network_and_one_augmentation_by_either_route(
     pictures, pretrained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(defaults, "PRETRAINED", str(pretrained))
     for label in "34":
         shutil.copytree(pictures / label, tmp_path / "in" / label)
     cnn_mr.prepare(tmp_path / "in", tmp_path / "data")
+    options, augmentations = {"size": 96, "freeze": "stem.0", "iterations": 1, "set": "local_sgd.epochs=1"}, []
     for given in "in", "data":
         out = tmp_path / f"{given}-run"
-        result = cnn_mr.train(tmp_path / given, out, size=96, freeze="stem.0", iterations=1)
-        assert (result["network"], cnn_mr.inspect(out)["recipe"]["augmentation"]["flip"]) == (str(pretrained), False)
+        assert cnn_mr.train(tmp_path / given, out, **options)["network"] == str(pretrained)
+        augmentations.append(cnn_mr.inspect(out)["recipe"]["augmentation"])
+    assert augmentations[0] == augmentations[1]
 
 
 def test_the_test_split_does_not_choose_the_network(pictures, tmp_path):

@@ -1,6 +1,8 @@
 """What the network is shown of a picture: all of it or its centre, and a small one as it is or enlarged."""
 
 import logging
+import math
+from contextlib import suppress
 from dataclasses import replace
 
 from cnn_mr.checkpoints.checkpoint import Choice
@@ -19,9 +21,10 @@ from cnn_mr.training.request import Request
 log = logging.getLogger(__name__)
 
 # In R². Enlarging multiplies the work, and a crop may hide what a sample does not show.
-_ENLARGING_GAIN, _CROP_GAIN = 0.1, 0.03
+_ENLARGING_GAIN, _VIEW_GAIN = 0.1, 0.03
 # Each crop is tried on this share of the pictures, which keeps a run of one pass short.
 _CROP_SHARE = 1 / 40
+_ELONGATED, _STRIDE = 2, 32
 
 
 def with_whole_pictures(request: Request, manifest: Manifest) -> Request:
@@ -37,21 +40,44 @@ def _whole(reason: str) -> Choice:
 
 def with_view(candidate: Candidate, bench: Bench) -> Candidate:
     request, model = candidate
-    samples = bench.enough_for_each_class(max(64, int(bench.samples * _CROP_SHARE)), each=0)
+    samples = min(max(64, int(bench.samples * _CROP_SHARE)), MOST_SAMPLES)
     is_measurable = min(samples, bench.samples) >= max(LEAST_SAMPLES, 4 * model.task.outputs)
     if not (request.init and "preprocessing.crop" in request.chosen_keys and is_measurable):
         return candidate
     known = request.init.model.metadata.inputs.resizing
     crop = (known and known.crop) or USUAL_CROP
-    [sample] = bench.viewed([model], [View(), View("centre", crop)], samples)
-    whole, centre = bench.judged(sample, slice(1)), bench.judged(sample, slice(1, 2))
-    if not centre.beats(whole, _CROP_GAIN):
-        return bench.choosing(
-            candidate, _whole(f"its centre alone does not do clearly better {_against(centre, whole)}")
-        )
+    shapes = [candidate, *_elongated(candidate, bench)]
+    square, *others = bench.viewed([shape.model for shape in shapes], [View(), View("centre", crop)], samples)
+    whole, centre = bench.judged(square, slice(1)), bench.judged(square, slice(1, 2))
+    if others and (elongated := bench.judged(others[0], slice(1))).beats(whole, _VIEW_GAIN):
+        reason = f"that does better than squeezing it into a square {_against(elongated, whole)}"
+        candidate, whole = bench.choosing(shapes[1], _in_proportion(candidate, bench, reason)), elongated
+    if not centre.beats(whole, _VIEW_GAIN):
+        reason = f"its centre alone does not do clearly better {_against(centre, whole)}"
+        return bench.choosing(candidate, _whole(reason))
     reason = f"that does better than the whole picture {_against(centre, whole)}"
     keys = {"preprocessing.crop": crop}
-    return bench.choosing(candidate, Choice(subject="View", choice="the picture's centre", reason=reason, keys=keys))
+    return bench.choosing(shapes[0], Choice(subject="View", choice="the picture's centre", reason=reason, keys=keys))
+
+
+def _elongated(candidate: Candidate, bench: Bench) -> list[Candidate]:
+    """With an input in the pictures' proportions, if they are far from square and the network can take that."""
+    aspect, (_, height, width) = bench.dataset.manifest.aspect, candidate.model.metadata.inputs.shape
+    if (
+        height == width
+        and max(aspect, 1 / aspect) >= _ELONGATED
+        and candidate.request.leaves_open("preprocessing.size")
+    ):
+        with suppress(Error):
+            return [bench.choosing(candidate, _in_proportion(candidate, bench, ""))]
+    return []
+
+
+def _in_proportion(candidate: Candidate, bench: Bench, reason: str) -> Choice:
+    """Of about the same area, in whole strides of a pretrained network."""
+    side, stretch = candidate.model.metadata.inputs.shape.height, math.sqrt(bench.dataset.manifest.aspect)
+    size = [_STRIDE * max(1, round(length / _STRIDE)) for length in (side / stretch, side * stretch)]
+    return Choice(subject="Size", choice="{}×{}".format(*size), reason=reason, keys={"preprocessing.size": size})
 
 
 def with_size(candidate: Candidate, bench: Bench) -> Candidate:
