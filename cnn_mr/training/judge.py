@@ -92,9 +92,9 @@ class Judgement:
 
 
 def judged(features: NDArray[np.float32], targets: Matrix, keys: NDArray[np.uint64]) -> Judgement:
-    """It is fitted to the first view of the `features` alone. Samples of one key are left out together."""
-    _, groups = np.unique(keys, return_inverse=True)
-    folds = (groups if groups.max() >= FOLDS else np.arange(len(keys))) % FOLDS
+    """It is fitted to the first view alone. Samples of one key are left out together, unless they overfill a fold."""
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    folds = np.where(sizes[groups] * FOLDS > len(keys), np.arange(len(keys)), groups) % FOLDS
     mean, deviation = features[0].mean(axis=0, dtype=np.float64), features[0].std(axis=0, dtype=np.float64)
     deviation += deviation.mean() / 4 or 1
     plain = (features[0] - mean) / deviation

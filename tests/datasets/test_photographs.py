@@ -148,3 +148,25 @@ def test_decoding_and_augmenting_give_the_same_bytes_with_any_instruction_set_an
 def test_the_number_of_shards_follows_the_work():
     assert [splits.default_shards(count, large=True) for count in (200, 3000, 100_000, 1_280_000)] == [1, 4, 32, 128]
     assert splits.default_shards(3000, large=False) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "poses"), [(["flip_vertical"], 2), (["quarter_turns"], 4), (["flip_vertical", "quarter_turns"], 8)]
+)
+def test_each_image_is_flipped_and_turned_as_asked_and_keeps_its_label(tmp_path, keys, poses):
+    images = np.random.default_rng(0).integers(0, 256, (80, 6, 6), np.uint8)
+    cnn_mr.prepare((images, np.arange(80) % 20), tmp_path, validation=0)
+    data = DataSet.open(Local(tmp_path))
+    augmentation = Augmentation(flip_vertical="flip_vertical" in keys, quarter_turns="quarter_turns" in keys)
+    known = {
+        np.rot90(image, turns)[::step].tobytes(): (number % 20, (turns, step))
+        for number, image in enumerate(images)
+        for turns in range(4)
+        for step in (1, -1)
+    }
+    draws, seen = [Draws(0, Purpose.AUGMENTATION, key) for key in range(2)], set()
+    for block in Loader(data.shards[0], data.manifest.inputs).epoch(32, augmentation, *draws):
+        for image, label in zip(block.images()[block.order], block.labels, strict=True):
+            assert known[image.tobytes()][0] == label
+            seen.add(known[image.tobytes()][1])
+    assert len(seen) == poses
