@@ -41,7 +41,8 @@ def trained(tmp_path_factory):
 def test_texts_are_learnt_and_read(trained, beam):
     folder, texts = trained
     scores = cnn_mr.evaluate(folder / "run", folder / "data", beam=beam)
-    assert (scores["accuracy"], scores["character_error_rate"], scores["samples"]) == (1, 0, 48)
+    held_out = cnn_mr.inspect(folder / "data")["splits"]["test"]["samples"]
+    assert (scores["accuracy"], scores["character_error_rate"], scores["samples"]) == (1, 0, held_out)
     assert [result["label"] for result in cnn_mr.predict(folder / "run", folder / "strips", beam=beam)] == texts
     assert cnn_mr.load(folder / "run").predict([Image.open(folder / "strips/000.png")], beam=beam) == texts[:1]
 
