@@ -13,6 +13,7 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import INTERPRETER_MB, MB, Needs
 from cnn_mr.models import resources
+from cnn_mr.models.reference import reference_bytes
 from cnn_mr.storage import Local
 from cnn_mr.training.iteration import Iteration
 from cnn_mr.training.recipe import TrainingModel
@@ -52,7 +53,7 @@ class Footprint(NamedTuple):
             reducer_memory=needs.reducer_mb * MB,
             driver_memory=INTERPRETER_MB * MB + everything + weights,
             temporary_files=updates + 2 * (replicas + remainders) + mean + everything - weights,
-            checkpoint=checkpoint,
+            checkpoint=checkpoint + reference_bytes(model),
             updates=updates,
             network=tasks + driver,
             driver_network=driver,

@@ -15,7 +15,7 @@ from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import DEFAULT_KIND, Rows
 from cnn_mr.errors import Error
 from cnn_mr.models import novelty
-from cnn_mr.models.embeddings import as_embeddings, cut_before_head
+from cnn_mr.models.embeddings import as_embeddings, cut_before_head, embedding_size
 from cnn_mr.models.inference import Score, outputs
 from cnn_mr.models.model import AnyModel
 from cnn_mr.storage.arrays import AnyArray
@@ -39,14 +39,25 @@ class Picks(NamedTuple):
 
 def picks_for(model: AnyModel, manifest: Manifest) -> Picks | None:
     """None if it makes no embeddings."""
+    if not reference_bytes(model):
+        return None
+    total = manifest.samples("train")
+    counts = manifest.class_counts["train"] if manifest.inputs.kind == DEFAULT_KIND else [total]
+    limits = [round(total * _kept(model) / len(counts) / max(1, count)) for count in counts]
+    return Picks(limits, _starts(manifest, "train"), _starts(manifest, "validation"))
+
+
+def reference_bytes(model: AnyModel) -> int:
+    """Roughly, if there are enough pictures."""
     with suppress(Error):
-        if model.task.takes_images and cut_before_head(model.graph):
-            counts = manifest.class_counts["train"] if manifest.inputs.kind == DEFAULT_KIND else [0]
-            each = min(max(KEPT / len(counts), LEAST_OF_A_CLASS), MOST_KEPT / len(counts))
-            total = manifest.samples("train")
-            limits = [round(total * each / (count or total)) for count in counts]
-            return Picks(limits, _starts(manifest, "train"), _starts(manifest, "validation"))
-    return None
+        if model.task.takes_images:
+            return 4 * _kept(model) * min(embedding_size(model.graph), novelty.WIDEST)
+    return 0
+
+
+def _kept(model: AnyModel) -> int:
+    classes = model.task.outputs if model.metadata.inputs.kind == DEFAULT_KIND else 1
+    return min(max(KEPT, LEAST_OF_A_CLASS * classes), MOST_KEPT)
 
 
 def _starts(manifest: Manifest, split: str) -> list[int]:
