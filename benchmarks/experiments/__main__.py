@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.experiments import (
     batch_sizes,
+    copies,
     fine_tuning,
     losses,
     methods,
@@ -21,7 +22,7 @@ from benchmarks.experiments import (
 
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
-EXPERIMENTS |= {"novelty": novelty}
+EXPERIMENTS |= {"novelty": novelty, "copies": copies}
 RESULTS = Path("build/experiments")
 
 

@@ -1,6 +1,8 @@
 """Gathers pairs of copies into sets, and tells sets of copies from crowds of pictures that merely look alike."""
 
-from typing import NamedTuple
+import re
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +52,16 @@ class CopySets(NamedTuple):
         start = np.zeros(len(self.originals), bool)
         start[rows] = True
         return reached(start, np.concatenate([_with_originals(self.originals), self.pairs]))
+
+    def are_named_as_copies(self, names: NDArray[Any]) -> Mask:
+        """Near copies whose name is that of another in their set, with words before or after it: `rose_flipped.jpg`."""
+        rows = np.flatnonzero(np.isin(self.firsts, self.firsts[self.firsts != self.originals])).tolist()
+        words = {row: tuple(re.findall(r"[^\W_]+", PurePosixPath(names[row] or "").stem)) for row in rows}
+        members, found = {(self.firsts[row], words[row]) for row in rows}, np.zeros(len(names), bool)
+        for row, own in words.items():
+            shorter = (part for cut in range(1, len(own)) for part in (own[:cut], own[cut:]))
+            found[row] = any((self.firsts[row], part) in members for part in shorter)
+        return found
 
 
 def connected(count: int, pairs: Pairs) -> Rows:

@@ -48,9 +48,11 @@ class Limit(NamedTuple):
 
 
 # For the outlines of candidates, and for aligned thumbnails.
-OUTLINES, ALIGNED = Limit(0.004, 0.35, 0.6), Limit(0.001, 0.04, 0.16)
+OUTLINES, ALIGNED = Limit(0.004, 0.35, 0.6), Limit(0.0015, 0.042, 0.18)
 # The same where most pictures are plain. Two digits or shirts often match by chance, once they are aligned.
-PLAIN_OUTLINES, PLAIN_ALIGNED = Limit(0.002, 0.1, 0.1), Limit(0.0002, 0.004, 0.025)
+PLAIN_OUTLINES, PLAIN_ALIGNED = Limit(0.002, 0.1, 0.1), Limit(0.0004, 0.004, 0.025)
+# A pair that is further apart after one step of aligning gets no more.
+HOPELESS = 0.17
 
 
 def divided(thumbnails: Thumbnails, total: int) -> Iterator[tuple[int, Rows]]:
@@ -91,7 +93,9 @@ def pairs_among(thumbnails: Thumbnails, sought: NDArray[np.bool_] | None = None)
             first, second = thumbnails[rows[block.T]]
             is_mirrored = np.prod(outlines[block, _waves().symmetric :], axis=1, dtype=int).sum(axis=1) < 0
             second[is_mirrored] = second[is_mirrored, :, ::-1]
-            found.append(rows[block[distances(first, second) < limits[block].min(axis=1)]])
+            hopeful = distances(first, second, alignments=1) < HOPELESS
+            block = block[hopeful]
+            found.append(rows[block[distances(first[hopeful], second[hopeful]) < limits[block].min(axis=1)]])
     return np.concatenate(found)
 
 

@@ -96,7 +96,9 @@ class Spool:
         given = np.where(kept != 0, kept, given)
         # A data set has keys in the place of groups.
         are_keys = (kept != 0) & bool(self.samples.prepared)
-        return np.column_stack([given, stored, keys_of(given, self.copies.firsts, groups, are_keys)])
+        # A set's key is its least identity. A copy that was plainly added later leaves its original where it was.
+        ranked = np.where(self.copies.are_named_as_copies(self.samples.names), ~np.uint64(0), given)
+        return np.column_stack([given, stored, keys_of(ranked, self.copies.firsts, groups, are_keys)])
 
     def signatures(self, rows: Rows) -> Signatures:
         numbers, thumbnails, start = self._order[rows], np.repeat(BLANK, len(rows), axis=0), 0

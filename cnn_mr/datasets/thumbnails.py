@@ -12,12 +12,11 @@ from cnn_mr.datasets.source import Images
 
 SIDE = 12
 # Of each side, at each end. A shift or a frame fills it with something else.
-MARGIN = 0.04
+MARGIN = 0.045
 # In grey levels. With less between its darkest and brightest part a picture is blank, and nothing's near copy.
 LEAST_CONTRAST = 6
 # Shifts and stretches are tried in steps of a thumbnail's pixel divided by the first, up to the second.
 STEPS, MOST_STEPS = 32, 28
-ALIGNMENTS = 5
 PIXELS_AT_ONCE = 2**17
 
 # [picture][row][column], each stretched from 0 to 255, or all 0 if blank.
@@ -50,18 +49,24 @@ def _shrinking(length: int) -> Floats:
     centres = length * MARGIN + (np.arange(SIDE) + 0.5) * step
     offsets = (np.arange(length) + 0.5 - centres[:, None]) / max(1.7 * step, 1)
     bells = np.rint(np.square(np.maximum(1 - np.square(offsets), 0)) * 2**16)
+    margin = round(length * MARGIN)
+    bells[:, :margin] = bells[:, length - margin :] = 0
     ends = np.rint(np.cumsum(bells, axis=1) / bells.sum(axis=1, keepdims=True) * 2**16)
     return np.asarray(np.diff(ends, axis=1, prepend=0))
 
 
 def are_plain(thumbnails: Thumbnails) -> NDArray[np.bool_]:
-    """Whether each shows a shape on an even background, which fills a row's worth of it or two of its corners."""
-    backgrounds = np.stack([thumbnails <= 2, thumbnails >= 253])
-    corners = backgrounds[:, :, :: SIDE - 1, :: SIDE - 1]
-    return np.asarray(((backgrounds.sum(axis=(2, 3)) >= SIDE) | (corners.sum(axis=(2, 3)) >= 2)).any(axis=0))
+    """Whether each shows a shape on an even background.
+
+    Then a third of it is flat, or it is black or white in two corners, or in a row's worth of pixels.
+    """
+    values, bare = thumbnails.astype(np.int16), np.stack([thumbnails <= 2, thumbnails >= 253])
+    steps = np.abs(values[:, 1:, 1:] - values[:, :-1, :-1]) + np.abs(values[:, 1:, :-1] - values[:, :-1, 1:])
+    is_bare = (bare[..., :: SIDE - 1, :: SIDE - 1].sum(axis=(2, 3)) >= 2) | (bare.sum(axis=(2, 3)) >= SIDE)
+    return np.asarray((3 * (steps <= 8).sum(axis=(1, 2)) > (SIDE - 1) ** 2) | is_bare.any(axis=0))
 
 
-def distances(first: Thumbnails, second: Thumbnails) -> Floats:
+def distances(first: Thumbnails, second: Thumbnails, alignments: int = 5) -> Floats:
     """For each pair, 1 less the correlation of their gradients, once they are shifted and stretched onto each other.
 
     That is Lucas and Kanade's method, in which each of the two moves half the way.
@@ -69,10 +74,12 @@ def distances(first: Thumbnails, second: Thumbnails) -> Floats:
     pair = first.astype(np.float64), second.astype(np.float64)
     steps = np.zeros((2, 2, len(first)), np.intp)  # [axis][shift, stretch][pair]
     a, b = (_normalised(thumbnails[:, 1:-1, 1:-1]) for thumbnails in pair)
-    for _ in range(ALIGNMENTS):
+    for _ in range(alignments):
         steps = np.clip(steps + _steps_between(a, b), -MOST_STEPS, MOST_STEPS)
         a, b = _moved(pair[0], steps), _moved(pair[1], -steps)
     a, b = (np.concatenate([np.diff(x, axis=1), np.diff(x, axis=2).transpose(0, 2, 1)], axis=1) for x in (a, b))
+    # With their square roots, one bold object does not hide that the backgrounds differ. The 30 keeps noise down.
+    a, b = (np.rint(x * 32 / np.sqrt(np.abs(x) + 30)) for x in (a, b))
     return 1 - _dot(a, b) / np.maximum(np.sqrt(_dot(a, a) * _dot(b, b)), 1)
 
 
