@@ -20,6 +20,7 @@ nav:
       - labels.md
       - pictures.md
       - training.md
+      - defaults.md
       - fine-tuning.md
       - evaluate.md
       - predict.md

@@ -1,4 +1,4 @@
-"""Every rule by which the data or the starting model decides a recipe. The figures were chosen on validation data."""
+"""How the data set, the starting model and measured choices decide a recipe. Figures were chosen on validation data."""
 
 import math
 from collections.abc import Mapping

@@ -133,7 +133,7 @@ def test_all_layers_train_where_the_head_fails_and_a_stopped_choice_is_made_agai
     whole = cnn_mr.train(source, tmp_path / "whole", **options)
     [layers] = (choice for choice in whole["choices"] if choice["subject"] == "Layers")
     assert layers["choice"] == "all"
-    assert "times the arithmetic" in layers["reason"]
+    assert "costs as much as 3 passes" in layers["reason"]
     assert not any(layer["frozen"] for layer in cnn_mr.inspect(tmp_path / "whole")["layers"])
 
     shutil.rmtree(shutil.copytree(tmp_path / "whole", tmp_path / "stopped") / "checkpoints")

@@ -2,7 +2,9 @@
 
 import logging
 import math
+import time
 from dataclasses import replace
+from datetime import timedelta
 
 from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.checkpoints.run import Run
@@ -26,6 +28,8 @@ _ENOUGH, _ENOUGH_FOR_QUANTITIES, _NEARLY_PERFECT = 0.8, 0.95, 0.98
 _MANY, _ENOUGH_FOR_MANY = 10_000, 0.9
 # How much less skill the light network's head may have, and from how many training pictures any of this is decided.
 _LIGHT_MARGIN, _LEAST_SAMPLES = 0.05, 40
+# A backward pass is twice the work of a forward one.
+_PASSES_AN_EPOCH = 3
 
 
 def with_layers(candidate: Candidate, bench: Bench, run: Run) -> Candidate:
@@ -35,9 +39,10 @@ def with_layers(candidate: Candidate, bench: Bench, run: Run) -> Candidate:
         return candidate
     if bench.samples < _LEAST_SAMPLES:
         return bench.choosing(candidate, HEAD_ALONE.changed(reason="there are too few pictures to train more"))
-    model = model.amended(backend=bench.backend)
+    model, started = model.amended(backend=bench.backend), time.monotonic()
     features = to_iterate_on(bench.runner, bench.dataset, run, model)
     [verdict] = judge_heads(bench.runner, [Trial(model, features)], bench.dataset)
+    seconds = time.monotonic() - started
     if not (failure := _failure(verdict, model, bench)):
         return bench.choosing(candidate, HEAD_ALONE.changed(reason=f"it reaches {verdict.figure}"))
 
@@ -46,14 +51,21 @@ def with_layers(candidate: Candidate, bench: Bench, run: Run) -> Candidate:
     assert request.init
     light = replace(request, chosen=init.origin, init=replace(init, leading=request.init.leading))
     light_model = bench.candidate(light).model.amended(backend=bench.backend)
+    started = time.monotonic()
     [other] = judge_heads(bench.runner, [Trial(light_model, bench.dataset)], bench.dataset)
     if other.skill >= verdict.skill - _LIGHT_MARGIN:
         reason = f"its head ({other.figure}) does as well as that of {request.chosen}, which is heavier"
         request = light.choosing(Choice(subject="Network", choice=init.origin, reason=reason))
+        seconds = time.monotonic() - started
     all_layers = HEAD_ALONE.changed(choice="all", reason=failure, keys={"freeze": None})
     candidate = with_augmentation(bench.candidate(request.choosing(all_layers)), bench)
-    times = _passes(candidate.model) * _pass(candidate.model) / _pass(model)
-    reason = f"{failure}. That takes {times:,.{1 if times < 10 else 0}f} times the arithmetic of the head's features"
+    recipe = candidate.model.recipe
+    epochs = recipe.stop.limit * int(recipe.local_sgd.epochs)
+    estimate = timedelta(seconds=round(_PASSES_AN_EPOCH * epochs * seconds))
+    log.info("At the speed of that pass, training all layers will take roughly %s.", estimate)
+    reason = (
+        f"{failure}. That costs as much as {_PASSES_AN_EPOCH * epochs} passes over the pictures, where a head takes one"
+    )
     return bench.choosing(candidate, all_layers.changed(reason=reason))
 
 
@@ -73,12 +85,3 @@ def _failure(verdict: HeadVerdict, model: TrainingModel, bench: Bench) -> str | 
     if kept and kept.worst < 0:
         return f"{reason}, and labels change in a mirror, which the network was pretrained to ignore"
     return None
-
-
-def _passes(model: TrainingModel) -> int:
-    """Forward passes over the pictures that cost as much as its training. A backward pass counts as two."""
-    return 3 * model.recipe.stop.limit * int(model.recipe.local_sgd.epochs)
-
-
-def _pass(model: TrainingModel) -> int:
-    return sum(node.multiplications for node in model.graph.nodes)
