@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.experiments import (
     batch_sizes,
     copies,
+    defaults,
     fine_tuning,
     losses,
     methods,
@@ -22,7 +23,7 @@ from benchmarks.experiments import (
 
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
-EXPERIMENTS |= {"novelty": novelty, "copies": copies}
+EXPERIMENTS |= {"novelty": novelty, "defaults": defaults, "copies": copies}
 RESULTS = Path("build/experiments")
 
 

@@ -78,7 +78,7 @@ def few_roses(flowers: Path, out: Path) -> Path:
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
     flowers = composed.unpacked(data, folder)
-    sources = {
+    sources: dict[str, list[object]] = {
         "A mark near the end of a strip": [edges(flowers, folder / "edges")],
         "b and d": [letters(flowers, folder / "letters")],
         "300 of CIFAR-10": [few_of_cifar(data, folder / "cifar")],

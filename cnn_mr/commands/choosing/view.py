@@ -28,9 +28,13 @@ _ELONGATED, _STRIDE = 2, 32
 
 
 def with_whole_pictures(request: Request, manifest: Manifest) -> Request:
-    """Until a crop has been measured."""
+    """Until a crop has been measured. A model that is updated keeps the view that was chosen for its classes."""
     if not manifest.inputs.resizing or not request.leaves_open("preprocessing.crop"):
         return request
+    if request.init and set((known := request.init.model.metadata).inputs.classes) & set(manifest.inputs.classes):
+        view = next((choice for choice in known.choices if choice.subject == "View"), None)
+        if view:
+            return request.choosing(view.changed(reason=f"{request.init.origin} was trained so", keys={}))
     return request.choosing(_whole("a crop could hide what tells the labels"))
 
 
