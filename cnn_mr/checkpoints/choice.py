@@ -10,6 +10,8 @@ from cnn_mr.datasets.source import DEFAULT_KIND
 
 # Both are scored on the same samples, so a test that takes them for independent errs on the side of the last.
 _Z = NormalDist().inv_cdf(0.975)
+# Losses below this differ only by rounding.
+_ROUNDING = 1e-6
 
 
 def better_than_last(latest: Metadata, kept: Collection[int]) -> tuple[Record, Record] | None:
@@ -49,7 +51,7 @@ def _has_lower_loss(record: Record, last: Record, samples: int) -> bool:
     """As if they were squared errors, whose mean's logarithm has a variance of 2 / samples."""
     is_as_accurate = (record.validation_accuracy or 0) >= (last.validation_accuracy or 0)
     margin = math.exp(_Z * math.sqrt(2 * 2 / samples))
-    return is_as_accurate and (last.validation_loss or 0) > margin * (record.validation_loss or 0)
+    return is_as_accurate and (last.validation_loss or 0) > margin * max(record.validation_loss or 0, _ROUNDING)
 
 
 def _least_samples(records: Sequence[Record]) -> int:

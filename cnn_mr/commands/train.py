@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from dataclasses import replace
 from typing import Any
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
@@ -11,7 +10,6 @@ from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.commands import choosing, command, sources
 from cnn_mr.commands.choosing.bands import suited_to_bands
 from cnn_mr.commands.choosing.bench import Bench, Candidate
-from cnn_mr.commands.choosing.layers import with_layers
 from cnn_mr.commands.choosing.network import to_fine_tune, with_network
 from cnn_mr.commands.choosing.view import with_whole_pictures
 from cnn_mr.commands.prepare import Preparation
@@ -21,7 +19,8 @@ from cnn_mr.commands.train_validation import validation_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
-from cnn_mr.mapreduce.footprint import require_room
+from cnn_mr.mapreduce.footprint import note_idle_slots, require_room
+from cnn_mr.mapreduce.jobs.features import keep_features
 from cnn_mr.mapreduce.jobs.probe import Hardware, hardware_for
 from cnn_mr.mapreduce.jobs.profiling import profiled
 from cnn_mr.mapreduce.jobs.self_check import check_gpus
@@ -84,9 +83,8 @@ def train(options: TrainOptions) -> dict[str, Any]:
         if run.iterations:
             model = _on_the_nodes(model, hardware, runner, run)
         else:
-            model, data = _chosen(
-                Candidate(request, model), Bench(runner, data, hardware.backend, options.locate), hardware, run
-            )
+            bench = Bench(runner, data, hardware.backend, options.locate)
+            model, data = _chosen(Candidate(request, model), bench, hardware, run)
         model = model.amended(dataset=data.address, keep=options.keep or model.metadata.keep)
         run.store(model.checkpoint)
         _announce(model, data, runner.alias, str(hardware))
@@ -117,6 +115,7 @@ def _rehearsal(model: TrainingModel, runner: Runner, data: DataSet, run: Run, op
         choosing.announce(model.metadata.choices)
         log.info("A dry run measures nothing, so the run itself may choose otherwise.")
     model = model.amended(keep=options.keep or model.metadata.keep)
+    note_idle_slots(runner, model)
     would_create = {"run": str(run.folder), **runner.rehearse(data, model.stages)}
     return {"would_create": would_create, "iteration_bytes": require_room(runner, model, run)._asdict()}
 
@@ -133,21 +132,26 @@ def _hardware(model: TrainingModel, runner: Runner, data: DataSet, backend: str)
 def _on_the_nodes(model: TrainingModel, hardware: Hardware, runner: Runner, run: Run) -> TrainingModel:
     """Set to their back end. It refuses whatever cannot run there."""
     require_room(runner, model := hardware.fitted(model), run)
+    note_idle_slots(runner, model)
     check_gpus(runner, min(model.metadata.shards, PROBES), model)
     return profiled(runner, model)
 
 
 def _chosen(candidate: Candidate, bench: Bench, hardware: Hardware, run: Run) -> tuple[TrainingModel, DataSet]:
     """A new run's first model. An old run makes way only once it is known that one can start."""
-    sampled = choosing.measured(candidate, bench)
-    model = _on_the_nodes(sampled.model, hardware, bench.runner, run)
-    if run.is_disregarded:
-        bench = replace(bench, dataset=started_over(run, bench.dataset))
-    chosen = with_layers(sampled, bench, run).model
-    if chosen.recipe != sampled.model.recipe:
-        model = _on_the_nodes(chosen, hardware, bench.runner, run)
-    choosing.announce(chosen.metadata.choices)
-    return model.amended(choices=chosen.metadata.choices), bench.dataset
+    runner, data = bench.runner, bench.dataset
+    require_room(runner, candidate.model.amended(backend=hardware.backend), run)
+    with runner.depot.folder("features") as folder:
+        model, features = choosing.measured(candidate, bench, folder)
+        model = _on_the_nodes(model, hardware, runner, run)
+        if features:
+            run.require_room_for_features()
+        if run.is_disregarded:
+            data = started_over(run, data)
+        if features:
+            keep_features(run, data, model, features)
+    choosing.announce(model.metadata.choices)
+    return model, data
 
 
 def _run_for(options: TrainOptions, preparation: Preparation) -> Run:

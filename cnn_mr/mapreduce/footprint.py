@@ -61,19 +61,22 @@ class Footprint(NamedTuple):
 
 
 def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
-    """Also says if the cluster has room for more tasks than the run has."""
     footprint = Footprint.of(model, not isinstance(run.folder, Local))
-    slots, task_mb = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
+    _, task_mb = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
     if task_mb is not None:
         _require_memory(runner, model, footprint, task_mb * MB)
     _require_disk(runner, model, run, footprint)
+    return footprint
+
+
+def note_idle_slots(runner: Runner, model: TrainingModel) -> None:
+    slots, _ = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
     if slots and (shards := model.metadata.shards) < slots:
         log.info(
             "The cluster has %d slots for tasks, but the data has only %d shard%s, so the rest stay idle. "
             "Use more --shards, or more --threads in each task.",
             *(slots, shards, "s" if shards > 1 else ""),
         )
-    return footprint
 
 
 def _require_memory(runner: Runner, model: TrainingModel, footprint: Footprint, most: int) -> None:

@@ -11,6 +11,7 @@ import cnn_mr
 from cnn_mr import Error
 from cnn_mr.training import defaults
 from tests.oracle.timm_models import write_model
+from tests.samples import contents
 
 BRIEFLY = {"iterations": 1, "set": {"local_sgd.warm_start": 0}}
 
@@ -127,17 +128,33 @@ def test_long_strips_keep_their_proportions_where_a_square_would_blur_the_label(
     assert (result["validation_accuracy"], chosen(result)["Size"]) == (1, "32×128")
 
 
-def test_all_layers_train_where_the_head_fails_and_a_stopped_choice_is_made_again(on_hub, tmp_path):
+def unlearnable():
     source = clutter(64, 96, 96), np.random.default_rng(0).normal(size=64)
-    options = {"task": "regression", "iterations": 1, "set": {"preprocessing.size": 32, "local_sgd.epochs": 1}}
-    whole = cnn_mr.train(source, tmp_path / "whole", **options)
-    [layers] = (choice for choice in whole["choices"] if choice["subject"] == "Layers")
+    return source, {"task": "regression", "iterations": 1, "set": {"preprocessing.size": 32, "local_sgd.epochs": 1}}
+
+
+def test_all_layers_train_where_the_head_fails(on_hub, tmp_path):
+    source, options = unlearnable()
+    result = cnn_mr.train(source, tmp_path / "run", **options)
+    [layers] = (choice for choice in result["choices"] if choice["subject"] == "Layers")
     assert layers["choice"] == "all"
     assert "costs as much as 3 passes" in layers["reason"]
-    assert not any(layer["frozen"] for layer in cnn_mr.inspect(tmp_path / "whole")["layers"])
+    assert not any(layer["frozen"] for layer in cnn_mr.inspect(tmp_path / "run")["layers"])
 
-    shutil.rmtree(shutil.copytree(tmp_path / "whole", tmp_path / "stopped") / "checkpoints")
-    assert cnn_mr.train(source, tmp_path / "stopped", **options)["weights_sha256"] == whole["weights_sha256"]
+
+def test_an_old_run_stays_if_the_lighter_network_cannot_be_had(on_hub, finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "LIGHT", "timm/resnet18.a1_in1k")
+    (source, options), run = unlearnable(), shutil.copytree(finished_run, tmp_path / "run")
+    with pytest.raises(Error, match="To keep the head alone, pass --freeze all"):
+        cnn_mr.train(source, run, overwrite=True, **options)
+    assert contents(run) == contents(finished_run)
+
+
+def test_a_run_that_was_stopped_before_its_first_checkpoint_begins_again(on_hub, photographs, tmp_path):
+    first = cnn_mr.train(photographs, tmp_path / "run", validation=0)
+    assert first["choices"][1]["reason"].startswith("it reaches macro recall")
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    assert cnn_mr.train(photographs, tmp_path / "run", validation=0)["weights_sha256"] == first["weights_sha256"]
 
 
 def test_small_colour_pictures_need_no_download_if_random_filters_tell_them_apart(tmp_path):

@@ -11,6 +11,7 @@ from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.views import View
 from cnn_mr.mapreduce.jobs.views import Viewed, viewed
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.storage import Location
 from cnn_mr.training.judge import Judgement, Kept, judged
 from cnn_mr.training.recipe import TrainingModel
@@ -51,6 +52,9 @@ class Bench:
             return self.candidate(request)
         others = [choice for choice in model.metadata.choices if choice not in candidate.request.choices]
         return Candidate(request, model.amended(choices=(*others, *request.choices)))
+
+    def trial(self, model: TrainingModel) -> Trial:
+        return Trial(model.amended(backend=self.backend), self.dataset)
 
     def enough_for_each_class(self, samples: int, each: int) -> int:
         inputs = self.dataset.manifest.inputs

@@ -3,22 +3,24 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from cnn_mr.checkpoints.checkpoint import Choice
-from cnn_mr.checkpoints.run import Run
 from cnn_mr.commands.choosing.augmentation import with_augmentation
 from cnn_mr.commands.choosing.bench import Bench, Candidate
 from cnn_mr.commands.choosing.network import HEAD_ALONE, pretrained
-from cnn_mr.datasets.labels import VALUES
+from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.views import View
-from cnn_mr.mapreduce.jobs.features import to_iterate_on
-from cnn_mr.mapreduce.jobs.judging import HeadVerdict, judge_heads
-from cnn_mr.mapreduce.shards import Trial
+from cnn_mr.mapreduce.jobs.features import all_features
+from cnn_mr.mapreduce.jobs.judging import HeadVerdict, judge_head
+from cnn_mr.mapreduce.shards import ShardAddress
+from cnn_mr.storage import Location
 from cnn_mr.training import defaults, head
 from cnn_mr.training.random_features import random_features
 from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.training.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -26,46 +28,50 @@ log = logging.getLogger(__name__)
 _ENOUGH, _ENOUGH_FOR_QUANTITIES, _NEARLY_PERFECT = 0.8, 0.95, 0.98
 # With so many small pictures a new network would do well, so the head must do better.
 _MANY, _ENOUGH_FOR_MANY = 10_000, 0.9
+# If random filters reach this R², labels are a matter of edges and colours, and the head must be nearly perfect.
+_SIMPLE = 0.5
 # How much less skill the light network's head may have, and from how many training pictures any of this is decided.
 _LIGHT_MARGIN, _LEAST_SAMPLES = 0.05, 40
 # A backward pass is twice the work of a forward one.
 _PASSES_AN_EPOCH = 3
 
 
-def with_layers(candidate: Candidate, bench: Bench, run: Run) -> Candidate:
-    """The features are stored in the run, which goes on to use them."""
+def with_layers(candidate: Candidate, bench: Bench, folder: Location) -> tuple[Candidate, Sequence[ShardAddress]]:
+    """Also returns any features that it has computed into `folder`, if the run can go on to use them."""
     request, model = candidate
     if HEAD_ALONE not in request.choices or not head.to_fit(model) or model.recipe.method == "full-batch":
-        return candidate
+        return candidate, ()
     if bench.samples < _LEAST_SAMPLES:
-        return bench.choosing(candidate, HEAD_ALONE.changed(reason="there are too few pictures to train more"))
-    model, started = model.amended(backend=bench.backend), time.monotonic()
-    features = to_iterate_on(bench.runner, bench.dataset, run, model)
-    [verdict] = judge_heads(bench.runner, [Trial(model, features)], bench.dataset)
+        return bench.choosing(candidate, HEAD_ALONE.changed(reason="there are too few pictures to train more")), ()
+    trial, started = bench.trial(model), time.monotonic()
+    verdict = judge_head(bench.runner, trial, features := all_features(bench.runner, trial, folder))
     seconds = time.monotonic() - started
-    if not (failure := _failure(verdict, model, bench)):
-        return bench.choosing(candidate, HEAD_ALONE.changed(reason=f"it reaches {verdict.figure}"))
+    if failure := _failure(verdict, model, bench):
+        return _with_all_layers(*_heavy_or_light(request, verdict, seconds, bench), failure, bench), ()
+    return bench.choosing(candidate, HEAD_ALONE.changed(reason=f"it reaches {verdict.figure}")), features
 
+
+def _heavy_or_light(request: Request, verdict: HeadVerdict, seconds: float, bench: Bench) -> tuple[Request, float]:
+    """Also returns the `seconds` that a pass of that network takes."""
     log.info("The head alone is not enough. Trying %s, which is lighter.", defaults.LIGHT)
     init = pretrained(defaults.LIGHT, bench.locate, "To keep the head alone, pass --freeze all.")
     assert request.init
     light = replace(request, chosen=init.origin, init=replace(init, leading=request.init.leading))
-    light_model = bench.candidate(light).model.amended(backend=bench.backend)
-    started = time.monotonic()
-    [other] = judge_heads(bench.runner, [Trial(light_model, bench.dataset)], bench.dataset)
-    if other.skill >= verdict.skill - _LIGHT_MARGIN:
-        reason = f"its head ({other.figure}) does as well as that of {request.chosen}, which is heavier"
-        request = light.choosing(Choice(subject="Network", choice=init.origin, reason=reason))
-        seconds = time.monotonic() - started
-    all_layers = HEAD_ALONE.changed(choice="all", reason=failure, keys={"freeze": None})
+    trial, started = bench.trial(bench.candidate(light).model), time.monotonic()
+    if (other := judge_head(bench.runner, trial)).skill < verdict.skill - _LIGHT_MARGIN:
+        return request, seconds
+    reason = f"its head ({other.figure}) does as well as that of {request.chosen}, which is heavier"
+    return light.choosing(Choice(subject="Network", choice=init.origin, reason=reason)), time.monotonic() - started
+
+
+def _with_all_layers(request: Request, seconds: float, failure: str, bench: Bench) -> Candidate:
+    all_layers = HEAD_ALONE.changed(choice="all", keys={"freeze": None})
     candidate = with_augmentation(bench.candidate(request.choosing(all_layers)), bench)
-    recipe = candidate.model.recipe
-    epochs = recipe.stop.limit * int(recipe.local_sgd.epochs)
-    estimate = timedelta(seconds=round(_PASSES_AN_EPOCH * epochs * seconds))
-    log.info("At the speed of that pass, training all layers will take roughly %s.", estimate)
-    reason = (
-        f"{failure}. That costs as much as {_PASSES_AN_EPOCH * epochs} passes over the pictures, where a head takes one"
+    passes = _PASSES_AN_EPOCH * candidate.model.recipe.stop.limit * int(candidate.model.recipe.local_sgd.epochs)
+    log.info(
+        "At the speed of one pass, training all layers will take roughly %s.", timedelta(0, round(passes * seconds))
     )
+    reason = f"{failure}. That costs as much as {passes} passes over the pictures, where a head takes one"
     return bench.choosing(candidate, all_layers.changed(reason=reason))
 
 
@@ -81,7 +87,10 @@ def _failure(verdict: HeadVerdict, model: TrainingModel, bench: Bench) -> str | 
         return reason
     if inputs.kind == VALUES:
         return None
-    [kept], _ = bench.kept(random_features(model), [View("flip")], bench.enough_for_each_class(192, each=12))
-    if kept and kept.worst < 0:
+    [sample] = bench.viewed([random_features(model)], [View(), View("flip")], bench.enough_for_each_class(192, each=12))
+    simple = bench.judged(sample)
+    if (kept := simple.kept(1, inputs.kind == TAGS)) and kept.worst < 0:
         return f"{reason}, and labels change in a mirror, which the network was pretrained to ignore"
+    if simple.explained >= _SIMPLE:
+        return f"{reason}, though the labels are simple (random filters reach an R² of {simple.explained:.2f})"
     return None

@@ -74,25 +74,37 @@ def compute_features(
 
 def to_iterate_on(runner: Runner, dataset: DataSet, run: Run, model: TrainingModel) -> DataSet:
     """The run's features, which are computed unless it has them already, or `dataset` if it can use none."""
-    samples = sum(map(dataset.manifest.samples, SPLITS))
-    if not head.reuses_features(model, samples):
+    if not head.reuses_features(model, _samples(dataset)):
         return dataset
     if stored := stored_features(run.folder, dataset, model):
         return stored
     run.require_room_for_features()
-    log.info("Computing the frozen layers' features of %s samples, once.", f"{samples:,}")
     with runner.depot.folder("features") as folder:
-        [shards] = compute_features(runner, [Trial(model, dataset)], [Selection(SPLITS, samples)], folder)
-        inputs = dataset.manifest.inputs.changed(shape=head.feature_shape(model))
-        manifest = dataset.manifest.changed(
-            inputs=inputs,
-            shards=tuple(shard.entry for shard in shards),
-            named=False,
-            names_sha256=None,
-            made_from=_made_from(dataset, model),
-        )
-        run.store_features({**{shard_name(shard.number): shard.place for shard in shards}, MANIFEST: manifest.encode()})
+        return keep_features(run, dataset, model, all_features(runner, Trial(model, dataset), folder))
+
+
+def all_features(runner: Runner, trial: Trial, folder: Location) -> Sequence[ShardAddress]:
+    """Of the training and validation samples, in `folder`. There are none if the model could not reuse them."""
+    if not head.reuses_features(trial.model, samples := _samples(trial.dataset)):
+        return ()
+    log.info("Computing the frozen layers' features of %s samples, once.", f"{samples:,}")
+    return compute_features(runner, [trial], [Selection(SPLITS, samples)], folder)[0]
+
+
+def keep_features(run: Run, dataset: DataSet, model: TrainingModel, shards: Sequence[ShardAddress]) -> DataSet:
+    manifest = dataset.manifest.changed(
+        inputs=dataset.manifest.inputs.changed(shape=head.feature_shape(model)),
+        shards=tuple(shard.entry for shard in shards),
+        named=False,
+        names_sha256=None,
+        made_from=_made_from(dataset, model),
+    )
+    run.store_features({**{shard_name(shard.number): shard.place for shard in shards}, MANIFEST: manifest.encode()})
     return DataSet(run.folder / FEATURES, manifest, temporary=True)
+
+
+def _samples(dataset: DataSet) -> int:
+    return sum(map(dataset.manifest.samples, SPLITS))
 
 
 def stored_features(run: Location, dataset: DataSet, model: TrainingModel) -> DataSet | None:

@@ -34,6 +34,11 @@ class Features(NamedTuple):
     samples: int
     splits: Sequence[str]
 
+    @classmethod
+    def among(cls, shards: Sequence[ShardAddress], trial: Trial, splits: Sequence[str]) -> "Features":
+        """As many as one task holds."""
+        return cls(shards, _samples_a_shard(trial), splits)
+
     @contextmanager
     def gathered(self, model: TrainingModel) -> Iterator[Shard]:
         """As one shard."""
@@ -70,14 +75,14 @@ def fit_heads(runner: Runner, trials: Sequence[Trial]) -> list[tuple[TrainingMod
 
 
 def features_for(runner: Runner, trials: Sequence[Trial], splits: Sequence[str], folder: Location) -> list[Features]:
-    """As many as one task holds. Those of images are computed into `folder`."""
+    """Those of images are computed into `folder`."""
     of_images = [trial for trial in trials if trial.dataset.manifest.holds != "features"]
     selections = [Selection(splits, _samples_a_shard(trial)) for trial in of_images]
     computed, each = compute_features(runner, of_images, selections, folder) if of_images else [], []
     for trial in trials:
         has_features = trial.dataset.manifest.holds == "features"
         shards = shards_of(runner.stage(trial.dataset)) if has_features else computed.pop(0)
-        each.append(Features(shards, _samples_a_shard(trial), splits))
+        each.append(Features.among(shards, trial, splits))
     return each
 
 

@@ -41,7 +41,7 @@ def on_validation(runner: Runner, trials: Sequence[Trial]) -> list[HeldOut]:
 
 
 def out_of_fold(runner: Runner, trials: Sequence[Trial], dataset: DataSet) -> list[HeldOut]:
-    """For the training samples, from heads that are fitted to the other folds. The arguments are `judge_heads`'s."""
+    """For the training samples, from heads that are fitted to the other folds. `dataset` has their images."""
     with runner.depot.folder("folds") as folder:
         inputs = [Folded.of(features, dataset) for features in features_for(runner, trials, ["train"], folder)]
         return list(runner.run(on_features(runner, OutOfFoldJob, trials, inputs, folder)))

@@ -1,4 +1,4 @@
-"""Says how well new heads would do on their frozen trunks, by samples that they are not fitted to."""
+"""Says how well a new head would do on its frozen trunk, by samples that it is not fitted to."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.jobs.features import SPLITS
 from cnn_mr.mapreduce.jobs.head import Features, features_for, on_features
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.mapreduce.shards import Trial
+from cnn_mr.mapreduce.shards import ShardAddress, Trial
 from cnn_mr.training import head
 
 
@@ -61,8 +61,10 @@ class JudgingJob(MapJob[None, Folded, HeadVerdict]):
         return HeadVerdict(round(float(skill), 3), figure, round(model.task.worth(held_out.targets)))
 
 
-def judge_heads(runner: Runner, trials: Sequence[Trial], dataset: DataSet) -> list[HeadVerdict]:
-    """The trials are as for `fit_heads`. Their shards have the samples of `dataset`'s, or the first of those."""
+def judge_head(runner: Runner, trial: Trial, computed: Sequence[ShardAddress] = ()) -> HeadVerdict:
+    """The trial's data set has images. Their features may have been `computed` already."""
     with runner.depot.folder("judging") as folder:
-        inputs = [Folded.of(features, dataset) for features in features_for(runner, trials, SPLITS, folder)]
-        return list(runner.run(on_features(runner, JudgingJob, trials, inputs, folder)))
+        [features] = (
+            [Features.among(computed, trial, SPLITS)] if computed else features_for(runner, [trial], SPLITS, folder)
+        )
+        return runner.run(on_features(runner, JudgingJob, [trial], [Folded.of(features, trial.dataset)], folder))[0]
