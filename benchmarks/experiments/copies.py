@@ -1,4 +1,4 @@
-"""How many near copies `prepare` finds, how many pictures it merges without them, and how many move as a source grows."""
+"""How many near copies `prepare` finds, how many other pictures it merges, and how many move as a source grows."""
 
 import gzip
 import io
@@ -18,7 +18,7 @@ from cnn_mr.datasets.identities import KEY, STORED
 from cnn_mr.storage import Local
 
 Random = np.random.Generator
-EACH, MOST = 150, 30_000
+EACH, MOST = 150, 20_000
 
 
 def saved(picture: Image.Image, random: Random) -> Image.Image:
@@ -85,15 +85,16 @@ def in_cifar(folder: Path) -> list[Image.Image]:
 def prepared(paths: list[Path], out: Path) -> dict[str, tuple[str, int, int]]:
     """Each file's split, key and identity. The labels play no part in those."""
     cnn_mr.prepare((paths, [number % 2 for number in range(len(paths))]), out, size=8, validation=0.2, overwrite=True)
-    dataset, rows = DataSet.open(Local(out)), {}
+    dataset, rows = DataSet.open(Local(out)), dict[str, tuple[str, int, int]]()
     for split, names in dataset.names().items():
-        assert (known := dataset.identities(split)) is not None
+        known = dataset.identities(split)
+        assert known is not None
         rows |= {Path(name).stem: (split, row[KEY], row[STORED]) for name, row in zip(names, known, strict=True)}
     return rows
 
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
-    sources = {
+    sources: dict[str, Callable[[], list[Image.Image]]] = {
         "Flowers": lambda: in_archive(data / "flowers/flowers.tar"),
         "CIFAR-10": lambda: in_cifar(data / "cifar10"),
         "MNIST": lambda: in_idx(data / "mnist"),

@@ -26,7 +26,7 @@ TREES, LEAF = 6, 512
 LANES, CANDIDATES = 16, 4
 # Of an outline. Its square times a lane's length is within float32's whole numbers.
 LENGTH = 700
-AT_ONCE = 512
+AT_ONCE = 256
 # More thumbnails are divided among reducers by their outlines, in several ways, since each way parts some copies.
 A_PART, DIVISIONS = 2**19, 3
 
@@ -115,7 +115,8 @@ def _candidates(outlines: Outlines, plain: NDArray[np.bool_]) -> tuple[Pairs, Fl
             asking, rank = np.nonzero(apart[:, :CANDIDATES] < limits)
             first, second = leaf[asking], leaf[nearest[asking, rank]]
             codes.append(np.minimum(first, second) * count + np.maximum(first, second))
-        found = np.unique(np.concatenate(codes))
+        found = np.sort(np.concatenate(codes))  # np.unique's hash table takes several times the memory.
+        found = found[np.diff(found, prepend=-1) > 0]
     limits = np.where(2 * votes >= TREES, PLAIN_ALIGNED.among(neighbours), ALIGNED.among(neighbours))
     return np.column_stack(np.divmod(found, count)), limits
 

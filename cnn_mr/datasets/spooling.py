@@ -30,7 +30,7 @@ from cnn_mr.datasets.ranges import NO_SUMMARY, SAMPLE, Summary
 from cnn_mr.datasets.rasters import ALPHA_MODES, Raster
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
-from cnn_mr.datasets.thumbnails import BLANK, SIDE, Thumbnails, thumbnails_of
+from cnn_mr.datasets.thumbnails import Gatherer, Thumbnails
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, ExtentWriter, read_extents
@@ -88,7 +88,8 @@ class _Sample(NamedTuple):
     brightest: int = 0
     summary: Summary = NO_SUMMARY
     has_alpha: bool = False
-    thumbnail: Thumbnails = BLANK
+    # What its thumbnail is made of.
+    whole: Images = np.zeros((1, 1, 1), np.uint8)
 
 
 def is_too_large(shape: Shape) -> bool:
@@ -101,7 +102,7 @@ def spool_pictures(
     """Also returns their digests. It ends early, at a picture for which the whole source will be refused."""
     sizes, shapes, faults = list[int](), list[Shape](), list[tuple[int, str]]()
     given, stored, brightest, transparent, summaries = bytearray(), bytearray(), 0, 0, [NO_SUMMARY]
-    thumbnails = bytearray()
+    thumbnails = Gatherer()
     with ExtentWriter(folder, "spool") as writer, one_thread:
         for result in in_threads(partial(opened, target=how.target, use=partial(_sample, how=how)), files, threads):
             if isinstance(result, str):
@@ -114,14 +115,14 @@ def spool_pictures(
             shapes.append(sample.shape)
             given += sample.given
             stored += sample.stored
-            thumbnails += sample.thumbnail.tobytes()
+            thumbnails.add(sample.whole)
             brightest = max(brightest, sample.brightest)
             transparent += sample.has_alpha
             if (faults and not how.skip_bad) or (how.holds == "pixels" and is_too_large(sample.shape)):
                 break
     columns = np.array(sizes, np.int32), np.array(shapes, np.int32)
     identities = np.column_stack([identities_of(given), identities_of(stored)])
-    small, summary = np.frombuffer(thumbnails, np.uint8).reshape(-1, SIDE, SIDE), np.concatenate(summaries)
+    small, summary = thumbnails.finished(), np.concatenate(summaries)
     spooled = Spooled(writer.place, *columns, identities, small, faults, brightest, summary, transparent)
     return spooled, np.frombuffer(stored, DIGEST)
 
@@ -152,8 +153,8 @@ def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
         elif target.size or target.channels:
             whole = planes_of(layers if max(layers[0].size) == longer else seen(open_picture(content), target), None)
             given = digest_of(whole)
-    stored, thumbnail = digest_of(planes), thumbnails_of(whole[None])
-    return _Sample(kept, shape, given or stored, stored, int(planes.max()), has_alpha=has_alpha, thumbnail=thumbnail)
+    stored = digest_of(planes)
+    return _Sample(kept, shape, given or stored, stored, int(planes.max()), has_alpha=has_alpha, whole=whole)
 
 
 def _reduced(layers: Layers) -> Images:

@@ -42,6 +42,28 @@ def thumbnails_of(images: Images) -> Thumbnails:
     return np.asarray(np.rint(small / contrast * 255), np.uint8)
 
 
+class Gatherer:
+    """Makes the thumbnails of pictures that come one by one. Small ones of one shape wait, to be shrunk together."""
+
+    def __init__(self) -> None:
+        self._waiting, self._made = list[Images](), [NO_THUMBNAILS]
+
+    def add(self, image: Images) -> None:
+        waiting = self._waiting
+        if waiting and (image.shape != waiting[0].shape or len(waiting) * image.size > PIXELS_AT_ONCE):
+            self._shrink()
+        self._waiting.append(image)
+
+    def finished(self) -> Thumbnails:
+        if self._waiting:
+            self._shrink()
+        return np.concatenate(self._made)
+
+    def _shrink(self) -> None:
+        self._made.append(thumbnails_of(np.stack(self._waiting)))
+        self._waiting = []
+
+
 @lru_cache(maxsize=256)
 def _shrinking(length: int) -> Floats:
     """[thumbnail's pixel][picture's pixel]: bells that add up to 2¹⁶, wide enough for a shift to change little."""
@@ -115,7 +137,10 @@ def _moved(thumbnails: Floats, steps: NDArray[np.intp]) -> Floats:
 def _moving() -> Floats:
     """[shift][stretch][inner pixel][pixel]: Catmull-Rom's weights, which add up to 2⁷."""
     steps, inner = np.arange(-MOST_STEPS, MOST_STEPS + 1) / STEPS, np.arange(1, SIDE - 1)
-    places = inner + steps[:, None, None] + steps[:, None] * np.linspace(-1, 1, len(inner))
+    return np.stack([_cubic(inner + shift + steps[:, None] * np.linspace(-1, 1, len(inner))) for shift in steps])
+
+
+def _cubic(places: Floats) -> Floats:
     x = np.abs(np.clip(places, 0, SIDE - 1)[..., None] - np.arange(SIDE))
     weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
     sums = np.cumsum(weights, axis=-1)

@@ -69,7 +69,12 @@ class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Output]):
         return _shuffled(how, total, stretch.first, ready)
 
     def reduce(self, key: Key, hashes: Iterator[Hashes]) -> Copies | NearCopies:
-        return _reduced(key, *map(np.concatenate, zip(*hashes, strict=True)))
+        joined, numbers = bytearray(), []  # Concatenating would hold all of them twice.
+        for part in hashes:
+            joined += part.hashes.tobytes()
+            numbers.append(part.numbers.copy())
+        rows = np.frombuffer(joined, part.hashes.dtype).reshape(-1, *part.hashes.shape[1:])
+        return _reduced(key, rows, np.concatenate(numbers))
 
 
 def _shuffled(how: Decoding, total: int, first: int, ready: Ready) -> Iterator[tuple[Key, Hashes]]:
