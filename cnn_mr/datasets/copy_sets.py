@@ -12,11 +12,11 @@ from cnn_mr.datasets.near_copies import Pairs
 from cnn_mr.datasets.source import DEFAULT_KIND, Labels, Rows
 
 # No set of so few different pictures is a crowd by itself. A larger one is, if it has that share of all.
-FEW, OF_ALL = 8, 1 / 3
+FEW, OF_ALL = 8, 1 / 5
 # A smaller share of all will do where that share of its pairs disagree. Then thumbnails miss what the labels are about.
 OF_ALL_IF_MIXED, MIXED = 1 / 20, 1 / 10
 # A set with that share of a class is what the class looks like. Other labels count as classes if there are so few.
-OF_A_CLASS, FEW_LABELS = 2 / 3, 20
+OF_A_CLASS, FEW_LABELS = 2 / 5, 20
 # Only a picture's closest copies are paired with it, so it takes a few steps to reach the rest.
 STEPS = 4
 
@@ -99,6 +99,7 @@ def _whole_classes(sets: Rows, labels: Labels) -> Rows:
     class_sizes = np.bincount(labels)
     cells, counts = np.unique(sets * len(class_sizes) + labels, return_counts=True)
     sets_of_cells, classes = np.divmod(cells, len(class_sizes))
-    fills = counts > np.maximum(1, OF_A_CLASS * class_sizes[classes])
-    is_the_rule = counts[fills].sum() > max(FEW, len(sets)) / 2
-    return np.asarray(sets_of_cells[fills & (is_the_rule | (counts > FEW))])
+    is_large = counts > np.maximum(FEW, OF_A_CLASS * class_sizes[classes])
+    is_most = counts > np.maximum(1, class_sizes[classes] / 2)
+    is_the_rule = counts[is_most].sum() > max(FEW, len(sets)) / 2
+    return np.asarray(sets_of_cells[is_large | (is_most & is_the_rule)])
