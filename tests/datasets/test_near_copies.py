@@ -102,8 +102,8 @@ def test_one_bold_object_does_not_hide_different_backgrounds():
 def test_a_video_is_one_set_but_its_first_frames_are_no_copies_of_its_last():
     wide = Image.fromarray(np.hstack([scene(seed) for seed in range(3)]))
     frames = [wide.crop((left, 0, left + 48, 48)) for left in range(60)]
-    sets = sets_of([*frames, *map(scene, range(10, 200))], [0] * 250)
-    assert sets.firsts.tolist() == [0] * 60 + list(range(60, 250))
+    sets = sets_of([*frames, *map(scene, range(10, 350))], [0] * 400)
+    assert sets.firsts.tolist() == [0] * 60 + list(range(60, 400))
     assert (sets.copies_of(np.array([59]))[[0, 58]].tolist(), sets.crowded.any()) == ([False, True], False)
 
 
