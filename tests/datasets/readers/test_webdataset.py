@@ -141,4 +141,4 @@ def test_they_are_scored_and_predicted_with_or_without_labels(finished_run, tmp_
     assert [result["input"] for result in bare] == [f"{tmp_path}/bare/0.tar/{n:03d}.png" for n in range(6)]
     assert [result["probability"] for result in bare] == [result["probability"] for result in labelled]
     right = [result["label"] == result["true_label"] for result in labelled]
-    assert cnn_mr.evaluate(finished_run, tmp_path / "labelled/0.tar")["accuracy"] == sum(right) / 6 > 0
+    assert cnn_mr.evaluate(finished_run, tmp_path / "labelled/0.tar", split="train")["accuracy"] == sum(right) / 6 > 0
