@@ -68,6 +68,8 @@ _FINE_TUNING = [
 # A few hundred images would otherwise get only a few dozen steps in a whole run.
 LEAST_STEPS, MOST_EPOCHS = 100, 10
 FINE_TUNING_SAMPLES, FINE_TUNING_EPOCHS = 600, 3
+# About as many as a head has weights for each class.
+MEMORISED_SAMPLES = 2000
 # Networks are pretrained on classes, and must change more to do anything else.
 OTHER_TASKS_FACTOR, MOST_LEARNING_RATE = 2.5, 1e-3
 COMPRESSED_FACTOR = 0.25
@@ -129,6 +131,8 @@ def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
     fields = init.network_for(manifest.inputs.classes) | {"freeze": freeze}
     if init.model.metadata.origin:
         fields |= _for_fine_tuning(manifest, freeze == ALL, _names_optimizer(request.stated))
+        if init.model.metadata.history and manifest.inputs.kind == "classes":  # An update pulls towards its old head.
+            fields["head_penalty"] = 1.0
     else:
         fields |= _from_its_run(init, manifest.inputs)
     if init.model.metadata.origin or manifest.inputs.kind != init.model.metadata.inputs.kind:
@@ -150,6 +154,7 @@ def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool
         "decay": row.decay,
         "outer": {"momentum": row.outer_momentum},
     }
+    may_memorise = kind == "classes" and manifest.samples("train") <= MEMORISED_SAMPLES
     if not names_optimizer:
         factor = 1 if kind == "classes" else OTHER_TASKS_FACTOR
         learning_rate = round(min(row.learning_rate * factor, MOST_LEARNING_RATE), 9)
@@ -158,7 +163,8 @@ def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool
     return {
         "statistics": "frozen",
         # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
-        "head_penalty": 100.0 if kind == "multi-label" and not head_alone else 1.0,
+        # One that learns a few pictures by heart leaves those layers no error to learn from.
+        "head_penalty": 100.0 if (kind == "multi-label" or may_memorise) and not head_alone else 1.0,
         "batch": 16,
         "augmentation": {"resized_crop": 0.5, "flip": True},
         "local_sgd": local_sgd,

@@ -184,6 +184,7 @@ def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(
     photographs, pretrained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(defaults, "FINE_TUNING_SAMPLES", 40)  # These few photographs then count as many.
+    monkeypatch.setattr(defaults, "MEMORISED_SAMPLES", 10)
     [documented] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)
     cnn_mr.prepare(photographs, tmp_path)
     data, init = DataSet.open(Local(tmp_path)), Pretrained(open_model(Local(pretrained)), "")
