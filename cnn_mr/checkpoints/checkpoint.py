@@ -13,6 +13,7 @@ from pydantic import Field
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.thumbnails import NO_THUMBNAILS
 from cnn_mr.descriptions import Count, Description, Positive
+from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import AnyArray
 
 StopReason = Literal["target_loss", "plateau", "iterations"]
@@ -188,7 +189,7 @@ class Checkpoint:
 
     `code` is the text of the user's modules, and is never stored.
     Each array that is `carried` has a row for each shard, which only that shard's tasks and their neighbours get.
-    `seen` is None if it is not known.
+    `seen` is None if it is not known. A file has only its identities, and the `run` that it lies in may have the rest.
     The `reference` has some training pictures' embeddings, from which others' novelty is measured.
     """
 
@@ -199,6 +200,7 @@ class Checkpoint:
     carried: Mapping[str, AnyArray] = field(default_factory=dict)
     seen: Seen | None = None
     reference: Mapping[str, AnyArray] = field(default_factory=dict)
+    run: Location | None = None
 
     @cached_property
     def weights_sha256(self) -> str:

@@ -27,7 +27,6 @@ from cnn_mr.upgrade import upgraded
 FORMAT_VERSION = 3
 # The groups that are left in the file until they are needed. They can be many times the size of the weights.
 _LEFT = ("optimizer/", "carried/", "seen")
-_SEEN = ("seen", "seen_thumbnails", "seen_labels", "seen_cleared")
 _WORTH_A_THREAD = 2**19
 
 
@@ -43,7 +42,7 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         **{f"optimizer/{name}": array for name, array in checkpoint.optimizer.items()},
         **{f"carried/{name}": array for name, array in checkpoint.carried.items()},
         **{f"reference/{name}": array for name, array in checkpoint.reference.items()},
-        **({} if checkpoint.seen is None else dict(zip(_SEEN, checkpoint.seen, strict=True))),
+        **({} if checkpoint.seen is None else {"seen": checkpoint.seen.identities}),
     }
     arrays["contents"] = np.array([name.encode() for name in arrays])
     with hdf5.new_file(path) as (file, check), _Checksum(_Crc32()) as digest:
@@ -103,8 +102,8 @@ def load(place: Location) -> Checkpoint:
         raise Damaged(f"{place} is damaged: {str(error).strip(chr(39))}.") from error
     weights = {name: np.asarray(array) for name, array in _group(arrays, "weights/").items()}
     groups = {name: _group(arrays, f"{name}/") for name in ("optimizer", "carried", "reference")}
-    seen = Seen(*(arrays[name] for name in _SEEN if name in arrays)) if "seen" in arrays else None
-    return Checkpoint(metadata, weights, code={}, seen=seen, **groups)
+    seen = Seen(arrays["seen"]) if "seen" in arrays else None
+    return Checkpoint(metadata, weights, code={}, seen=seen, run=place.absolute().parent.parent, **groups)
 
 
 def _group(arrays: Mapping[str, AnyArray], prefix: str) -> dict[str, AnyArray]:

@@ -11,8 +11,9 @@ from functools import cached_property, partial
 
 import yaml
 
-from cnn_mr.checkpoints import choice, file
+from cnn_mr.checkpoints import choice, file, thumbnail_file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Record
+from cnn_mr.checkpoints.thumbnail_file import SEEN
 from cnn_mr.datasets import destination
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.shard import is_shard
@@ -43,6 +44,7 @@ class Run:
         self.folder = self.output.place
         self._claim: Claim
         self._recipe_written: object = None
+        self._has_thumbnails = False
         self.is_disregarded = False
 
     def path(self, iteration: int) -> Location:
@@ -103,6 +105,8 @@ class Run:
         if entry.name in (RECIPE, HISTORY):
             history = self.folder / HISTORY
             return history.kind() == "file" and history.read().startswith(b"iteration,loss,validation_loss,")
+        if entry.name == SEEN:
+            return entry.kind() == "file" and (self.folder / HISTORY).kind() == "file"
         if entry.name == FEATURES:
             return entry.kind() == "folder" and (self._holds_features() or not entry.look().names)
         return entry.name in (CHECKPOINTS, DATASET) and entry.kind() == "folder"
@@ -128,7 +132,7 @@ class Run:
     def clear(self) -> None:
         """Remove what it has learnt. The latest checkpoint goes last, so that an interruption leaves the same run."""
         vars(self).pop("iterations", None)
-        self._claim.remove([*self._own_features(), *map(_name, self.iterations)])
+        self._claim.remove([*self._own_features(), SEEN, *map(_name, self.iterations)])
         self.iterations, self.is_disregarded = [], False
 
     def require_room_for_features(self) -> None:
@@ -159,6 +163,9 @@ class Run:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(lambda: checkpoint.weights_sha256)  # It is asked for next, and the disk keeps a core idle.
             self._claim.put({_name(iteration): partial(file.write, checkpoint), **self._copies_for_people(checkpoint)})
+        if checkpoint.seen and checkpoint.seen.has_thumbnails and not self._has_thumbnails:
+            self._claim.put({SEEN: partial(thumbnail_file.write, checkpoint.seen)})
+            self._has_thumbnails = True
         best = min(checkpoint.metadata.validated(), key=Record.rank, default=None)
         self.iterations = sorted(kept & {*recent, checkpoint.best_iteration(), best and best.iteration})
         self._claim.remove(map(_name, kept.difference(self.iterations)))
@@ -203,6 +210,6 @@ def open_checkpoint(
 def files_read(place: Location) -> list[Location]:
     """By a command that is given this model. Its folder may also hold what is made of it, such as a report."""
     if place.kind() == "folder":
-        names = CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY, "config.json", "model.safetensors"
+        names = CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY, SEEN, "config.json", "model.safetensors"
         return [place / name for name in names]
     return [place, place.parent / f"{place.name}.data"]  # An ONNX file's weights may lie beside it.

@@ -1,11 +1,13 @@
 """Which images a checkpoint was trained on, by their identities and their thumbnails."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from cnn_mr.checkpoints import thumbnail_file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Seen
 from cnn_mr.datasets.copy_sets import CopySets, Mask, reached
 from cnn_mr.datasets.dataset import DataSet
@@ -15,6 +17,8 @@ from cnn_mr.datasets.signatures import CROWD, Signatures
 from cnn_mr.datasets.thumbnails import thumbnails_of
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local, Location
+
+log = logging.getLogger(__name__)
 
 
 def seen_after(dataset: DataSet, init: Checkpoint | None) -> Seen | None:
@@ -64,11 +68,13 @@ def trained_on(metadata: Metadata, locate: Callable[[str], Location], *elsewhere
 
 
 def with_seen(checkpoint: Checkpoint, locate: Callable[[str], Location], at_hand: DataSet | None = None) -> Checkpoint:
-    """If it does not say all, its data set does, if that is `at_hand` or still where it was."""
+    """If it does not say all, its run does, or its data set, if that is `at_hand` or still where it was."""
     if checkpoint.seen and checkpoint.seen.has_thumbnails:
         return checkpoint
     if not (fingerprint := checkpoint.metadata.fingerprint):  # Another program's model belongs to no run.
         return replace(checkpoint, seen=checkpoint.seen or Seen())
+    if checkpoint.seen and checkpoint.run and (seen := thumbnail_file.completed(checkpoint.seen, checkpoint.run)):
+        return replace(checkpoint, seen=seen)
     is_at_hand = at_hand and at_hand.manifest.fingerprint == fingerprint
     with suppress(Error):
         dataset = at_hand if is_at_hand else trained_on(checkpoint.metadata, locate)
@@ -82,6 +88,8 @@ def are_seen(checkpoint: Checkpoint, dataset: DataSet, split: str, locate: Calla
     seen = with_seen(checkpoint, locate, dataset).seen
     if seen is None or (scored := dataset.identities(split)) is None:
         return None
+    if seen.identities.nbytes and not seen.has_thumbnails:
+        log.info("Without the model's run or data set, only exact copies of its training pictures are recognised.")
     found = np.asarray(np.isin(scored[:, [GIVEN, STORED]], np.asarray(seen.identities)).any(axis=1))
     rows = np.flatnonzero(~found & ~np.isin(scored[:, GIVEN], np.asarray(seen.cleared)))
     if len(rows) and seen.has_thumbnails and (signatures := dataset.signatures(split) or _from_shards(dataset, split)):

@@ -45,7 +45,7 @@ class Footprint(NamedTuple):
         # Where each shard has a replica, it is read by its mapper, by the next reducer, and by the driver for the mean.
         mean = weights if method.carries_rows else 0
         checkpoint = everything - weights + mean + replicas + remainders
-        checkpoint += sum(array.nbytes for array in model.checkpoint.seen or ())
+        checkpoint += model.checkpoint.seen.identities.nbytes if model.checkpoint.seen else 0
         driver = replicas + remainders + mappers * mean + mean + (checkpoint if run_is_remote else 0)
         tasks = mappers * weights + 2 * (replicas + remainders + mappers * mean) + updates
         return cls(

@@ -109,7 +109,7 @@ def test_remote_files_are_guarded_as_local_ones_are(request, kind, finished_run,
         cnn_mr.export((folder / "m.onnx").resolved(), f"{folder}/m.onnx", overwrite=True, **conf)
     for shards in 2, 1:
         cnn_mr.train(dataset, f"{folder}/run", init=finished_run, shards=shards, iterations=1, overwrite=True, **conf)
-    assert (folder / "run").look().names == {"checkpoints", "dataset", "history.csv", "recipe.yaml"}
+    assert (folder / "run").look().names == {"checkpoints", "dataset", "history.csv", "recipe.yaml", "seen.h5"}
     assert (folder / "run/dataset").look().names == {"manifest.json", "identities.h5", "shard-00000.h5"}
 
 
@@ -134,7 +134,7 @@ def test_every_command_works_in_s3(s3, source, dataset, recipe, finished_run):
     resumed = json.loads(cli("train", data, "--out", run, "--resume", "-r", "local", "--json").stdout)
     assert resumed["weights_sha256"] == cnn_mr.inspect(finished_run)["weights_sha256"]
     assert cnn_mr.evaluate(resumed["checkpoint"], data) == cnn_mr.evaluate(finished_run, dataset)
-    assert (s3 / "my run").look().names == {"checkpoints", "history.csv", "recipe.yaml"}
+    assert (s3 / "my run").look().names == {"checkpoints", "history.csv", "recipe.yaml", "seen.h5"}
     assert cnn_mr.predict(run, data) == cnn_mr.predict(finished_run, dataset)
     assert cnn_mr.diff(run, finished_run)["identical"]
     assert cnn_mr.report(run, f"{s3}/a.html")["split"] == "test"

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
@@ -169,15 +171,24 @@ def test_a_validation_split_of_nothing_but_copies_is_cut_anew(tmp_path):
 
 @pytest.fixture(scope="module")
 def trained(recipe, tmp_path_factory):
-    """A checkpoint whose data sets are gone. It has seen scenes 0 to 19, and its parent 20 to 39."""
+    """A run that was moved, and whose data sets are gone. It has seen scenes 0 to 19, and its parent 20 to 39."""
     folder = tmp_path_factory.mktemp("copies")
     options = {"recipe": recipe, "size": 14, "iterations": 1, "validation": 0}
     cnn_mr.train(write(folder / "first", range(20, 40)), folder / "parent", **options)
-    status = cnn_mr.train(write(folder / "second", range(20)), folder / "run", init=folder / "parent", **options)
-    alone = shutil.copy(status["checkpoint"], folder)
-    for name in ("parent", "run"):
+    cnn_mr.train(write(folder / "second", range(20)), folder / "run", init=folder / "parent", **options)
+    for name in ("parent", "run/dataset"):
         shutil.rmtree(folder / name)
-    return alone
+    return (folder / "run").rename(folder / "moved")
+
+
+def test_a_checkpoint_carries_no_thumbnails_and_alone_knows_only_exact_copies(trained, tmp_path, caplog):
+    caplog.set_level("INFO")
+    alone = shutil.copy(max((trained / "checkpoints").iterdir()), tmp_path)
+    with h5py.File(trained / "seen.h5") as file:
+        assert not any(thumbnail.tobytes() in Path(alone).read_bytes() for thumbnail in file["thumbnails"])
+    write(tmp_path / "in", range(36, 42), altered)
+    assert [cnn_mr.evaluate(model, tmp_path / "in")["seen"] for model in (trained, alone)] == [4, 0]
+    assert "only exact copies" in caplog.text
 
 
 def test_evaluate_scores_only_what_is_new_by_any_route(trained, tmp_path):
