@@ -104,7 +104,8 @@ def test_shards_stay_on_the_device_or_stream_to_the_same_bits(shim, dataset, tmp
     crowded = shim(free=2**30)
     streamed = train(dataset, tmp_path / "streamed", iterations=2)
     assert (resident["backend"], resident["weights_sha256"]) == ("cuda", streamed["weights_sha256"])
-    assert roomy.counts["pinned uploads"] == 3 * (3 + 1) < crowded.counts["pinned uploads"]
+    # Each shard's blocks go up once, and then as many with the pictures that are embedded for novelty.
+    assert roomy.counts["pinned uploads"] == 2 * 3 * (3 + 1) < crowded.counts["pinned uploads"]
     modules = crowded.counts["modules"]
     train(dataset, tmp_path / "again")
     assert crowded.counts["modules"] == modules
