@@ -32,6 +32,8 @@ _MANY, _ENOUGH_FOR_MANY = 10_000, 0.9
 _SIMPLE = 0.5
 # How much less skill the light network's head may have, and from how many training pictures any of this is decided.
 _LIGHT_MARGIN, _LEAST_SAMPLES = 0.05, 40
+# Below this skill the heavy network knows too little of the labels to be worth its work.
+_NEAR_CHANCE = 0.35
 # A backward pass is twice the work of a forward one.
 _PASSES_AN_EPOCH = 3
 
@@ -58,9 +60,10 @@ def _heavy_or_light(request: Request, verdict: HeadVerdict, seconds: float, benc
     assert request.init
     light = replace(request, chosen=init.origin, init=replace(init, leading=request.init.leading))
     trial, started = bench.trial(bench.candidate(light).model), time.monotonic()
-    if (other := judge_head(bench.runner, trial)).skill < verdict.skill - _LIGHT_MARGIN:
+    other = judge_head(bench.runner, trial)
+    if verdict.skill >= _NEAR_CHANCE and other.skill < verdict.skill - _LIGHT_MARGIN:
         return request, seconds
-    reason = f"its head ({other.figure}) does as well as that of {request.chosen}, which is heavier"
+    reason = f"its head ({other.figure}) does about as well as that of {request.chosen}, which is heavier"
     return light.choosing(Choice(subject="Network", choice=init.origin, reason=reason)), time.monotonic() - started
 
 

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _ENLARGING_GAIN, _VIEW_GAIN = 0.1, 0.03
 # Each crop is tried on this share of the pictures, which keeps a run of one pass short.
 _CROP_SHARE = 1 / 40
+# Below this R² the judge has hardly found the labels, and cannot vouch for a crop.
+_LEAST_EXPLAINED = 0.25
 _ELONGATED, _STRIDE = 2, 32
 
 
@@ -56,7 +58,7 @@ def with_view(candidate: Candidate, bench: Bench) -> Candidate:
     if others and (elongated := bench.judged(others[0], slice(1))).beats(whole, _VIEW_GAIN):
         reason = f"that does better than squeezing it into a square {_against(elongated, whole)}"
         candidate, whole = bench.choosing(shapes[1], _in_proportion(candidate, bench, reason)), elongated
-    if not centre.beats(whole, _VIEW_GAIN):
+    if not (centre.beats(whole, _VIEW_GAIN) and centre.explained >= _LEAST_EXPLAINED):
         reason = f"its centre alone does not do clearly better {_against(centre, whole)}"
         return bench.choosing(candidate, _whole(reason))
     reason = f"that does better than the whole picture {_against(centre, whole)}"
