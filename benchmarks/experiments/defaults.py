@@ -31,17 +31,6 @@ def _photographs(flowers: Path, split: str, count: int, size: tuple[int, int]) -
     return [ImageOps.fit(Image.open(path).convert("RGB"), size) for path in paths]
 
 
-def edges(flowers: Path, out: Path) -> Path:
-    """Strips of photographs, half of which have a blue square near one end."""
-    for split in "train", "test":
-        for number, picture in enumerate(_photographs(flowers, split, 200, (448, 112))):
-            if is_marked := number % 2:
-                left, top = number % 23 + 380 * (number // 2 % 2), number % 61
-                ImageDraw.Draw(picture).rectangle((left, top, left + 40, top + 40), fill="blue")
-            _saved(picture, out / split / ("plain", "marked")[is_marked] / f"{number}.png")
-    return out
-
-
 def letters(flowers: Path, out: Path) -> Path:
     """Photographs with a white b or its mirror image, a d."""
     for split in "train", "test":
@@ -79,7 +68,6 @@ def few_roses(flowers: Path, out: Path) -> Path:
 def run(data: Path, folder: Path, figure: Figure) -> Table:
     flowers = composed.unpacked(data, folder)
     sources: dict[str, list[object]] = {
-        "A mark near the end of a strip": [edges(flowers, folder / "edges")],
         "b and d": [letters(flowers, folder / "letters")],
         "300 of CIFAR-10": [few_of_cifar(data, folder / "cifar")],
         "Tulips and roses, 95 to 5": [few_roses(flowers, folder / "roses")],

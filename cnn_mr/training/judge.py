@@ -31,11 +31,13 @@ class Kept(NamedTuple):
     """The share of the labels' signal that a view keeps: in `all`, and for the `worst` two classes or the worst tag.
 
     The worst is given the benefit of the doubt. If any two cannot be told apart in the first place, it `is_blind`.
+    If any two change places beyond all doubt, it `swaps` them.
     """
 
     all: float
     worst: float
     is_blind: bool
+    swaps: bool
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Judgement:
         signal = (plain * centred).sum(axis=1)
         if not round(signal.mean() - 3 * signal.std() / math.sqrt(len(signal)), 2 * _DIGITS) > 0:
             return None
-        worst, is_blind = 1.0, False
+        worst, is_blind, swaps = 1.0, False, False
         for (gap, error), (lost, doubt) in zip(
             self._gaps(plain, of_tags), self._gaps(plain - altered, of_tags), strict=True
         ):
@@ -76,7 +78,10 @@ class Judgement:
                 is_blind = True
             else:  # A gap that is reversed is not in doubt.
                 worst = min(worst, 1 - (lost if lost > gap else lost - 2.5 * doubt) / gap)
-        return Kept(round(float((altered * centred).sum() / signal.sum()), _DIGITS), round(worst, _DIGITS), is_blind)
+                swaps |= round(lost - gap - 3 * error, 2 * _DIGITS) > 0
+        return Kept(
+            round(float((altered * centred).sum() / signal.sum()), _DIGITS), round(worst, _DIGITS), is_blind, swaps
+        )
 
     def _gaps(self, scores: Matrix, of_tags: bool) -> Iterator[tuple[float, float]]:
         """How far the scores set each two classes apart, or each tag from its absence, with the standard error."""

@@ -92,7 +92,7 @@ def _failure(verdict: HeadVerdict, model: TrainingModel, bench: Bench) -> str | 
         return None
     [sample] = bench.viewed([random_features(model)], [View(), View("flip")], bench.enough_for_each_class(192, each=12))
     simple = bench.judged(sample)
-    if (kept := simple.kept(1, inputs.kind == TAGS)) and kept.worst < 0:
+    if (kept := simple.kept(1, inputs.kind == TAGS)) and kept.swaps:
         return f"{reason}, and labels change in a mirror, which the network was pretrained to ignore"
     if simple.explained >= _SIMPLE:
         return f"{reason}, though the labels are simple (random filters reach an R² of {simple.explained:.2f})"
