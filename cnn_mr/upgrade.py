@@ -27,7 +27,7 @@ def upgraded(kind: Kind, stored: Mapping[str, Any]) -> dict[str, Any]:
         case "recipe":
             fields = _renamed(stored, "")
         case "checkpoint":
-            fields["recipe"] = _renamed(fields.get("recipe"), "")
+            fields["recipe"] = _with_full_steps(_renamed(fields.get("recipe"), ""))
             overrides = dict(fields.get("overrides", {}))
             fields["overrides"] = dict(_override(key, value) for key, value in overrides.items())
         case "data set" if fields["format_version"] < 3:
@@ -43,6 +43,13 @@ def as_hashed(inputs: Mapping[str, Any]) -> dict[str, Any]:
     levels = inputs["levels"]
     same = [bits for bits in _BITS if _levels_of(bits) in (levels, levels["range"] or levels | {"basis": "format"})]
     return dict(("bits", same[0]) if name == "levels" and same else (name, value) for name, value in inputs.items())
+
+
+def _with_full_steps(recipe: Any) -> Any:
+    """A short batch took a full step then."""
+    if isinstance(recipe, dict) and isinstance(local_sgd := recipe.get("local_sgd"), dict):
+        local_sgd.setdefault("scale_short_batches", False)
+    return recipe
 
 
 def _with_levels(inputs: dict[str, Any]) -> dict[str, Any]:

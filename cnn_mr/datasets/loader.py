@@ -56,26 +56,38 @@ class Loader:
         [stored] = self.shard.rows(split, [row])
         return self._converted(stored, None)
 
-    def epoch(self, size: int, augmentation: Augmentation, order: Draws, others: Draws) -> Iterator[Block]:
-        """The training samples, shuffled and augmented."""
-        for block in self._shuffled(size, augmentation, order, others):
+    def epoch(
+        self, size: int, augmentation: Augmentation, order: Draws, others: Draws, part: slice | None = None
+    ) -> Iterator[Block]:
+        """The training samples, shuffled and augmented, or only a `part` of that shuffle.
+
+        An epoch's parts share their `order`, so each takes all its augmentation from its own `others`.
+        """
+        for block in self._shuffled(size, augmentation, order, others, part):
             if augmentation.flip_vertical or augmentation.quarter_turns:
                 poses = transforms.drawn_poses(augmentation, others, len(block.labels))
                 block = block._replace(key=None, images=partial(_posed, block.images, poses))
             yield block
 
-    def _shuffled(self, size: int, augmentation: Augmentation, order: Draws, others: Draws) -> Iterator[Block]:
-        augment = partial(augmentation.draw, shape=self.inputs.shape, shifts=order, others=others)
+    def _shuffled(
+        self, size: int, augmentation: Augmentation, order: Draws, others: Draws, part: slice | None
+    ) -> Iterator[Block]:
+        geometry = others if part else order
+        augment = partial(augmentation.draw, shape=self.inputs.shape, shifts=geometry, others=others)
         if self._is_ready("train") and not augmentation.transforms and not self._is_large:
-            yield from stream.shuffled(self.shard, size, order, augment)
+            if part:
+                yield from stream.shuffled_part(self.shard, size, order, augment, part)
+            else:
+                yield from stream.shuffled(self.shard, size, order, augment)
             return
 
         def drawn(count: int) -> Sequence[Transform | None]:
             if augmentation.resized_crop or augmentation.rotate or augmentation.jitter:
-                return transforms.drawn_transforms(augmentation, self.inputs, order, count)
+                return transforms.drawn_transforms(augmentation, self.inputs, geometry, count)
             return [None] * count
 
-        for block in self._gathered("train", order.permutation(self.shard.samples("train")), size, drawn):
+        rows = order.permutation(self.shard.samples("train"))
+        for block in self._gathered("train", rows[part] if part else rows, size, drawn):
             count = len(block.labels)
             if augmentation.mixup:
                 shares = transforms.mixup_shares(augmentation.mixup, others, count)

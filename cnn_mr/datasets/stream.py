@@ -1,5 +1,6 @@
 """Feeds a shard to a mapper a block at a time, so that only its labels are ever in memory whole."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets.augmentation import unaugmented
 from cnn_mr.datasets.shard import Shard
-from cnn_mr.datasets.source import Images, Labels
+from cnn_mr.datasets.source import Images, Labels, Rows
 from cnn_mr.randomness import Draws
 
 # Samples are shuffled within a block, so changing this changes the weights that a run gives.
@@ -60,3 +61,22 @@ def shuffled(shard: Shard, size: int, draws: Draws, augment: Callable[[int], NDA
     for block in (blocks[number] for number in draws.permutation(len(blocks))):
         order = draws.permutation(len(block.labels))
         yield block._replace(order=order, labels=block.labels[order], augmentations=augment(len(order)))
+
+
+def shuffled_part(
+    shard: Shard, size: int, draws: Draws, augment: Callable[[int], NDArray[np.int32]], part: slice
+) -> Iterator[Block]:
+    """That `part` of an epoch which is mixed in the same way. Only its last block is short."""
+    count, labels = shard.samples("train"), shard.labels("train")
+    starts = size * draws.permutation(math.ceil(count / size))
+    order = np.concatenate([start + draws.permutation(min(size, count - start)) for start in starts])[part]
+    for rows in np.split(order, range(size, len(order), size)):
+        yield Block(
+            None, partial(_images_at, shard, rows, size), np.arange(len(rows)), labels[rows], augment(len(rows))
+        )
+
+
+def _images_at(shard: Shard, rows: Rows, size: int) -> Images:
+    """The `rows` come in a few runs, each from one stored block of `size`, which is read at once."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1)
+    return np.concatenate([shard.images("train", run.min(), run.max() + 1)[run - run.min()] for run in runs])

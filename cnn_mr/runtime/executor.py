@@ -101,6 +101,8 @@ class Executor:
             for whole in blocks:
                 block = whole.head(len(schedule) * self.batch)
                 steps, schedule = np.split(schedule, [math.ceil(len(block.labels) / self.batch)])
+                if update.scale_short_batches and (short := len(block.labels) % self.batch):
+                    steps.reshape(len(steps), -1)[-1, 0] *= short / self.batch
                 yield Load(block, steps)
                 if not len(schedule):
                     return

@@ -17,15 +17,19 @@ class StepKernel(Protocol):
     def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector) -> OptimizerStep: ...
 
     def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The kernel's numbers for each step, given the share of the full learning rate that each gets."""
+        """The kernel's numbers for each step, learning rate first, given the share of the full rate that each gets."""
 
 
 class Update(NamedTuple):
-    """A gradient longer than `clip` is shortened first. `shares` give each weight its part of the learning rate."""
+    """A gradient longer than `clip` is shortened first. `shares` give each weight its part of the learning rate.
+
+    With `scale_short_batches`, a batch that is not full takes a step in proportion to its samples.
+    """
 
     optimizer: StepKernel
     clip: float | None = None
     shares: NDArray[np.float32] | None = None
+    scale_short_batches: bool = False
 
     def lower(
         self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector

@@ -209,10 +209,18 @@ def _resolved(recipe: Recipe, manifest: Manifest, inputs: Inputs) -> Recipe:
     steps = math.ceil(manifest.samples("train") / shards / recipe.batch)
     epochs = max(row.epochs, min(MOST_EPOCHS, math.ceil(LEAST_STEPS / steps)))
     local_sgd = recipe.local_sgd.filled_in(epochs=epochs, warm_start=row.warm_start)
-    iterations, patience = (200, 30) if recipe.method == "full-batch" else (10, 10)
+    # A fraction of an epoch ends in a short batch in every iteration.
+    local_sgd = local_sgd.filled_in(scale_short_batches=float(local_sgd.epochs) % 1 != 0)
+    ten = _iterations_for(10, float(local_sgd.epochs))
+    iterations, patience = (200, 30) if recipe.method == "full-batch" else (ten, ten)
     return recipe.changed(
         local_sgd=local_sgd.changed(outer=local_sgd.outer.filled_in(momentum=row.outer_momentum)),
         stop=recipe.stop.filled_in(iterations=iterations, patience=patience),
         loss=recipe.loss.resolved(dict(zip(manifest.inputs.classes, manifest.class_counts["train"], strict=True))),
         augmentation=recipe.augmentation.resolved(inputs.shape),
     )
+
+
+def _iterations_for(count: int, epochs: float) -> int:
+    """That `count`, or if an iteration is less than an epoch, enough iterations for that count of epochs."""
+    return round(count / min(1, epochs))

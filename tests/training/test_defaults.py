@@ -64,3 +64,9 @@ def test_an_override_reaches_a_layer_that_is_only_a_name():
     layers = recipe_for(request, data := manifest(), task_for(data.inputs)).fields()["layers"]
     assert (layers[0]["type"], layers[1]["size"]) == ("tanh", 3)
     assert request.stated["layers"][:2] == [{"type": "tanh"}, {"type": "max_pool", "size": 3}]
+
+
+def test_a_fraction_of_an_epoch_shortens_neither_the_run_nor_its_patience():
+    whole, quarter = (recipe_on(manifest(), {"local_sgd": {"epochs": epochs}}) for epochs in (2, 0.25))
+    assert (whole.stop.iterations, whole.stop.patience, whole.local_sgd.scale_short_batches) == (10, 10, False)
+    assert (quarter.stop.iterations, quarter.stop.patience, quarter.local_sgd.scale_short_batches) == (40, 40, True)

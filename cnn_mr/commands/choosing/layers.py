@@ -70,7 +70,8 @@ def _heavy_or_light(request: Request, verdict: HeadVerdict, seconds: float, benc
 def _with_all_layers(request: Request, seconds: float, failure: str, bench: Bench) -> Candidate:
     all_layers = HEAD_ALONE.changed(choice="all", keys={"freeze": None})
     candidate = with_augmentation(bench.candidate(request.choosing(all_layers)), bench)
-    passes = _PASSES_AN_EPOCH * candidate.model.recipe.stop.limit * int(candidate.model.recipe.local_sgd.epochs)
+    recipe = candidate.model.recipe
+    passes = round(_PASSES_AN_EPOCH * recipe.stop.limit * float(recipe.local_sgd.epochs))
     log.info(
         "At the speed of one pass, training all layers will take roughly %s.", timedelta(0, round(passes * seconds))
     )

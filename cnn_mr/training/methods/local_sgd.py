@@ -4,7 +4,7 @@ gradient, and takes a Nesterov step (as in DiLoCo, Douillard et al. 2023)."""
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,18 +30,34 @@ class Outer(Description):
     momentum: Fraction | Literal["auto"] = "auto"
 
 
+class Stretch(NamedTuple):
+    """The samples from `start` up to `stop` in the shuffle of a shard's `epoch`, which counts from 0."""
+
+    epoch: int
+    start: int
+    stop: int
+
+
 class LocalSgdSettings(Description):
     """The `inner` optimiser's state starts at zero in every iteration."""
 
     inner: InnerOptimizer = AdamW()
     outer: Outer = Outer()
-    epochs: Count | Literal["auto"] = "auto"
+    epochs: Count | Annotated[Positive, Field(ge=0.001, lt=2**31)] | Literal["auto"] = "auto"
     warm_start: Whole | Literal["auto"] = "auto"
     decay: Annotated[NonNegative, Field(le=1)] = 0.3
     base_batch: Count | None = None
     warm_up: Whole = 0
     first_layer: Annotated[NonNegative, Field(le=1)] = 1.0
     clip: Positive | None = None
+    scale_short_batches: bool | Literal["auto"] = "auto"
+
+    def stretches(self, iteration: int, samples: int) -> Iterator[Stretch]:
+        """What an iteration takes of a shard's endless epochs. It goes on where the one before it ended."""
+        length = max(1, float(self.epochs) * samples)
+        start, stop = round((iteration - 1) * length), round(iteration * length)
+        for epoch in range(start // samples, math.ceil(stop / samples)):
+            yield Stretch(epoch, max(0, start - epoch * samples), min(samples, stop - epoch * samples))
 
     def shares(self, graph: Graph) -> NDArray[np.float32] | None:
         """Each weight's share of the learning rate. It rises evenly from `first_layer` to 1, layer by layer."""
@@ -77,11 +93,21 @@ class LocalSgd(Method[LocalSgdSettings]):
         settings, executor, values = self.settings, work.executor, work.values
         if work.remainder is not None:  # Or it would learn the same again, and send it twice.
             values = values._replace(weights=values.weights - work.remainder)
-        steps = int(settings.epochs) * math.ceil(work.loader.shard.samples("train") / executor.batch)
+        stretches = settings.stretches(work.iteration, work.loader.shard.samples("train"))
+        steps = sum(math.ceil((stop - start) / executor.batch) for _, start, stop in stretches)
         factors = settings.factors(work.iteration, work.iterations, steps, executor.batch)
-        update = Update(settings.inner, settings.clip, settings.shares(work.graph))
-        trained, tally = executor.train(values, work.batched(_endless_epochs(work)), update, factors)
+        update = Update(
+            settings.inner, settings.clip, settings.shares(work.graph), settings.scale_short_batches is True
+        )
+        trained, tally = executor.train(values, work.batched(self._blocks(work)), update, factors)
         return values.weights - trained, tally
+
+    def _blocks(self, work: Assignment) -> Iterator[Block]:
+        samples = work.loader.shard.samples("train")
+        for epoch, start, stop in self.settings.stretches(work.iteration, samples):
+            # With a whole number of epochs, these are the iteration and the epoch within it.
+            group, number = divmod(epoch, math.ceil(float(self.settings.epochs)))
+            yield from _epoch(work, group + 1, number, slice(start, stop) if stop - start < samples else None)
 
     def optimizer(self) -> Optimizer:
         outer = self.settings.outer
@@ -115,9 +141,13 @@ class WarmStart(LocalSgd):
     def mappers(self, shards: int) -> int:
         return 1
 
+    def _blocks(self, work: Assignment) -> Iterator[Block]:
+        for number in itertools.count():
+            yield from _epoch(work, 0, number)
 
-def _endless_epochs(work: Assignment) -> Iterator[Block]:
-    for number in itertools.count():
-        key = work.iteration, work.loader.shard.number, number
-        order, others = (Draws(work.seed, purpose, *key) for purpose in (Purpose.LOCAL_STEPS, Purpose.AUGMENTATION))
-        yield from work.loader.epoch(work.executor.block_size, work.augmentation, order, others)
+
+def _epoch(work: Assignment, group: int, number: int, part: slice | None = None) -> Iterator[Block]:
+    key = group, work.loader.shard.number, number
+    order = Draws(work.seed, Purpose.LOCAL_STEPS, *key)
+    others = Draws(work.seed, Purpose.AUGMENTATION, *key, *([part.start] if part else []))
+    return work.loader.epoch(work.executor.block_size, work.augmentation, order, others, part)
