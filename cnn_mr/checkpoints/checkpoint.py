@@ -68,11 +68,15 @@ class Record(Description):
 
 
 class Answered(Description):
-    """How a finished run answers its validation split. Of each class's `samples`, it has `found` that many."""
+    """How a finished run answers its validation split. Of each class's `samples`, it has `found` that many.
+
+    The `calibrated_loss` is the cross-entropy at the best temperature, which does not depend on the recipe's loss.
+    """
 
     accuracy: float | None
     found: tuple[int, ...] = ()
     samples: tuple[int, ...] = ()
+    calibrated_loss: float | None = None
 
 
 class Expectation(Description):

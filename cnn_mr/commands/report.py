@@ -16,7 +16,7 @@ from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
-from cnn_mr.mapreduce.jobs.features import stored_features
+from cnn_mr.mapreduce.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import Address, Argument, Flag, Whole
 from cnn_mr.reports.copies import Copies, copies_in

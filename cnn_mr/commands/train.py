@@ -8,10 +8,8 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.choice import better_than_last, in_words
 from cnn_mr.checkpoints.run import DATASET, Run, files_read
 from cnn_mr.commands import choosing, command, sources
-from cnn_mr.commands.choosing.bands import suited_to_bands
 from cnn_mr.commands.choosing.bench import Bench, Candidate
-from cnn_mr.commands.choosing.network import to_fine_tune, with_network
-from cnn_mr.commands.choosing.view import with_whole_pictures
+from cnn_mr.commands.choosing.network import to_fine_tune
 from cnn_mr.commands.prepare import Preparation
 from cnn_mr.commands.train_data import data_for, nothing_left_waiting, started_over
 from cnn_mr.commands.train_options import TrainOptions
@@ -19,12 +17,13 @@ from cnn_mr.commands.train_validation import validation_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import drive
+from cnn_mr.mapreduce.features import FeatureStore
 from cnn_mr.mapreduce.footprint import note_idle_slots, require_room
-from cnn_mr.mapreduce.jobs.features import keep_features
 from cnn_mr.mapreduce.jobs.probe import Hardware, hardware_for
 from cnn_mr.mapreduce.jobs.profiling import profiled
 from cnn_mr.mapreduce.jobs.self_check import check_gpus
 from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.mapreduce.work import PROBES
 from cnn_mr.progress import Meter
 from cnn_mr.reports.tensorboard import curves_in
@@ -34,7 +33,6 @@ from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
 from cnn_mr.training.resuming import resumed
-from cnn_mr.training.start import first_model, warn_of_oversights
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +55,7 @@ def train(options: TrainOptions) -> dict[str, Any]:
     with data_for(given, preparation, run, options.dry_run) as data:
         model = None
         if not run.iterations:  # A bad recipe is reported before the run is written.
-            request = with_whole_pictures(with_network(request, data, options), data.manifest)
-            model = first_model(request := suited_to_bands(request, data), data)
-            warn_of_oversights(request, model, data)
+            request, model = choosing.provisional(request, data, options)
         if options.dry_run:
             return {
                 "runner": options.runner,
@@ -80,10 +76,11 @@ def train(options: TrainOptions) -> dict[str, Any]:
         if model.metadata.stopped:
             return _status(run, model.checkpoint)
         hardware = _hardware(model, runner, data, options.backend)
+        features = FeatureStore(runner)
         if run.iterations:
             model = _on_the_nodes(model, hardware, runner, run)
         else:
-            bench = Bench(runner, data, hardware.backend, options.locate)
+            bench = Bench(runner, data, hardware.backend, options.locate, features)
             model, data = _chosen(Candidate(request, model), bench, hardware, run)
         model = model.amended(dataset=data.address, keep=options.keep or model.metadata.keep)
         run.store(model.checkpoint)
@@ -93,7 +90,7 @@ def train(options: TrainOptions) -> dict[str, Any]:
         # No variable here may keep the first weights, so that the driver holds only two iterations' at a time.
         handed_over = [model]
         del model, request
-        model = drive(runner, data, run, handed_over.pop(), report)
+        model = drive(runner, features, data, run, handed_over.pop(), report)
         draw(model.metadata.history)
 
     assert model.metadata.stopped
@@ -141,15 +138,11 @@ def _chosen(candidate: Candidate, bench: Bench, hardware: Hardware, run: Run) ->
     """A new run's first model. An old run makes way only once it is known that one can start."""
     runner, data = bench.runner, bench.dataset
     require_room(runner, candidate.model.amended(backend=hardware.backend), run)
-    with runner.depot.folder("features") as folder:
-        model, features = choosing.measured(candidate, bench, folder)
-        model = _on_the_nodes(model, hardware, runner, run)
-        if features:
-            run.require_room_for_features()
-        if run.is_disregarded:
-            data = started_over(run, data)
-        if features:
-            keep_features(run, data, model, features)
+    model = _on_the_nodes(choosing.measured(candidate, bench).model, hardware, runner, run)
+    if bench.features.serves(Trial(model, data)):
+        run.require_room_for_features()
+    if run.is_disregarded:
+        data = started_over(run, data)
     choosing.announce(model.metadata.choices)
     return model, data
 

@@ -4,10 +4,15 @@ import hashlib
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
+from cnn_mr.checkpoints.checkpoint import Seen
 from cnn_mr.errors import Error
+from cnn_mr.graph.graph import Values
+from cnn_mr.graph.ops.op import Array
 from cnn_mr.models.model import AnyModel
 from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import AnyArray, StoredArray, stored
@@ -15,6 +20,8 @@ from cnn_mr.storage.extents import ExtentWriter, unique
 
 # A smaller array travels with the job itself.
 STORED_FROM_BYTES = 2**14
+
+Parked = TypeVar("Parked", bound=AnyModel)
 
 
 class Depot:
@@ -25,6 +32,8 @@ class Depot:
         self._kept: set[str] = set()
         # Where the driver's arrays lie, by their ids and by their hashes.
         self._copies: dict[int | bytes, StoredArray] = {}
+        # The vectors of the model that was parked last, by where they lie. A single run so never has to fetch them.
+        self._last: dict[object, Array] = {}
 
     def folder_for_arrays(self, stem: str) -> Location:
         """It lasts for as long as a model that is given to `sweep` has arrays in it."""
@@ -64,11 +73,34 @@ class Depot:
             self._remember(in_memory, array)
         return in_memory
 
+    def parked(self, model: Parked) -> Parked:
+        """With addresses in the place of its arrays. It can be given to jobs, but only `loaded` has its weights.
+
+        Its thumbnails go, since its run has them.
+        """
+        vectors = list(map(self.published, model.values))
+        self._last = {
+            copy.extents: array
+            for copy, array in zip(vectors, model.values, strict=True)
+            if isinstance(copy, StoredArray) and isinstance(array, np.ndarray)
+        }
+        seen = model.checkpoint.seen and Seen(self.published(model.checkpoint.seen.identities))
+        return replace(model, values=Values._make(vectors), checkpoint=replace(model.checkpoint, weights={}, seen=seen))
+
+    def loaded(self, model: Parked) -> Parked:
+        def in_memory(array: AnyArray) -> Array:
+            at_hand = self._last.get(array.extents) if isinstance(array, StoredArray) else None
+            return self.fetched(array) if at_hand is None else at_hand
+
+        return model.with_values(Values._make(map(in_memory, model.values)), reference=model.checkpoint.reference)
+
     def sweep(self, models: Iterable[AnyModel]) -> None:
         """Remove the folders in which none of these has an array. They must be all the models that are still in use."""
         arrays = list[AnyArray]()
         for model in models:
-            arrays += [*model.values, *model.checkpoint.optimizer.values(), *model.checkpoint.carried.values()]
+            checkpoint = model.checkpoint
+            arrays += [*model.values, *checkpoint.optimizer.values(), *checkpoint.carried.values()]
+            arrays += checkpoint.seen or ()
         copies = (copy for copy in map(self._copy_of, arrays) if copy is not None)
         used = {folder for copy in copies for folder in self._folders_of(copy)}
         self._root.remove(self._kept - used)

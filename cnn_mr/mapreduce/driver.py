@@ -1,248 +1,196 @@
-"""The iteration loop. The reducers compute the new weights; the driver stores them and decides whether to go on."""
+"""Takes runs from their first checkpoint to their last. All that are at the same stage share its jobs."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from cnn_mr.checkpoints import file
-from cnn_mr.checkpoints.checkpoint import Answered, Record
-from cnn_mr.checkpoints.choice import better_than_last
+from cnn_mr.checkpoints.checkpoint import Record, StopReason
 from cnn_mr.checkpoints.run import Run
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.mapreduce.estimates import Estimates
-from cnn_mr.mapreduce.jobs.features import to_iterate_on
+from cnn_mr.mapreduce.features import FeatureStore
+from cnn_mr.mapreduce.finishing import finish_earlier, finished
 from cnn_mr.mapreduce.jobs.head import fit_heads
-from cnn_mr.mapreduce.jobs.iteration import Outcome, Report, run_iteration
-from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
-from cnn_mr.mapreduce.jobs.scoring import Scoring, score
-from cnn_mr.mapreduce.rebalancing import rebalanced
-from cnn_mr.mapreduce.referencing import give_reference_to_better, validated_with_reference
+from cnn_mr.mapreduce.jobs.iteration import run_iteration
+from cnn_mr.mapreduce.next_model import Diverged, next_model
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
-from cnn_mr.models.inference import Score, found_and_samples, loss_and_accuracy, rare_macro_recall, temperature_for
-from cnn_mr.runtime.activity import Activity
+from cnn_mr.mapreduce.together import Steps, shared, together
+from cnn_mr.runtime.executor import Tally
+from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.training import head
 from cnn_mr.training.recipe import TrainingModel
-from cnn_mr.training.recipe_file import model_of
 
 log = logging.getLogger(__name__)
 
 
-class Diverged(Exception):
-    """`from_the_start` means that the checkpoint which the job was given is itself no good."""
+@dataclass(eq=False)
+class Training:
+    """A run that is under way. Its `model` is the latest, and is parked in the depot.
 
-    def __init__(self, from_the_start: bool) -> None:
-        self.from_the_start = from_the_start
+    Its jobs read the `samples`, which are the data set or its features. `stored` is told of each new checkpoint.
+    """
+
+    run: Run
+    dataset: DataSet
+    samples: DataSet
+    model: TrainingModel
+    estimates: Estimates
+    stored: Callable[[TrainingModel], None]
+    has_diverged: bool = False
+
+    @property
+    def trial(self) -> Trial:
+        return Trial(self.model, self.samples)
+
+    @property
+    def reason_to_stop(self) -> StopReason | None:
+        return self.model.recipe.stop.reason(self.model.checkpoint)
+
+
+class Driver:
+    """Only one model at a time is in its memory. A run that diverges ends only itself."""
+
+    def __init__(self, runner: Runner, features: FeatureStore) -> None:
+        self._runner, self._depot, self._features = runner, runner.depot, features
+        self._trainings: list[Training] = []
+
+    def add(
+        self, run: Run, dataset: DataSet, model: TrainingModel, stored: Callable[[TrainingModel], None] = lambda _: None
+    ) -> Training:
+        """The run must be claimed."""
+        self._trainings.append(Training(run, dataset, dataset, self._depot.parked(model), Estimates(run), stored))
+        return self._trainings[-1]
+
+    def start(self, trainings: Iterable[Training], began: float | None = None) -> None:
+        """Gives them their features and fits their new heads. Those count as work since it `began`."""
+        began = began or time.perf_counter()
+        self._together(trainings, lambda training: self._start(training, began))
+
+    def iterate(self, trainings: Iterable[Training]) -> None:
+        """One job, which also validates the models that it starts from."""
+        began = time.perf_counter()
+        self._together(trainings, lambda training: self._iterate(training, began))
+        self._depot.sweep(training.model for training in self._trainings)
+
+    def finish(self, trainings: Iterable[Training]) -> None:
+        """Each must have a reason to stop."""
+        self._together(trainings, self._finish)
+
+    def drop(self, training: Training) -> None:
+        """Its run stays as it is, and can be resumed."""
+        self._trainings.remove(training)
+        with suppress(Error):
+            training.estimates.mend_known()
+
+    @contextmanager
+    def dropping_all(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for training in list(self._trainings):
+                self.drop(training)
+
+    def _together(self, trainings: Iterable[Training], stage: Callable[[Training], Steps[None]]) -> None:
+        def guarded(training: Training) -> Steps[None]:
+            try:
+                yield from stage(training)
+            except Diverged as diverged:
+                training.has_diverged = True
+                if diverged.from_the_start:
+                    training.run.go_back()
+
+        together(self._runner, (guarded(training) for training in trainings if not training.has_diverged))
+
+    def _start(self, training: Training, began: float) -> Steps[None]:
+        model, dataset = training.model, training.dataset
+        head_alone = head.to_fit(self._depot.loaded(model))
+        head_alone = head_alone and self._depot.parked(head_alone)
+        features = None
+        if self._features.serves(Trial(model, dataset)):
+            training.samples = features = yield from shared(self._features.of, Trial(model, dataset))
+        if not head_alone:
+            return
+        if not (features and head_alone.frozen_cut == model.frozen_cut):
+            features = yield from shared(self._features.of, Trial(head_alone, dataset))
+        weights, tally = yield from shared(_fitted_heads, Trial(head_alone, features))
+        training.stored(self._store(training, self._with_head(training, head_alone, np.asarray(weights), tally, began)))
+
+    def _with_head(
+        self, training: Training, head_alone: TrainingModel, weights: Array, tally: Tally, began: float
+    ) -> TrainingModel:
+        """That is its iteration 0, in place of the method's warm start."""
+        if not math.isfinite(tally.loss):
+            raise Diverged(from_the_start=False)
+        model, seconds = training.model, round(time.perf_counter() - began, 4)
+        record = Record(
+            iteration=0,
+            loss=tally.loss / tally.samples,
+            samples=tally.samples,
+            epochs=round(tally.samples / training.dataset.manifest.samples("train"), 6),
+            seconds=seconds,
+            mapper_seconds=(seconds,),
+            backend=model.metadata.backend,
+        )
+        named = head_alone.graph.named(self._depot.loaded(head_alone).values._replace(weights=weights))
+        return model.with_values(model.graph.flat(named)).amended(history=(record,))
+
+    def _iterate(self, training: Training, began: float) -> Steps[None]:
+        outcome = yield from shared(run_iteration, training.trial)
+        model = next_model(self._depot, training.trial, outcome, began, training.estimates.note)
+        training.stored(self._store(training, model))
+
+    def _finish(self, training: Training) -> Steps[None]:
+        reason = training.reason_to_stop
+        latest = Trial((yield from finished(self._depot, training.trial, training.dataset)), training.samples)
+        training.estimates.mend_known()
+        yield from training.estimates.mend_inherited(self._depot, latest)
+        yield from finish_earlier(self._depot, training.run, latest, training.dataset)
+        self._store(training, self._depot.loaded(latest.model).amended(stopped=reason))
+
+    def _store(self, training: Training, model: TrainingModel) -> TrainingModel:
+        training.run.store(model.checkpoint)
+        training.model = self._depot.parked(model)
+        return model
+
+
+def _fitted_heads(runner: Runner, trials: Sequence[Trial]) -> list[tuple[AnyArray, Tally]]:
+    return fit_heads(runner, trials, runner.depot.folder_for_arrays("head"))
 
 
 def drive(
-    runner: Runner, dataset: DataSet, run: Run, model: TrainingModel, stored: Callable[[TrainingModel], None]
+    runner: Runner,
+    features: FeatureStore,
+    dataset: DataSet,
+    run: Run,
+    model: TrainingModel,
+    stored: Callable[[TrainingModel], None],
 ) -> TrainingModel:
-    """Iterate until the recipe says to stop. `stored` is told of each new checkpoint."""
-    estimates = Estimates(run)
-    try:
-        started, samples = time.perf_counter(), to_iterate_on(runner, dataset, run, model)
-        if head.to_fit(model):
-            model = _with_fitted_head(runner, dataset, samples, model, started)
-            run.store(model.checkpoint)
-            stored(model)
-        while not (reason := model.recipe.stop.reason(model.checkpoint)):
-            [result] = iterate(runner, [Trial(model, samples)], estimates.note)
-            if isinstance(result, Diverged):
-                raise result
-            model = result
-            runner.depot.sweep([model])
-            run.store(model.checkpoint)
-            stored(model)
-        model = _finished(runner, Trial(model, samples), dataset)
-        estimates.mend_known()
-        estimates.mend_inherited(runner, samples, model)
-        _calibrate_best(runner, run, Trial(model, samples), dataset)
-        give_reference_to_better(runner, run, Trial(model, samples))
-    except Diverged as diverged:
-        if diverged.from_the_start:
-            run.go_back()
+    """One run, until its recipe says to stop. `stored` is told of each new checkpoint."""
+    began, driver = time.perf_counter(), Driver(runner, features)
+    features.keep_in(run, Trial(model, dataset))
+    training = driver.add(run, dataset, model, stored)
+    earlier = model.metadata.choices
+    del model  # So that the driver holds only two iterations' weights at a time.
+    with driver.dropping_all():
+        driver.start([training], began)
+        while not (training.has_diverged or training.reason_to_stop):
+            driver.iterate([training])
+        driver.finish([training])
+    if training.has_diverged:
         raise Error(
             f"the loss became NaN or infinite, so the run stopped. Its last good checkpoint is "
             f"{run.path(run.iterations[-1])}.\n"
             "Lower the learning rate in the recipe, and train into another --out."
-        ) from None
-    finally:
-        with suppress(Error):
-            estimates.mend_known()
-    model = model.amended(stopped=reason)
-    run.store(model.checkpoint)
-    return model
-
-
-def iterate(
-    runner: Runner, trials: Sequence[Trial], note: Callable[[Trial, Array], None] = lambda *_: None
-) -> list[TrainingModel | Diverged]:
-    """Run one job, which also validates the trials' models, and return the next of each.
-
-    `note` is told of statistics that were measured for a model. The caller sweeps the depot between jobs.
-    """
-    started, results = time.perf_counter(), list[TrainingModel | Diverged]()
-    for trial, outcome in zip(trials, run_iteration(runner, trials), strict=True):
-        try:
-            results.append(_next_model(runner, trial, outcome, started, note))
-        except Diverged as diverged:
-            results.append(diverged)
-    return results
-
-
-def _next_model(
-    runner: Runner, trial: Trial, outcome: Outcome, started: float, note: Callable[[Trial, Array], None]
-) -> TrainingModel:
-    iteration, before, weights = outcome.iteration, trial.model.values, runner.depot.fetched(outcome.shared.weights)
-    reports, statistics, old_statistics = outcome.summary
-
-    model = _validated(trial, [report.validation for report in reports if report.validation])
-    if old_statistics is not None:
-        if not np.isfinite(old_statistics).all():
-            raise Diverged(from_the_start=True)
-        note(trial, old_statistics)
-    if not math.isfinite(outcome.loss):  # Mappers that take no steps measure it at the checkpoint's own weights.
-        raise Diverged(from_the_start=not iteration.method.inner_optimizer())
-    change = model.graph.change(before.weights, weights)
-    if model.metadata.history and not any(change.values()):
-        statistics = before.statistics  # The optimiser has turned down the point at which they were measured.
-    if not (all(map(math.isfinite, change.values())) and np.isfinite(statistics).all()):
-        raise Diverged(from_the_start=False)
-
-    samples = sum(report.tally.samples for report in reports)
-    activity = Activity.over([report.activity for report in reports if report.activity])
-    record = Record(
-        iteration=iteration.number,
-        loss=outcome.loss,
-        samples=samples,
-        epochs=round(samples / trial.dataset.manifest.samples("train"), 6),
-        seconds=round(time.perf_counter() - started, 4),
-        mapper_seconds=tuple(round(report.seconds, 4) for report in reports),
-        backend=model.metadata.backend,
-        map_seconds=round(_covered(reports), 4),
-        reduce_seconds=round(outcome.reduce_seconds / iteration.reducers, 4),
-        shuffle_bytes=sum(report.shuffled_bytes for report in reports),
-        stages_busy=tuple(activity.busy),
-    )
-    values = before._replace(weights=weights, statistics=statistics)
-    return model.with_values(values, optimizer=outcome.shared.state, carried=outcome.carried).amended(
-        iteration=record.iteration,
-        history=(*model.metadata.history, record),
-        change=change,
-        answered=None,
-        timeline=tuple(activity.timeline),
-        estimated_statistics=bool(statistics.size) and iteration.method.averages_networks(model.metadata.shards),
-    )
-
-
-def _finished(runner: Runner, trial: Trial, dataset: DataSet) -> TrainingModel:
-    """With the statistics that its own weights give on all training samples, validated and rebalanced."""
-    model, samples = trial
-    if model.graph.statistics.size:
-        [statistics] = measured(runner, [trial], on_all_samples=True)
-        if not np.isfinite(statistics).all():
-            raise Diverged(from_the_start=True)
-        model = with_statistics(model, statistics)
-    scores, reference = validated_with_reference(runner, Trial(model.without_rebalancing(), samples))
-    model = model.with_values(model.values, reference=reference)
-    model, choice = rebalanced(runner, Trial(_validated(Trial(model, samples), scores), samples), dataset)
-    if choice:
-        log.info("%s: %s, since %s.", choice.subject, choice.choice, choice.reason)
-    if model.metadata.is_rebalanced:
-        scores = _on_validation(runner, Trial(model, samples))
-    if not scores:
-        return model
-    *earlier, last = model.metadata.history
-    figures = model.task.figures([shard.counts for shard in scores]) if model.task.headline else {}
-    last = last.changed(validation_figures={key: figures[key] for key in model.task.headline})
-    found, each = found_and_samples(scores)
-    answered = Answered(accuracy=loss_and_accuracy(scores)[1], found=found, samples=each)
-    return _calibrated(model, scores).amended(history=(*earlier, last), answered=answered)
-
-
-def _on_validation(runner: Runner, trial: Trial) -> list[Score]:
-    [scores] = score(runner, [trial], Scoring("validation"))
-    return [shard for shard in scores if shard.samples]
-
-
-def _calibrated(model: TrainingModel, scores: Sequence[Score]) -> TrainingModel:
-    temperature = temperature_for(model, scores) if scores else None
-    return model.amended(temperature=temperature or model.metadata.temperature)
-
-
-def _with_fitted_head(
-    runner: Runner, dataset: DataSet, samples: DataSet, model: TrainingModel, started: float
-) -> TrainingModel:
-    """That is its iteration 0, in place of the method's warm start. `samples` are what the later ones will read."""
-    head_alone = head.to_fit(model)
-    assert head_alone
-    given = samples if head_alone.frozen_cut == model.frozen_cut else dataset
-    [(fitted, tally)] = fit_heads(runner, [Trial(head_alone, given)])
-    if not math.isfinite(tally.loss):
-        raise Diverged(from_the_start=False)
-    seconds = round(time.perf_counter() - started, 4)
-    record = Record(
-        iteration=0,
-        loss=tally.loss / tally.samples,
-        samples=tally.samples,
-        epochs=round(tally.samples / dataset.manifest.samples("train"), 6),
-        seconds=seconds,
-        mapper_seconds=(seconds,),
-        backend=model.metadata.backend,
-    )
-    return model.with_values(model.graph.flat(fitted.checkpoint.weights)).amended(history=(record,))
-
-
-def _covered(reports: Iterable[Report]) -> float:
-    """For how long at least one of them was at work, by the nodes' clocks."""
-    seconds, until = 0.0, 0.0
-    for began, ended in sorted((report.began, report.began + report.seconds) for report in reports):
-        seconds, until = seconds + max(0, ended - max(began, until)), max(until, ended)
-    return seconds
-
-
-def _validated(trial: Trial, scores: Iterable[Score]) -> TrainingModel:
-    model, scores = trial.model, [shard for shard in scores if shard.samples]
-    if not scores:
-        return model
-    loss, accuracy = loss_and_accuracy(scores)
-    if not math.isfinite(loss):
-        raise Diverged(from_the_start=True)
-    start = Record(iteration=0, loss=loss, samples=0, seconds=0, mapper_seconds=(), backend=model.metadata.backend)
-    *earlier, last = model.metadata.history or [start]
-    last = last.changed(
-        validation_loss=loss,
-        validation_accuracy=accuracy,
-        validation_macro_recall=rare_macro_recall(scores, trial.dataset.manifest),
-        validation_samples=model.task.trials(sum(shard.samples for shard in scores)),
-        temperature=temperature_for(model, scores),
-        validation_figures={},
-    )
-    if not model.metadata.history:
-        return model.amended(start=last)
-    return model.amended(history=(*earlier, last), temperature=last.temperature or model.metadata.temperature)
-
-
-def _calibrate_best(runner: Runner, run: Run, latest: Trial, dataset: DataSet) -> None:
-    """A checkpoint is stored before it is validated, with the temperature of the one before, and is not rebalanced."""
-    model, samples = latest
-    meant = better_than_last(model.metadata, run.iterations)
-    wanted = {model.checkpoint.best_iteration(), meant and meant[0].iteration}.intersection(run.iterations)
-    for record in model.metadata.history[:-1]:
-        if record.iteration in wanted and record.temperature:
-            with suppress(file.Damaged):
-                stored = file.load(run.path(record.iteration)).amended(temperature=record.temperature)
-                earlier = model_of(stored).with_code(model.checkpoint.code, run.folder)
-                earlier, _ = rebalanced(
-                    runner, Trial(earlier.amended(backend=model.metadata.backend), samples), dataset
-                )
-                if earlier.metadata.is_rebalanced:
-                    earlier = _calibrated(earlier, _on_validation(runner, Trial(earlier, samples)))
-                run.replace(earlier.checkpoint.amended(backend=stored.metadata.backend))
+        )
+    for choice in training.model.metadata.choices:
+        if choice not in earlier:
+            log.info("%s", choice.in_words())
+    return runner.depot.loaded(training.model)

@@ -4,12 +4,11 @@ from contextlib import suppress
 
 from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.mapreduce.depot import Depot
 from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
-from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
-from cnn_mr.training.recipe import TrainingModel
+from cnn_mr.mapreduce.together import Steps, shared
 from cnn_mr.training.recipe_file import model_of
 
 
@@ -33,13 +32,14 @@ class Estimates:
             model = model_of(file.load(self._run.path(iteration)))
             self._run.replace(with_statistics(model, self._measured.pop(iteration)).checkpoint)
 
-    def mend_inherited(self, runner: Runner, dataset: DataSet, latest: TrainingModel) -> None:
+    def mend_inherited(self, depot: Depot, latest: Trial) -> Steps[None]:
         """Those that a killed driver has left."""
-        inherited = self._inherited if latest.graph.statistics.size else ()
-        for iteration in (number for number in self._run.iterations[:-1] if number in inherited):
+        inherited = self._inherited if latest.model.graph.statistics.size else ()
+        for iteration in [number for number in self._run.iterations[:-1] if number in inherited]:
             with suppress(file.Damaged):
-                if (checkpoint := file.load(self._run.path(iteration))).metadata.estimated_statistics:
-                    model = model_of(checkpoint).with_code(latest.checkpoint.code, self._run.folder)
-                    here = model.amended(backend=latest.metadata.backend)
-                    [statistics] = measured(runner, [Trial(here, dataset)])
-                    self._run.replace(with_statistics(model, statistics).checkpoint)
+                model = model_of(file.load(self._run.path(iteration)))
+                if model.metadata.estimated_statistics:
+                    model = depot.parked(model.with_code(latest.model.checkpoint.code, self._run.folder))
+                    here = model.amended(backend=latest.model.metadata.backend)
+                    statistics = yield from shared(measured, latest._replace(model=here))
+                    self._run.replace(with_statistics(depot.loaded(model), statistics).checkpoint)

@@ -95,6 +95,14 @@ def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:
     return best_temperature((shard.counts["costs"] for shard in scores), sum(shard.samples for shard in scores))
 
 
+def calibrated_loss(model: AnyModel, scores: Sequence[Score]) -> float | None:
+    """It is rounded, since the last bits of NumPy's exponentials depend on the processor."""
+    if not (model.recipe.loss.takes_logits and "costs" in scores[0].counts):
+        return None
+    costs = np.sum([shard.counts["costs"][0] for shard in scores], axis=0)
+    return float(f"{costs.min() / sum(shard.samples for shard in scores):.4g}")
+
+
 def batched(model: AnyModel, blocks: Iterable[stream.Block]) -> Iterator[stream.Block]:
     return (model.task.batched(block, model.graph.output.width) for block in blocks)
 

@@ -14,14 +14,13 @@ import pytest
 
 import cnn_mr
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.mapreduce import driver
 from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.storage import Local
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
 from tests.datasets.readers.test_webdataset import shard, usual
-from tests.mapreduce.trials import assert_the_same_together_as_alone, runner_called
+from tests.mapreduce.trials import assert_the_same_together_as_alone, iterated, runner_called
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
 
@@ -125,7 +124,7 @@ def iterate(runner, data, recipe, conf=None, *mrjob_args):
         backend="native"
     )
     with runner_called(runner, conf, mrjob_args) as tasks:
-        return driver.iterate(tasks, [Trial(model, data)])[0].checkpoint
+        return iterated(tasks, [Trial(model, data)])[0].checkpoint
 
 
 def test_models_that_share_jobs_get_the_bits_of_their_own_runs(dataset, hadoop_conf, tmp_path):

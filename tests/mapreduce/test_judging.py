@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
+from cnn_mr.mapreduce.features import FeatureStore
 from cnn_mr.mapreduce.jobs.judging import judge_head
 from tests.mapreduce.trials import runner_called, untrained
 from tests.samples import fashion
@@ -13,7 +14,8 @@ def judged(finished_run, tmp_path):
         cnn_mr.prepare((images, labels), data := tmp_path / "data", shards=2, overwrite=True, **options)
         trial = untrained(data, tmp_path / "run", init=finished_run, freeze="all", drop_classes=True, overwrite=True)
         with runner_called(runner) as opened:
-            return judge_head(opened, trial)
+            [features] = FeatureStore(opened).of(opened, [trial])
+            return judge_head(opened, trial._replace(dataset=features), trial.dataset)
 
     return verdict
 

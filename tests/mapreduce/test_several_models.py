@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 import cnn_mr
-from cnn_mr.mapreduce.driver import iterate
+from cnn_mr.mapreduce.features import FeatureStore
 from cnn_mr.mapreduce.jobs.head import fit_heads
 from cnn_mr.mapreduce.runners.inline import InlineRunner
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.mapreduce.work import Needs
 from cnn_mr.training import head
 from cnn_mr.training.iteration import Iteration
-from tests.mapreduce.trials import RING, assert_the_same_together_as_alone, runner_called, untrained
+from tests.mapreduce.trials import RING, assert_the_same_together_as_alone, iterated, runner_called, untrained
 from tests.samples import fashion
 
 
@@ -26,12 +27,13 @@ def test_two_heads_are_fitted_by_the_same_two_jobs(finished_run, tmp_path, jobs)
         trials.append(trial._replace(model=head.to_fit(trial.model)))
     jobs.clear()
     with runner_called("inline") as runner:
-        together = fit_heads(runner, trials)
+        trials = list(map(Trial, [trial.model for trial in trials], FeatureStore(runner).of(runner, trials)))
+        together = fit_heads(runner, trials, folder := runner.depot.lasting_folder("heads"))
         assert jobs == ["FeaturesJob", "HeadJob"]
-        for trial, (model, tally) in zip(trials, together, strict=True):
-            [(alone, expected)] = fit_heads(runner, [trial])
-            assert (tally, model.values.weights.tobytes()) == (expected, alone.values.weights.tobytes())
-            assert not np.array_equal(model.values.weights, trial.model.values.weights)
+        for trial, (weights, tally) in zip(trials, together, strict=True):
+            [(alone, expected)] = fit_heads(runner, [trial], folder)
+            assert (tally, np.asarray(weights).tobytes()) == (expected, np.asarray(alone).tobytes())
+            assert not np.array_equal(weights, trial.model.values.weights)
 
 
 def test_a_job_asks_for_what_its_most_demanding_model_needs(dataset, recipe, tmp_path, monkeypatch):
@@ -39,8 +41,12 @@ def test_a_job_asks_for_what_its_most_demanding_model_needs(dataset, recipe, tmp
     asked, run = [], InlineRunner.run
     monkeypatch.setattr(InlineRunner, "run", lambda runner, work: asked.append(work.needs) or run(runner, work))
     with runner_called("inline") as runner:
-        iterate(runner, [small])
-        iterate(runner, [small] * 4 + [large])
+        iterated(runner, [small])
+        iterated(runner, [small] * 4 + [large])
     alone, most = (Needs.to_train(trial.model, Iteration.after(trial.model)) for trial in (small, large))
     assert (asked[0], alone.mapper_uses_storage) == (alone, False)
-    assert (asked[1].reducers, asked[1].mapper_mb, asked[1].mapper_uses_storage) == (5, most.mapper_mb, True)
+    assert (asked[1].reducers, asked[1].mapper_mb, asked[1].mapper_uses_storage) == (
+        most.reducers,
+        most.mapper_mb,
+        True,
+    )

@@ -1,17 +1,17 @@
 """Unlike runs, trained each by itself and then together in the same jobs."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import cnn_mr
 from cnn_mr.checkpoints.run import Run, open_checkpoint
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce.configuration import Configuration
-from cnn_mr.mapreduce.driver import Diverged, iterate
-from cnn_mr.mapreduce.jobs.measuring import measured, with_statistics
-from cnn_mr.mapreduce.jobs.scoring import Scoring, score
+from cnn_mr.mapreduce.driver import Driver
+from cnn_mr.mapreduce.features import FeatureStore
+from cnn_mr.mapreduce.jobs.iteration import run_iteration
+from cnn_mr.mapreduce.next_model import next_model
 from cnn_mr.mapreduce.runners import Settings, make_runner
 from cnn_mr.mapreduce.shards import Trial
-from cnn_mr.models.inference import loss_and_accuracy
 from cnn_mr.storage import Local
 from cnn_mr.training.recipe_file import model_of
 from tests.samples import DEEP, fashion
@@ -47,29 +47,30 @@ def untrained(dataset, out, **options):
     return Trial(model_of(open_checkpoint(Local(out), Local(out).look(), Run.latest)), DataSet.open(Local(dataset)))
 
 
+def iterated(runner, trials):
+    """The model that follows each, from one job."""
+    outcomes = zip(trials, run_iteration(runner, trials), strict=True)
+    return [next_model(runner.depot, trial, outcome, 0, lambda *_: None) for trial, outcome in outcomes]
+
+
 def assert_the_same_together_as_alone(runner, dataset, folder):
     images, labels = fashion("t10k", 200)
     cnn_mr.prepare((images, labels % 4), other := folder / "other", shards=2, validation=0.2)
     runs = {"normalised": (dataset, NORMALISED), "diverging": (dataset, DIVERGING), "ring": (other, RING)}
-    trials = {name: untrained(data, folder / name, recipe=recipe) for name, (data, recipe) in runs.items()}
+    driver, trainings = Driver(runner, FeatureStore(runner)), {}
+    with ExitStack() as claims:
+        for name, (data, recipe) in runs.items():
+            trial, run = untrained(data, folder / name, recipe=recipe), Run(Local(folder / name))
+            claims.enter_context(run.claimed())
+            trainings[name] = driver.add(run, trial.dataset, trial.model)
+        for _ in range(2):
+            driver.iterate(trainings.values())
+        driver.finish(trainings.values())
 
-    for _ in range(2):
-        results = dict(zip(trials, iterate(runner, list(trials.values())), strict=True))
-        trials = {
-            name: trials[name]._replace(model=model)
-            for name, model in results.items()
-            if not isinstance(model, Diverged)
-        }
-        assert list(trials) == ["normalised", "ring"]
-        runner.depot.sweep(trial.model for trial in trials.values())
-    finished = [
-        trial._replace(model=with_statistics(trial.model, statistics))
-        for trial, statistics in zip(trials.values(), measured(runner, list(trials.values()), True), strict=True)
-    ]
-
-    for name, trial, scores in zip(trials, finished, score(runner, finished, Scoring("validation")), strict=True):
+    assert trainings.pop("diverging").has_diverged
+    for name, training in trainings.items():
         data, recipe = runs[name]
-        alone = cnn_mr.train(data, folder / f"{name} alone", recipe=recipe)
-        assert trial.model.checkpoint.weights_sha256 == alone["weights_sha256"]
-        assert [record.loss for record in trial.model.metadata.history] == [row["loss"] for row in alone["history"]]
-        assert loss_and_accuracy(scores)[0] == alone["history"][-1]["validation_loss"]
+        alone, together = cnn_mr.train(data, folder / f"{name} alone", recipe=recipe), training.run.latest()
+        assert together.weights_sha256 == alone["weights_sha256"]
+        for key in ("loss", "validation_loss"):
+            assert [getattr(row, key) for row in together.metadata.history] == [row[key] for row in alone["history"]]

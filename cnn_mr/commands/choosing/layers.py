@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -13,10 +12,7 @@ from cnn_mr.commands.choosing.bench import Bench, Candidate
 from cnn_mr.commands.choosing.network import HEAD_ALONE, pretrained
 from cnn_mr.datasets.labels import TAGS, VALUES
 from cnn_mr.datasets.views import View
-from cnn_mr.mapreduce.jobs.features import all_features
-from cnn_mr.mapreduce.jobs.judging import HeadVerdict, judge_head
-from cnn_mr.mapreduce.shards import ShardAddress
-from cnn_mr.storage import Location
+from cnn_mr.mapreduce.jobs.judging import HeadVerdict
 from cnn_mr.training import defaults, head
 from cnn_mr.training.random_features import random_features
 from cnn_mr.training.recipe import TrainingModel
@@ -38,19 +34,17 @@ _NEAR_CHANCE = 0.35
 _PASSES_AN_EPOCH = 3
 
 
-def with_layers(candidate: Candidate, bench: Bench, folder: Location) -> tuple[Candidate, Sequence[ShardAddress]]:
-    """Also returns any features that it has computed into `folder`, if the run can go on to use them."""
+def with_layers(candidate: Candidate, bench: Bench) -> Candidate:
     request, model = candidate
     if HEAD_ALONE not in request.choices or not head.to_fit(model) or model.recipe.method == "full-batch":
-        return candidate, ()
+        return candidate
     if bench.samples < _LEAST_SAMPLES:
-        return bench.choosing(candidate, HEAD_ALONE.changed(reason="there are too few pictures to train more")), ()
-    trial, started = bench.trial(model), time.monotonic()
-    verdict = judge_head(bench.runner, trial, features := all_features(bench.runner, trial, folder))
+        return bench.choosing(candidate, HEAD_ALONE.changed(reason="there are too few pictures to train more"))
+    started, verdict = time.monotonic(), bench.judged_head(model)
     seconds = time.monotonic() - started
     if failure := _failure(verdict, model, bench):
-        return _with_all_layers(*_heavy_or_light(request, verdict, seconds, bench), failure, bench), ()
-    return bench.choosing(candidate, HEAD_ALONE.changed(reason=f"it reaches {verdict.figure}")), features
+        return _with_all_layers(*_heavy_or_light(request, verdict, seconds, bench), failure, bench)
+    return bench.choosing(candidate, HEAD_ALONE.changed(reason=f"it reaches {verdict.figure}"))
 
 
 def _heavy_or_light(request: Request, verdict: HeadVerdict, seconds: float, bench: Bench) -> tuple[Request, float]:
@@ -59,8 +53,8 @@ def _heavy_or_light(request: Request, verdict: HeadVerdict, seconds: float, benc
     init = pretrained(defaults.LIGHT, bench.locate, "To keep the head alone, pass --freeze all.")
     assert request.init
     light = replace(request, chosen=init.origin, init=replace(init, leading=request.init.leading))
-    trial, started = bench.trial(bench.candidate(light).model), time.monotonic()
-    other = judge_head(bench.runner, trial)
+    model, started = bench.candidate(light).model, time.monotonic()
+    other = bench.judged_head(model)
     if verdict.skill >= _NEAR_CHANCE and other.skill < verdict.skill - _LIGHT_MARGIN:
         return request, seconds
     reason = f"its head ({other.figure}) does about as well as that of {request.chosen}, which is heavier"

@@ -1,6 +1,5 @@
 """Fits new heads to the features of their frozen trunks, each in one task."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from cnn_mr.datasets.shard import Shard, write_shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.mapreduce.jobs.base import Input, Job, MapJob, Output
-from cnn_mr.mapreduce.jobs.features import Selection, compute_features
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, shards_of
 from cnn_mr.mapreduce.shipped import ShippedModel
@@ -23,8 +21,6 @@ from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.storage.temporary import temporary_folder
 from cnn_mr.training import head
 from cnn_mr.training.recipe import TrainingModel
-
-log = logging.getLogger(__name__)
 
 
 class Features(NamedTuple):
@@ -62,28 +58,13 @@ class HeadJob(MapJob[None, Features, tuple[AnyArray, Tally]]):
         return self.kept("weights", weights), tally
 
 
-def fit_heads(runner: Runner, trials: Sequence[Trial]) -> list[tuple[TrainingModel, Tally]]:
-    """Each model has only its head to train. Its data set has its features, or else the images."""
-    if of_images := [trial for trial in trials if trial.dataset.manifest.holds != "features"]:
-        log.info("Fitting the head to the features of %s samples first.", f"{sum(map(_samples, of_images)):,}")
-    with runner.depot.folder("head") as folder:
-        work = on_features(runner, HeadJob, trials, features_for(runner, trials, ["train"], folder), folder)
-        return [
-            (model.with_values(model.values._replace(weights=np.asarray(weights))), tally)
-            for (model, _), (weights, tally) in zip(trials, runner.run(work), strict=True)
-        ]
+def fit_heads(runner: Runner, trials: Sequence[Trial], folder: Location) -> list[tuple[AnyArray, Tally]]:
+    """Each model has only its head to train, and its data set has its features. The weights lie in `folder`."""
+    return runner.run(on_features(runner, HeadJob, trials, features_for(runner, trials, ["train"]), folder))
 
 
-def features_for(runner: Runner, trials: Sequence[Trial], splits: Sequence[str], folder: Location) -> list[Features]:
-    """Those of images are computed into `folder`."""
-    of_images = [trial for trial in trials if trial.dataset.manifest.holds != "features"]
-    selections = [Selection(splits, _samples_a_shard(trial)) for trial in of_images]
-    computed, each = compute_features(runner, of_images, selections, folder) if of_images else [], []
-    for trial in trials:
-        has_features = trial.dataset.manifest.holds == "features"
-        shards = shards_of(runner.stage(trial.dataset)) if has_features else computed.pop(0)
-        each.append(Features.among(shards, trial, splits))
-    return each
+def features_for(runner: Runner, trials: Sequence[Trial], splits: Sequence[str]) -> list[Features]:
+    return [Features.among(shards_of(runner.stage(trial.dataset)), trial, splits) for trial in trials]
 
 
 def on_features(

@@ -40,8 +40,8 @@ def on_validation(runner: Runner, trials: Sequence[Trial]) -> list[HeldOut]:
     return list(map(HeldOut.joined, by_model(outputs, [trial.shards for trial in trials])))
 
 
-def out_of_fold(runner: Runner, trials: Sequence[Trial], dataset: DataSet) -> list[HeldOut]:
-    """For the training samples, from heads that are fitted to the other folds. `dataset` has their images."""
+def out_of_fold(runner: Runner, trials: Sequence[Trial], datasets: Sequence[DataSet]) -> list[HeldOut]:
+    """For the training samples, from heads that are fitted to the other folds. The `datasets` have their images."""
     with runner.depot.folder("folds") as folder:
-        inputs = [Folded.of(features, dataset) for features in features_for(runner, trials, ["train"], folder)]
+        inputs = list(map(Folded.of, features_for(runner, trials, ["train"]), datasets))
         return list(runner.run(on_features(runner, OutOfFoldJob, trials, inputs, folder)))

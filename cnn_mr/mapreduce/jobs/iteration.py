@@ -1,7 +1,7 @@
 """One iteration of each of several models: checkpoints in, new weights out."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,7 @@ from cnn_mr.runtime.executor import Tally
 from cnn_mr.storage import Local
 from cnn_mr.storage.arrays import AnyArray
 from cnn_mr.training.contribution import Contribution, in_shard_order
-from cnn_mr.training.iteration import Iteration
+from cnn_mr.training.iteration import SLICES_IN_A_GROUP, Iteration
 from cnn_mr.training.methods.method import Replica, Stored
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import model_of
@@ -71,6 +71,8 @@ class NewSlice(NamedTuple):
 class IterationJob(MapReduceJob[None, ShardAddress, Contribution | ShardSummary, NewSlice | Summary]):
     """There is no combiner, as it would add in no fixed order. With `--checkpoint`, mrjob's own runners can run it."""
 
+    _iterations: Mapping[int, Iteration] = {}
+
     def map(self, address: ShardAddress) -> Iterator[tuple[Key, Contribution | ShardSummary]]:
         with address.opened() as shard:
             model, iteration, sent = self.model(address.model), self._iteration(address.model), 0
@@ -101,13 +103,13 @@ class IterationJob(MapReduceJob[None, ShardAddress, Contribution | ShardSummary,
         if number not in self._iterations:
             model = self.context.models[number]
             shared = Replica(model.weights, model.optimizer)
-            self._iterations[number] = Iteration(*model.described(), shared, model.carried)
+            # Only the last is kept, since it may hold weights.
+            self._iterations = {number: Iteration(*model.described(), shared, model.carried)}
         return self._iterations[number]
 
     def configure_args(self) -> None:
         super().configure_args()
         self.add_file_arg("--checkpoint", help="the one model to train, in place of --given")
-        self._iterations: dict[int, Iteration] = {}
 
     @cached_property
     def context(self) -> Context:
@@ -157,7 +159,8 @@ class Outcome(NamedTuple):
 def run_iteration(runner: Runner, trials: Sequence[Trial]) -> list[Outcome]:
     iterations = [Iteration.after(trial.model) for trial in trials]
     needs = Needs.of_all(map(Needs.to_train, (trial.model for trial in trials), iterations))
-    needs = needs._replace(reducers=max(needs.reducers, len(trials)))
+    worth = sum(len(iteration.slices) for iteration in iterations) // SLICES_IN_A_GROUP
+    needs = needs._replace(reducers=max(needs.reducers, min(worth, len(trials))))
     mappers = [iteration.mappers for iteration in iterations]
     work = on_shards(runner, IterationJob, None, trials, needs, with_state=True, mappers=mappers)
     probed = [

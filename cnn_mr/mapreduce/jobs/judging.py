@@ -11,7 +11,7 @@ from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.jobs.features import SPLITS
 from cnn_mr.mapreduce.jobs.head import Features, features_for, on_features
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.mapreduce.shards import ShardAddress, Trial
+from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.training import head
 
 
@@ -61,10 +61,8 @@ class JudgingJob(MapJob[None, Folded, HeadVerdict]):
         return HeadVerdict(round(float(skill), 3), figure, round(model.task.worth(held_out.targets)))
 
 
-def judge_head(runner: Runner, trial: Trial, computed: Sequence[ShardAddress] = ()) -> HeadVerdict:
-    """The trial's data set has images. Their features may have been `computed` already."""
+def judge_head(runner: Runner, trial: Trial, dataset: DataSet) -> HeadVerdict:
+    """The trial has the features of `dataset`."""
     with runner.depot.folder("judging") as folder:
-        [features] = (
-            [Features.among(computed, trial, SPLITS)] if computed else features_for(runner, [trial], SPLITS, folder)
-        )
-        return runner.run(on_features(runner, JudgingJob, [trial], [Folded.of(features, trial.dataset)], folder))[0]
+        [features] = features_for(runner, [trial], SPLITS)
+        return runner.run(on_features(runner, JudgingJob, [trial], [Folded.of(features, dataset)], folder))[0]

@@ -75,7 +75,7 @@ class StreamingRunner(Runner):
         # A mapper that got a shard as its input could not tell which of several models it is for.
         shards = work.datasets[0] if len(work.datasets) == 1 and self._is_readable_as_input(work.datasets[0]) else None
         # Making the lines may take other jobs.
-        inputs = self._pattern(shards) if shards else self._uploaded(self._input_lines(work))
+        inputs = self._pattern(shards) if shards else self._uploaded(self._task_inputs(work))
         self._jobs += 1
         folder = self._scratch / f"job-{self._jobs}"
         with os_errors(f"run a job in {self._folder}"):
@@ -145,8 +145,15 @@ class StreamingRunner(Runner):
     def _depot_folder(self) -> Location:
         return self._scratch / "depot"
 
+    def _task_inputs(self, work: AnyWork) -> Iterable[bytes]:
+        """A task takes seconds to start. So where many models share a job, each slot gets several of their shards."""
+        if len(work.models) < 2 or not (slots := self.capacity(work.needs).slots):
+            return self._input_lines(work)
+        lines = list(self._input_lines(work))
+        return [b"\n".join(lines[first::slots]) for first in range(min(slots, len(lines)))]
+
     def _uploaded(self, lines: Iterable[bytes]) -> Location:
-        """One single-line file for each mapper is what gives one map task each."""
+        """Each file gets a map task."""
         folder = self._scratch / unique("input")
         for number, line in enumerate(lines):
             folder.put({f"{number:06d}": line + b"\n"})
