@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cnn_mr.commands.demo import demo
     from cnn_mr.commands.diff import diff
     from cnn_mr.commands.doctor import doctor
+    from cnn_mr.commands.estimator.classifier import Classifier as Classifier
     from cnn_mr.commands.evaluate import evaluate
     from cnn_mr.commands.explain import explain
     from cnn_mr.commands.export import export
@@ -28,15 +29,17 @@ else:
 
     # Each function is imported on first use. A task needs none, and the command line must first get ready for Ctrl-C.
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in (*__all__, "Classifier"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "estimator.classifier" if name == "Classifier" else name
         with uninterrupted(), _importing:
-            return getattr(import_module(f"{__name__}.commands.{name}"), name)
+            return getattr(import_module(f"{__name__}.commands.{module}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
 
+# `Classifier` is public too. It is not listed, since `import *` must work without scikit-learn.
 __all__ = [
     "Error",
     "compress",

@@ -124,8 +124,8 @@ def test_a_guide_shows_what_its_commands_print(guide, tutorial):
 @pytest.mark.slow
 def test_the_python_guide_shows_what_it_prints(tutorial, monkeypatch, capsys):
     monkeypatch.chdir(tutorial)
-    exec(blocks("docs/python.md", "python")[0], {})
-    assert_shows(capsys.readouterr().out, blocks("docs/python.md", "text")[0])
+    exec("".join(blocks("docs/python.md", "python")), {})
+    assert_shows(capsys.readouterr().out, "".join(blocks("docs/python.md", "text")))
 
 
 def test_the_readmes_commands_run(pictures, tmp_path):

@@ -26,6 +26,8 @@ from cnn_mr.models.novelty import Novelty
 from cnn_mr.models.scorers import Scorers
 from cnn_mr.options import Keyword, Options
 
+_PICTURE = str, os.PathLike, bytes, Image.Image
+
 
 class _Decoding(Options):
     beam: Beam
@@ -33,7 +35,7 @@ class _Decoding(Options):
 
 class Classifier:
     """What `load` returns. Its methods take a batch of images: an array in any form that `prepare` takes, or a list of
-    paths, Pillow images and arrays, of any sizes."""
+    paths, files' bytes, Pillow images and arrays, of any sizes."""
 
     def __init__(self, model: AnyModel) -> None:
         self._model, self._scorers = model, Scorers(model)
@@ -84,7 +86,7 @@ class Classifier:
         """And their number."""
         if isinstance(images, str | os.PathLike) and os.path.isdir(images):
             raise Error(f"{images} is a folder.\nPass a list of its pictures, or use cnn_mr.predict.")
-        if isinstance(images, str | os.PathLike | Image.Image):
+        if isinstance(images, _PICTURE):
             raise Error("that is one picture.\nPass a batch, such as [image].")
         if isinstance(images, Iterator) or getattr(getattr(images, "dtype", None), "kind", None) in ("U", "O"):
             images = list(images)
@@ -101,18 +103,19 @@ class Classifier:
 
     def _input(self, numbered: tuple[int, Any]) -> Images:
         (number, item), target = numbered, Target.of(self._model.metadata.inputs)
-        if not isinstance(item, str | os.PathLike | Image.Image):
+        if not isinstance(item, _PICTURE):
             return next(self._fitted(_as_array(item)[None], f"image {number}"))
         if isinstance(item, Image.Image):  # Pillow decodes a picture when it is first used.
             with os_errors(f"read image {number}"), naming(f"image {number}"):
                 return fitted(as_seen(item, target), target)[None]
-        if isinstance(image := decode(Path(item), target), str):
-            raise Error(f"{item} {image}.")
+        file, name = (item, f"image {number}") if isinstance(item, bytes) else (Path(item), item)
+        if isinstance(image := decode(file, target), str):
+            raise Error(f"{name} {image}.")
         return image[None]
 
 
 def _is_one_array(items: Sequence[Any]) -> bool:
-    if any(isinstance(item, str | os.PathLike | Image.Image) for item in items):
+    if any(isinstance(item, _PICTURE) for item in items):
         return False
     return len({(array.shape, array.dtype) for array in map(_as_array, items)}) <= 1
 

@@ -17,7 +17,7 @@ from cnn_mr.datasets.readers.labels.limits import check_arrays
 from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
-from cnn_mr.datasets.readers.tables.found import not_samples, opened
+from cnn_mr.datasets.readers.tables.found import Found, not_samples, opened
 from cnn_mr.datasets.readers.tables.records import Records
 from cnn_mr.datasets.readers.workspace import Source, Workspace
 from cnn_mr.datasets.samples import Files, Samples
@@ -36,22 +36,31 @@ class Frame(NamedTuple):
 
 
 def of_frame(given: Frame, reading: Reading) -> Samples:
-    """It is read as its CSV would be. An index that is more than the rows' numbers is a column."""
-    frame, workspace = given
-    if frame.index.name or frame.index.dtype.kind not in "iu":
-        frame = frame.reset_index(allow_duplicates=True)
+    """It is read as its CSV would be."""
+    found, source = table_in(given, reading)
+    samples = found.samples(source)
+    for note in samples.notes:
+        log.warning("%s", note)
+    return samples
+
+
+def table_in(given: Frame, reading: Reading) -> tuple[Found, Source]:
+    frame = with_its_index(given.rows)
     columns = [
         [None if is_missing else cell for cell, is_missing in zip(column.array, column.isna(), strict=True)]
         for _, column in frame.items()
     ]
     table, listing = Records(Path(FRAME), list(map(str, frame.columns)), columns), LocalListing(Path()).only(FRAME)
-    source = Source(listing, reading, workspace)
+    source = Source(listing, reading, given.workspace)
     if not (found := opened(source, FRAME, table, Finder(listing))):
         raise not_samples(FRAME, [table])
-    samples = found.samples(source)
-    for note in samples.notes:
-        log.warning("%s", note)
-    return samples
+    return found, source
+
+
+def with_its_index(frame: Any) -> Any:
+    """An index that is more than the rows' numbers is a column."""
+    is_a_column = frame.index.name or frame.index.dtype.kind not in "iu"
+    return frame.reset_index(allow_duplicates=True) if is_a_column else frame
 
 
 def are_paths(images: Any) -> bool:

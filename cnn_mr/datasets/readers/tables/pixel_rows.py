@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -105,13 +106,8 @@ def _columns(
     named = columns_named(header, ["label"]) or columns_named(header, LABEL_NAMES)
     if reading.label_column:
         named = [number_of(reading.label_column[0], header or [""] * width, table.path, "--label-column")]
-    # Pixels' names differ only in their numbers.
-    patterns = [re.sub(r"[0-9]+", "#", cell.lower()) for cell in header] or ["#"] * width
-    usual = Counter(patterns).most_common(1)[0][0]
-    pixels = [column for column in range(width) if patterns[column] == usual and column not in named]
+    pixels = pixel_columns(header, named) if header else [column for column in range(width) if column not in named]
     others = named or sorted(set(range(width)) - {*pixels, *columns_named(header, ROW_NUMBER_NAMES)})
-    if header:
-        pixels.sort(key=lambda column: [int(digits) for digits in re.findall(r"[0-9]{1,9}", header[column])])
     if not others and _is_square(len(pixels) - 1):
         others = [pixels.pop(_unnamed_label(table, sample, pixels))]
     if len(others) > 1:
@@ -124,6 +120,14 @@ def _columns(
             "Remove other columns, or save other shapes as .npz."
         )
     return (others[0] if others else None), pixels
+
+
+def pixel_columns(header: list[str], labels: Collection[int]) -> list[int]:
+    """In reading order. Pixels' names differ only in their numbers."""
+    patterns = [re.sub(r"[0-9]+", "#", cell.lower()) for cell in header]
+    usual = Counter(patterns).most_common(1)[0][0]
+    pixels = [column for column, pattern in enumerate(patterns) if pattern == usual and column not in labels]
+    return sorted(pixels, key=lambda column: [int(digits) for digits in re.findall(r"[0-9]{1,9}", header[column])])
 
 
 def _is_square(count: int) -> bool:
