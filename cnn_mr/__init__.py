@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cnn_mr.commands.prepare import prepare
     from cnn_mr.commands.report import report
     from cnn_mr.commands.train import train
+    from cnn_mr.commands.tune import tune
 else:
     # Threads that import one package's modules in different orders can be handed a module that is half made.
     _importing = _threading.RLock()
@@ -56,4 +57,5 @@ __all__ = [
     "prepare",
     "report",
     "train",
+    "tune",
 ]

@@ -71,7 +71,7 @@ class Options(Description):
 
 
 def flag_for(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"
+    return f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
 def _refusal(problem: ErrorDetails) -> Error:

@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     AUGMENTATION = 7
     GENERATION = 8
     NEAR_COPIES = 20
+    FOLDS = 21
 
 
 class Draws:

@@ -13,6 +13,7 @@ import yaml
 
 from cnn_mr.checkpoints import choice, file, thumbnail_file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Record
+from cnn_mr.checkpoints.study import FOLDS, OUT_OF_FOLD, STUDY, TRIALS, VERDICTS, winner_or_itself
 from cnn_mr.checkpoints.thumbnail_file import SEEN
 from cnn_mr.datasets import destination
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
@@ -200,16 +201,16 @@ class Run:
 def open_checkpoint(
     place: Location, found: Listing | None = None, which: Callable[[Run], Checkpoint] = Run.latest
 ) -> Checkpoint:
-    """`place` is a checkpoint, or a run."""
+    """`place` is a checkpoint, a run or a study."""
     kind = (found or place.look()).kind
     if kind == "missing":
         raise Error(f"{place} does not exist.")
-    return which(Run(place)) if kind == "folder" else file.load(place)
+    return which(Run(winner_or_itself(place))) if kind == "folder" else file.load(place)
 
 
 def files_read(place: Location) -> list[Location]:
     """By a command that is given this model. Its folder may also hold what is made of it, such as a report."""
     if place.kind() == "folder":
         names = CHECKPOINTS, DATASET, FEATURES, RECIPE, HISTORY, SEEN, "config.json", "model.safetensors"
-        return [place / name for name in names]
+        return [place / name for name in (*names, STUDY, TRIALS, FOLDS, OUT_OF_FOLD, VERDICTS)]
     return [place, place.parent / f"{place.name}.data"]  # An ONNX file's weights may lie beside it.

@@ -20,11 +20,15 @@ State = Literal["unfinished", "finished", "stopped early", "diverged"]
 
 
 class Point(NamedTuple):
-    """A trial's validation figures after so many epochs. With folds, they are the mean of theirs."""
+    """A trial's validation figures after so many epochs. With folds, they are the mean of theirs.
+
+    If some class is rare, the `accuracy` is the macro recall.
+    """
 
     epochs: float
     loss: float
     accuracy: float | None
+    iteration: int = 0
 
 
 class TrialRecord(Description):
@@ -32,6 +36,7 @@ class TrialRecord(Description):
 
     `score` is that of the `figures` which the study goes by. One that did not finish has its last, if it has any.
     With folds, each figure is their mean, and its `spread` their standard deviation.
+    It has done `iteration` of its `iterations`, and `loss` says whose losses can be compared with its own.
     `multiplications` estimates what it costs if it finishes, without features that an earlier trial has paid for.
     A model that is the `mean_of` other trials' weights was not trained itself.
     """
@@ -46,6 +51,8 @@ class TrialRecord(Description):
     fold_scores: tuple[float, ...] = ()
     curve: tuple[Point, ...] = ()
     iteration: int = 0
+    iterations: int = 0
+    loss: str = ""
     multiplications: float = 0
     weights_sha256: str | None = None
     mean_of: tuple[int, ...] = ()

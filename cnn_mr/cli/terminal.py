@@ -25,23 +25,24 @@ def console(stderr: bool) -> Console:
 
 
 class _Notes(logging.Handler):
-    def __init__(self, bars: Bars) -> None:
+    def __init__(self, bars: Bars, repeats: bool) -> None:
         super().__init__()
-        self._bars = bars
+        self._bars, self._repeats, self._said = bars, repeats, set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
         text, fields = printable(record.getMessage()), vars(record)
         if "total" in fields and self._bars.console.is_terminal:
             self._bars.show("pass", text, fields["done"], fields["total"])
-        elif record.levelno >= logging.INFO:
+        elif record.levelno >= logging.INFO and text not in self._said:
+            self._said |= set() if self._repeats else {text}
             self._bars.console.print(text, soft_wrap=True)
 
 
 @contextmanager
-def reporting(interrupted: str = "Interrupted.") -> Iterator[Bars]:
+def reporting(interrupted: str = "Interrupted.", repeats: bool = True) -> Iterator[Bars]:
     """Show the library's notes and progress, and turn its errors and Ctrl-C into a message and an exit status."""
     stderr, logger = console(stderr=True), logging.getLogger("cnn_mr")
-    logger.addHandler(handler := _Notes(bars := Bars(stderr)))
+    logger.addHandler(handler := _Notes(bars := Bars(stderr), repeats))
     logger.setLevel(logging.INFO)
     progress.log.setLevel(logging.DEBUG)
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cnn_mr.cli.progress import Bars, training_progress
 from cnn_mr.cli.rows import RowPrinter
-from cnn_mr.cli.tables import Parts, checkpoints, datasets, jobs, scores
+from cnn_mr.cli.tables import Parts, checkpoints, datasets, jobs, scores, studies
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.progress import Meter
 
@@ -30,10 +30,20 @@ def _view(
     return view
 
 
-def _train(call: Call, options: Mapping[str, Any], form: str | None) -> None:
+def _how_to_resume(options: Mapping[str, Any]) -> str:
     again = shlex.join(["cnn-mr", *sys.argv[1:], *([] if options["resume"] else ["--resume"])])
-    interrupted = f"Interrupted. Every finished iteration is stored. Resume with:\n  {again}"
-    _view(jobs.rehearsal if options["dry_run"] else jobs.training, training_progress, interrupted)(call, options, form)
+    return f"Interrupted. Every finished iteration is stored. Resume with:\n  {again}"
+
+
+def _train(call: Call, options: Mapping[str, Any], form: str | None) -> None:
+    render = jobs.rehearsal if options["dry_run"] else jobs.training
+    _view(render, training_progress, _how_to_resume(options))(call, options, form)
+
+
+def _tune(call: Call, options: Mapping[str, Any], form: str | None) -> None:
+    with reporting(_how_to_resume(options), repeats=False) as bars:
+        result = call(progress=studies.tuning_progress(bars))
+    show(result, form == "json", studies.study)
 
 
 def _evaluate(call: Call, _: Mapping[str, Any], form: str | None) -> None:
@@ -57,6 +67,7 @@ VIEWS: dict[str, View] = {
     "demo": _view(scores.demo, training_progress, "Interrupted. Run the same command to go on."),
     "prepare": _view(datasets.prepared, lambda _: Meter("Read")),
     "train": _train,
+    "tune": _tune,
     "evaluate": _evaluate,
     "predict": _predict,
     "explain": _view(scores.explanations),

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from inspect import Parameter, Signature, get_annotations
+from keyword import iskeyword
 from typing import Any, TypeVar
 
 from cnn_mr.options import Options
@@ -26,6 +27,7 @@ def command(function: Callable[[Given], Result]) -> Callable[..., Result]:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Result:
+        keywords = {name + "_" * iskeyword(name): value for name, value in keywords.items()}
         return function(model.checked(**signature.bind(*arguments, **keywords).arguments))
 
     call.__signature__ = signature  # type: ignore[attr-defined]

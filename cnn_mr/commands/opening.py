@@ -11,6 +11,7 @@ from cnn_mr.checkpoints import file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.checkpoints.run import DATASET, Run, open_checkpoint
 from cnn_mr.checkpoints.seen import trained_on
+from cnn_mr.checkpoints.study import winner_or_itself
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.configuration import Configuration
@@ -40,7 +41,7 @@ VALIDATED_SAMPLES = 500
 def open_model(
     place: Location, found: Listing | None = None, which: Callable[[Run], Checkpoint] = Run.latest
 ) -> TrainingModel:
-    """`place` is a checkpoint, a run, or another program's model."""
+    """`place` is a checkpoint, a run, a study, or another program's model."""
     found = found or place.look()
     imported = import_model(place, found)
     return model_of_imported(*imported) if imported else model_of(open_checkpoint(place, found, which))
@@ -68,7 +69,7 @@ def model_here(model: TrainingModel, backend: str = "auto", threads: int | None 
 
 def open_to_use(address: str, storage: Access, code: Sequence[str] = (), preprocessing: Told = ()) -> TrainingModel:
     """The user's `code` serves only to measure and validate an unfinished run."""
-    model = as_told(open_model(place := storage.locate(address)), preprocessing, address)
+    model = as_told(open_model(place := winner_or_itself(storage.locate(address))), preprocessing, address)
     is_a_run = bool(model.metadata.fingerprint) and place.kind() == "folder"
     run, latest = Run(place if is_a_run else place.parent.parent), model.metadata
     is_unvalidated = is_a_run and latest.validated() and latest.history[-1].validation_loss is None

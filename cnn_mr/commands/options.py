@@ -85,7 +85,7 @@ Parallel = Annotated[Count, Field(le=MAX_PARALLEL)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(as_list)]
 TextsOrDict = Annotated[Texts, WrapValidator(lambda value, check: value if _has_keys(value) else check(value))]
 
-Model = Annotated[Address, Argument("A run, a checkpoint, a Hugging Face name or an .onnx file.", "MODEL")]
+Model = Annotated[Address, Argument("A run, a study, a checkpoint, a Hugging Face name or an .onnx file.", "MODEL")]
 Samples = Annotated[Source, Argument("A data set, or anything that `prepare` reads.", "DATASET|SOURCE")]
 Overwrite = Annotated[Switch, Flag("Replace what is in the way of --out, unless it is an input.")]
 Split = Annotated[Text | None, Flag("The samples to use. Default: test, if there is one.", "train|validation|test")]

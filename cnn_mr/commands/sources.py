@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cnn_mr.checkpoints.run import CHECKPOINTS
+from cnn_mr.checkpoints.study import STUDY, TRIALS
 from cnn_mr.commands import dataframes
 from cnn_mr.commands.dataframes import DataFrame, PandasFrame
 from cnn_mr.commands.options import RunnerOptions
@@ -50,7 +51,7 @@ def as_dataset(given: Given, options: RunnerOptions) -> DataSet | None:
     if not isinstance(given, str):
         return None
     found = (place := options.locate(given)).look()
-    is_ours = has_shards(found.names) or {CHECKPOINTS, "recipe.yaml"} <= found.names
+    is_ours = has_shards(found.names) or {CHECKPOINTS, "recipe.yaml"} <= found.names or {STUDY, TRIALS} <= found.names
     is_source = found.kind == "file" or (found.names - {MANIFEST, NAMES, IDENTITIES} and not is_ours)
     return None if is_source else DataSet.open(place, found)
 

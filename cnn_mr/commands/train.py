@@ -6,7 +6,8 @@ from typing import Any
 
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.choice import better_than_last, in_words
-from cnn_mr.checkpoints.run import DATASET, Run, files_read
+from cnn_mr.checkpoints.run import DATASET, Run
+from cnn_mr.checkpoints.study import study_at
 from cnn_mr.commands import choosing, command, sources
 from cnn_mr.commands.choosing.bench import Bench, Candidate
 from cnn_mr.commands.choosing.network import to_fine_tune
@@ -30,7 +31,6 @@ from cnn_mr.reports.tensorboard import curves_in
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage.outputs import Output
 from cnn_mr.training.recipe import TrainingModel
-from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
 from cnn_mr.training.resuming import resumed
 
@@ -149,12 +149,11 @@ def _chosen(candidate: Candidate, bench: Bench, hardware: Hardware, run: Run) ->
 
 def _run_for(options: TrainOptions, preparation: Preparation) -> Run:
     """Refuses an `out` that is in use."""
-    is_a_file = isinstance(options.recipe, str) and options.recipe not in BUILT_IN
-    files = [*options.code, str(options.recipe)] if is_a_file else options.code
-    inputs = [*preparation.inputs, *map(options.locate, files)]
-    if options.init:
-        inputs += files_read(options.locate(options.init))
-    run = Run(Output(options.locate(options.out).absolute(), inputs, options.overwrite))
+    run = Run(
+        Output(options.locate(options.out).absolute(), [*preparation.inputs, *options.files_read], options.overwrite)
+    )
+    if study_at(run.folder):
+        raise Error(f"{options.out} holds a study, and not a run.\nChoose another --out.")
     has_begun, has_data = run.has_begun(), (run.folder / DATASET).kind() != "missing"
     if (has_begun and not options.resume) or (options.overwrite and has_data and not has_begun):
         run.disregard(_RESUME)

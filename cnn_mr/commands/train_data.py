@@ -66,7 +66,7 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
                 raise
             dataset, found = _unchanged(trained, preparation, run, error), None
         if not held:
-            _describe(dataset, found or {})
+            describe(dataset, found or {}, dataset.folder)
         try:
             yield dataset
         except Error:
@@ -172,14 +172,12 @@ def _lacks_only_copies(held: DataSet, other: DataSet) -> bool:
     return kept <= given and kept.total() + ours.left_out == given.total() + theirs.left_out
 
 
-def _describe(dataset: DataSet, found: Mapping[str, Any]) -> None:
+def describe(dataset: DataSet, found: Mapping[str, Any], place: object) -> None:
     manifest = dataset.manifest
     for skipped in found.get("skipped", ()):
         log.warning("Skipped %(input)s, which %(cause)s.", skipped)
     sizes = ", ".join(f"{manifest.samples(split):,} {split}" for split in manifest.class_counts)
-    log.info(
-        "Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", dataset.folder, sizes
-    )
+    log.info("Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", place, sizes)
     for line in copies_in_words(found):
         log.info("%s", line)
     for pair in found.get("shared", ()):

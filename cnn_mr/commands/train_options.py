@@ -1,15 +1,16 @@
 """The options of `train`. Each one that changes the recipe `sets` a dotted key of it, and does nothing else."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PlainValidator
 from pydantic_core import to_jsonable_python
 
+from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands.options import ComputingOptions, DataOptions, Preprocessing, Size, Sources, TextsOrDict
 from cnn_mr.options import Address, Argument, Callback, Count, Flag, Integer, Keyword, Number, Switch, Text, as_address
+from cnn_mr.storage import Location
 from cnn_mr.training.codecs import CODECS
 from cnn_mr.training.methods import METHODS
 from cnn_mr.training.overrides import parse_settings
@@ -39,7 +40,12 @@ class TrainOptions(ComputingOptions, DataOptions):
     ] = False
     preprocessing: Preprocessing = ()
     freeze: Annotated[
-        Text | None, Flag("Train only the head, or leave a layer and all that feeds it.", "all|LAYER", sets="freeze")
+        Text | None,
+        Flag(
+            "Train only the head, or all layers, or leave a layer and all that feeds it.",
+            "all|none|LAYER",
+            sets="freeze",
+        ),
     ] = None
     size: Annotated[
         Size | None,
@@ -86,13 +92,24 @@ class TrainOptions(ComputingOptions, DataOptions):
         return GivenRecipe() if self.recipe is None else GivenRecipe.named(self.recipe)
 
     @property
+    def files_read(self) -> list[Location]:
+        """Besides the data."""
+        is_a_file = isinstance(self.recipe, str) and self.recipe not in BUILT_IN
+        files = [*self.code, str(self.recipe)] if is_a_file else self.code
+        return [*map(self.locate, files), *(files_read(self.locate(self.init)) if self.init else ())]
+
+    @property
     def overrides(self) -> dict[str, Any]:
         """In the form of JSON, in which the run stores them."""
         flags = {flag.sets: getattr(self, name) for name, flag in self.declared().items() if flag.sets}
         given = {key: value for key, value in flags.items() if value is not None and value is not False}
         settings = self.set if isinstance(self.set, Mapping) else parse_settings(self.set)
-        plain = partial(to_jsonable_python, bytes_mode="base64", fallback=_as_plain)
-        return {str(key): plain(value) for key, value in {**given, **settings}.items()}
+        overrides = {str(key): as_json(value) for key, value in {**given, **settings}.items()}
+        return overrides | ({"freeze": None} if overrides.get("freeze") == "none" else {})
+
+
+def as_json(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=_as_plain)
 
 
 def _as_plain(value: Any) -> Any:

@@ -84,6 +84,10 @@ class Driver:
         """Each must have a reason to stop."""
         self._together(trainings, self._finish)
 
+    def model_of(self, training: Training) -> TrainingModel:
+        """With its weights."""
+        return self._depot.loaded(training.model)
+
     def drop(self, training: Training) -> None:
         """Its run stays as it is, and can be resumed."""
         self._trainings.remove(training)
@@ -111,7 +115,7 @@ class Driver:
 
     def _start(self, training: Training, began: float) -> Steps[None]:
         model, dataset = training.model, training.dataset
-        head_alone = head.to_fit(self._depot.loaded(model))
+        head_alone = None if model.metadata.history else head.to_fit(self._depot.loaded(model))
         head_alone = head_alone and self._depot.parked(head_alone)
         features = None
         if self._features.serves(Trial(model, dataset)):
@@ -193,4 +197,4 @@ def drive(
     for choice in training.model.metadata.choices:
         if choice not in earlier:
             log.info("%s", choice.in_words())
-    return runner.depot.loaded(training.model)
+    return driver.model_of(training)

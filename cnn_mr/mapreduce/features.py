@@ -47,10 +47,12 @@ class FeatureStore:
     def of(self, runner: Runner, trials: Sequence[Trial]) -> list[DataSet]:
         """One job computes all that are missing."""
         hashes = [made_from(dataset, runner.depot.loaded(model)) for model, dataset in trials]
-        if missing := {name: trial for name, trial in zip(hashes, trials, strict=True) if not self._has(name)}:
+        missing = {name: trial for name, trial in zip(hashes, trials, strict=True) if not self._has(name)}
+        for turn in filter(None, self._in_turns(missing)):
             with runner.depot.folder("features") as folder:
-                computed = self._computed(list(missing.values()), folder)
-                for (name, trial), shards in zip(missing.items(), computed, strict=True):
+                for (name, trial), shards in zip(
+                    turn.items(), self._computed(list(turn.values()), folder), strict=True
+                ):
                     place, manifest = _place_for(name), _manifest(name, trial, shards)
                     self._put({f"{place}/{file}": content for file, content in _files(manifest, shards).items()})
                     self._known[name] = DataSet(self._folder / place, manifest, temporary=True)
@@ -69,6 +71,10 @@ class FeatureStore:
                 run.store_features(_files(manifest := _manifest(name, trial, shards), shards))
             kept = DataSet(run.folder / FEATURES, manifest, temporary=True)
         self._known[name] = kept
+
+    def _in_turns(self, trials: Mapping[str, Trial]) -> list[Mapping[str, Trial]]:
+        """Those of each turn are computed together."""
+        return [trials]
 
     def _computed(self, trials: Sequence[Trial], folder: Location) -> list[Sequence[ShardAddress]]:
         log.info("Computing the frozen layers' features of %s samples, once.", f"{sum(map(_samples, trials)):,}")

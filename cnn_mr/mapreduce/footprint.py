@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,7 +14,7 @@ from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import INTERPRETER_MB, MB, Needs
 from cnn_mr.models import resources
 from cnn_mr.models.reference import reference_bytes
-from cnn_mr.storage import Local
+from cnn_mr.storage import Local, Location
 from cnn_mr.training.iteration import Iteration
 from cnn_mr.training.recipe import TrainingModel
 
@@ -61,12 +61,18 @@ class Footprint(NamedTuple):
 
 
 def require_room(runner: Runner, model: TrainingModel, run: Run) -> Footprint:
+    require_memory(runner, model)
     footprint = Footprint.of(model, not isinstance(run.folder, Local))
+    count = min(model.metadata.keep + 2, model.recipe.stop.limit - model.metadata.iteration) - len(run.iterations)
+    files = DiskUse(footprint.temporary_files, max(1, count) * footprint.checkpoint, footprint.checkpoint)
+    require_disk(runner, run.folder, files, list(_smaller_files(model, footprint)))
+    return footprint
+
+
+def require_memory(runner: Runner, model: TrainingModel) -> None:
     _, task_mb = runner.capacity(Needs.to_train(model, Iteration.usual(model)))
     if task_mb is not None:
-        _require_memory(runner, model, footprint, task_mb * MB)
-    _require_disk(runner, model, run, footprint)
-    return footprint
+        _require_memory(runner, model, Footprint.of(model, run_is_remote=False), task_mb * MB)
 
 
 def note_idle_slots(runner: Runner, model: TrainingModel) -> None:
@@ -102,23 +108,38 @@ class _Files(NamedTuple):
     purpose: str
 
 
-def _require_disk(runner: Runner, model: TrainingModel, run: Run, footprint: Footprint) -> None:
+class DiskUse(NamedTuple):
+    """In bytes: a job's `temporary` files, the checkpoints that are `kept`, and the `largest` of those."""
+
+    temporary: int
+    kept: int
+    largest: int
+
+    def with_runs(self, model: TrainingModel, runs: int) -> "DiskUse":
+        """New ones, which share the job."""
+        each = Footprint.of(model, run_is_remote=False)
+        kept = min(model.metadata.keep + 1, model.recipe.stop.limit + 1) * each.checkpoint
+        return DiskUse(
+            self.temporary + runs * each.temporary_files, self.kept + runs * kept, max(self.largest, each.checkpoint)
+        )
+
+
+def require_disk(runner: Runner, out: Location, use: DiskUse, remedies: Sequence[str]) -> None:
     temporary, wanted = Path(tempfile.gettempdir()), list[_Files]()
     if not runner.is_cluster:
-        wanted.append(_Files(temporary, footprint.temporary_files, "temporary files in TMPDIR"))
-    if isinstance(run.folder, Local):
-        count = min(model.metadata.keep + 2, model.recipe.stop.limit - model.metadata.iteration) - len(run.iterations)
-        existing = next(path for path in (run.folder.path, *run.folder.path.parents) if os.path.exists(path))
-        wanted.append(_Files(existing, max(1, count) * footprint.checkpoint, "checkpoints in --out"))
+        wanted.append(_Files(temporary, use.temporary, "temporary files in TMPDIR"))
+    if isinstance(out, Local):
+        existing = next(path for path in (out.path, *out.path.parents) if os.path.exists(path))
+        wanted.append(_Files(existing, use.kept, "checkpoints in --out"))
     else:
-        wanted.append(_Files(temporary, footprint.checkpoint, "a checkpoint in TMPDIR"))
+        wanted.append(_Files(temporary, use.largest, "a checkpoint in TMPDIR"))
     for path, *_ in wanted:
         together = [files for files in wanted if os.stat(files.path).st_dev == os.stat(path).st_dev]
         if (size := sum(files.size for files in together)) > (free := shutil.disk_usage(path).free):
             shares = " and ".join(f"{in_words(files.size)} for {files.purpose}" for files in together)
             raise Error(
                 f"the run would need {in_words(size)} on the disk of {path}, which has {in_words(free)} free.\n"
-                f"That is {shares}. Use {' or '.join(['another disk', *_smaller_files(model, footprint)])}."
+                f"That is {shares}. Use {' or '.join(['another disk', *remedies])}."
             )
 
 

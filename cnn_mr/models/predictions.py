@@ -85,7 +85,7 @@ class Table(AbstractContextManager["Table"]):
 
     def __init__(self, file: IO[bytes], columns: Columns) -> None:
         self._file, self._columns = file, columns
-        self._write([*map(_as_text, columns.kinds), *(f"embedding_{number}" for number in range(columns.embedding))])
+        self._write([*map(as_cell, columns.kinds), *(f"embedding_{number}" for number in range(columns.embedding))])
 
     def add(self, result: Prediction) -> None:
         cells = map(_spelt, self._columns.row(result), self._columns.kinds.values())
@@ -105,10 +105,10 @@ def _spelt(value: Any, kind: type) -> str:
         return ""
     if kind in (float, np.float64):
         return format(value, ".6f" if kind is float else ".10g")
-    return _as_text(value if kind is str else "|".join(value))
+    return as_cell(value if kind is str else "|".join(value))
 
 
-def _as_text(text: str) -> str:
+def as_cell(text: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell := printable(text)) else cell
 
 

@@ -92,7 +92,8 @@ class _Lock(Claim):
         """
         self.check()
         try:
-            path.parent.mkdir(exist_ok=True)
+            for folder in reversed(path.relative_to(self._folder.path).parents):
+                (self._folder.path / folder).mkdir(exist_ok=True)
             with partial_folder(path.parent) as partial:
                 self.check()
                 yield Path(partial, path.name)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 HEAD_ALONE = Choice(subject="Layers", choice="the head alone", reason="that takes one pass", keys={"freeze": ALL})
 
 
-def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
+def to_fine_tune(options: TrainOptions, run: Run | None = None) -> Pretrained | None:
     """A run has its weights, so it resumes without the hub, or the file, that they came from."""
     if not (init := options.init):
         if options.preprocessing:
@@ -34,10 +34,12 @@ def to_fine_tune(options: TrainOptions, run: Run) -> Pretrained | None:
                 "--preprocessing is for the ONNX file that --init names.\nOtherwise use --set preprocessing.KEY=VALUE."
             )
         return None
-    place, begun = options.locate(init), run.latest().metadata if run.iterations else None
+    place, begun = options.locate(init), run.latest().metadata if run and run.iterations else None
     if begun and begun.origin and begun.origin.name == str(place) and place.look().kind == "missing":
         return None
-    model = as_in_run(as_told(open_model(place), options.preprocessing, init), begun, run.folder) if begun else None
+    model = (
+        as_in_run(as_told(open_model(place), options.preprocessing, init), begun, run.folder) if run and begun else None
+    )
     if not (begun and model and model.checkpoint.weights_sha256 == begun.init):  # `init` may mean another by now.
         model = open_to_use(init, options.storage, options.code, options.preprocessing)
     assert model
