@@ -82,6 +82,7 @@ class Preparation:
     """What `prepare` and `train` do with sources. If the size is only a network's input, it `keeps_photographs`.
 
     The `levels` hold where the options say nothing of them. `known` are the classes of the model to train.
+    Files' names are stored, and if it `names_rows`, so is the place of each sample in an array.
     """
 
     given: Sequence[Given]
@@ -93,6 +94,7 @@ class Preparation:
     keeps_photographs: bool = False
     levels: Levels = AS_STORED
     known: Sequence[str] = ()
+    names_rows: bool = False
 
     @property
     def name(self) -> str:
@@ -158,7 +160,7 @@ class Preparation:
         shards = self.options.shards or out.shards_held or splits.default_shards(training, contents.inputs.is_large)
         dealt = splits.deal(rows, shards, splitting.seed)
         manifest, files = write_shards(runner, contents, dealt, runner.depot.lasting_folder("prepare"))
-        if contents.spool and any(contents.spool.samples.names):
+        if contents.spool and (self.names_rows or any(contents.spool.samples.names)):
             files[NAMES] = names = encoded_names(contents.spool.samples, dealt)
             manifest = manifest.changed(named=True, names_sha256=hashlib.sha256(names).hexdigest())
         return out.commit(manifest.changed(splitting=splitting), files)

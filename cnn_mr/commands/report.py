@@ -21,7 +21,7 @@ from cnn_mr.models.model import AnyModel
 from cnn_mr.options import Address, Argument, Flag, Whole
 from cnn_mr.reports.copies import Copies, copies_in
 from cnn_mr.reports.outcomes import Outcomes, outcomes_on
-from cnn_mr.reports.suspects import Suspects, suspects_in, usual_check
+from cnn_mr.reports.suspects import Suspects, out_of_fold_in, suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
 from cnn_mr.storage import Location
 from cnn_mr.storage.audience import EVERYONE
@@ -111,8 +111,9 @@ def _looked_at(
         outcomes = outcomes_on(here, local, names[split], split, numbers, samples.seen)
         copies = copies_in(local, names, model.task.inputs)
         if options.check != 0:
+            out_of_fold = out_of_fold_in(options.locate(options.run), data)
             most = (options.check or usual_check(here, bool(features))) if _knows_all(model, data) else 0
-            suspects = suspects_in(here, local, features, names, numbers, outcomes, most)
+            suspects = suspects_in(here, local, features, names, numbers, outcomes, most, out_of_fold)
     return outcomes, suspects, copies
 
 

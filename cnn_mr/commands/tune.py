@@ -43,7 +43,9 @@ def tune(options: TuneOptions) -> dict[str, Any]:
     """
     grid = options.grid()
     each = list(map(options.for_trial, grid))
-    preparation = Preparation(options.dataset, options, Meter("Read"), keeps_photographs=True)
+    preparation = Preparation(
+        options.dataset, options, Meter("Read"), keeps_photographs=True, names_rows=bool(options.folds)
+    )
     inputs = [*preparation.inputs, *(place for trial in each for place in trial.files_read)]
     output = Output(options.locate(options.out).absolute(), inputs, options.overwrite)
     folder, runner = StudyFolder(output, _request(options, grid), options.resume), options.open_runner(output.place)

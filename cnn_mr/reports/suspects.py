@@ -1,17 +1,21 @@
 """The samples whose labels are most likely wrong: those that a network believes least."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
+from cnn_mr.checkpoints.study import VERDICTS
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.source import Labels
+from cnn_mr.errors import Error
 from cnn_mr.models.inference import scored
 from cnn_mr.models.model import AnyModel
 from cnn_mr.reports.outcomes import MISTAKES, Example, Outcomes
+from cnn_mr.storage import Location
 from cnn_mr.tasks.task import UNSCORED, Verdict
 from cnn_mr.training.head import left_out, may_know_by_heart
 from cnn_mr.training.recipe import TrainingModel
@@ -42,6 +46,17 @@ def usual_check(model: AnyModel, has_features: bool) -> int:
     return min(MOST_CHECKED, math.ceil(MULTIPLICATIONS / max(1, each)))
 
 
+def out_of_fold_in(study: Location, dataset: DataSet) -> dict[str, list[Verdict]]:
+    """By split, if a study has them for this data set."""
+    if study.kind() != "folder" or (file := study / VERDICTS).kind() != "file":
+        return {}
+    try:
+        fingerprint, verdicts = TypeAdapter(tuple[str, dict[str, list[Verdict]]]).validate_json(file.read())
+    except ValidationError as error:
+        raise Error(f"{file} is damaged.\nMove it away, and the report does without it.") from error
+    return verdicts if fingerprint == dataset.manifest.fingerprint else {}
+
+
 def suspects_in(
     model: TrainingModel,
     dataset: DataSet,
@@ -50,12 +65,17 @@ def suspects_in(
     numbers: Labels,
     outcomes: Outcomes,
     most: int,
+    out_of_fold: Mapping[str, Sequence[Verdict]],
 ) -> Suspects:
-    """Among the split of the `outcomes`, and about `most` training and validation samples, evenly from the shards."""
+    """Among the split of the `outcomes`, and about `most` training and validation samples, evenly from the shards.
+
+    Where there are verdicts `out_of_fold`, those are taken for all of a split.
+    """
     splits = [split for split in SPLITS if split != outcomes.split and dataset.manifest.samples(split)]
     total = sum(map(dataset.manifest.samples, splits))
-    found = [Suspect(outcomes.split, row, verdict) for row, verdict in enumerate(outcomes.verdicts)]
-    for split in splits if most else ():
+    known = {outcomes.split: outcomes.verdicts, **out_of_fold}
+    found = [Suspect(split, row, verdict) for split in known for row, verdict in enumerate(known[split])]
+    for split in (split for split in splits if most and split not in known):
         found += _judged(model, features or dataset, split, numbers, most / total)
     judged = [suspect for suspect in found if suspect.verdict.severity != UNSCORED]
     worst = sorted(judged, key=lambda suspect: -suspect.verdict.severity)[: math.ceil(SHARE * len(judged))]

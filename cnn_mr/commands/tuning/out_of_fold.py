@@ -26,5 +26,5 @@ def files_for(folds: Sequence[Fold], verdicts: Sequence[Sequence[Verdict]]) -> d
         by_split.setdefault(split, []).append(verdict := by_row[row])
         probability = "" if verdict.probability is None else f"{verdict.probability:.6f}"
         writer.writerow([as_cell(name), numbers[row] + 1, *map(as_cell, verdict[:2]), probability])
-    stored = {"fingerprint": whole.manifest.fingerprint, "verdicts": by_split}
+    stored = whole.manifest.fingerprint, by_split
     return {OUT_OF_FOLD: table.getvalue().encode(), VERDICTS: json.dumps(stored).encode()}
