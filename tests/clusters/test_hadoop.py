@@ -20,7 +20,7 @@ from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
 from tests.datasets.readers.test_webdataset import shard, usual
-from tests.mapreduce.trials import assert_the_same_together_as_alone, iterated, runner_called
+from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs, iterated, runner_called
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
 
@@ -128,8 +128,7 @@ def iterate(runner, data, recipe, conf=None, *mrjob_args):
 
 
 def test_models_that_share_jobs_get_the_bits_of_their_own_runs(dataset, hadoop_conf, tmp_path):
-    with runner_called("hadoop", hadoop_conf) as runner:
-        assert_the_same_together_as_alone(runner, dataset, tmp_path)
+    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="hadoop", conf_path=hadoop_conf)
 
 
 def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_conf, tmp_path, caplog):

@@ -14,7 +14,7 @@ import pytest
 
 import cnn_mr
 from tests.backends.cuda_shim.crowding import environment_with_a_small_gpu
-from tests.mapreduce.trials import assert_the_same_together_as_alone, runner_called
+from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs
 from tests.samples import DEEP, ROOT, cli, everything, need, recipe_with
 
 
@@ -90,8 +90,7 @@ def test_models_that_share_jobs_get_the_bits_of_their_own_runs(request, dataset,
     if keeps_shards:
         options += ["--spark-master", request.getfixturevalue("master")[0], f"--cmdenv=CNN_MR_NODE_DIR={tmp_path}/node"]
         options += ["--python-bin", request.getfixturevalue("bare_python")]
-    with runner_called("spark", None, options) as runner:
-        assert_the_same_together_as_alone(runner, dataset, tmp_path)
+    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="spark", mrjob_args=options)
 
 
 def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, dataset, bare_python, tmp_path):

@@ -9,14 +9,19 @@ from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.mapreduce.work import Needs
 from cnn_mr.training import head
 from cnn_mr.training.iteration import Iteration
-from tests.mapreduce.trials import RING, assert_the_same_together_as_alone, iterated, runner_called, untrained
+from tests.mapreduce.trials import (
+    RING,
+    assert_trials_get_the_bits_of_their_own_runs,
+    iterated,
+    runner_called,
+    untrained,
+)
 from tests.samples import fashion
 
 
 @pytest.mark.parametrize("name", ["inline", "local"])
 def test_models_that_share_jobs_get_the_bits_of_their_own_runs_though_one_diverges(dataset, tmp_path, name):
-    with runner_called(name) as runner:
-        assert_the_same_together_as_alone(runner, dataset, tmp_path)
+    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner=name)
 
 
 def test_two_heads_are_fitted_by_the_same_two_jobs(finished_run, tmp_path, jobs):
