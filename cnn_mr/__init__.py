@@ -8,6 +8,7 @@ from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 
 if TYPE_CHECKING:
+    from cnn_mr.commands.compare import compare
     from cnn_mr.commands.compress import compress
     from cnn_mr.commands.demo import demo
     from cnn_mr.commands.diff import diff
@@ -43,6 +44,7 @@ else:
 # `Classifier` is public too. It is not listed, since `import *` must work without scikit-learn.
 __all__ = [
     "Error",
+    "compare",
     "compress",
     "demo",
     "diff",

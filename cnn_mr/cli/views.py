@@ -7,7 +7,7 @@ from typing import Any
 
 from cnn_mr.cli.progress import Bars, training_progress
 from cnn_mr.cli.rows import RowPrinter
-from cnn_mr.cli.tables import Parts, checkpoints, datasets, jobs, scores, studies
+from cnn_mr.cli.tables import Parts, checkpoints, comparison, datasets, jobs, scores, studies
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.progress import Meter
 
@@ -69,6 +69,7 @@ VIEWS: dict[str, View] = {
     "train": _train,
     "tune": _tune,
     "evaluate": _evaluate,
+    "compare": _view(comparison.comparison),
     "predict": _predict,
     "explain": _view(scores.explanations),
     "generate": _view(lambda result: iter([result["text"]])),

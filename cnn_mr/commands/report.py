@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from cnn_mr.checkpoints.run import files_read, open_checkpoint
+from cnn_mr.checkpoints.study import study_at
 from cnn_mr.commands import command, scored
 from cnn_mr.commands.opening import model_here, open_to_use
 from cnn_mr.commands.options import ComputingOptions, Overwrite, Source, Split
@@ -36,7 +37,7 @@ _drawing = threading.Lock()
 
 
 class ReportOptions(ComputingOptions, ScoringOptions):
-    run: Annotated[Address, Argument("A run, finished or not, or a checkpoint.", "RUN")]
+    run: Annotated[Address, Argument("A run, finished or not, a checkpoint or a study.", "RUN")]
     out: Annotated[Address, Flag("The page to write.", "FILE.html")]
     dataset: Annotated[
         Source | None, Flag("What to show, as for `evaluate`. Default: the run's own data set.", "DATASET|SOURCE")
@@ -82,7 +83,7 @@ def report(options: ReportOptions) -> dict[str, Any]:
     if metadata.fingerprint and not metadata.stopped:  # The curves go on past a checkpoint that a run has gone back to.
         model = model.amended(history=open_checkpoint(storage.locate(run)).metadata.history)
     with _drawing:
-        content = page(run, model, outcomes, suspects, copies, warning)
+        content = page(run, model, outcomes, suspects, copies, warning, study_at(storage.locate(run)))
     output.write(PAGE, content.encode(errors="backslashreplace"), audience)
     result = {"out": options.out, "iteration": metadata.iteration, "split": outcomes and outcomes.split}
     return result | {"suspects": suspects.listed if suspects else []}

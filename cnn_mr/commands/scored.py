@@ -1,4 +1,4 @@
-"""The samples that `evaluate`, `report` and `compress` score: one split of a data set, or of any source."""
+"""The samples that `evaluate`, `compare`, `report` and `compress` score: one split of a data set, or of any source."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -90,18 +90,9 @@ def opened(
     """
     model = model.with_levels(options.levels(model.metadata.inputs.levels))
     with options.open_runner() as runner, Workspace(RemoteLister(runner)) as workspace:
-        if data := sources.as_dataset(given, options):
-            split, readers = choose_split(data.manifest.class_counts, split, given), data.folder.readers
-            other = conventions.split_to_try(data.manifest.class_counts, split)
-            sample = conventions.Sample(data, other) if other else None
-        else:
-            decoder = _Decoder(model.metadata.inputs, options, runner, workspace, named, [])
-            data, split, sample = decoder.read(given, None if split == "test" else split, conventions.is_open(model))
-            readers = partial(workspace.readers, decoder.pictures)
-        model = conventions.with_names(model, data, split, origin, called(given))
-        model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), origin)
-        model.numbers_for(data.manifest, split, origin, called(given))  # Samples that do not fit are the graver error.
-        samples = Scored(model, data, split, called(given), readers, runner, _seen(model, data, split, options))
+        found = read(given, split, model, options, runner, workspace, named)
+        model, data, split = found.fitted(model, origin), found.data, found.split
+        samples = Scored(model, data, split, found.shown, found.readers, runner, seen_in(model, data, split, options))
         if samples.left_out == data.manifest.samples(split):
             raise Error(
                 f"{origin} was trained on all {samples.left_out:,} of these samples of {called(given)}, or on near "
@@ -112,7 +103,43 @@ def opened(
         yield samples
 
 
-def _seen(model: TrainingModel, data: DataSet, split: str, options: ScoringOptions) -> Mask | None:
+class Read(NamedTuple):
+    """One split, in the form that a model takes. Conventions are tried on the `sample`, if there is one."""
+
+    data: DataSet
+    split: str
+    shown: str
+    sample: conventions.Sample | None
+    readers: Callable[[Location], Audience]
+
+    def fitted(self, model: TrainingModel, origin: str) -> TrainingModel:
+        """Set to take these samples. It refuses those that do not fit."""
+        data, split, shown, sample, _ = self
+        model = conventions.with_names(model, data, split, origin, shown)
+        model = conventions.settled(model, sample or conventions.Sample(data, split, is_scored=True), origin)
+        model.numbers_for(data.manifest, split, origin, shown)
+        return model
+
+
+def read(
+    given: Given,
+    split: str | None,
+    model: TrainingModel,
+    options: ScoringOptions,
+    runner: Runner,
+    workspace: Workspace,
+    named: bool,
+) -> Read:
+    if data := sources.as_dataset(given, options):
+        split = choose_split(data.manifest.class_counts, split, given)
+        other = conventions.split_to_try(data.manifest.class_counts, split)
+        return Read(data, split, called(given), conventions.Sample(data, other) if other else None, data.folder.readers)
+    decoder = _Decoder(model.metadata.inputs, options, runner, workspace, named, [])
+    data, split, sample = decoder.read(given, None if split == "test" else split, conventions.is_open(model))
+    return Read(data, split, called(given), sample, partial(workspace.readers, decoder.pictures))
+
+
+def seen_in(model: TrainingModel, data: DataSet, split: str, options: ScoringOptions) -> Mask | None:
     """A running text may well repeat itself, so it is scored whole."""
     if split == "train" or not model.task.takes_images:
         return np.zeros(data.manifest.samples(split), bool)

@@ -1,7 +1,6 @@
 """Forward passes: a model's scores on a split, its outputs for images, and what each of its nodes makes of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -49,17 +48,11 @@ def score(
     """
     model = model.for_shard(shard)
     executor, total = model.scorer(shard.samples(split)), Tally()
-    blocks = model.loader(shard).in_order(split, executor.block_size)
-    if wanted is not None:
-        size = executor.block_size
-        chosen = (block.only(wanted[number * size :][:size]) for number, block in enumerate(blocks))
-        blocks = (block for block in chosen if len(block.labels))
-    if classes is not None:
-        blocks = (block._replace(labels=model.task.renumbered(block.labels, classes)) for block in blocks)
+    blocks = _blocks(model, shard, split, executor.block_size, classes, wanted)
 
     def counted() -> Iterator[tuple[Labels, Scores]]:
         nonlocal total
-        for labels, scores, tally in executor.score(model.values, batched(model, blocks)):
+        for labels, scores, tally in executor.score(model.values, blocks):
             total = total.plus(tally)
             advance(len(labels))
             yield labels, scores
@@ -71,14 +64,29 @@ def score(
 
 def scored(model: AnyModel, shard: Shard, split: str, most: int, numbers: Labels | None = None) -> Iterator[HeldOut]:
     """The targets and outputs of its first `most` samples. `numbers` are the network's for the shard's classes."""
+    return scored_where(model, shard, split, np.ones(min(most, shard.samples(split)), bool), numbers)
+
+
+def scored_where(
+    model: AnyModel, shard: Shard, split: str, wanted: NDArray[np.bool_], numbers: Labels | None = None
+) -> Iterator[HeldOut]:
+    """Those of the `wanted` samples, which may end before the shard does."""
     model = model.for_shard(shard)
-    executor = model.scorer(min(most, shard.samples(split)))
-    size = executor.block_size
-    whole = enumerate(islice(model.loader(shard).in_order(split, size), -(-most // size)))
-    blocks = (block.head(most - number * size) for number, block in whole)
+    executor = model.scorer(len(wanted))
+    blocks = _blocks(model, shard, split, executor.block_size, numbers, wanted)
+    return (HeldOut(*result[:2]) for result in executor.score(model.values, blocks, labelled=False))
+
+
+def _blocks(
+    model: AnyModel, shard: Shard, split: str, size: int, numbers: Labels | None, wanted: NDArray[np.bool_] | None
+) -> Iterator[stream.Block]:
+    blocks = model.loader(shard).in_order(split, size)
+    if wanted is not None:
+        pairs = zip((wanted[start:][:size] for start in range(0, len(wanted), size)), blocks, strict=False)
+        blocks = (block.head(len(rows)).only(rows) for rows, block in pairs if rows.any())
     if numbers is not None:
         blocks = (block._replace(labels=model.task.renumbered(block.labels, numbers)) for block in blocks)
-    return (HeldOut(*result[:2]) for result in executor.score(model.values, batched(model, blocks), labelled=False))
+    return batched(model, blocks)
 
 
 def for_validation(score: Score) -> Score:

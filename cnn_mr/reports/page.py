@@ -7,8 +7,9 @@ import jinja2
 import numpy as np
 import yaml
 
+from cnn_mr.checkpoints.study import Study
 from cnn_mr.models.inference import node_outputs
-from cnn_mr.reports import pictures, plots
+from cnn_mr.reports import pictures, plots, trials
 from cnn_mr.reports.copies import Copies
 from cnn_mr.reports.layers import describe_layers
 from cnn_mr.reports.outcomes import Outcomes
@@ -31,7 +32,9 @@ def page(
     suspects: Suspects | None,
     copies: Copies | None,
     warning: str | None,
+    study: Study | None = None,
 ) -> str:
+    """The model may be the winner of a `study`."""
     checkpoint, history = model.checkpoint, model.metadata.history
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -62,10 +65,22 @@ def page(
         suspects=suspects,
         copies=copies,
         seen_warning=warning,
+        study=study and _study(study),
         **_charts(outcomes),
         feature_maps=outcomes and _feature_maps(model, outcomes),
         **({} if matrix is None else _of_classes(matrix, checkpoint.metadata.inputs.classes)),
     )
+
+
+def _study(study: Study) -> dict[str, Any]:
+    return {
+        "winner": study.winner,
+        "measure": trials.measure_of(study),
+        "folds": study.folds,
+        "rows": [(trial, trials.state_of(trial, study), trials.score_of(trial, study)) for trial in study.trials],
+        "curves": any(trial.curve for trial in study.trials) and plots.trial_curves(study),
+        "settings": {setting.key: plots.trial_scores(study, setting) for setting in trials.settings_tried(study)},
+    }
 
 
 def _charts(outcomes: Outcomes | None) -> dict[str, Any]:

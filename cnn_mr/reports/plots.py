@@ -1,4 +1,4 @@
-"""The page's charts, as inline SVG pictures. They hold no text of the user's."""
+"""The page's charts, as inline SVG pictures. They are images, so no text in them can act on the page."""
 
 import io
 import math
@@ -13,16 +13,22 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.checkpoint import Record, Span
+from cnn_mr.checkpoints.study import Study, TrialRecord
 from cnn_mr.reports.pictures import data_address
+from cnn_mr.reports.trials import Setting, is_share, state_of
 from cnn_mr.tasks.intervals import interval
 
 WIDTH = 11
 HISTOGRAMS_A_ROW, MAX_HISTOGRAMS = 5, 60
 MAX_POINTS = 2000
+MAX_LABEL = 32
+STATE_COLOURS = {"winner": "C1", "finished": "C0", "unfinished": "C2", "stopped early": "0.65", "diverged": "C3"}
 
 
-def _figure(height: float, rows: int, columns: int, by_iteration: bool = True) -> tuple[Figure, list[Any]]:
-    figure = Figure((WIDTH, height), layout="constrained")
+def _figure(
+    height: float, rows: int, columns: int, by_iteration: bool = True, width: float = WIDTH
+) -> tuple[Figure, list[Any]]:
+    figure = Figure((width, height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False).ravel())
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
@@ -57,6 +63,57 @@ def learning_curves(history: Sequence[Record]) -> str:
     axes[0].set(title="Loss", ylim=0)
     axes[0].legend(frameon=False)
     return _svg(figure)
+
+
+def trial_curves(study: Study) -> str:
+    """Each ends in its trial's number."""
+    trials = sorted((trial for trial in study.trials if trial.curve), key=lambda trial: trial.number == study.best)
+    figure, axes = _figure(3.8, 1, 1 if trials[0].curve[0].accuracy is None else 2, by_iteration=False)
+    for trial in trials:
+        epochs, colour = [point.epochs for point in trial.curve], _colour(trial, study)
+        for panel, key in zip(axes, ("loss", "accuracy"), strict=False):
+            values = [getattr(point, key) for point in trial.curve]
+            panel.plot(epochs, values, ".-", color=colour, linewidth=2 if trial.number == study.best else 1)
+            _number(panel, trial, (epochs[-1], values[-1]), colour)
+    for panel, title in zip(axes, ("loss", study.measure if is_share(study) else "accuracy"), strict=False):
+        panel.set(title=f"Validation {title.replace('_', ' ')}", xlabel="epochs")
+    # A trial on its way to diverging would flatten all others.
+    if max(losses := [point.loss for trial in trials for point in trial.curve]) > 20 * min(losses) > 0:
+        axes[0].set_yscale("log")
+    for panel in axes[1:]:
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    states = {state_of(trial, study) for trial in trials}
+    patches = [Patch(color=colour, label=state) for state, colour in STATE_COLOURS.items() if state in states]
+    figure.legend(handles=patches, frameon=False, loc="outside lower center", ncols=len(patches))
+    return _svg(figure)
+
+
+def trial_scores(study: Study, setting: Setting) -> str:
+    """Against the values of one setting, a row for each, with the spread over any folds."""
+    figure, [axes] = _figure(0.7 + 0.5 * len(setting.values), 1, 1, by_iteration=False, width=WIDTH / 2)
+    for row in range(len(setting.values)):
+        trials = [trial for trial in study.trials if setting.places.get(trial.number) == row]
+        for trial, height in zip(trials, np.linspace(row - 0.4, row + 0.4, len(trials) + 2)[1:], strict=False):
+            colour, spread = _colour(trial, study), trial.spread.get(study.measure)
+            axes.errorbar(trial.score, height, xerr=spread, fmt="o", markersize=4, color=colour, elinewidth=0.8)
+            _number(axes, trial, (trial.score or 0, height), colour)
+    # The font that measures them has few letters, and the table has them as they are.
+    values = (ascii(value)[1:-1] for value in setting.values)
+    labels = [value if len(value) <= MAX_LABEL else f"…{value[-MAX_LABEL:]}" for value in values]
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    if is_share(study):
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure)
+
+
+def _colour(trial: TrialRecord, study: Study) -> str:
+    return STATE_COLOURS[state_of(trial, study)]
+
+
+def _number(axes: Any, trial: TrialRecord, point: tuple[float, float], colour: str) -> None:
+    axes.annotate(trial.number, point, (4, 1), textcoords="offset points", size=8, color=colour)
 
 
 def calibration(bins: Sequence[Mapping[str, Any]]) -> str:

@@ -30,9 +30,10 @@ class Transcription(CharacterTask):
     subject = "texts in images"
     default_loss = Ctc()
     max_beam = max_answers = decoding.MAX_BEAM
+    compared_by = "character_error_rate"
     metrics = (
         Metric(
-            "character_error_rate",
+            compared_by,
             "character error rate",
             ".2%",
             "character error rate: {character_error_rate:.2%} of {characters:,} characters",

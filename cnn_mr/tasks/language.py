@@ -22,9 +22,10 @@ class LanguageModelling(CharacterTask):
     subject, takes_images = "running text", False
     trial_noun = "character"
     default_loss = CrossEntropy()
+    compared_by = "bits_per_character"
     metrics = (
         Metric(
-            "bits_per_character",
+            compared_by,
             "bits a character",
             ".3f",
             "{bits_per_character:.3f} bits a character, over {characters:,} characters",

@@ -46,9 +46,16 @@ class MultiLabel(Task):
     accuracy_of = " (all tags right)"
     default_loss = BinaryCrossEntropy()
     headline = ("macro_f1", "mean_average_precision")
+    compared_by = headline[1]
     metrics = (
-        Metric("macro_f1", "macro F1", ".4f", "macro F1: {macro_f1:.4f}"),
-        Metric(headline[1], "mean average precision", ".4f", "mean average precision: {mean_average_precision:.4f}"),
+        Metric("macro_f1", "macro F1", ".4f", "macro F1: {macro_f1:.4f}", is_error=False),
+        Metric(
+            compared_by,
+            "mean average precision",
+            ".4f",
+            "mean average precision: {mean_average_precision:.4f}",
+            is_error=False,
+        ),
         calibration.METRIC,
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnn_mr.datasets.labels import Numbers, StoredLabels, Targets
-from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.manifest import Inputs, Manifest
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.errors import Error
 from cnn_mr.graph.losses import Huber
@@ -27,8 +27,13 @@ class Regression(Task):
     metrics = (
         Metric("mae", "mean absolute error", ".4g", "mean absolute error: {mae:.4g}"),
         Metric("rmse", "root mean squared error", ".4g", "root mean squared error: {rmse:.4g}"),
-        Metric("r2", "R²", ".4f", "R²: {r2:.4f}"),
+        Metric("r2", "R²", ".4f", "R²: {r2:.4f}", is_error=False),
     )
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        # A mean of errors in several units would be that of the largest.
+        self.compared_by = "mae" if self.outputs == 1 else "r2"
 
     @classmethod
     def strata(cls, targets: Targets, origin: str) -> Labels:

@@ -74,12 +74,16 @@ class HeldOut(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """One of a task's figures. `sentence` is formatted with all of `evaluate`'s result."""
+    """One of a task's figures. `sentence` is formatted with all of `evaluate`'s result.
+
+    It is at best 0 if it `is_error`, and else 1.
+    """
 
     key: str
     title: str
     style: str
     sentence: str
+    is_error: bool = True
 
 
 class Verdict(NamedTuple):
@@ -124,6 +128,8 @@ class Task(ABC):
     max_beam: ClassVar[int] = 1
     # The most that `top` can give for one image.
     max_answers: int = 1
+    # What `compare` ranks and tests models by: the accuracy, or the key of one of the `metrics`.
+    compared_by: str = "accuracy"
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
