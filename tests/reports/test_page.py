@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 import cnn_mr
 from tests.samples import HOSTILE, need
+from tests.studies import write_study
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +90,15 @@ def test_a_source_gives_the_figures_that_evaluate_does(finished_run, pictures, t
     assert f'id="accuracy">{scores["accuracy"]:.2%}<' in page.read_text()
     assert (result["split"], len(result["suspects"]), page.stat().st_mode & 0o077) == ("all", 20, 0)
     assert all((source / suspect["input"]).parent.name == suspect["true_label"] for suspect in result["suspects"])
+
+
+@pytest.mark.slow
+def test_a_study_shows_its_winner_and_its_trials(opened, finished_run, dataset, tmp_path):
+    page = opened(write_study(tmp_path / "study", finished_run, finished_run))
+    assert page.inner_text("#accuracy") == f"{cnn_mr.evaluate(finished_run, dataset)['accuracy']:.2%}"
+    states = page.locator("#trials td:nth-child(3)").all_inner_texts()
+    assert states == ["winner, chosen on validation data", "finished", "stopped early", "diverged"]
+    assert page.locator("#trials td:nth-child(5)").all_inner_texts() == ["80.00%", "40.00%", "20.00%", "-"]
+    assert page.locator("#settings h3").all_inner_texts() == ["lr", "init"]
+    assert (page.locator("#trial-curves").count(), page.locator("script, [onerror]").count()) == (1, 0)
+    assert HOSTILE[4] in page.inner_text("#trials")

@@ -60,7 +60,9 @@ def test_a_study_means_its_winner(study, dataset, tmp_path):
 
 
 # In the first checkpoints, between two trials' checkpoints at a rung, as they finish, and at their mean.
-@pytest.mark.parametrize("checkpoints", [3, 15, pytest.param(22, marks=pytest.mark.slow), pytest.param(24, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "checkpoints", [3, 15, pytest.param(22, marks=pytest.mark.slow), pytest.param(24, marks=pytest.mark.slow)]
+)
 def test_a_study_that_is_killed_resumes_to_the_same_end(study, dataset, recipe, tmp_path, monkeypatch, checkpoints):
     store, stored = Run.store, count(1)
 
