@@ -1,7 +1,8 @@
 """Fits a new head to the features of a frozen trunk. It is a result in itself, and a good point to fine-tune from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ from cnn_mr.training.recipe import TrainingModel
 
 # Features are stored if a sample's take no more room than a photograph, or if they have this many values in all.
 SMALL_FEATURES, MOST_STORED = 2**12, 2**27
-# One task holds this many values to fit the head.
+# One task holds this many values to fit the head. It decides the weights, so it must not follow the machine's memory.
 MOST_FITTED = 2**25
 EVALUATIONS = 100
 # One sample in this many is left out at a time, to judge penalties or to have its label judged.
@@ -35,6 +36,17 @@ FOLDS = 5
 MOST_BY_HEART = 5_000
 # A validation split that is worth fewer samples is too small to judge a head by itself.
 LEAST_TO_JUDGE = 60
+
+
+class Evaluation(NamedTuple):
+    """An objective's value and gradient. The `tally` has the loss alone."""
+
+    value: float
+    gradient: Array
+    tally: Tally
+
+
+Objective = Callable[[Array], Evaluation]
 
 
 def reuses_features(model: TrainingModel, samples: int) -> bool:
@@ -47,6 +59,11 @@ def reuses_features(model: TrainingModel, samples: int) -> bool:
 def feature_shape(model: TrainingModel) -> Shape:
     assert model.frozen_cut
     return model.graph.nodes[model.frozen_cut - 1].output
+
+
+def most_samples(model: TrainingModel) -> int:
+    """How many samples' features one task holds."""
+    return max(1, MOST_FITTED // feature_shape(model).size)
 
 
 def to_fit(model: TrainingModel) -> TrainingModel | None:
@@ -84,8 +101,8 @@ def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:
     model, samples = model.for_shard(features), features.samples("train")
     blocks = _in_memory(model, [features], samples)
     fitting = [*blocks, *kept_classes.rehearsed(model, model.executor(samples).block_size)]
-    weights = _minimised(model, samples, fitting, _strength(model, samples, blocks), EVALUATIONS)
-    return weights, _evaluated(model, samples, weights, blocks)[1]
+    weights = _fitted(model, samples, fitting, penalty_strength(model, samples, blocks), EVALUATIONS)
+    return weights, evaluated(model, samples, weights, blocks)[1]
 
 
 def may_know_by_heart(model: TrainingModel, shards: Sequence[Shard]) -> bool:
@@ -98,7 +115,7 @@ def left_out(model: TrainingModel, features: Sequence[Shard]) -> Iterator[tuple[
     """The training samples' rows, targets and outputs, each from a head that is fitted to the other folds alone."""
     model, samples = model.for_shard(features[0]), sum(shard.samples("train") for shard in features)
     blocks = _in_memory(model, features, samples)
-    strength = _strength(model, samples, blocks)
+    strength = penalty_strength(model, samples, blocks)
     for fold in range(FOLDS):
         fitting, judging = _parted(blocks, np.arange(samples) % FOLDS == fold)
         yield range(fold, samples, FOLDS), *_outputs(model, samples, fitting, judging, strength)
@@ -108,7 +125,7 @@ def held_out(model: TrainingModel, features: Shard, keys: Identities) -> HeldOut
     """The validation samples' outputs, from a head that is fitted now. If they are too few, those of the folds too."""
     model, samples = model.for_shard(features), features.samples("train")
     blocks, validation = (_in_memory(model, [features], samples, split) for split in ("train", "validation"))
-    strength = _strength(model, samples, blocks)
+    strength = penalty_strength(model, samples, blocks)
     parts = [_outputs(model, samples, blocks, validation, strength)] if validation else []
     if not parts or model.task.worth(parts[0].targets) < LEAST_TO_JUDGE:
         parts += _out_of_fold(model, blocks, keys, strength)
@@ -119,7 +136,7 @@ def out_of_fold(model: TrainingModel, features: Shard, keys: Identities) -> Held
     """The training samples' outputs, fold after fold."""
     model = model.for_shard(features)
     blocks = _in_memory(model, [features], len(keys))
-    return HeldOut.joined(_out_of_fold(model, blocks, keys, _strength(model, len(keys), blocks)))
+    return HeldOut.joined(_out_of_fold(model, blocks, keys, penalty_strength(model, len(keys), blocks)))
 
 
 def _out_of_fold(model: TrainingModel, blocks: list[Block], keys: Identities, strength: float) -> list[HeldOut]:
@@ -131,63 +148,85 @@ def _out_of_fold(model: TrainingModel, blocks: list[Block], keys: Identities, st
 def _outputs(
     model: TrainingModel, samples: int, fitting: list[Block], judging: list[Block], strength: float
 ) -> HeldOut:
-    values = model.values._replace(weights=_minimised(model, samples, fitting, strength, EVALUATIONS // 2))
+    values = model.values._replace(weights=_fitted(model, samples, fitting, strength, EVALUATIONS // 2))
     blocks = model.executor(samples).score(values, judging, labelled=False)
     return HeldOut.joined([HeldOut(targets, scores) for targets, scores, _ in blocks])
 
 
 def _in_memory(model: TrainingModel, features: Sequence[Shard], samples: int, split: str = "train") -> list[Block]:
     size = model.executor(samples).block_size
-    stored = (block for shard in features for block in model.loader(shard).in_order(split, size))
-    return [block._replace(images=block.images().view) for block in batched(model, stored)]
+    return held(model, (block for shard in features for block in model.loader(shard).in_order(split, size)))
 
 
-def _strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
-    """That of the penalty."""
-    variance = _variance([block.images().view(np.float32) for block in blocks])
+def held(model: TrainingModel, blocks: Iterable[Block]) -> list[Block]:
+    """In memory, with their labels as the loss takes them."""
+    return [block._replace(images=block.images().view) for block in batched(model, blocks)]
+
+
+def penalty_strength(model: TrainingModel, samples: int, blocks: list[Block]) -> float:
+    """The penalty on the sum of the losses. If the task has several, a fifth of the samples choose."""
+    variance = variance_of(blocks)
     strengths = [penalty * model.recipe.head_penalty * variance for penalty in model.task.head_penalties]
     if len(strengths) == 1 or samples < FOLDS:
         return strengths[0]
     fitting, judging = _parted(blocks, np.arange(samples) % FOLDS == FOLDS - 1)
-    trials = (_minimised(model, samples, fitting, strength, EVALUATIONS // 2) for strength in strengths)
-    return strengths[int(np.argmin([_evaluated(model, samples, trial, judging)[1].loss for trial in trials]))]
+    trials = (_fitted(model, samples, fitting, strength, EVALUATIONS // 2) for strength in strengths)
+    return strengths[int(np.argmin([evaluated(model, samples, trial, judging)[1].loss for trial in trials]))]
 
 
 def _parted(blocks: list[Block], in_fold: NDArray[np.bool_]) -> tuple[list[Block], list[Block]]:
     """The samples outside the fold, and those in it."""
     parts, start = (list[Block](), list[Block]()), 0
     for block in blocks:
-        held = in_fold[start : (start := start + len(block.labels))]
-        for part, rows in zip(parts, (~held, held), strict=True):
+        inside = in_fold[start : (start := start + len(block.labels))]
+        for part, rows in zip(parts, (~inside, inside), strict=True):
             if rows.any():
                 part.append(block.only(rows))
     return parts
 
 
-def _evaluated(model: TrainingModel, samples: int, weights: Array, blocks: list[Block]) -> tuple[Array, Tally]:
+def evaluated(model: TrainingModel, samples: int, weights: Array, blocks: list[Block]) -> tuple[Array, Tally]:
     return model.executor(samples).differentiate(model.values._replace(weights=weights), blocks)
 
 
-def _minimised(model: TrainingModel, samples: int, blocks: list[Block], strength: float, evaluations: int) -> Array:
-    penalty, optimizer = strength / samples, Lbfgs()
+def _fitted(model: TrainingModel, samples: int, blocks: list[Block], strength: float, evaluations: int) -> Array:
+    return minimised(penalised(model, samples, blocks, strength / samples), first_weights(model), evaluations)
+
+
+def first_weights(model: TrainingModel) -> Array:
+    """Scores start near zero, but not at it, where a ReLU after the head would pass no gradient."""
+    return np.where(kept_classes.are_kept(model), model.values.weights, model.values.weights * np.float32(0.01))
+
+
+def penalised(model: TrainingModel, samples: int, blocks: list[Block], penalty: float) -> Objective:
+    """The mean loss, plus half the `penalty` times the weights' squares."""
     # What an earlier model knew of a class is held on to, so that a few new pictures of it are enough.
-    is_kept, first = kept_classes.are_kept(model), model.values.weights
-    centre, pulls = np.where(is_kept, first, 0).astype(np.float64), np.where(is_kept, kept_classes.PULL, 1)
-    # Scores start near zero, but not at it, where a ReLU after the head would pass no gradient.
-    at = Point(np.where(is_kept, first, first * np.float32(0.01)), {})
-    for number in range(1, evaluations + 1):
-        weights = optimizer.probe(at)
-        gradient, tally = _evaluated(model, samples, weights, blocks)
+    is_kept = kept_classes.are_kept(model)
+    centre = np.where(is_kept, model.values.weights, 0).astype(np.float64)
+    pulls = np.where(is_kept, kept_classes.PULL, 1)
+
+    def objective(weights: Array) -> Evaluation:
+        gradient, tally = evaluated(model, samples, weights, blocks)
         squares = float(np.cumsum(pulls * np.square(weights - centre))[-1])
-        loss = tally.loss / tally.samples + penalty / 2 * squares
-        step = optimizer.step(at, gradient + penalty * pulls * (weights - centre), loss, number)
+        value = tally.loss / tally.samples + penalty / 2 * squares
+        return Evaluation(value, gradient + penalty * pulls * (weights - centre), tally)
+
+    return objective
+
+
+def minimised(objective: Objective, start: Array, evaluations: int) -> Array:
+    at, optimizer = Point(start, {}), Lbfgs()
+    for number in range(1, evaluations + 1):
+        value, gradient, _ = objective(optimizer.probe(at))
+        step = optimizer.step(at, gradient, value, number)
         at = Point(step.weights, step.state)
     return at.weights
 
 
-def _variance(blocks: list[Array]) -> float:
+def variance_of(blocks: list[Block]) -> float:
     """Summed over the channels. It is rounded, since the order of NumPy's sums may depend on the processor."""
-    count = sum(block[:, 0].size for block in blocks)
-    mean = sum(block.sum(axis=(0, 2, 3), dtype=np.float64) for block in blocks) / count
-    square = sum(np.square(block).sum(axis=(0, 2, 3), dtype=np.float64) for block in blocks) / count
+    arrays = [block.images().view(np.float32) for block in blocks]
+    count = sum(array[:, 0].size for array in arrays)
+    mean = sum(array.sum(axis=(0, 2, 3), dtype=np.float64) for array in arrays) / count
+    square = sum(np.square(array).sum(axis=(0, 2, 3), dtype=np.float64) for array in arrays) / count
     return float(f"{np.sum(square - mean * mean):.2g}")

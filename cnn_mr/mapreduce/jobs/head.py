@@ -1,4 +1,4 @@
-"""Fits new heads to the features of their frozen trunks, each in one task."""
+"""Fits new heads to the features of their frozen trunks, each in one task if that can hold them all."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,11 @@ from cnn_mr.datasets.shard import Shard, write_shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.mapreduce.jobs.base import Input, Job, MapJob, Output
+from cnn_mr.mapreduce.jobs.head_in_parts import fit_in_parts, needs_to_fit, parts_needed
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, shards_of
 from cnn_mr.mapreduce.shipped import ShippedModel
-from cnn_mr.mapreduce.work import MB, Needs, Work
+from cnn_mr.mapreduce.work import Work
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.storage import Location
 from cnn_mr.storage.arrays import AnyArray
@@ -31,9 +32,10 @@ class Features(NamedTuple):
     splits: Sequence[str]
 
     @classmethod
-    def among(cls, shards: Sequence[ShardAddress], trial: Trial, splits: Sequence[str]) -> "Features":
-        """As many as one task holds."""
-        return cls(shards, _samples_a_shard(trial), splits)
+    def of(cls, runner: Runner, trial: Trial, splits: Sequence[str]) -> "Features":
+        """As many as one task holds, evenly from the trial's shards of features."""
+        samples = max(1, head.most_samples(trial.model) // trial.shards)
+        return cls(shards_of(runner.stage(trial.dataset)), samples, splits)
 
     @contextmanager
     def gathered(self, model: TrainingModel) -> Iterator[Shard]:
@@ -60,11 +62,18 @@ class HeadJob(MapJob[None, Features, tuple[AnyArray, Tally]]):
 
 def fit_heads(runner: Runner, trials: Sequence[Trial], folder: Location) -> list[tuple[AnyArray, Tally]]:
     """Each model has only its head to train, and its data set has its features. The weights lie in `folder`."""
-    return runner.run(on_features(runner, HeadJob, trials, features_for(runner, trials, ["train"]), folder))
+    small = {number: trial for number, trial in enumerate(trials) if parts_needed(trial) == 1}
+    large = {number: trial for number, trial in enumerate(trials) if number not in small}
+    fitted = dict[int, tuple[AnyArray, Tally]]()
+    for chosen, fit in ((small, _fit_in_one_task), (large, fit_in_parts)):
+        if chosen:
+            fitted.update(zip(chosen, fit(runner, list(chosen.values()), folder), strict=True))
+    return [fitted[number] for number in range(len(trials))]
 
 
-def features_for(runner: Runner, trials: Sequence[Trial], splits: Sequence[str]) -> list[Features]:
-    return [Features.among(shards_of(runner.stage(trial.dataset)), trial, splits) for trial in trials]
+def _fit_in_one_task(runner: Runner, trials: Sequence[Trial], folder: Location) -> list[tuple[AnyArray, Tally]]:
+    inputs = [Features(shards_of(runner.stage(data)), data.manifest.samples("train"), ["train"]) for _, data in trials]
+    return runner.run(on_features(runner, HeadJob, trials, inputs, folder))
 
 
 def on_features(
@@ -76,19 +85,4 @@ def on_features(
 ) -> Work[None, Input, Output]:
     """With one task for each trial."""
     models = [ShippedModel.of(trial.model, runner.depot) for trial in trials]
-    return Work(job, None, inputs, len(inputs), Needs.of_all(map(_needs, trials)), models, folder)
-
-
-def _samples_a_shard(trial: Trial) -> int:
-    return max(1, head.MOST_FITTED // head.feature_shape(trial.model).size // trial.shards)
-
-
-def _samples(trial: Trial) -> int:
-    return min(_samples_a_shard(trial) * trial.shards, trial.dataset.manifest.samples("train"))
-
-
-def _needs(trial: Trial) -> Needs:
-    """A task holds the features, and L-BFGS's history twice over."""
-    held = 4 * _samples(trial) * head.feature_shape(trial.model).size + 400 * trial.model.graph.weights.size
-    needs = Needs.to_run(trial.model)
-    return needs._replace(mapper_mb=needs.mapper_mb + held // MB)
+    return Work(job, None, inputs, len(inputs), needs_to_fit(trials), models, folder)

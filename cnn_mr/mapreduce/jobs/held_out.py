@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.mapreduce.jobs.base import MapJob
-from cnn_mr.mapreduce.jobs.head import features_for, on_features
+from cnn_mr.mapreduce.jobs.head import Features, on_features
 from cnn_mr.mapreduce.jobs.judging import Folded
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import ShardAddress, Trial, by_model, on_shards
@@ -43,5 +43,5 @@ def on_validation(runner: Runner, trials: Sequence[Trial]) -> list[HeldOut]:
 def out_of_fold(runner: Runner, trials: Sequence[Trial], datasets: Sequence[DataSet]) -> list[HeldOut]:
     """For the training samples, from heads that are fitted to the other folds. The `datasets` have their images."""
     with runner.depot.folder("folds") as folder:
-        inputs = list(map(Folded.of, features_for(runner, trials, ["train"]), datasets))
+        inputs = list(map(Folded.of, [Features.of(runner, trial, ["train"]) for trial in trials], datasets))
         return list(runner.run(on_features(runner, OutOfFoldJob, trials, inputs, folder)))

@@ -9,7 +9,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.identities import KEY, Identities
 from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.jobs.features import SPLITS
-from cnn_mr.mapreduce.jobs.head import Features, features_for, on_features
+from cnn_mr.mapreduce.jobs.head import Features, on_features
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
 from cnn_mr.training import head
@@ -64,5 +64,5 @@ class JudgingJob(MapJob[None, Folded, HeadVerdict]):
 def judge_head(runner: Runner, trial: Trial, dataset: DataSet) -> HeadVerdict:
     """The trial has the features of `dataset`."""
     with runner.depot.folder("judging") as folder:
-        [features] = features_for(runner, [trial], SPLITS)
+        features = Features.of(runner, trial, SPLITS)
         return runner.run(on_features(runner, JudgingJob, [trial], [Folded.of(features, dataset)], folder))[0]
