@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-busy experiments bench-accuracy bench-clusters bench-driver bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-busy experiments bench-accuracy bench-clusters bench-driver bench-tuning bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -77,6 +77,9 @@ bench-clusters: $(VENV)/installed-clusters hadoop ## Compare an iteration's over
 
 bench-driver: $(VENV)/installed ## Measure the driver's memory, files and time with 11 and 50 million weights
 	$(BIN)/python -m benchmarks.driver
+
+bench-tuning: $(VENV)/installed-clusters hadoop ## Measure studies against train (or ONLY="hadoop folds memory flowers cifar")
+	$(BIN)/python -m benchmarks.tuning --data "$(CNN_MR_DATA)" $(ONLY)
 
 bench-hosts: $(VENV)/installed-clusters ## As root, measure bytes, faults and DDP on hosts in namespaces (or ONLY="tar:yarn …")
 	$(BIN)/python -m benchmarks.hosts --data "$(CNN_MR_DATA)" --torch-python "$(TORCH_PYTHON)" $(ONLY)

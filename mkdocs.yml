@@ -22,6 +22,7 @@ nav:
       - training.md
       - defaults.md
       - fine-tuning.md
+      - tuning.md
       - evaluate.md
       - predict.md
       - export.md

@@ -10,8 +10,11 @@ import pytest
 from PIL import Image
 
 import cnn_mr
+from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.near_copies import NO_PAIRS
+from cnn_mr.reports.suspects import out_of_fold_in
+from cnn_mr.storage import Local
 from cnn_mr.upgrade import as_hashed, upgraded
 from tests.samples import everything, write_photographs
 
@@ -95,3 +98,15 @@ def test_stored_bits_become_a_range_and_keep_their_hash(bits, expected):
     inputs = Inputs(**upgraded("data set", stored)["inputs"])
     assert (inputs.levels.described()["range"], inputs.levels.is_open) == (expected, False)
     assert json.dumps(as_hashed(inputs.model_dump(mode="json", exclude={"label_type"}))) == json.dumps(stored["inputs"])
+
+
+def test_a_stored_study_opens_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(VERSIONS[0].parent)
+    study = shutil.copytree("3/study", tmp_path / "study")
+    stored = json.loads((study / "study.json").read_text())
+    options = {"recipe": "1/local-sgd/recipe.yaml", "iterations": 1, "folds": 2, "try_": "lr=0.01", "resume": True}
+    best = cnn_mr.tune("1/dataset", study, **options)["best"]
+    assert best["fold_scores"] == stored["trials"][0]["fold_scores"]
+    assert cnn_mr.inspect(study)["weights_sha256"] == best["weights_sha256"] == stored["trials"][0]["weights_sha256"]
+    verdicts = out_of_fold_in(Local(study), DataSet.open(Local(Path("1/dataset"))))
+    assert sum(map(len, verdicts.values())) == stored["samples"]

@@ -44,9 +44,8 @@ def letters(flowers: Path, out: Path) -> Path:
     return out
 
 
-def few_of_cifar(data: Path, out: Path) -> Path:
-    """300 training pictures, and 2,000 to test on."""
-    for split, file, count in ("train", "data_batch_2.bin", 300), ("test", "test_batch.bin", 2000):
+def few_of_cifar(data: Path, out: Path, training: int = 300, test: int = 2000) -> Path:
+    for split, file, count in ("train", "data_batch_2.bin", training), ("test", "test_batch.bin", test):
         rows = np.fromfile(data / "cifar10" / file, np.uint8, count * CIFAR_ROW).reshape(count, -1)
         for number, row in enumerate(rows):
             _saved(
