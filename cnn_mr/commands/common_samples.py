@@ -68,7 +68,10 @@ class Common(NamedTuple):
 
 
 def common_samples(entrants: Sequence[Entrant], splits: Sequence[str], options: ScoringOptions) -> Common | None:
-    """Of these splits of the entrants' data sets, a test split that is mostly new to all, or else the most samples."""
+    """Of these splits of the entrants' data sets, a test split that is mostly new to all, or else the most samples.
+
+    Of several test splits, one that no run has validated on comes first.
+    """
     datasets, finder = dict[str, DataSet](), _Finder(entrants, options)
     for data in (entrant.data for entrant in entrants if entrant.data):
         datasets.setdefault(data.manifest.fingerprint, data)
@@ -76,8 +79,11 @@ def common_samples(entrants: Sequence[Entrant], splits: Sequence[str], options: 
         finder.common(data, split) for data in datasets.values() for split in filter(data.manifest.samples, splits)
     )
 
-    def merit(common: Common) -> tuple[bool, int]:
-        return common.split == "test" and 2 * common.samples >= len(common.wanted), common.samples
+    def merit(common: Common) -> tuple[bool, bool, int]:
+        is_test = common.split == "test" and 2 * common.samples >= len(common.wanted)
+        validated = (rows for seat in common.seats for split, rows in seat.rows.items() if split != "test")
+        is_shared = is_test and not any(common.wanted[rows[rows != ABSENT]].any() for rows in validated)
+        return is_test, is_shared, common.samples
 
     return max((common for common in found if common.samples), key=merit, default=None)
 

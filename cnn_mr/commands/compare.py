@@ -1,12 +1,12 @@
 """`compare`: runs in one table."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from cnn_mr.checkpoints.run import DATASET, open_checkpoint
 from cnn_mr.checkpoints.seen import trained_on
-from cnn_mr.checkpoints.study import Study, study_at, winner_or_itself
+from cnn_mr.checkpoints.study import Study, TrialRecord, study_at, winner_or_itself
 from cnn_mr.commands import command, conventions, scored
 from cnn_mr.commands.common_samples import Common, Entrant, common_samples, training_samples
 from cnn_mr.commands.contest import contest
@@ -32,6 +32,9 @@ from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
 
+# By their names, the runs that are trials.
+Trials = Mapping[str, tuple[Study, TrialRecord]]
+
 
 class CompareOptions(ComputingOptions, ScoringOptions):
     runs: Annotated[
@@ -56,24 +59,25 @@ def compare(options: CompareOptions) -> dict[str, Any]:
         raise Error("there is nothing to compare.\nName some runs, or a study.")
     if len(names) == 1 and (study := study_at(options.locate(names[0]))):
         return _of_trials(names[0], study, options)
-    places = list(map(options.locate, names))
     entrants = [_entrant(name, options) for name in names]
-    winners = [name for name, place in zip(names, places, strict=True) if winner_or_itself(place) != place]
-    return _compared(entrants, winners, ["test", "validation"], options)
+    studies = {name: study for name in names if (study := study_at(options.locate(name)))}
+    trials = {name: (study, study.winner) for name, study in studies.items() if study.winner}
+    return _compared(entrants, trials, ["test", "validation"], options)
 
 
 def _of_trials(name: str, study: Study, options: CompareOptions) -> dict[str, Any]:
     """Test figures for every trial would invite choosing by them."""
-    runs = {trial.number: f"{name.rstrip('/')}/{trial.run()}" for trial in study.trials}
-    listed: dict[str, Any] = {"study": study.fields()}
-    if not (finished := [_entrant(runs[trial.number], options) for trial in study.trials if trial.state == "finished"]):
-        return listed | {"runs": [], "pairs": []}
-    return listed | _compared(finished, [runs[study.best]] if study.best else [], ["validation"], options)
+    trials = {
+        f"{name.rstrip('/')}/{trial.run()}": (study, trial) for trial in study.trials if trial.state == "finished"
+    }
+    entrants = [_entrant(run, options) for run in trials]
+    compared = _compared(entrants, trials, ["validation"], options) if entrants else {"runs": [], "pairs": []}
+    return compared | {"study": study.fields()}
 
 
 def _entrant(name: str, options: CompareOptions) -> Entrant:
-    run = winner_or_itself(place := options.locate(name))
-    model = open_to_use(name if run == place else str(run), options.storage, options.code)
+    run = winner_or_itself(options.locate(name))
+    model = open_to_use(name, options.storage, options.code)
     if expectation_of(model):  # The others know their own.
         model = as_told(model, options.preprocessing, name)
     model = model.with_code(read_modules(options.code), name, with_loss=False).for_inference()
@@ -87,9 +91,9 @@ def _entrant(name: str, options: CompareOptions) -> Entrant:
 
 
 def _compared(
-    entrants: Sequence[Entrant], winners: Sequence[str], splits: Sequence[str], options: CompareOptions
+    entrants: Sequence[Entrant], trials: Trials, splits: Sequence[str], options: CompareOptions
 ) -> dict[str, Any]:
-    """`winners` were chosen among a study's trials."""
+    winners = [name for name, (study, trial) in trials.items() if trial is study.winner and len(study.trials) > 1]
     _require_one_task(entrants, options.dataset is not None)
     if not any(expectation_of(entrant.model) for entrant in entrants):
         as_told(entrants[0].model, options.preprocessing, entrants[0].name)  # It refuses what would have no effect.
@@ -104,6 +108,8 @@ def _compared(
     datasets = {data.manifest.fingerprint: data for _, _, data in entrants if data}
     trained = {fingerprint: training_samples(data) for fingerprint, data in datasets.items()}
     differing = settings.differences([entrant.model for entrant in entrants], trained)
+    if means := {name: trial.name for name, (_, trial) in trials.items() if trial.mean_of}:
+        differing = [own | {"averaged": means.get(name)} for name, own in zip(names, differing, strict=True)]
     runs = [
         {"run": name, "settings": own, **standing.figures, "chosen_on_these": name in chosen, **_described(model)}
         for (name, model, _), own, standing in zip(entrants, differing, found, strict=True)
@@ -186,6 +192,7 @@ def _took_part(common: Common, study_data: DataSet | None) -> bool:
 
 
 def _described(model: TrainingModel) -> dict[str, Any]:
+    """A job's time would include the cluster's overhead, and that of all the trials that shared it."""
     metadata = model.metadata
     samples = max((record.samples for record in metadata.history), default=0)
     return {
@@ -193,6 +200,6 @@ def _described(model: TrainingModel) -> dict[str, Any]:
         "finished": bool(metadata.stopped) or not metadata.fingerprint,
         "parameters": model.graph.size,
         "multiplications": model.plan().multiplications // model.recipe.batch,
-        "training_seconds": sum(record.seconds for record in metadata.history) if metadata.history else None,
+        "training_seconds": sum(sum(record.mapper_seconds) for record in metadata.history) or None,
         "from_features": bool(samples) and reuses_features(model, samples),
     }

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cnn_mr.checkpoints.checkpoint import Record, Span
 from cnn_mr.checkpoints.study import Study, TrialRecord
 from cnn_mr.reports.pictures import data_address
-from cnn_mr.reports.trials import Setting, is_share, state_of
+from cnn_mr.reports.trials import Setting, is_share, measure_of, state_of, title_of
 from cnn_mr.tasks.intervals import interval
 
 WIDTH = 11
@@ -70,13 +70,14 @@ def trial_curves(study: Study) -> str:
     trials = sorted((trial for trial in study.trials if trial.curve), key=lambda trial: trial.number == study.best)
     figure, axes = _figure(3.8, 1, 1 if trials[0].curve[0].accuracy is None else 2, by_iteration=False)
     for trial in trials:
-        epochs, colour = [point.epochs for point in trial.curve], _colour(trial, study)
+        curve = trial.curve[-1:] if trial.mean_of else trial.curve  # The rest is another trial's.
+        epochs, colour = [point.epochs for point in curve], _colour(trial, study)
         for panel, key in zip(axes, ("loss", "accuracy"), strict=False):
-            values = [getattr(point, key) for point in trial.curve]
+            values = [getattr(point, key) for point in curve]
             panel.plot(epochs, values, ".-", color=colour, linewidth=2 if trial.number == study.best else 1)
             _number(panel, trial, (epochs[-1], values[-1]), colour)
     for panel, title in zip(axes, ("loss", study.measure if is_share(study) else "accuracy"), strict=False):
-        panel.set(title=f"Validation {title.replace('_', ' ')}", xlabel="epochs")
+        panel.set(title=f"Validation {title_of(title)}", xlabel="epochs")
     # A trial on its way to diverging would flatten all others.
     if max(losses := [point.loss for trial in trials for point in trial.curve]) > 20 * min(losses) > 0:
         axes[0].set_yscale("log")
@@ -90,7 +91,7 @@ def trial_curves(study: Study) -> str:
 
 def trial_scores(study: Study, setting: Setting) -> str:
     """Against the values of one setting, a row for each, with the spread over any folds."""
-    figure, [axes] = _figure(0.7 + 0.5 * len(setting.values), 1, 1, by_iteration=False, width=WIDTH / 2)
+    figure, [axes] = _figure(0.9 + 0.5 * len(setting.values), 1, 1, by_iteration=False, width=WIDTH / 2)
     for row in range(len(setting.values)):
         trials = [trial for trial in study.trials if setting.places.get(trial.number) == row]
         for trial, height in zip(trials, np.linspace(row - 0.4, row + 0.4, len(trials) + 2)[1:], strict=False):
@@ -101,7 +102,7 @@ def trial_scores(study: Study, setting: Setting) -> str:
     values = (ascii(value)[1:-1] for value in setting.values)
     labels = [value if len(value) <= MAX_LABEL else f"…{value[-MAX_LABEL:]}" for value in values]
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=measure_of(study))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     if is_share(study):
         axes.xaxis.set_major_formatter(PercentFormatter(1))

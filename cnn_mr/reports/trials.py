@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from cnn_mr.checkpoints.study import Study, TrialRecord
 from cnn_mr.reports.settings import differing, in_words
 
-_TITLES = {"r2": "R²", "macro_f1": "macro F1"}
+_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE", "macro_f1": "macro F1"}
+SHARES = "accuracy", "macro_recall"
 
 
 class Setting(NamedTuple):
@@ -17,11 +18,15 @@ class Setting(NamedTuple):
 
 
 def is_share(study: Study) -> bool:
-    return study.measure in ("accuracy", "macro_recall")
+    return study.measure in SHARES
+
+
+def title_of(key: str) -> str:
+    return _TITLES.get(key, key.replace("_", " "))
 
 
 def measure_of(study: Study) -> str:
-    title = _TITLES.get(study.measure, study.measure.replace("_", " "))
+    title = title_of(study.measure)
     return f"{title} over {study.folds} folds" if study.folds else f"validation {title}"
 
 
@@ -31,7 +36,7 @@ def state_of(trial: TrialRecord, study: Study) -> str:
 
 def score_of(trial: TrialRecord, study: Study) -> str:
     """With its standard deviation over the folds, if there are any."""
-    style, spread = ".2%" if is_share(study) else ".4f", trial.spread.get(study.measure)
+    style, spread = ".2%" if is_share(study) else "#.4g", trial.spread.get(study.measure)
     if trial.score is None:
         return "-"
     return format(trial.score, style) + ("" if spread is None else f" ± {spread:{style}}")

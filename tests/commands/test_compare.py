@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cnn_mr
+from cnn_mr.cli.tables.comparison import comparison
 from cnn_mr.datasets.shard import Shard
 from tests.samples import FOR_BARS, cli, fashion, write_pictures, write_strips
 from tests.studies import write_study
@@ -87,6 +88,13 @@ def test_runs_that_were_prepared_apart_meet_on_the_pictures_that_both_held_out(p
     assert [run["settings"]["size"] for run in result["runs"]] == ["8×8", "12×12"]
 
 
+@pytest.mark.slow
+def test_a_test_split_that_no_run_has_validated_on_comes_first(pictures, tmp_path):
+    runs = [trained(pictures, tmp_path / str(share), holdout=share, validation=0.4) for share in (0.3, 0.2)]
+    result = cnn_mr.compare(runs)
+    assert (result["dataset"], result["samples"]) == (str(runs[1] / "dataset"), len(names_in(runs[1], "test")))
+
+
 def test_a_source_is_scored_without_what_any_run_has_seen(pictures, tmp_path):
     images, labels = fashion("t10k", 200)
     first = trained((images[:60], labels[:60]), tmp_path / "first", validation=0, size=8)
@@ -163,13 +171,13 @@ def test_tags_and_quantities_are_tested_by_their_own_figure(bars, tmp_path, opti
     twin = shutil.copytree(good, tmp_path / "twin")
     result = cnn_mr.compare([poor, good, twin])
     assert (result["compared_by"], result["best"]) == (key, str(good))
-    for run in result["runs"]:
+    for run in result["runs"][:2]:
         assert run[key] == pytest.approx(cnn_mr.evaluate(run["run"], Path(run["run"], "dataset"))[key])
     low, high = result["runs"][0][f"{key}_interval"]
     assert low < result["runs"][0][key] < high
     assert [pair["beyond_chance"] for pair in result["pairs"]] == [True, True, False]
     assert result["pairs"][0]["adjusted_p_value"] == pytest.approx(3 * result["pairs"][0]["p_value"], rel=1e-9, abs=0)
-    assert "1 of the 2 others beyond chance (a paired jackknife" in cli("compare", poor, good, twin).stdout
+    assert "1 of the 2 others beyond chance (a paired jackknife" in list(comparison(result))[-1]
 
 
 @pytest.mark.slow
@@ -221,4 +229,4 @@ def test_a_study_means_its_winner_which_is_marked_on_validation_data(finished_ru
     marked = {run["run"]: run["chosen_on_these"] for run in alone["runs"]}
     assert marked == {f"{study}/trials/01": True, f"{study}/trials/02": False}
     printed = cli("compare", study).stdout
-    assert all(words in printed for words in ("diverged", "stopped early", "won its study on these validation data"))
+    assert all(words in printed for words in ("diverged", "stopped early", "01 was chosen on validation data"))

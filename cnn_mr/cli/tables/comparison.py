@@ -58,7 +58,7 @@ def comparison(result: Result) -> Parts:
     yield _Fitted(names, [settings, [_figures(run, result, metrics) for run in runs], _costs(runs, noun)])
     for run in runs:
         if run["chosen_on_these"]:
-            yield f"* {run['run']} won its study on these validation data, which flatters its figures."
+            yield f"* {run['run']} was chosen on validation data that are among these {noun}s, which flatters it."
     if result["pairs"]:
         yield _verdict(result, metrics[0])
 

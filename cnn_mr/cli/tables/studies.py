@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from cnn_mr.cli.progress import Bars
 from cnn_mr.cli.tables import Parts, Result, counted, table
-
-_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE", "macro_f1": "macro F1"}
-_SHARES = ("accuracy", "macro_recall")
+from cnn_mr.reports.trials import SHARES, title_of
 
 
 def study(result: Result) -> Parts:
@@ -15,13 +13,13 @@ def study(result: Result) -> Parts:
         yield f"This would train {counted(len(trials), 'trial')} in {result['study']}."
         return
     rows = ([str(trial["number"]), trial["name"], _state(trial), _figure(trial, measure)] for trial in trials)
-    yield table(["trial", "settings", "state", _title(measure)], rows, words=3)
+    yield table(["trial", "settings", "state", title_of(measure)], rows, words=3)
     if leader := next((trial for trial in trials if trial["finished"] and trial["score"] > best["score"]), None):
         yield f"Trial {leader['number']} scores higher, but its loss is worse than the default's, so that may be luck."
     yield f"best: trial {best['number']} ({best['name']})"
     where = f"in {result['folds']} folds of" if result["folds"] else "on"
     for key in (key for key in best["figures"] if key == measure or (result["folds"] and key != "calibrated_loss")):
-        yield f"validation {_title(key)}: {_figure(best, key)} {where} {counted(result['samples'], 'sample')}"
+        yield f"validation {title_of(key)}: {_figure(best, key)} {where} {counted(result['samples'], 'sample')}"
     if len(trials) > 1:
         yield "It was chosen on these validation data, so that is likely a little high. `evaluate` scores a test split."
     if result["out_of_fold"]:
@@ -43,15 +41,11 @@ def tuning_progress(bars: Bars) -> Callable[[Result], None]:
         if scored := [trial for trial in status["trials"] if trial["score"] is not None]:
             leader = max(scored, key=lambda trial: trial["score"])
             line += (
-                f"  trial {leader['number']} leads, with a validation {_title(measure)} of {_figure(leader, measure)}"
+                f"  trial {leader['number']} leads, with a validation {title_of(measure)} of {_figure(leader, measure)}"
             )
         bars.console.print(line, soft_wrap=True)
 
     return update
-
-
-def _title(key: str) -> str:
-    return _TITLES.get(key, key.replace("_", " "))
 
 
 def _state(trial: Result) -> str:
@@ -61,4 +55,4 @@ def _state(trial: Result) -> str:
 def _figure(trial: Result, key: str) -> str:
     """With the standard deviation of its folds."""
     values = (trial[part][key] for part in ("figures", "spread") if key in trial[part])
-    return " ± ".join(format(value, ".2%" if key in _SHARES else "#.4g") for value in values) or "-"
+    return " ± ".join(format(value, ".2%" if key in SHARES else "#.4g") for value in values) or "-"
