@@ -43,7 +43,7 @@ class LocalSgdSettings(Description):
 
     inner: InnerOptimizer = AdamW()
     outer: Outer = Outer()
-    epochs: Count | Annotated[Positive, Field(ge=0.001, lt=2**31)] | Literal["auto"] = "auto"
+    epochs: Annotated[Positive, Field(ge=0.001, lt=2**31)] | Count | Literal["auto"] = "auto"
     warm_start: Whole | Literal["auto"] = "auto"
     decay: Annotated[NonNegative, Field(le=1)] = 0.3
     base_batch: Count | None = None
