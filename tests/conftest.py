@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import shutil
 import signal
 import tarfile
 from functools import partial
@@ -16,6 +18,7 @@ from cnn_mr.backends.cuda import device
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.library import usable_instruction_sets
 from cnn_mr.mapreduce.runners.inline import InlineRunner
+from tests import spark_jvm
 from tests.backends import cuda_shim
 from tests.oracle.timm_models import write_model
 from tests.samples import (
@@ -56,6 +59,24 @@ def pytest_collection_modifyitems(items):
         is_repeated = item.path.name == "test_cuda_kernels.py" and "reversed" in item.name
         if (has_many_shapes and "cuda-shim" in item.name) or is_repeated:
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection():
+    """It makes a million objects, which all stay."""
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_garbage_collections():
+    """What outlasts a file's tests is not searched again. A task on the CUDA shim collects garbage as it ends."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -141,6 +162,16 @@ def jobs(monkeypatch):
     return names
 
 
+@pytest.fixture(scope="module")
+def spark():
+    """On loopback."""
+    need(find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("JAVA_TOOL_OPTIONS", spark_jvm.options())
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     need("CNN_MR_DATA" in os.environ, "CNN_MR_DATA does not name the folder of real data")
@@ -177,6 +208,14 @@ def source(tmp_path_factory):
 def dataset(source, tmp_path_factory):
     out = tmp_path_factory.mktemp("dataset")
     cnn_mr.prepare(source, out, shards=3, validation=0.1)
+    return out
+
+
+@pytest.fixture(scope="session")
+def few(tmp_path_factory):
+    """Three shards of about 35 training images, for the CUDA shim, on which each batch takes 30 ms."""
+    out = tmp_path_factory.mktemp("few")
+    cnn_mr.prepare(fashion("train", 130), out, shards=3, validation=0.2)
     return out
 
 

@@ -1,10 +1,8 @@
 """The manual's commands run, print what it shows, and name files that exist."""
 
 import configparser
-import importlib.util
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +13,7 @@ import yaml
 
 import cnn_mr
 from cnn_mr.training.recipe_file import parse_recipe
-from tests.samples import ROOT, fashion, need
+from tests.samples import ROOT, fashion
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # These depend on the machine, or on how it rounds.
@@ -36,7 +34,6 @@ def shell(commands, folder):
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONUNBUFFERED": "1",
-        "SPARK_LOCAL_IP": "127.0.0.1",
     }
     done = subprocess.run(
         ["sh", "-ec", commands],
@@ -88,8 +85,7 @@ def test_the_tutorial_leads_to_an_exported_model(tutorial):
 
 
 @pytest.mark.cluster
-def test_the_tutorial_gets_the_same_weights_on_spark(tutorial):
-    need(importlib.util.find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
+def test_the_tutorial_gets_the_same_weights_on_spark(spark, tutorial):
     printed = follow_tutorial("Train on Spark", tutorial)
     assert f"weights_sha256: {cnn_mr.inspect(tutorial / 'run')['weights_sha256']}" in printed
 

@@ -61,7 +61,12 @@ class SparkStandalone(_Spark):
 
     def _bring_up(self) -> None:
         workers = self.network.workers
-        self._configure({"spark.cores.max": len(workers), "spark.master.rest.enabled": "false"})
+        # Java takes classes from a shared archive only if the jars come before the folder of settings, in this order.
+        jars = _spark_home() / "jars"
+        class_path = ":".join(map(str, [*jars.glob("slf4j-api-*.jar"), jars / "*"]))
+        self.environment["SPARK_DAEMON_CLASSPATH"] = class_path
+        settings = {f"spark.{role}.extraClassPath": class_path for role in ("driver", "executor")}
+        self._configure({"spark.cores.max": len(workers), "spark.master.rest.enabled": "false", **settings})
         # A worker that finds no master waits up to 15 seconds before it tries again.
         self._daemon("master", self.network.storage, "master.Master").wait_for("Successfully started service")
         offer = "--cores", 1, "--memory", "4g", "--work-dir", self.home / "work", self.master

@@ -21,6 +21,8 @@ from cnn_mr.training.optimizers import Sgd
 LAYERS = TypeAdapter(list[AnyLayer])
 # Its step is the gradient.
 UNIT_STEP = Update(Sgd(learning_rate=1, momentum=0))
+# The reference's numeric differences, which are the same for every back end, by the problem's arguments.
+_DIFFERENCES = {}
 
 
 def reference():
@@ -60,6 +62,7 @@ class Problem:
         frozen_statistics=False,
         **augmentation,
     ):
+        self._arguments = repr({name: value for name, value in locals().items() if name != "self"})
         random = np.random.default_rng(0)
         shape = Shape(*shape)
         head = {"type": "step_dense" if stepwise else "dense", "units": "classes"}
@@ -137,15 +140,20 @@ class Problem:
 
     def assert_gradient_matches_differences(self, backend, entries=4):
         """Of a training step's loss, in float64, for some `entries` of each parameter. The loss is checked too."""
-        weights, step = self.weights.astype(np.float64), 1e-6
+        weights = self.weights.astype(np.float64)
         actual_loss, gradient = self.first_step(backend, weights)
+        if (key := (self._arguments, weights.tobytes(), entries)) not in _DIFFERENCES:
+            _DIFFERENCES[key] = self._differences(weights, entries)
+        loss, chosen, slopes = _DIFFERENCES[key]
+        assert_close(actual_loss, loss)
+        assert_close(gradient[chosen], slopes)
 
+    def _differences(self, weights, entries, step=1e-6):
         def loss(at):
             return self.first_step(reference, at)[0]
 
-        assert_close(actual_loss, loss(weights))
         places = self.by_parameter(np.arange(len(weights)))
         chosen = np.concatenate([np.random.default_rng(0).permutation(place)[:entries] for place in places])
         nudges = [step * (np.arange(len(weights)) == place) for place in chosen]
         slopes = [(loss(weights + nudge) - loss(weights - nudge)) / (2 * step) for nudge in nudges]
-        assert_close(gradient[chosen], slopes)
+        return loss(weights), chosen, slopes

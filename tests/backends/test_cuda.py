@@ -97,30 +97,30 @@ def train(dataset, folder, **options):
     return cnn_mr.train(dataset, folder, recipe=recipe, **{"iterations": 1} | options)
 
 
-def test_shards_stay_on_the_device_or_stream_to_the_same_bits(shim, dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "BLOCK_BYTES", 64 * 14 * 14)
+def test_shards_stay_on_the_device_or_stream_to_the_same_bits(shim, few, tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 32 * 14 * 14)
     roomy = shim()
-    resident = train(dataset, tmp_path / "resident", iterations=2)
+    resident = train(few, tmp_path / "resident", iterations=2)
     crowded = shim(free=2**30)
-    streamed = train(dataset, tmp_path / "streamed", iterations=2)
+    streamed = train(few, tmp_path / "streamed", iterations=2)
     assert (resident["backend"], resident["weights_sha256"]) == ("cuda", streamed["weights_sha256"])
     # Each shard's blocks go up once, and then as many with the pictures that are embedded for novelty.
-    assert roomy.counts["pinned uploads"] == 2 * 3 * (3 + 1) < crowded.counts["pinned uploads"]
+    assert roomy.counts["pinned uploads"] == 2 * 3 * (2 + 1) < crowded.counts["pinned uploads"]
     modules = crowded.counts["modules"]
-    train(dataset, tmp_path / "again")
+    train(few, tmp_path / "again")
     assert crowded.counts["modules"] == modules
-    reference = train(dataset, tmp_path / "numpy", iterations=2, backend="numpy")
+    reference = train(few, tmp_path / "numpy", iterations=2, backend="numpy")
     assert resident["history"][-1]["validation_loss"] == pytest.approx(
         reference["history"][-1]["validation_loss"], 1e-4
     )
 
 
-def test_a_small_gpu_splits_the_batch_and_the_run_keeps_that_split(shim, dataset, tmp_path, caplog):
+def test_a_small_gpu_splits_the_batch_and_the_run_keeps_that_split(shim, few, tmp_path, caplog):
     shim(free=0, total=300_000)
-    train(dataset, tmp_path / "run")
+    train(few, tmp_path / "run")
     assert "each batch in 2 parts" in caplog.text
     cupy = shim()
-    train(dataset, tmp_path / "run", iterations=2, resume=True)
+    train(few, tmp_path / "run", iterations=2, resume=True)
     assert max(map(int, re.findall(r"Geometry<(\d+),", "".join(cupy.sources)))) == 16
     assert cupy.counts["graph launches"]
 

@@ -75,9 +75,9 @@ def test_a_killed_task_leaves_its_room():
 
 
 @pytest.mark.parametrize("stages", [1, 2])
-def test_a_task_gives_all_its_buffers_back(shim, dataset, recipe, tmp_path, stages):
+def test_a_task_gives_all_its_buffers_back(shim, few, recipe, tmp_path, stages):
     cupy = shim(free=0)
-    cnn_mr.train(dataset, tmp_path, recipe=recipe, iterations=1, stages=stages)
+    cnn_mr.train(few, tmp_path, recipe=recipe, iterations=1, stages=stages)
     assert len(cupy.kept) > 6
     assert max(cupy.kept) <= device.current()._landing.nbytes
 
@@ -107,13 +107,13 @@ def test_tasks_that_run_one_at_a_time_keep_to_one_of_the_idle_workers(tmp_path):
         assert len(set(map(worker_of, range(2)))) == 1
 
 
-def test_three_workers_take_turns_on_a_small_gpu_for_the_same_bits(shim, dataset, tmp_path):
+def test_three_workers_take_turns_on_a_small_gpu_for_the_same_bits(shim, few, tmp_path):
     shim(free=0, total=GB)
     recipe = recipe_with(tmp_path, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
-    expected = cnn_mr.train(dataset, tmp_path / "inline", recipe=recipe)
+    expected = cnn_mr.train(few, tmp_path / "inline", recipe=recipe)
     options = ["-r", "local", "--workers", "3"]
     done = subprocess.run(
-        [*COMMAND, "train", dataset, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options],
+        [*COMMAND, "train", few, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options],
         env=os.environ | environment_with_a_small_gpu(gpu := tmp_path / "gpu"),
         capture_output=True,
         text=True,

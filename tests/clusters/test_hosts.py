@@ -1,15 +1,11 @@
 """A driver, three Spark workers and S3, each on a host with its own network and disk."""
 
-import importlib.util
-import shutil
-
 from benchmarks.hosts import faults, network
 from benchmarks.hosts.clusters import cluster_of
 from tests.samples import need
 
 
-def test_a_cut_link_changes_nothing_and_no_picture_crosses_the_drivers(flowers):
-    need(importlib.util.find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
+def test_a_cut_link_changes_nothing_and_no_picture_crosses_the_drivers(spark, flowers):
     need(not (reason := network.unavailable()), reason)
     pictures = flowers / "test"
     with cluster_of("spark", flowers) as cluster:

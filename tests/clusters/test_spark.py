@@ -15,21 +15,13 @@ import pytest
 import cnn_mr
 from tests.backends.cuda_shim.crowding import environment_with_a_small_gpu
 from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs
-from tests.samples import DEEP, ROOT, cli, everything, need, recipe_with
+from tests.samples import DEEP, ROOT, cli, everything, recipe_with
 
-
-@pytest.fixture(scope="module", autouse=True)
-def on_loopback():
-    need(importlib.util.find_spec("pyspark") and shutil.which("java"), "PySpark or Java is not installed")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        # These JVMs live for seconds, and the optimising compiler would take half of their time.
-        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
-        yield
+pytestmark = pytest.mark.usefixtures("spark")
 
 
 @pytest.fixture(scope="module")
-def master(tmp_path_factory):
+def master(spark, tmp_path_factory):
     """A standalone master with two worker processes of one core each."""
     folder, home = tmp_path_factory.mktemp("spark"), Path(importlib.util.find_spec("pyspark").origin).parent
     with socket.socket() as probe:
@@ -93,16 +85,16 @@ def test_models_that_share_jobs_get_the_bits_of_their_own_runs(request, dataset,
     assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="spark", mrjob_args=options)
 
 
-def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, dataset, bare_python, tmp_path):
+def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, few, bare_python, tmp_path):
     shim(free=0, total=2**30)
     recipe = recipe_with(tmp_path, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
-    expected = cnn_mr.train(dataset, tmp_path / "inline", recipe=recipe)
+    expected = cnn_mr.train(few, tmp_path / "inline", recipe=recipe)
     variables = environment_with_a_small_gpu(gpu := tmp_path / "gpu", context_fills_it=True)
     variables |= {"PYTHONPATH": gpu, "CNN_MR_NODE_DIR": tmp_path / "node"}
     options = ["-r", "spark", "--spark-master", master[0], "--python-bin", bare_python]
     options += ["-Dspark.scheduler.minRegisteredResourcesRatio=1", "-Dspark.cores.max=2"]
     options += [f"--cmdenv={name}={value}" for name, value in variables.items()]
-    done = cli("train", dataset, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options)
+    done = cli("train", few, "--out", tmp_path / "run", "--recipe", recipe, "--json", *options)
     assert not (gpu / "overflowed").exists()
     assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr
 
