@@ -162,6 +162,12 @@ def jobs(monkeypatch):
     return names
 
 
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """For a test that looks at no chart of its reports. Laying them out is most of a report's time."""
+    monkeypatch.setattr("cnn_mr.reports.plots._svg", lambda figure: "")
+
+
 @pytest.fixture(scope="module")
 def spark():
     """On loopback."""

@@ -42,7 +42,8 @@ def sample_of(model: TrainingModel, dataset: DataSet, split: str) -> Iterator[Sh
         if rows := [row - start for row in chosen if start <= row < end]:
             with address.opened() as shard:
                 labels, loader = shard.labels(split), model.loader(shard)
-                samples += ((int(identities[start + row]), labels[row], loader.image(split, row)) for row in rows)
+                images = zip(rows, loader.each_of(split, rows), strict=True)
+                samples += ((int(identities[start + row]), labels[row], image) for row, image in images)
         start = end
     samples.sort(key=lambda sample: (sample[0], sample[1].tolist()))
     content = np.stack([label for _, label, _ in samples]), [image[None] for _, _, image in samples]

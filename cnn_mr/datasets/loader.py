@@ -32,6 +32,8 @@ from cnn_mr.datasets.transforms import Transform
 from cnn_mr.errors import Error
 from cnn_mr.randomness import Draws
 
+_READ_AT_ONCE = 32
+
 
 @dataclass(frozen=True)
 class Loader:
@@ -55,6 +57,12 @@ class Loader:
     def image(self, split: str, row: int) -> Images:
         [stored] = self.shard.rows(split, [row])
         return self._converted(stored, None)
+
+    def each_of(self, split: str, rows: Sequence[int]) -> Iterator[Images]:
+        """Several are read at once, since opening the shard takes longer than converting a small image."""
+        for start in range(0, len(rows), _READ_AT_ONCE):
+            for stored in self.shard.rows(split, rows[start : start + _READ_AT_ONCE]):
+                yield self._converted(stored, None)
 
     def epoch(
         self, size: int, augmentation: Augmentation, order: Draws, others: Draws, part: slice | None = None

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,17 @@ class _Options(MRJob):
                 raise ValueError(f"{flags[0]} cannot be used, since it is for a single task")
 
 
+@lru_cache(maxsize=16)
+def _parsed(arguments: tuple[str, ...]) -> Any:
+    """mrjob takes milliseconds to build its parser, and a command needs several configurations."""
+    return _Options(list(arguments)).options
+
+
 class Configuration:
     def __init__(self, conf_path: str | os.PathLike[str] | None = None, mrjob_args: Sequence[str] = ()) -> None:
         self.arguments = (*(["--conf-path", os.fspath(conf_path)] if conf_path else []), *mrjob_args)
         try:
-            self._given = _Options(list(self.arguments)).options
+            self._given = _parsed(self.arguments)
         except ValueError as error:
             raise Error(f"{error}.\nThe options are those in --help, and mrjob's own.") from error
         if self._given.args:

@@ -11,6 +11,8 @@ from cnn_mr.checkpoints.choice import better_than_last
 from cnn_mr.datasets.manifest import Inputs
 from tests.samples import DEEP, cli, fashion, recipe_with
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 TOO_FAST = {"local_sgd.outer.learning_rate": 60, "local_sgd.warm_start": 100}
 
 

@@ -9,6 +9,8 @@ import pytest
 import cnn_mr
 from tests.samples import ROOT, contents, fashion
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 
 def cut(part):
     part.write_text("".join(part.read_text().splitlines(keepends=True)[:-3]))

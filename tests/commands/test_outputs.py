@@ -10,6 +10,8 @@ import cnn_mr
 from cnn_mr.datasets.cells import pyarrow_for
 from tests.samples import cli, contents, fashion, recipe_with
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 
 @pytest.fixture
 def here(tmp_path, monkeypatch, finished_run, pictures):

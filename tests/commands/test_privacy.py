@@ -16,6 +16,8 @@ from cnn_mr.datasets.pixels import Target, decode
 from cnn_mr.storage import Local
 from tests.samples import write_photographs
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 SECRET = "51 Private Lane"
 
 

@@ -11,6 +11,8 @@ from cnn_mr.commands.opening import open_model
 from cnn_mr.storage import Local
 from tests.samples import ROOT, cli, fashion, write_pictures
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 X, Y = fashion("train", 300)
 FORMAT_1 = ROOT / "tests/formats/1"
 

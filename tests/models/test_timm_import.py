@@ -83,7 +83,7 @@ def test_imagenets_classes_may_be_given_by_name_or_by_number(tmp_path, names):
 def test_data_with_imagenets_numbers_keeps_the_head(tmp_path):
     images = (uniform(3, (1100, 32, 32, 3)) * 127 + 128).astype(np.uint8)
     cnn_mr.prepare((images, np.arange(1100) % 1000), tmp_path / "data", validation=0, shards=1)
-    options = {"freeze": "all", "iterations": 1, "lr": 1e-9}
+    options = {"freeze": "all", "size": 32, "iterations": 1, "lr": 1e-9}
     cnn_mr.train(tmp_path / "data", tmp_path / "run", init=sees_daisies(tmp_path / "model"), **options)
     assert [str(label) for label in cnn_mr.load(tmp_path / "run").predict(images[:3])] == [str(DAISY)] * 3
 

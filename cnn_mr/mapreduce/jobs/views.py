@@ -62,9 +62,11 @@ class ViewsJob(MapJob[Viewing, ShardAddress, tuple[list[int], AnyArray, AnyArray
             model = self.model(address.model)
             inputs = model.metadata.inputs
             images = (
-                view.of(Loader(shard, view.inputs(inputs)).image("train", row), rank, inputs)[None]
+                view.of(image, rank, inputs)[None]
                 for view in views
-                for row, rank in taken.items()
+                for image, rank in zip(
+                    Loader(shard, view.inputs(inputs)).each_of("train", list(taken)), taken.values(), strict=True
+                )
             )
             features = features_of(model, images, len(views) * len(taken))
         by_view = features.reshape(len(views), len(taken), -1)
