@@ -46,7 +46,7 @@ def letters(flowers: Path, out: Path) -> Path:
 
 def few_of_cifar(data: Path, out: Path, training: int = 300, test: int = 2000) -> Path:
     for split, file, count in ("train", "data_batch_2.bin", training), ("test", "test_batch.bin", test):
-        rows = np.fromfile(data / "cifar10" / file, np.uint8, count * CIFAR_ROW).reshape(count, -1)
+        rows = np.fromfile(data / "cifar10" / file, np.uint8, count * CIFAR_ROW).reshape(count, CIFAR_ROW)
         for number, row in enumerate(rows):
             _saved(
                 Image.fromarray(row[1:].reshape(3, 32, 32).transpose(1, 2, 0)), out / split / f"{row[0]}/{number}.png"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -26,10 +25,14 @@ _NONE = "none"
 
 
 class _Idea(NamedTuple):
-    """If it `may_shorten`, it gets as many iterations as the budget has room for, down to half of its own."""
+    """Its learning rate is the usual one times the `rate`.
+
+    If it `may_shorten`, it gets as many iterations as the budget has room for, down to half of its own.
+    """
 
     name: str
     settings: Settings
+    rate: float = 1
     may_shorten: bool = False
 
 
@@ -37,45 +40,64 @@ def searched(
     default: TrainingModel, manifest: Manifest, options: TuneOptions, first_model: Callable[[Settings], TrainingModel]
 ) -> list[TrialRecord]:
     """The trials after the default one. Nothing that the user has set is changed."""
-    folds, bill = options.folds or 0, Bill()
+    folds, bill, for_the_mean, trials = options.folds or 0, Bill(), 0.0, list[TrialRecord]()
     budget = (options.budget or USUAL_BUDGET) * bill.add(cost_of(default, manifest, folds))
-    request, trials = Request(options.given_recipe, options.overrides), list[TrialRecord]()
-    # What was measured for the default is stated for the others, since measuring is arithmetic too.
-    measured = {key: value for choice in default.metadata.choices for key, value in choice.keys.items()}
-    base = {key: value for key, value in measured.items() if key.startswith("preprocessing.")}
-    if default.metadata.init:
-        base |= {"init": default.metadata.network, "freeze": default.recipe.freeze or _NONE}
-    elif not options.recipe:
-        base["recipe"] = default.metadata.network
-    for_the_mean = 0.0
-    for name, changes, may_shorten in _ideas(default) if budget > bill.total else ():
-        stated = [key for key in base | changes if not _is_open(key, request, options)]
-        if any(changes[key] != base.get(key) for key in stated if key in changes):
+    ideas = _around_training(default) if _trains_on_pictures(default) else _beyond_a_head(default)
+    for idea in ideas if budget > bill.total else ():
+        try:
+            lengths = list(_spelt_out(idea, default, options, first_model))
+        except Error:  # Such as a network that cannot take the size, or that cannot be downloaded.
             continue
-        settings = {key: value for key, value in (base | changes).items() if key not in stated}
-        with suppress(Error):  # Such as a network that cannot take the size, or that cannot be downloaded.
-            model = first_model(settings)
-            if _trains_on_pictures(model) and request.leaves_open("augmentation"):
-                known = default if _trains_on_pictures(default) else model
-                settings["augmentation"] = known.recipe.augmentation.model_dump(mode="json", exclude_defaults=True)
-            limit, may_shorten = model.recipe.stop.limit, may_shorten and request.leaves_open("stop.iterations")
-            for iterations in range(limit, (limit - 1) // 2 if may_shorten else limit - 1, -1):
-                cost = cost_of(
-                    model.with_settings(stop=model.recipe.stop.changed(iterations=iterations)), manifest, folds
+        for settings, model in lengths:
+            cost = cost_of(model, manifest, folds)
+            if bill.total + bill.price(cost) + max(for_the_mean, cost.finishing) <= budget:
+                number, for_the_mean = len(trials) + 2, max(for_the_mean, cost.finishing)
+                trials.append(
+                    TrialRecord(number=number, name=idea.name, settings=settings, multiplications=bill.add(cost))
                 )
-                if bill.total + bill.price(cost) + max(for_the_mean, cost.finishing) <= budget:
-                    settings |= {"iterations": iterations} if iterations < limit else {}
-                    number, for_the_mean = len(trials) + 2, max(for_the_mean, cost.finishing)
-                    trials.append(
-                        TrialRecord(number=number, name=name, settings=settings, multiplications=bill.add(cost))
-                    )
-                    break
+                break
     return trials[: MAX_RUNS // (1 + folds) - 1]
+
+
+def _spelt_out(
+    idea: _Idea, default: TrainingModel, options: TuneOptions, first_model: Callable[[Settings], TrainingModel]
+) -> Iterator[tuple[Settings, TrainingModel]]:
+    """At each length that it may have, the longest first. There is none if the user has set what it changes."""
+    request = Request(options.given_recipe, options.overrides)
+    if not all(_is_open(key, request, options) for key in [*idea.settings, *["lr"] * (idea.rate != 1)]):
+        return
+    settings = {key: value for key, value in _chosen_for(default).items() if _is_open(key, request, options)}
+    model = first_model(settings := settings | idea.settings)
+    if _trains_on_pictures(model) and request.leaves_open("augmentation"):
+        known = default if _trains_on_pictures(default) else model
+        settings["augmentation"] = known.recipe.augmentation.model_dump(mode="json", exclude_defaults=True)
+    if idea.rate != 1:
+        rate: Any = model.recipe.fields()
+        for key in model.recipe.chosen_method.learning_rate_key.split("."):
+            rate = rate.get(key)
+        if not rate:  # L-BFGS has none.
+            return
+        settings["lr"] = float(f"{rate * idea.rate:.2g}")
+    yield settings, model
+    stop = model.recipe.stop
+    if idea.may_shorten and _is_open("iterations", request, options):
+        for iterations in range(stop.limit - 1, (stop.limit - 1) // 2, -1):
+            yield settings | {"iterations": iterations}, model.with_settings(stop=stop.changed(iterations=iterations))
+
+
+def _chosen_for(default: TrainingModel) -> Settings:
+    """The other trials state it, since measuring it again would be arithmetic too."""
+    metadata = default.metadata
+    keys = (item for choice in metadata.choices for item in choice.keys.items())
+    network = {"init": metadata.network, "freeze": default.recipe.freeze or _NONE}
+    return (network if metadata.init else {"recipe": metadata.network}) | {
+        key: value for key, value in keys if key.startswith("preprocessing.")
+    }
 
 
 def _is_open(key: str, request: Request, options: TuneOptions) -> bool:
     if key in ("init", "recipe"):
-        return not (options.init or (options.recipe and (key == "recipe" or request.has_layers)))
+        return not (options.init or options.recipe)
     if key == "lr":
         return not any("learning_rate" in repr(part) for part in (request.overrides, _own_fields(request)))
     return request.leaves_open("stop.iterations" if key == "iterations" else key)
@@ -89,52 +111,40 @@ def _trains_on_pictures(model: TrainingModel) -> bool:
     return model.recipe.freeze != ALL
 
 
-def _ideas(default: TrainingModel) -> Iterator[_Idea]:
-    if not _trains_on_pictures(default):
-        return _beyond_a_head(default)
-    return _around_training(default)
-
-
 def _beyond_a_head(default: TrainingModel) -> Iterator[_Idea]:
     """Small pictures gain most from being enlarged further, and photographs from training more layers."""
-    for factor, name in ((10, "a simpler head"), (0.1, "a closer head")):
-        yield _Idea(name, {"head_penalty": round(default.recipe.head_penalty * factor, 9)})
-    light: Settings = {"init": defaults.LIGHT} if default.metadata.network != defaults.LIGHT else {}
-    if light:
-        yield _Idea("a light network's head", light)
-    is_enlarged = max(default.metadata.inputs.shape[1:]) < _NATIVE_SIDE
-    if is_enlarged:
-        yield _larger(default)
-    if light:
-        yield _Idea("a light network, all layers", light | {"freeze": _NONE})
-    yield _Idea("the upper layers", upper := {"freeze": _before_upper_layers(default)}, may_shorten=True)
-    if light:
-        yield _Idea("a light network, all layers, faster", light | {"freeze": _NONE, "lr": 1e-3})
+    penalties = [
+        _Idea(name, {"head_penalty": round(default.recipe.head_penalty * factor, 9)})
+        for factor, name in ((10, "a simpler head"), (100, "a far simpler head"), (0.1, "a closer head"))
+    ]
+    larger, is_enlarged = _larger(default), max(default.metadata.inputs.shape[1:]) < _NATIVE_SIDE
+    sizes = [larger, *(_Idea(f"{larger.name}, {idea.name}", larger.settings | idea.settings) for idea in penalties[:2])]
+    light, everything = {"init": _other_than(default)}, {"freeze": _NONE}
+    upper = {"freeze": _before_upper_layers(default)}
+    yield from penalties
+    yield _Idea(f"the head of {light['init']}", light)
+    yield from sizes if is_enlarged else ()
+    yield _Idea(f"all layers of {light['init']}", light | everything)
+    yield _Idea("the upper layers", upper, may_shorten=True)
+    yield _Idea(f"all layers of {light['init']}, more slowly", light | everything, rate=0.5)
     if not is_enlarged:
-        if light:
-            yield _Idea("a light network's head, larger", light | _larger(default).settings)
-        yield _larger(default)
-    yield _Idea("all layers", {"freeze": _NONE}, may_shorten=True)
-    for rate, name in ((1e-4, "slower"), (1e-3, "faster")):
-        yield _Idea(f"all layers, {name}", {"freeze": _NONE, "lr": rate})
-        yield _Idea(f"the upper layers, {name}", upper | {"lr": rate})
-    yield _Idea("all layers, larger", {"freeze": _NONE} | _larger(default).settings)
+        yield _Idea(f"the head of {light['init']}, {larger.name}", light | larger.settings)
+        yield from sizes
+    yield _Idea("all layers", everything, may_shorten=True)
+    for rate, name in ((0.3, "more slowly"), (3, "faster")):
+        yield _Idea(f"all layers, {name}", everything, rate)
+        yield _Idea(f"the upper layers, {name}", upper, rate)
+    yield _Idea(f"all layers, {larger.name}", everything | larger.settings)
 
 
 def _around_training(default: TrainingModel) -> Iterator[_Idea]:
-    rate: Any = default.recipe.fields()
-    for key in default.recipe.chosen_method.learning_rate_key.split("."):
-        rate = rate.get(key)
-    rates = [
-        _Idea(f"{factor:g} times the learning rate", {"lr": float(f"{rate * factor:.2g}")})
-        for factor in ((0.3, 3, 0.1, 10) if rate else ())
-    ]
+    rates = [_Idea(f"{rate:g} times the learning rate", {}, rate) for rate in (0.3, 3, 0.1, 10)]
     yield from rates[:2]
     if default.metadata.init:
         yield _Idea("the head alone", {"freeze": ALL})
-        yield _Idea("another network's head", {"init": _other_than(default), "freeze": ALL})
+        yield _Idea(f"the head of {(other := _other_than(default))}", {"init": other, "freeze": ALL})
         yield _larger(default)
-        yield _Idea("another network", {"init": _other_than(default)}, may_shorten=True)
+        yield _Idea(other, {"init": other}, may_shorten=True)
     yield _Idea("twice as long", {"iterations": 2 * default.recipe.stop.limit})
     if default.metadata.network in _FOR_PICTURES:
         others = [name for name in _FOR_PICTURES if name != default.metadata.network]
