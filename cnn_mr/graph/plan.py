@@ -55,6 +55,11 @@ class Lowered(NamedTuple):
     backward: list[Call]
 
 
+def squares_vector(size: int) -> Vector:
+    """Adam's running mean of the squared gradient, for so many weights."""
+    return Vector("square", size)
+
+
 class Plan:
     """The vectors and calls that process a block of up to `steps` batches, one batch for each replay."""
 
@@ -79,6 +84,7 @@ class Plan:
         self.weights = graph.weights
         self.gradient = Vector("gradient", graph.weights.size)
         self.shares = Vector("shares of the learning rate", graph.weights.size)
+        self.squares = squares_vector(graph.weights.size)
         self.gradient_sum = Vector("gradient sum", graph.weights.size, "float64")
         self.moments = Vector("moments", graph.statistics.size * 3 // 2, "float64")
         self.input = Tensor(INPUT, batch, graph.input)

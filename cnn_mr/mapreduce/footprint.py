@@ -39,15 +39,17 @@ class Footprint(NamedTuple):
         needs, method, mappers = Needs.to_train(model, iteration), iteration.method, iteration.mappers
         weights, everything = 4 * model.graph.weights.size, sum(values.nbytes for values in model.values)
         sent = sum(len(method.receivers(shard, mappers)) for shard in range(mappers))
+        squares = weights if method.carries_squares() else 0
         updates = round(sent * model.graph.weights.size * iteration.codec.bytes_a_weight)
-        replicas = iteration.replicas * weights * (1 + iteration.optimizer.state_size)
+        updates += squares * sum(len(method.receivers(shard, mappers)) for shard in range(iteration.replicas))
+        replicas = iteration.replicas * weights * (1 + iteration.state_size)
         remainders = mappers * weights if iteration.codec.keeps_remainder else 0
         # Where each shard has a replica, it is read by its mapper, by the next reducer, and by the driver for the mean.
         mean = weights if method.carries_rows else 0
         checkpoint = everything - weights + mean + replicas + remainders
         checkpoint += model.checkpoint.seen.identities.nbytes if model.checkpoint.seen else 0
         driver = replicas + remainders + mappers * mean + mean + (checkpoint if run_is_remote else 0)
-        tasks = mappers * weights + 2 * (replicas + remainders + mappers * mean) + updates
+        tasks = mappers * (weights + squares) + 2 * (replicas + remainders + mappers * mean) + updates
         return cls(
             mapper_memory=needs.mapper_mb * MB,
             reducer_memory=needs.reducer_mb * MB,

@@ -65,10 +65,11 @@ class Needs(NamedTuple):
         needs, weights = cls.to_run(model), 4 * model.graph.weights.size
         one_slice = weights / len(iteration.slices)
         # The state is there before and after the step, and the arithmetic is in float64.
-        reducer = one_slice * (3 * iteration.optimizer.state_size + 12)
+        reducer = one_slice * (3 * iteration.state_size + 12)
+        copies = 6 * iteration.carries_rows + 2 * iteration.method.carries_squares()
         return needs._replace(
             reducers=iteration.reducers,
-            mapper_mb=needs.mapper_mb + (math.ceil(6 * weights / MB) if iteration.carries_rows else 0),
+            mapper_mb=needs.mapper_mb + math.ceil(copies * weights / MB),
             reducer_mb=INTERPRETER_MB + math.ceil(reducer / MB),
             record_mb=math.ceil(max(one_slice, 16 * model.graph.statistics.size) / MB),
             mapper_uses_storage=iteration.carries_rows,

@@ -57,6 +57,7 @@ class Executor:
         self._engine: Engine = Pipelined(backend, plan, layout, code) if layout else Serial(backend, plan, parts, code)
         self._floor = loss.floor(graph.output.channels)
         self._scored: Values | None = None
+        self._earlier_steps = 0
         self.batch, self.block_size = batch, batch * plan.steps
         normalisation = {} if graph.takes_features else {plan.scale: inputs.scale, plan.offset: inputs.offset}
         for vector, values in (normalisation | loss.constants()).items():
@@ -92,6 +93,15 @@ class Executor:
         tally = self._run(Goal.DIFFERENTIATE, values, map(Load, blocks))
         return self._engine.read(self._plan.gradient_sum) / tally.samples, tally
 
+    def continue_squares(self, squares: Array, steps: int) -> None:
+        """Have `train` go on from Adam's running mean of the squared gradient, as it was after so many `steps`."""
+        self._engine.write(self._plan.squares, squares)
+        self._earlier_steps = steps
+
+    def squares(self) -> Array:
+        """That mean, after `train`."""
+        return self._engine.read(self._plan.squares)
+
     def train(
         self, values: Values, blocks: Iterable[Block], update: Update, factors: NDArray[np.float64]
     ) -> tuple[Array, Tally]:
@@ -109,7 +119,8 @@ class Executor:
 
         if update.shares is not None:
             self._engine.write(self._plan.shares, update.shares)
-        tally = self._run(Goal.TRAIN, values, until_done(update.optimizer.schedule(factors)), update)
+        loads = until_done(update.optimizer.schedule(factors, self._earlier_steps))
+        tally = self._run(Goal.TRAIN, values, loads, update)
         return self._engine.read(self._plan.weights), tally
 
     def _write(self, values: Values) -> None:

@@ -16,8 +16,11 @@ class StepKernel(Protocol):
 
     def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector) -> OptimizerStep: ...
 
-    def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The kernel's numbers for each step, learning rate first, given the share of the full rate that each gets."""
+    def schedule(self, factors: NDArray[np.float64], earlier_steps: int = 0) -> NDArray[np.float64]:
+        """The kernel's numbers for each step, learning rate first, given the share of the full rate that each gets.
+
+        Adam's mean squares, but no other state, may come from `earlier_steps`.
+        """
 
 
 class Update(NamedTuple):

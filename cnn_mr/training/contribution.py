@@ -11,12 +11,16 @@ from cnn_mr.training.codecs.codec import Codec, Payload
 
 
 class Contribution(NamedTuple):
-    """One shard's update to a slice of the weights, encoded by a codec, with its sample count and summed loss."""
+    """One shard's update to a slice of the weights, encoded by a codec, with its sample count and summed loss.
+
+    `squares` are that slice of its inner optimiser's mean squared gradients, if the reducer is to keep them.
+    """
 
     shard: int
     samples: int
     loss: float
     payload: Payload
+    squares: Array | None = None
 
 
 class MissingShard(Error):

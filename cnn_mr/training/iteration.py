@@ -15,7 +15,7 @@ from cnn_mr.runtime.executor import Tally
 from cnn_mr.storage.arrays import AnyArray, concatenated, stacked
 from cnn_mr.training.codecs.codec import Float32
 from cnn_mr.training.contribution import Contribution, mean_in_shard_order
-from cnn_mr.training.methods.method import Assignment, Replica, Stored
+from cnn_mr.training.methods.method import SQUARES, Assignment, Replica, Stored
 from cnn_mr.training.optimizers.optimizer import Point, State, Step
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.statistics import Moments
@@ -74,9 +74,18 @@ class Iteration:
         """Whether each mapper has something of its own, besides its shard."""
         return self.method.carries_rows or self.codec.keeps_remainder
 
+    @property
+    def state_size(self) -> int:
+        """The most that a replica's state takes, as a multiple of the float32 weights."""
+        return self.optimizer.state_size + self.method.carries_squares()
+
     def partition(self, replica: int, number: int) -> int:
         """Slices with one partition meet at one reducer."""
         return self.method.partition(replica, number // SLICES_IN_A_GROUP)
+
+    def is_for_mappers(self, name: str) -> bool:
+        """Whether all of them read that entry of the optimiser's state."""
+        return name in (self.optimizer.probe_key, SQUARES)
 
     def map(self, model: TrainingModel, shard: Shard) -> Mapped:
         model = model.for_shard(shard)
@@ -86,6 +95,7 @@ class Iteration:
             executor,
             model.values._replace(weights=np.asarray(self.method.mapper_weights(shared, self._rows, shard.number))),
             None if self._remainders is None else np.asarray(self._remainders[shard.number]),
+            self.method.mapper_squares(shared, self._rows, shard.number),
             model.loader(shard),
             partial(batched, model),
             model.graph,
@@ -95,13 +105,17 @@ class Iteration:
             recipe.augmentation,
         )
         with np.errstate(all="ignore"):  # The driver reports overflow.
-            update, tally = self.method.local_update(work)
+            update, tally, squares = self.method.local_update(work)
             update = update.astype(np.float32, copy=False)
             if work.remainder is not None:
                 update = update + work.remainder
             payloads, remainder = self.codec.encode(update, self.slices)
             moments = Moments(shard.number, tally.samples, executor.moments())
-        contributions = (Contribution(shard.number, *tally, payload) for payload in payloads)
+        kept = squares if shard.number < self.replicas else None
+        contributions = (
+            Contribution(shard.number, *tally, payload, None if kept is None else kept[part])
+            for part, payload in zip(self.slices, payloads, strict=True)
+        )
         return Mapped(contributions, tally, moments, remainder, executor.activity())
 
     def reduce(self, replica: int, number: int, contributions: Iterable[Contribution]) -> Step:
@@ -114,10 +128,17 @@ class Iteration:
         shared = Replica(self._shared.weights[part], sliced(self._shared.state))
         weights, state = self.method.reducer_start(shared, sliced(self.method.for_reducer(self._rows, replica)))
         at, senders = Point(np.asarray(weights), _read(state)), self.method.senders(replica, self.mappers)
+        squares = dict[str, Array]()
+
+        def noted(contribution: Contribution) -> Contribution:
+            if contribution.shard == replica and contribution.squares is not None:
+                squares[SQUARES] = contribution.squares
+            return contribution
+
         with np.errstate(all="ignore"):
-            gradient, loss = mean_in_shard_order(contributions, senders, self.codec, len(at.weights))
+            gradient, loss = mean_in_shard_order(map(noted, contributions), senders, self.codec, len(at.weights))
             step = self.optimizer.step(at, gradient, loss, self.number)
-            return step._replace(weights=step.weights.astype(np.float32))
+            return Step(step.weights.astype(np.float32), {**step.state, **squares}, step.loss)
 
     def combine(
         self, slices: Mapping[tuple[int, int], Replica], remainders: Sequence[AnyArray | None]
@@ -131,7 +152,7 @@ class Iteration:
 
 
 def _read(state: Stored) -> State:
-    return {name: np.asarray(array) for name, array in state.items()}
+    return {name: np.asarray(array) for name, array in state.items() if name != SQUARES}
 
 
 def _joined(slices: Sequence[Replica]) -> Replica:

@@ -4,15 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cnn_mr
+from cnn_mr.checkpoints.run import open_checkpoint
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.randomness import Draws, Purpose
 from cnn_mr.runtime.executor import Executor
 from cnn_mr.storage import Local
-from cnn_mr.training.methods.local_sgd import LocalSgdSettings
+from cnn_mr.training.methods.local_sgd import LocalSgd, LocalSgdSettings
 
 LINEAR = {"layers": [{"type": "dense", "units": "classes"}], "augmentation": {}}
+TWO_LAYERS = [{"type": "dense", "units": 8}, "tanh", {"type": "dense", "units": "classes"}]
 
 
 def numbered(count):
@@ -82,8 +84,47 @@ def test_a_run_that_is_stopped_within_an_epoch_resumes_to_the_same_weights(datas
             raise KeyboardInterrupt
 
     recipe = LINEAR | {"augmentation": {"shift": 1}, "local_sgd": {"epochs": 0.3, "warm_start": 2}}
+    recipe["local_sgd"]["carry_squares"] = True
     unbroken = cnn_mr.train(dataset, tmp_path / "unbroken", recipe=recipe, iterations=5)
     with pytest.raises(KeyboardInterrupt):
         cnn_mr.train(dataset, tmp_path / "run", recipe=recipe, iterations=5, progress=stop)
     resumed = cnn_mr.train(dataset, tmp_path / "run", resume=True, threads=2)
     assert resumed["weights_sha256"] == unbroken["weights_sha256"]
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_with_carried_squares_short_iterations_on_one_shard_equal_a_long_one(tmp_path, stages):
+    def weights(name, iterations, carry):
+        inner = {"type": "adam", "beta1": 0, "learning_rate": 0.02}
+        local_sgd = {"inner": inner, "decay": 0, "epochs": 1 / iterations, "carry_squares": carry}
+        recipe = {"layers": TWO_LAYERS, "augmentation": {}, "batch": 4, "local_sgd": local_sgd}
+        recipe["pipeline"] = {"stages": stages, "mode": "intermittent"}
+        cnn_mr.train(numbered(16), tmp_path / name, recipe=recipe, iterations=iterations, validation=0)
+        return np.concatenate([array.ravel() for array in open_checkpoint(Local(tmp_path / name)).weights.values()])
+
+    long = weights("long", 1, False)
+    np.testing.assert_allclose(weights("carried", 4, True), long, atol=1e-5)
+    assert np.abs(weights("restarted", 4, False) - long).max() > 1e-3
+
+
+@pytest.mark.parametrize("method", ["local-sgd", "ring"])
+def test_carried_squares_are_those_of_the_replicas_own_shard(dataset, tmp_path, monkeypatch, method):
+    given, returned, local_update = [], [], LocalSgd.local_update
+
+    def watched(self, work):
+        given.append(None if work.squares is None else np.asarray(work.squares))
+        returned.append((result := local_update(self, work)).squares)
+        return result
+
+    monkeypatch.setattr(LocalSgd, "local_update", watched)
+    recipe = {"layers": TWO_LAYERS, "local_sgd": {"epochs": 0.5, "warm_start": 0, "carry_squares": True}}
+    cnn_mr.train(
+        dataset,
+        tmp_path,
+        recipe=recipe,
+        iterations=2,
+        method=method,
+    )
+    assert given[:3] == [None] * 3
+    assert all(squares.max() > 0 for squares in returned)
+    np.testing.assert_array_equal(given[3:], returned[:3] if method == "ring" else [returned[0]] * 3)

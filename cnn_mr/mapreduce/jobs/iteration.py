@@ -83,7 +83,9 @@ class IterationJob(MapReduceJob[None, ShardAddress, Contribution | ShardSummary,
 
         for number, contribution in enumerate(contributions):
             for replica in iteration.method.receivers(shard.number, iteration.mappers):
-                sent += sum(array.nbytes for array in contribution.payload)
+                sent += sum(
+                    array.nbytes for array in (*contribution.payload, contribution.squares) if array is not None
+                )
                 partition = address.model + iteration.partition(replica, number)
                 yield Key(address.model, replica * len(iteration.slices) + number, partition), contribution
         kept = None if remainder is None else self.kept("remainder", remainder)
@@ -163,13 +165,13 @@ def run_iteration(runner: Runner, trials: Sequence[Trial]) -> list[Outcome]:
     needs = needs._replace(reducers=max(needs.reducers, min(worth, len(trials))))
     mappers = [iteration.mappers for iteration in iterations]
     work = on_shards(runner, IterationJob, None, trials, needs, with_state=True, mappers=mappers)
-    probed = [
+    cached = [
         array
         for model, iteration in zip(work.models, iterations, strict=True)
         for name, array in model.optimizer.items()
-        if name == iteration.optimizer.probe_key
+        if iteration.is_for_mappers(name)
     ]
-    outputs = runner.run(replace(work, folder=runner.depot.folder_for_arrays("iteration"), cached=probed))
+    outputs = runner.run(replace(work, folder=runner.depot.folder_for_arrays("iteration"), cached=cached))
     counts = [1 + iteration.replicas * len(iteration.slices) for iteration in iterations]
     return list(map(_outcome_of, iterations, by_model(outputs, counts)))
 

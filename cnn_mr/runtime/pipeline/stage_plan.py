@@ -47,7 +47,7 @@ class StagePlan:
     def __init__(self, plan: Plan, nodes: range) -> None:
         self.whole, self._nodes, graph = plan, nodes, plan.graph
         self.is_first, self.is_last = nodes.start == 0, nodes.stop == len(graph.nodes)
-        like_weights = plan.weights, plan.gradient, plan.gradient_sum, plan.shares
+        like_weights = plan.weights, plan.gradient, plan.gradient_sum, plan.shares, plan.squares
         self.spans = dict.fromkeys(like_weights, graph.span(plan.weights, nodes))
         self.spans[graph.frozen] = graph.span(graph.frozen, nodes)
         self.weights, self.gradient, self.gradient_sum = map(

@@ -13,14 +13,12 @@ from pydantic import Field
 from cnn_mr.datasets.stream import Block
 from cnn_mr.descriptions import Count, Description, Fraction, NonNegative, Positive, Whole
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.plan import Goal
 from cnn_mr.randomness import Draws, Purpose
-from cnn_mr.runtime.executor import Tally
 from cnn_mr.runtime.update import StepKernel, Update
-from cnn_mr.training.methods.method import Assignment, Method
+from cnn_mr.training.methods.method import Assignment, LocalUpdate, Method
 from cnn_mr.training.optimizers import InnerOptimizer
-from cnn_mr.training.optimizers.adam import AdamW
+from cnn_mr.training.optimizers.adam import Adam, AdamW
 from cnn_mr.training.optimizers.optimizer import Optimizer
 from cnn_mr.training.optimizers.sgd import Sgd
 
@@ -39,7 +37,11 @@ class Stretch(NamedTuple):
 
 
 class LocalSgdSettings(Description):
-    """The `inner` optimiser's state starts at zero in every iteration."""
+    """The `inner` optimiser's state starts at zero in every iteration, unless Adam is to `carry_squares`.
+
+    Without them, its first steps move every weight by the whole learning rate, however small the gradient. A replica
+    with a small shard takes no other steps.
+    """
 
     inner: InnerOptimizer = AdamW()
     outer: Outer = Outer()
@@ -51,6 +53,7 @@ class LocalSgdSettings(Description):
     first_layer: Annotated[NonNegative, Field(le=1)] = 1.0
     clip: Positive | None = None
     scale_short_batches: bool | Literal["auto"] = "auto"
+    carry_squares: bool = False
 
     def stretches(self, iteration: int, samples: int) -> Iterator[Stretch]:
         """What an iteration takes of a shard's endless epochs. It goes on where the one before it ended."""
@@ -73,12 +76,14 @@ class LocalSgdSettings(Description):
         The learning rate grows in proportion to the batch, and is reached gradually (Goyal et al. 2017).
         """
         if iteration == 0:
-            done, factors = 0, np.ones(int(self.warm_start))
+            factors = np.ones(int(self.warm_start))
         else:
-            done = int(self.warm_start) + (iteration - 1) * steps
             factors = self.decayed((iteration - 1 + np.arange(steps) / steps) / iterations)
-        ramp = np.minimum(1, (done + 1 + np.arange(len(factors))) / max(1, self.warm_up))
+        ramp = np.minimum(1, (self.steps_before(iteration, steps) + 1 + np.arange(len(factors))) / max(1, self.warm_up))
         return np.asarray(factors * ramp * (batch / (self.base_batch or batch)))
+
+    def steps_before(self, iteration: int, steps: int) -> int:
+        return int(self.warm_start) + (iteration - 1) * steps if iteration else 0
 
     def decayed(self, progress: NDArray[np.float64]) -> NDArray[np.float64]:
         """Flat, then falling linearly to zero over the last `decay` of the run."""
@@ -89,7 +94,7 @@ class LocalSgd(Method[LocalSgdSettings]):
     section, goal = "local_sgd", Goal.TRAIN
     learning_rate_key = "local_sgd.inner.learning_rate"
 
-    def local_update(self, work: Assignment) -> tuple[Array, Tally]:
+    def local_update(self, work: Assignment) -> LocalUpdate:
         settings, executor, values = self.settings, work.executor, work.values
         if work.remainder is not None:  # Or it would learn the same again, and send it twice.
             values = values._replace(weights=values.weights - work.remainder)
@@ -99,8 +104,21 @@ class LocalSgd(Method[LocalSgdSettings]):
         update = Update(
             settings.inner, settings.clip, settings.shares(work.graph), settings.scale_short_batches is True
         )
+        # Squares travel without their bias, since shards need not agree on how many steps they have taken.
+        adam, earlier = self._carrying_adam, settings.steps_before(work.iteration, steps)
+        if adam and work.squares is not None:
+            executor.continue_squares(np.asarray(work.squares) * adam.square_bias(earlier), earlier)
         trained, tally = executor.train(values, work.batched(self._blocks(work)), update, factors)
-        return values.weights - trained, tally
+        squares = executor.squares() / adam.square_bias(earlier + len(factors)) if adam else None
+        return LocalUpdate(values.weights - trained, tally, squares)
+
+    @property
+    def _carrying_adam(self) -> Adam | AdamW | None:
+        inner = self.settings.inner
+        return inner if self.settings.carry_squares and isinstance(inner, Adam | AdamW) else None
+
+    def carries_squares(self) -> bool:
+        return self._carrying_adam is not None
 
     def _blocks(self, work: Assignment) -> Iterator[Block]:
         samples = work.loader.shard.samples("train")

@@ -19,6 +19,8 @@ from cnn_mr.training.optimizers.optimizer import Optimizer
 
 # Arrays by name, which may still lie in storage.
 Stored = Mapping[str, AnyArray]
+# The name under which a replica's state has the inner optimiser's mean squared gradients.
+SQUARES = "inner_squares"
 
 
 class Replica(NamedTuple):
@@ -32,12 +34,14 @@ class Replica(NamedTuple):
 class Assignment:
     """One mapper's work in one iteration. `iteration` counts from 1; 0 is the warm start.
 
-    `remainder` is what a codec has held back of the shard's earlier updates. `batched` fits blocks to the network.
+    `remainder` is what a codec has held back of the shard's earlier updates, and `squares` are the inner optimiser's
+    from the iteration before. `batched` fits blocks to the network.
     """
 
     executor: Executor
     values: Values
     remainder: Array | None
+    squares: AnyArray | None
     loader: Loader
     batched: Callable[[Iterable[Block]], Iterable[Block]]
     graph: Graph
@@ -45,6 +49,14 @@ class Assignment:
     iterations: int
     seed: int
     augmentation: Augmentation
+
+
+class LocalUpdate(NamedTuple):
+    """The shard's gradient, or something that the optimiser is to take for one."""
+
+    update: Array
+    tally: Tally
+    squares: Array | None = None
 
 
 SettingsType = TypeVar("SettingsType", bound=Description)
@@ -68,8 +80,7 @@ class Method(ABC, Generic[SettingsType]):
     # What a mapper returns, and what a reducer does with the mean of that.
 
     @abstractmethod
-    def local_update(self, work: Assignment) -> tuple[Array, Tally]:
-        """The shard's gradient, or something that the optimiser is to take for one."""
+    def local_update(self, work: Assignment) -> LocalUpdate: ...
 
     @abstractmethod
     def optimizer(self) -> Optimizer: ...
@@ -118,6 +129,13 @@ class Method(ABC, Generic[SettingsType]):
     def mapper_weights(self, shared: Replica, carried: Stored, shard: int) -> AnyArray:
         """Where a mapper starts."""
         return shared.state.get(self.optimizer().probe_key, shared.weights)
+
+    def carries_squares(self) -> bool:
+        """If so, replica i keeps the inner optimiser's mean squared gradients of shard i."""
+        return False
+
+    def mapper_squares(self, shared: Replica, carried: Stored, shard: int) -> AnyArray | None:
+        return shared.state.get(SQUARES)
 
     def for_reducer(self, carried: Stored, replica: int) -> Stored:
         return {}

@@ -13,7 +13,7 @@ from cnn_mr.graph.ops.op import Array
 from cnn_mr.runtime.executor import Tally
 from cnn_mr.storage.arrays import AnyArray, blocks_of, stacked
 from cnn_mr.training.methods.local_sgd import LocalSgd
-from cnn_mr.training.methods.method import Replica, Stored
+from cnn_mr.training.methods.method import SQUARES, Replica, Stored
 
 REPLICA, NEIGHBOUR = "replica", "neighbour"
 
@@ -43,6 +43,9 @@ class Ring(LocalSgd):
 
     def mapper_weights(self, shared: Replica, carried: Stored, shard: int) -> AnyArray:
         return carried[REPLICA][shard] if carried else shared.weights
+
+    def mapper_squares(self, shared: Replica, carried: Stored, shard: int) -> AnyArray | None:
+        return carried[SQUARES][shard] if SQUARES in carried else shared.state.get(SQUARES)
 
     def for_reducer(self, carried: Stored, replica: int) -> Stored:
         arrays = {name: rows[replica] for name, rows in carried.items()}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cnn_mr.descriptions import Fraction, NonNegative, Positive
 from cnn_mr.graph.calls import AdamStep
 from cnn_mr.graph.ops.op import Array
+from cnn_mr.graph.plan import squares_vector
 from cnn_mr.graph.tensors import Vector
 from cnn_mr.training.optimizers.optimizer import Optimizer, Point, Step
 
@@ -36,14 +37,23 @@ class _Adam(Optimizer):
 
     def lower(self, cursor: Vector, steps: int, weights: Vector, gradient: Vector, shares: Vector) -> AdamStep:
         schedule = Vector("schedule", 3 * steps)
-        moments = Vector("mean", weights.size), Vector("square", weights.size)
+        moments = Vector("mean", weights.size), squares_vector(weights.size)
         settings = self.beta1, self.beta2, self.epsilon, self.weight_decay
         return AdamStep(cursor, schedule, weights, gradient, shares, *moments, *settings)
 
-    def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
-        # A running product rounds alike everywhere; pow() does not.
-        powers = np.cumprod(np.tile([self.beta1, self.beta2], (len(factors), 1)), axis=0)
-        return np.column_stack([self.learning_rate * factors, 1 / (1 - powers)])
+    def schedule(self, factors: NDArray[np.float64], earlier_steps: int = 0) -> NDArray[np.float64]:
+        steps = len(factors)
+        mean, square = _filled(self.beta1, steps), _filled(self.beta2, earlier_steps + steps)[earlier_steps:]
+        return np.column_stack([self.learning_rate * factors, 1 / mean, 1 / square])
+
+    def square_bias(self, steps: int) -> float:
+        """The share of its true value that the running mean of g² has reached after so many steps."""
+        return float(_filled(self.beta2, steps)[-1])
+
+
+def _filled(beta: float, steps: int) -> NDArray[np.float64]:
+    """1 − betaᵗ for each step. A running product rounds alike everywhere; pow() does not."""
+    return np.asarray(1 - np.cumprod(np.full(steps, beta)))
 
 
 class AdamW(_Adam):

@@ -41,7 +41,7 @@ class _Sgd(Optimizer):
         settings = self.momentum, self.weight_decay, self.nesterov
         return SgdStep(cursor, schedule, weights, gradient, shares, velocity, *settings)
 
-    def schedule(self, factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    def schedule(self, factors: NDArray[np.float64], earlier_steps: int = 0) -> NDArray[np.float64]:
         return self.learning_rate * factors
 
 
