@@ -1,7 +1,6 @@
 """Fits a new head to the features of a frozen trunk. It is a result in itself, and a good point to fine-tune from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -85,15 +84,14 @@ def is_as_fitted(model: TrainingModel) -> bool:
     return is_new and recipe.fit_head and recipe.freeze == ALL and metadata.iteration <= 1
 
 
-def features_of(model: TrainingModel, shard: Shard, split: str, most: int) -> Iterator[Array]:
-    """The trunk's outputs for the first `most` samples, a block at a time."""
+def features_of(model: TrainingModel, shard: Shard, split: str) -> Iterator[Array]:
+    """The trunk's outputs, a block at a time."""
     trunk = model.trunk()
-    executor = trunk.scorer(min(most, shard.samples(split)))
-    size = executor.block_size
-    blocks = islice(trunk.loader(shard).in_order(split, size), -(-most // size))
+    executor = trunk.scorer(shard.samples(split))
+    blocks = trunk.loader(shard).in_order(split, executor.block_size)
     unlabelled = (block._replace(labels=np.zeros(len(block.labels), np.int32)) for block in blocks)
-    for number, (_, features, _) in enumerate(executor.score(trunk.values, unlabelled, labelled=False)):
-        yield features[: most - number * size].reshape(-1, *trunk.graph.output)
+    for _, features, _ in executor.score(trunk.values, unlabelled, labelled=False):
+        yield features.reshape(-1, *trunk.graph.output)
 
 
 def fitted_head(model: TrainingModel, features: Shard) -> tuple[Array, Tally]:

@@ -24,7 +24,7 @@ class FeaturesJob(MapJob[None, ShardAddress, ShardAddress]):
         model, entries = self.model(address.model), list[ShardEntry]()
 
         def features(split: str) -> Iterator[Array]:
-            for block in head.features_of(model, shard, split, shard.samples(split)):
+            for block in head.features_of(model, shard, split):
                 advance(len(block))
                 yield block
 
