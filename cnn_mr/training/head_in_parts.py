@@ -21,7 +21,7 @@ from cnn_mr.training import head, kept_classes
 from cnn_mr.training.head import Evaluation, Objective
 from cnn_mr.training.recipe import TrainingModel
 
-FIRST_EVALUATIONS, LATER_EVALUATIONS = 50, 30
+ROUND_EVALUATIONS = 60
 # Parts overshoot, the more so the fewer samples they have of each class.
 STEPS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 32)
 # A part's penalty on moving, in features' variances. Little else holds back the weights of a class that it lacks.
@@ -60,7 +60,7 @@ class Part:
     def first_solution(self) -> Solution:
         """With the light penalty that suits all the samples, since averaging takes out noise but not bias."""
         strength = head.penalty_strength(self.model, self._samples, self.blocks)
-        weights = head.minimised(self._objective(strength), head.first_weights(self.model), FIRST_EVALUATIONS)
+        weights = head.minimised(self._objective(strength), head.first_weights(self.model), head.EVALUATIONS)
         return Solution(self.number, self._weight, weights, strength)
 
     def next_solution(self, strength: float, start: Array, gradient: Array) -> Solution:
@@ -73,7 +73,7 @@ class Part:
             rise = float(np.cumsum((tilt + damping / 2 * move) * move)[-1])
             return Evaluation(found.value + rise, found.gradient + tilt + damping * move, found.tally)
 
-        return Solution(self.number, self._weight, head.minimised(tilted, start, LATER_EVALUATIONS), strength)
+        return Solution(self.number, self._weight, head.minimised(tilted, start, ROUND_EVALUATIONS), strength)
 
     def evaluations(self, strength: float, candidates: Iterable[Array]) -> Evaluations:
         """The tallies leave out what is rehearsed."""
