@@ -82,10 +82,11 @@ def folds(data: Path, folder: Path) -> Figures:
 
 
 def memory(data: Path, folder: Path) -> Figures:
-    """On the inline runner, where the driver also runs the tasks. More pictures would only take longer."""
-    few_of_cifar(data, folder / "pictures", training=64, test=0)
+    """All trials finish, with full references for novelty. More or larger pictures would only burden the workers."""
+    few_of_cifar(data, folder / "pictures", training=700, test=0)
     tried = ["--try", "lr=1e-4,2e-4,3e-4,4e-4,5e-4,6e-4,7e-4,8e-4", "--try", "seed=0,1,2,3,4,5,6,7"]
-    common = ["--init", LIGHT, "--size", 224, "--iterations", 2, "--set", "local_sgd.epochs=1", "--shards", 2]
+    common = ["--init", LIGHT, "--size", 32, "--iterations", 1, "--validation", 0.55, "--shards", 2, "-r", "local"]
+    common += ["--set", "local_sgd.epochs=1"]
     return {"megabytes": command("tune", folder / "pictures", *common, *tried, "--out", folder / "study").megabytes}
 
 
