@@ -13,7 +13,7 @@ import yaml
 
 from cnn_mr.checkpoints import choice, file, thumbnail_file
 from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata, Record
-from cnn_mr.checkpoints.study import FOLDS, OUT_OF_FOLD, STUDY, TRIALS, VERDICTS, winner_or_itself
+from cnn_mr.checkpoints.study import FOLDS, OUT_OF_FOLD, STUDY, TRIALS, VERDICTS, study_at, winner_or_itself
 from cnn_mr.checkpoints.thumbnail_file import SEEN
 from cnn_mr.datasets import destination
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
@@ -98,6 +98,8 @@ class Run:
         """Refuses a place that holds something other than a run."""
         if self.folder.kind() == "folder" and self.iterations:
             return True
+        if self.folder.kind() == "folder" and study_at(self.folder):
+            raise Error(f"{self.folder} holds a study, and not a run.\nChoose another --out.")
         self.output.require_folder(self._is_left_over, "a run or an empty folder")
         return False
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Annotated, Any
 
-from cnn_mr.checkpoints.run import files_read, open_checkpoint
+from cnn_mr.checkpoints.run import DATASET, files_read, open_checkpoint
+from cnn_mr.checkpoints.seen import trained_on
 from cnn_mr.checkpoints.study import study_at
 from cnn_mr.commands import command, scored
 from cnn_mr.commands.opening import model_here, open_to_use
@@ -90,7 +91,9 @@ def report(options: ReportOptions) -> dict[str, Any]:
 
 
 def _own_dataset(model: AnyModel, options: ReportOptions) -> str | None:
-    """Its address, unless it is gone."""
+    """Its address, unless it is gone. It may have moved with its run or its study."""
+    if found := trained_on(model.metadata, options.locate, f"{options.run.rstrip('/')}/{DATASET}"):
+        return str(found.folder)
     try:
         if not (address := model.metadata.dataset):
             raise Error("the run does not say where its data set is.")

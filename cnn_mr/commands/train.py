@@ -7,7 +7,6 @@ from typing import Any
 from cnn_mr.checkpoints.checkpoint import Checkpoint
 from cnn_mr.checkpoints.choice import better_than_last, in_words
 from cnn_mr.checkpoints.run import DATASET, Run
-from cnn_mr.checkpoints.study import study_at
 from cnn_mr.commands import choosing, command, sources
 from cnn_mr.commands.choosing.bench import Bench, Candidate
 from cnn_mr.commands.choosing.network import to_fine_tune
@@ -152,8 +151,6 @@ def _run_for(options: TrainOptions, preparation: Preparation) -> Run:
     run = Run(
         Output(options.locate(options.out).absolute(), [*preparation.inputs, *options.files_read], options.overwrite)
     )
-    if study_at(run.folder):
-        raise Error(f"{options.out} holds a study, and not a run.\nChoose another --out.")
     has_begun, has_data = run.has_begun(), (run.folder / DATASET).kind() != "missing"
     if (has_begun and not options.resume) or (options.overwrite and has_data and not has_begun):
         run.disregard(_RESUME)

@@ -14,7 +14,7 @@ from cnn_mr.commands.tuning.data import datasets_for
 from cnn_mr.commands.tuning.folder import StudyFolder
 from cnn_mr.commands.tuning.options import USUAL_BUDGET, Settings, TuneOptions, in_words
 from cnn_mr.commands.tuning.search import searched
-from cnn_mr.commands.tuning.starts import Starts, provisional
+from cnn_mr.commands.tuning.starts import Starts, provisional, require_unseen
 from cnn_mr.commands.tuning.trials import Trials
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.folds import folds_of
@@ -81,7 +81,7 @@ def _carried_out(
             not options.try_ and len(study.trials) == 1 and left
         ):  # The search depends on what is chosen for the default.
             default = trials.add(left.pop(), datasets[0])
-            trials.study = _with_search(trials.study, default, options, datasets[0])
+            trials.study = _with_search(trials.study, default, options, datasets[0], runner)
             folder.save(trials.study)
             left = list(trials.study.trials[1:])
         for trial in left:
@@ -112,14 +112,17 @@ def _planned(options: TuneOptions, grid: Sequence[Settings], datasets: Sequence[
         raise Error("there are no validation samples to compare trials on.\nPass --validation or --folds.")
     if folds and not task_for(manifest.inputs).takes_images:
         raise Error("--folds is for pictures, and cannot divide a text.")
-    bill, trials, use = Bill(), [], DiskUse(0, 0, 0)
+    bill, trials, use = Bill(), [], DiskUse()
+    checked = set[object]()
     for number, (settings, dataset) in enumerate(zip(grid, datasets, strict=True), 1):
         try:
-            model = provisional(options, settings, dataset).model
+            request, model = provisional(options, settings, dataset)
         except Error as error:
             raise Error(f"with {in_words(settings)}: {error}" if settings else str(error)) from error
-        if folds:
+        if folds and (start := (model.metadata.init, dataset.folder)) not in checked:
             folds_of(dataset, folds)
+            require_unseen(request, dataset, options.locate)
+            checked.add(start)
         price = bill.add(cost_of(model, dataset.manifest, folds))
         trials.append(TrialRecord(number=number, name=in_words(settings), settings=settings, multiplications=price))
         use = use.with_runs(model, 1 + folds)
@@ -132,30 +135,31 @@ def _planned(options: TuneOptions, grid: Sequence[Settings], datasets: Sequence[
     require_disk(runner, options.locate(options.out), use, ["fewer trials"])
     if options.try_:
         _announce(trials, folds)
-    else:
-        budget = options.budget or USUAL_BUDGET
+    elif (budget := options.budget or USUAL_BUDGET) > 1:
         log.info("The search may take %g times the arithmetic of the default run, which comes first.", budget)
-    request, measure = _request(options, grid), ranking.measure_for(manifest)
-    return Study(request=request, folds=folds, measure=measure, samples=samples, trials=tuple(trials))
+    measure = ranking.measure_for(manifest)
+    return Study(request=_request(options, grid), folds=folds, measure=measure, samples=samples, trials=tuple(trials))
 
 
-def _with_search(study: Study, default: TrainingModel, options: TuneOptions, dataset: DataSet) -> Study:
+def _with_search(study: Study, default: TrainingModel, options: TuneOptions, dataset: DataSet, runner: Runner) -> Study:
     first = study.trials[0].changed(multiplications=Bill().add(cost_of(default, dataset.manifest, study.folds)))
-    others = searched(
+    others, use = searched(
         default, dataset.manifest, options, lambda settings: provisional(options, settings, dataset).model
     )
+    require_disk(runner, options.locate(options.out), use, ["a smaller --budget"])
     _announce(trials := (first, *others), study.folds)
     return study.changed(trials=trials)
 
 
 def _announce(trials: Sequence[TrialRecord], folds: int) -> None:
     total, first = sum(trial.multiplications for trial in trials), trials[0].multiplications
+    in_folds = f" in {folds} folds" if folds else ""
+    if len(trials) == 1:
+        log.info("One trial%s will take about %.2g multiplications.", in_folds, total)
+        return
     log.info(
-        "%s%s will take at most %.3g times the arithmetic of the first (%.2g multiplications in all):%s",
-        "1 trial" if len(trials) == 1 else f"{len(trials)} trials",
-        f" in {folds} folds" if folds else "",
-        total / first,
-        total,
+        "%d trials%s will take at most %.3g times the arithmetic of the first (%.2g multiplications in all):%s",
+        *(len(trials), in_folds, total / first, total),
         "".join(f"\n  {trial.number:>2}  {trial.multiplications / first:5.2f}×  {trial.name}" for trial in trials),
     )
 
@@ -168,7 +172,7 @@ def _rehearsed(options: TuneOptions, grid: Sequence[Settings], preparation: Prep
         log.info("A dry run measures nothing, so the study itself may choose otherwise.")
         if options.try_:
             return study
-        return _with_search(study, provisional(options, {}, datasets[0]).model, options, datasets[0])
+        return _with_search(study, provisional(options, {}, datasets[0]).model, options, datasets[0], runner)
 
 
 def _result(study: Study, folder: Location) -> dict[str, Any]:

@@ -109,7 +109,8 @@ class Destination:
         there = [] if held else files_in(self.folder)
         self._output.require_no_input([*there, *files, MANIFEST])
         self._claim.remove(there)
-        self._claim.put({**files, MANIFEST: manifest.encode()})
+        shards = {name: files[name] for name in manifest.shard_names}  # A killed command's files are known by these.
+        self._claim.put({**shards, **files, MANIFEST: manifest.encode()})
         return DataSet(self.folder, manifest)
 
     def withdraw(self, manifest: Manifest) -> None:

@@ -1,5 +1,6 @@
 """Divides a data set's training and validation samples into folds. Each makes a data set, which validates on it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -60,14 +61,20 @@ class Fold(NamedTuple):
 
 
 def folds_of(dataset: DataSet, count: int) -> list[Fold]:
-    """Copies and groups share a key. The keys of each label are dealt to the folds in turn, the largest sets first."""
+    """Copies and groups share a key. From the largest down, each set joins the fold with the least of its label."""
     keys, firsts, which, sizes = np.unique(_identities(dataset)[:, KEY], True, True, True)
     if len(keys) < count:
         raise Error(f"{count} folds need as many different pictures or groups, but there are {len(keys)}.")
     signatures = filter(None, map(dataset.signatures, SPLITS))
     labels = np.concatenate([part.labels for part in signatures] or [np.zeros(len(which), np.uint32)])
-    order = np.lexsort((Draws(0, Purpose.FOLDS).by_key(keys), -sizes, labels[firsts]))
-    numbers = (np.argsort(order) % count).astype(np.uint8)[which]
+    order = np.lexsort((Draws(0, Purpose.FOLDS).by_key(keys), labels[firsts], -sizes))
+    chosen, totals, of_label = np.empty(len(keys), np.uint8), [0] * count, Counter[tuple[int, int]]()
+    for key, label, size in zip(order.tolist(), labels[firsts][order].tolist(), sizes[order].tolist(), strict=True):
+        _, _, fold = min((of_label[label, fold], totals[fold], fold) for fold in range(count))
+        of_label[label, fold] += size
+        totals[fold] += size
+        chosen[key] = fold
+    numbers = chosen[which]
     folds = [Fold(dataset, numbers, number) for number in range(count)]
     if any(len(set(numbers[rows].tolist())) < 2 for rows in folds[0].rows_by_shard()):
         raise Error("a shard has too few pictures or groups to be divided into folds.\nUse fewer --shards.")

@@ -113,9 +113,9 @@ class _Files(NamedTuple):
 class DiskUse(NamedTuple):
     """In bytes: a job's `temporary` files, the checkpoints that are `kept`, and the `largest` of those."""
 
-    temporary: int
-    kept: int
-    largest: int
+    temporary: int = 0
+    kept: int = 0
+    largest: int = 0
 
     def with_runs(self, model: TrainingModel, runs: int) -> "DiskUse":
         """New ones, which share the job."""

@@ -17,7 +17,7 @@ def study(result: Result) -> Parts:
     if leader := next((trial for trial in trials if trial["finished"] and trial["score"] > best["score"]), None):
         yield f"Trial {leader['number']} scores higher, but its loss is worse than the default's, so that may be luck."
     yield f"best: trial {best['number']} ({best['name']})"
-    where = f"in {result['folds']} folds of" if result["folds"] else "on"
+    where = f"over {result['folds']} folds, on" if result["folds"] else "on"
     for key in (key for key in best["figures"] if key == measure or (result["folds"] and key != "calibrated_loss")):
         yield f"validation {title_of(key)}: {_figure(best, key)} {where} {counted(result['samples'], 'sample')}"
     if len(trials) > 1:

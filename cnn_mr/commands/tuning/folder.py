@@ -52,9 +52,9 @@ class StudyFolder:
             )
 
     def for_dataset(self, name: str) -> Output:
+        self._waiting.append(f"{_WAITING}{name}")
         if self.earlier:
             return replace(self.output / name, overwrite=False)
-        self._waiting.append(f"{_WAITING}{name}")
         return replace(self.output / self._waiting[-1], overwrite=True)
 
     @contextmanager

@@ -92,7 +92,8 @@ def _parsed(text: str) -> tuple[str, Any]:
     if not (key and values):
         raise Error(f"--try takes KEY=V1,V2, as in lr=1e-4,3e-4, not `{text}`.")
     if _keyword(key := key.removeprefix("--")) in _FLAGS:
-        return key, list(filter(None, map(str.strip, values.split(","))))
+        listed = values[1:-1] if values.startswith("[") and values.endswith("]") else values
+        return key, list(filter(None, map(str.strip, listed.split(","))))
     return key, read_yaml(f"[{values}]", f"the values of --try {key}")
 
 
@@ -105,9 +106,14 @@ def _checked(key: str, value: Any) -> Any:
     if (keyword := _keyword(key)) not in _FLAGS:
         if key.partition(".")[0].partition("[")[0] not in Recipe.model_fields:
             flags = ", ".join(flag_for(name)[2:] for name in _FLAGS)
-            raise Error(f"--try cannot vary `{key}`.\nIt takes a dotted key of the recipe, or one of: {flags}.")
+            raise Error(
+                f"--try cannot vary `{key}`.\nIt takes a key of the recipe, such as local_sgd.epochs, or: {flags}."
+            )
         return as_json(value)
-    value = _as_option(keyword, value)
+    try:
+        value = _as_option(keyword, value)
+    except Error as error:
+        raise Error(f"in --try {key}=V1,V2: {error}") from error
     if keyword == "size" and value:
         return value[0] if value[0] == value[1] else "{}x{}".format(*value)
     return as_json(value)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+import numpy as np
+
 from cnn_mr.checkpoints.checkpoint import Metadata, Record
 from cnn_mr.checkpoints.study import Point, Study, TrialRecord
 from cnn_mr.datasets.manifest import Manifest
@@ -27,10 +29,13 @@ def measure_for(manifest: Manifest) -> str:
 
 def with_figures(trial: TrialRecord, runs: Sequence[Metadata], measure: str) -> TrialRecord:
     """`runs` are its folds, or else its one run."""
-    each = list(map(_figures, runs))
+    each, has_folds = list(map(_figures, runs)), len(runs) > 1
     columns = {key: [figures[key] for figures in each] for key in each[0] if all(key in figures for figures in each)}
-    figures = {key: fmean(values) for key, values in columns.items()}
-    has_folds = len(runs) > 1
+    weights = [last.validation_samples or 1 for run in runs for last in run.validated()[-1:]]
+    figures = {key: fmean(values, weights) if has_folds else values[0] for key, values in columns.items()}
+    recalls = [(run.answered.found, run.answered.samples) for run in runs if run.answered and run.answered.samples]
+    if len(recalls) == len(runs):  # Over all pictures together, since a fold may lack a rare class.
+        figures["macro_recall"] = macro_recall(*np.sum(recalls, axis=0).tolist())
     return trial.changed(
         score=figures.get(measure),
         figures=figures,

@@ -10,6 +10,7 @@ from cnn_mr.commands.tuning.options import MAX_RUNS, USUAL_BUDGET, Settings, Tun
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.layer import ALL
+from cnn_mr.mapreduce.footprint import DiskUse
 from cnn_mr.training import defaults
 from cnn_mr.training.cost import Bill, cost_of
 from cnn_mr.training.recipe import TrainingModel
@@ -38,10 +39,11 @@ class _Idea(NamedTuple):
 
 def searched(
     default: TrainingModel, manifest: Manifest, options: TuneOptions, first_model: Callable[[Settings], TrainingModel]
-) -> list[TrialRecord]:
-    """The trials after the default one. Nothing that the user has set is changed."""
+) -> tuple[list[TrialRecord], DiskUse]:
+    """The trials after the default one, and the files of all. Nothing that the user has set is changed."""
     folds, bill, for_the_mean, trials = options.folds or 0, Bill(), 0.0, list[TrialRecord]()
     budget = (options.budget or USUAL_BUDGET) * bill.add(cost_of(default, manifest, folds))
+    use = DiskUse().with_runs(default, 1 + folds)
     ideas = _around_training(default) if _trains_on_pictures(default) else _beyond_a_head(default)
     for idea in ideas if budget > bill.total else ():
         try:
@@ -55,8 +57,9 @@ def searched(
                 trials.append(
                     TrialRecord(number=number, name=idea.name, settings=settings, multiplications=bill.add(cost))
                 )
+                use = use.with_runs(model, 1 + folds)
                 break
-    return trials[: MAX_RUNS // (1 + folds) - 1]
+    return trials[: MAX_RUNS // (1 + folds) - 1], use
 
 
 def _spelt_out(

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from cnn_mr.checkpoints.checkpoint import Seen
 from cnn_mr.checkpoints.run import Run
-from cnn_mr.checkpoints.seen import with_seen
+from cnn_mr.checkpoints.seen import are_seen, with_seen
 from cnn_mr.checkpoints.study import TrialRecord
 from cnn_mr.commands import choosing
 from cnn_mr.commands.choosing.bench import Bench, Candidate
 from cnn_mr.commands.choosing.network import to_fine_tune
 from cnn_mr.commands.tuning.options import Settings, TuneOptions
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.labels import TAGS
+from cnn_mr.datasets.folds import SPLITS
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import Driver, Training
 from cnn_mr.mapreduce.folds import FoldStore
@@ -110,7 +110,19 @@ class Starts:
 
 
 def _on_a_fold(request: Request, dataset: DataSet) -> TrainingModel:
-    """With its trial's choices. A threshold for each tag would be fitted to the very pictures that judge the fold."""
-    if dataset.manifest.inputs.kind == TAGS:
-        request = replace(request, overrides={**request.overrides, "rebalance": False})
-    return first_model(request, dataset)
+    """With its trial's choices. Shifts and thresholds would be fitted to the very pictures that judge the fold."""
+    return first_model(replace(request, overrides={**request.overrides, "rebalance": False}), dataset)
+
+
+def require_unseen(request: Request, dataset: DataSet, locate: Callable[[str], Location]) -> None:
+    """A fold cannot hold out what its first weights were trained on."""
+    if not (init := request.init):
+        return
+    masks = (
+        are_seen(init.model.checkpoint, dataset, split, locate) for split in SPLITS if dataset.manifest.samples(split)
+    )
+    if seen := sum(int(mask.sum()) for mask in masks if mask is not None):
+        raise Error(
+            f"{init.origin} was trained on {seen:,} of these pictures, so folds would flatter it.\n"
+            "Leave out --folds, or start from a model that has not seen them."
+        )

@@ -9,6 +9,7 @@ import pytest
 import cnn_mr
 from cnn_mr.checkpoints.run import Run, open_checkpoint
 from cnn_mr.storage import Local
+from cnn_mr.storage.local import write_to_disk
 from tests.samples import cli, contents, fashion
 
 RATES = {"lr": [1e-6, 1e-5, 1e30, 0.01, 0.0101]}
@@ -57,6 +58,8 @@ def test_a_study_means_its_winner(study, dataset, tmp_path):
         cnn_mr.export(study["study"], f"{study['study']}/study.json", overwrite=True)
     with pytest.raises(cnn_mr.Error, match="holds a study"):
         cnn_mr.train(dataset, study["study"], overwrite=True)
+    with pytest.raises(cnn_mr.Error, match="holds a study"):
+        cnn_mr.compress(study["study"], dataset, out=study["study"], overwrite=True)
 
 
 # In the first checkpoints, between two trials' checkpoints at a rung, as they finish, and at their mean.
@@ -77,6 +80,21 @@ def test_a_study_that_is_killed_resumes_to_the_same_end(study, dataset, recipe, 
     with pytest.raises(cnn_mr.Error, match="no winner yet"):
         cnn_mr.inspect(tmp_path)
     assert outcome(cnn_mr.tune(dataset, tmp_path, recipe=recipe, try_=RATES, resume=True)) == outcome(study)
+
+
+def test_a_kill_as_the_data_set_takes_its_place_leaves_a_study_that_resumes(pictures, recipe, tmp_path, monkeypatch):
+    def dying(path, *arguments):
+        if path.parent.parent.name == "dataset" and next(written) == 2:
+            raise KeyboardInterrupt
+        write_to_disk(path, *arguments)
+
+    written, options = count(1), {"recipe": recipe, "iterations": 1, "try_": "lr=0.01"}
+    monkeypatch.setattr("cnn_mr.storage.locks.write_to_disk", dying)
+    with pytest.raises(KeyboardInterrupt):
+        cnn_mr.tune(pictures, tmp_path, **options)
+    (tmp_path / ".cnn-mr-dataset").mkdir()
+    assert cnn_mr.tune(pictures, tmp_path, resume=True, **options)["best"]["finished"]
+    assert not (tmp_path / ".cnn-mr-dataset").exists()
 
 
 def test_a_study_is_replaced_only_if_asked_and_by_one_that_can_start(study, dataset, source, recipe, tmp_path):
