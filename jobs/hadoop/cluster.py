@@ -155,13 +155,16 @@ def bring_up(daemons: list[str], ready: Callable[[], bool]) -> None:
 
 def share_classes(lists: Iterable[Path]) -> None:
     """Most of a short-lived JVM's time goes into loading classes. From an archive of them it starts twice as fast."""
-    names = {line.split()[0] for path in lists for line in path.read_text().splitlines() if line[:1] not in "#@"}
+    lines = {line for path in lists for line in path.read_text().splitlines()}
+    names = {line.split()[0] for line in lines if line[:1] not in "#@"}
+    # Each of these would be generated anew in each JVM.
+    lambdas = sorted(line for line in lines if line.startswith("@"))
     for part in ("common", "hdfs-client", "mapreduce-client-app", "mapreduce-client-core", "streaming"):
         with zipfile.ZipFile(next(HOME.glob(f"lib/hadoop-{part}-[0-9]*.jar"))) as jar:
             names |= {name.removesuffix(".class") for name in jar.namelist() if name.endswith(".class")}
     with tempfile.TemporaryDirectory(dir=HOME) as folder:
         listed, unfinished = Path(folder, "classes"), Path(folder, "archive")
-        listed.write_text("\n".join(sorted(names)))
+        listed.write_text("\n".join([*sorted(names), *lambdas, ""]))
         options = ["-Xshare:dump", f"-XX:SharedClassListFile={listed}", f"-XX:SharedArchiveFile={unfinished}"]
         subprocess.run(["java", *options, "-cp", f"{HOME}/lib/*"], stdout=subprocess.DEVNULL, check=True)
         unfinished.rename(SHARED_CLASSES)

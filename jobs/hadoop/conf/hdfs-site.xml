@@ -10,4 +10,6 @@
   <property><name>dfs.datanode.address</name><value>${cluster.bind}:19866</value></property>
   <property><name>dfs.datanode.ipc.address</name><value>${cluster.bind}:19867</value></property>
   <property><name>dfs.datanode.http.address</name><value>${cluster.bind}:19864</value></property>
+  <!-- An idle NameNode looks for blocks to delete this often. The default is 10. -->
+  <property><name>dfs.namenode.block.deletion.unlock.interval.ms</name><value>500</value></property>
 </configuration>
