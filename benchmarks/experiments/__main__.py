@@ -16,6 +16,7 @@ from benchmarks.experiments import (
     novelty,
     recipes,
     sequences,
+    small_shards,
     tasks,
     traffic,
     trust,
@@ -23,7 +24,7 @@ from benchmarks.experiments import (
 
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
-EXPERIMENTS |= {"novelty": novelty, "defaults": defaults, "copies": copies}
+EXPERIMENTS |= {"novelty": novelty, "defaults": defaults, "copies": copies, "small-shards": small_shards}
 RESULTS = Path("build/experiments")
 
 

@@ -16,7 +16,6 @@ MOBILE = "timm/mobilenetv3_large_100.ra_in1k"
 RUNS: dict[str, dict[str, Any]] = {
     "No flag: ConvNeXt-Tiny's head": {},
     "MobileNetV3's head": {"init": MOBILE, "size": 160, "freeze": "all"},
-    **{f"MobileNetV3, `--shards {shards}`": {"init": MOBILE, "size": 160, "shards": shards} for shards in (1, 8, 32)},
 }
 
 

@@ -41,7 +41,10 @@ class _FromScratch(NamedTuple):
 
 
 class _FineTuning(NamedTuple):
-    """For up to this many `shards`. A high `beta1` would carry a replica's first gradient too far in its few steps."""
+    """For up to this many `shards`. A high `beta1` would carry a replica's first gradient too far in its few steps.
+
+    `parts` is the number of iterations in an epoch.
+    """
 
     shards: float
     learning_rate: float
@@ -49,6 +52,9 @@ class _FineTuning(NamedTuple):
     decay: float = 1.0
     beta1: float = 0.0
     warm_up: int = 0
+    batch: int = 16
+    parts: int = 1
+    carry_squares: bool = False
 
 
 _FROM_SCRATCH = [
@@ -65,11 +71,16 @@ _FINE_TUNING = [
     _FineTuning(16, learning_rate=1e-3, outer_momentum=0.7, beta1=0.6, warm_up=8),
     _FineTuning(math.inf, learning_rate=4e-4, outer_momentum=0.8, decay=0.3),
 ]
+# Shards of under SMALL_SHARD samples lack steps. Smaller batches give more, and frequent averaging allows longer ones.
+_FINE_TUNING_ON_SMALL_SHARDS = [
+    *_FINE_TUNING[:2],
+    _FineTuning(16, learning_rate=1e-3, outer_momentum=0.6, warm_up=24, batch=8, parts=2, carry_squares=True),
+    _FineTuning(math.inf, 1e-3, outer_momentum=0.8, decay=0.6, warm_up=9, batch=6, parts=5, carry_squares=True),
+]
+SMALL_SHARD = 600
 # A few hundred images would otherwise get only a few dozen steps in a whole run.
 LEAST_STEPS, MOST_EPOCHS = 100, 10
-FINE_TUNING_SAMPLES, FINE_TUNING_EPOCHS = 600, 3
-# About as many as a head has weights for each class.
-MEMORISED_SAMPLES = 2000
+FINE_TUNING_SAMPLES, FINE_TUNING_EPOCHS, FINE_TUNING_ITERATIONS = 600, 3, 4
 # Networks are pretrained on classes, and must change more to do anything else.
 OTHER_TASKS_FACTOR, MOST_LEARNING_RATE = 2.5, 1e-3
 COMPRESSED_FACTOR = 0.25
@@ -130,7 +141,7 @@ def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
     freeze = request.stated.get("freeze", request.chosen_keys.get("freeze"))
     fields = init.network_for(manifest.inputs.classes) | {"freeze": freeze}
     if init.model.metadata.origin:
-        fields |= _for_fine_tuning(manifest, freeze == ALL, _names_optimizer(request.stated))
+        fields |= _for_fine_tuning(manifest, freeze == ALL, request.stated)
         if init.model.metadata.history and manifest.inputs.kind == "classes":  # An update pulls towards its old head.
             fields["head_penalty"] = 1.0
     else:
@@ -144,31 +155,40 @@ def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
     return fields
 
 
-def _for_fine_tuning(manifest: Manifest, head_alone: bool, names_optimizer: bool) -> Fields:
+def _for_fine_tuning(manifest: Manifest, head_alone: bool, stated: Fields) -> Fields:
     """For a network that was pretrained elsewhere."""
-    row, kind = next(row for row in _FINE_TUNING if len(manifest.shards) <= row.shards), manifest.inputs.kind
-    epochs = 1 if head_alone else min(max(1, FINE_TUNING_SAMPLES // manifest.samples("train")), FINE_TUNING_EPOCHS)
+    shards, samples, kind = len(manifest.shards), manifest.samples("train"), manifest.inputs.kind
+    by_steps = not head_alone and stated.get("method") != "full-batch"
+    rows = _FINE_TUNING_ON_SMALL_SHARDS if by_steps and samples < SMALL_SHARD * shards else _FINE_TUNING
+    row = next(row for row in rows if shards <= row.shards)
+    epochs: float = 1 if head_alone else min(max(1, FINE_TUNING_SAMPLES // samples), FINE_TUNING_EPOCHS)
+    iterations = 1 if head_alone else FINE_TUNING_ITERATIONS
+    if isinstance(fraction := _stated(stated, "local_sgd", "epochs"), float) and 0.001 <= fraction < 1:
+        iterations = _iterations_for(iterations, fraction)
+    # Whoever counts the iterations gets whole epochs, so that the run's length does not depend on the shards.
+    elif row.parts > 1 and not (fraction or _stated(stated, "stop", "iterations")):
+        epochs, iterations = epochs / row.parts, iterations * row.parts
     local_sgd: Fields = {
         "epochs": epochs,
         "warm_start": 0,
         "decay": row.decay,
         "outer": {"momentum": row.outer_momentum},
+        "scale_short_batches": "auto" if head_alone else True,
     }
-    may_memorise = kind == "classes" and manifest.samples("train") <= MEMORISED_SAMPLES
-    if not names_optimizer:
+    if not _names_optimizer(stated):
         factor = 1 if kind == "classes" else OTHER_TASKS_FACTOR
         learning_rate = round(min(row.learning_rate * factor, MOST_LEARNING_RATE), 9)
         inner = {"type": "adamw", "learning_rate": learning_rate, "beta1": row.beta1, "weight_decay": 0.05}
-        local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": row.warm_up}
+        local_sgd |= {"inner": inner, "first_layer": 0.05, "warm_up": row.warm_up, "carry_squares": row.carry_squares}
     return {
         "statistics": "frozen",
-        # A head that fits its tags closely has large weights, which magnify each step of the layers before it.
-        # One that learns a few pictures by heart leaves those layers no error to learn from.
-        "head_penalty": 100.0 if (kind == "multi-label" or may_memorise) and not head_alone else 1.0,
-        "batch": 16,
+        # A head that fits its labels closely has large weights, which magnify each step of the layers before it.
+        # It also leaves those layers little error to learn from.
+        "head_penalty": 100.0 if kind in ("classes", "multi-label") and not head_alone else 1.0,
+        "batch": row.batch,
         "augmentation": {"resized_crop": 0.5, "flip": True},
         "local_sgd": local_sgd,
-        "stop": {"iterations": 1 if head_alone else 4},
+        "stop": {"iterations": iterations},
     }
 
 
@@ -176,7 +196,7 @@ def _from_its_run(init: Pretrained, inputs: Inputs) -> Fields:
     """For a network that was trained here. What followed from its data or its shards goes back to the default."""
     stored = init.model.recipe.fields()
     fields = {name: stored[name] for name in ("statistics", "batch", "augmentation")}
-    kept = "inner", "decay", "base_batch", "warm_up", "first_layer", "clip"
+    kept = "inner", "decay", "base_batch", "warm_up", "first_layer", "clip", "carry_squares"
     fields["local_sgd"] = {name: stored["local_sgd"][name] for name in kept}
     if not init.needs_new_head(inputs):  # Its weights are warm already, and stay to fall back on.
         fields["local_sgd"]["warm_start"] = 0
@@ -185,8 +205,13 @@ def _from_its_run(init: Pretrained, inputs: Inputs) -> Fields:
     return fields
 
 
+def _stated(stated: Fields, section: str, name: str) -> object:
+    """What the user has given for a key, which has yet to be validated."""
+    return keys.get(name) if isinstance(keys := stated.get(section), Mapping) else None
+
+
 def _names_optimizer(stated: Fields) -> bool:
-    inner = section.get("inner") if isinstance(section := stated.get("local_sgd"), Mapping) else None
+    inner = _stated(stated, "local_sgd", "inner")
     return isinstance(inner, str) or (isinstance(inner, Mapping) and "type" in inner)
 
 

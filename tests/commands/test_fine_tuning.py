@@ -17,6 +17,7 @@ from cnn_mr.commands.opening import open_model
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.models.importing import hub
 from cnn_mr.storage import Local
+from cnn_mr.tasks import task_for
 from cnn_mr.training import defaults, head
 from cnn_mr.training.defaults import PRETRAINED
 from cnn_mr.training.optimizers import Sgd
@@ -184,7 +185,6 @@ def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(
     photographs, pretrained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(defaults, "FINE_TUNING_SAMPLES", 40)  # These few photographs then count as many.
-    monkeypatch.setattr(defaults, "MEMORISED_SAMPLES", 10)
     [documented] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)
     cnn_mr.prepare(photographs, tmp_path)
     data, init = DataSet.open(Local(tmp_path)), Pretrained(open_model(Local(pretrained)), "")
@@ -196,6 +196,25 @@ def test_the_documented_recipe_is_the_default_until_an_optimiser_is_named(
         Request(overrides={"local_sgd.inner.type": "sgd"}, init=init),
     ):
         assert first_model(request, data).recipe.local_sgd == default.local_sgd.changed(inner=Sgd(), first_layer=1)
+
+
+def test_small_shards_get_shorter_iterations_unless_the_user_counts_them(photographs, pretrained, tmp_path):
+    cnn_mr.prepare(photographs, tmp_path)
+    manifest, init = DataSet.open(Local(tmp_path)).manifest, Pretrained(open_model(Local(pretrained)), "")
+
+    def length(shards, samples, overrides):
+        entry = manifest.shards[0].changed(samples={"train": samples})
+        data, request = manifest.changed(shards=[entry] * shards), Request(overrides=overrides, init=init)
+        recipe = defaults.recipe_for(request, data, task_for(data.inputs))
+        return recipe.local_sgd.epochs, recipe.stop.limit
+
+    assert [length(shards, 2560 // shards, {}) for shards in (1, 4, 8, 32)] == [(1, 4), (1, 4), (0.5, 8), (0.2, 20)]
+    assert length(32, 750, {}) == (1, 4)
+    assert length(32, 80, {"freeze": "all"}) == (1, 1)
+    assert length(32, 80, {"stop.iterations": 5}) == (1, 5)
+    assert length(32, 80, {"local_sgd.epochs": 2}) == (2, 4)
+    assert length(1, 2560, {"local_sgd.epochs": 0.25}) == (0.25, 16)
+    assert length(32, 80, {"local_sgd.epochs": 0.25, "stop.iterations": 5}) == (0.25, 5)
 
 
 def test_small_images_get_the_built_in_recipe_for_their_size(pictures, tmp_path, caplog):

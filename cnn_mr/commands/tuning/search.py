@@ -70,7 +70,8 @@ def _spelt_out(
     if not all(_is_open(key, request, options) for key in [*idea.settings, *["lr"] * (idea.rate != 1)]):
         return
     settings = {key: value for key, value in _chosen_for(default).items() if _is_open(key, request, options)}
-    model = first_model(settings := settings | idea.settings)
+    settings |= idea.settings | (_fraction_of(default) if "iterations" in idea.settings else {})
+    model = first_model(settings)
     if _trains_on_pictures(model) and request.leaves_open("augmentation"):
         known = default if _trains_on_pictures(default) else model
         settings["augmentation"] = known.recipe.augmentation.model_dump(mode="json", exclude_defaults=True)
@@ -82,10 +83,16 @@ def _spelt_out(
             return
         settings["lr"] = float(f"{rate * idea.rate:.2g}")
     yield settings, model
-    stop = model.recipe.stop
+    stop, settings = model.recipe.stop, settings | _fraction_of(model)
     if idea.may_shorten and _is_open("iterations", request, options):
         for iterations in range(stop.limit - 1, (stop.limit - 1) // 2, -1):
             yield settings | {"iterations": iterations}, model.with_settings(stop=stop.changed(iterations=iterations))
+
+
+def _fraction_of(model: TrainingModel) -> Settings:
+    """A number of iterations that is given alone would mean whole epochs."""
+    epochs = float(model.recipe.local_sgd.epochs)
+    return {"local_sgd.epochs": epochs} if epochs % 1 else {}
 
 
 def _chosen_for(default: TrainingModel) -> Settings:
