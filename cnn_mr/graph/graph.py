@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -140,11 +140,13 @@ class Graph:
         """The part of one of its vectors that belongs to the nodes with these numbers."""
         return slice(self._starts[nodes.start][vector], self._starts[nodes.stop][vector])
 
-    def initial_values(self, seed: int) -> Values:
+    def initial_values(self, seed: int, only: Container[str] | None = None) -> Values:
+        """If they are wanted `only` for some nodes, the others' weights are zeros."""
         values = self.zeros()
         named = self.named(values)
         for number, node in enumerate(self.nodes):
-            initial = node.op.initial_values(node.input, Draws(seed, Purpose.INITIAL_WEIGHTS, number))
+            draws = Draws(seed, Purpose.INITIAL_WEIGHTS, number)
+            initial = node.op.initial_values(node.input, draws) if only is None or node.name in only else {}
             for name, array in initial.items():
                 named[f"{node.name}/{name}"].flat[:] = array.ravel()
             if node.normalised_channels:

@@ -36,6 +36,7 @@ class Training:
     """A run that is under way. Its `model` is the latest, and is parked in the depot.
 
     Its jobs read the `samples`, which are the data set or its features. `stored` is told of each new checkpoint.
+    One that `is_brief` is cheaper to repeat than to store, so only its last checkpoint is kept.
     """
 
     run: Run
@@ -44,6 +45,7 @@ class Training:
     model: TrainingModel
     estimates: Estimates
     stored: Callable[[TrainingModel], None]
+    is_brief: bool = False
     has_diverged: bool = False
 
     @property
@@ -160,7 +162,8 @@ class Driver:
         self._store(training, self._depot.loaded(latest.model).amended(stopped=reason))
 
     def _store(self, training: Training, model: TrainingModel) -> TrainingModel:
-        training.run.store(model.checkpoint)
+        if model.metadata.stopped or not training.is_brief:
+            training.run.store(model.checkpoint)
         training.model = self._depot.parked(model)
         return model
 

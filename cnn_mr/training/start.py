@@ -58,7 +58,7 @@ def first_model(request: Request, dataset: DataSet) -> TrainingModel:
         thresholds=readout.thresholds,
         overrides={key: value for key, value in request.overrides.items() if not key.startswith("stop")},
     )
-    values = graph.initial_values(recipe.seed)
+    values = graph.initial_values(recipe.seed, only=graph.head if init else None)
     weights = graph.named(values)
     for parameter, array in users_weights.items():
         weights[parameter][...] = array

@@ -15,6 +15,7 @@ from cnn_mr.commands.tuning.options import Settings, TuneOptions
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.folds import SPLITS
 from cnn_mr.errors import Error
+from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.mapreduce.driver import Driver, Training
 from cnn_mr.mapreduce.folds import FoldStore
 from cnn_mr.mapreduce.footprint import require_memory
@@ -54,11 +55,14 @@ class Starts:
         trainings = []
         for run, data in zip(runs, datasets, strict=True):
             if chosen and not run.iterations:
-                model = chosen.model if data is dataset else _on_a_fold(chosen.request, data)
-                run.store((model := self._ready(model, data)).checkpoint)
+                model = self._ready(chosen.model if data is dataset else _on_a_fold(chosen.request, data), data)
             else:
                 model = self._ready(self._latest(trial, run, data), data)
-            trainings.append(driver.add(run, data, model, self._drawing(run, model)))
+            trainings.append(training := driver.add(run, data, model, self._drawing(run, model)))
+            # Writing a head's frozen trunk takes longer than fitting the head.
+            training.is_brief = data is not dataset and model.recipe.freeze == ALL and model.recipe.stop.limit == 1
+            if not (run.iterations or training.is_brief):
+                run.store(model.checkpoint)
         return trainings
 
     def seen_by(self, run: Run) -> Seen | None:
