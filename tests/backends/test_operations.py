@@ -173,6 +173,16 @@ def test_back_ends_agree_on_training_with_normalisation_and_dropout(backend, bat
         assert_close(actual, expected, 1e-4)
 
 
+def test_adam_goes_on_from_the_squares_that_it_is_given(backend):
+    problem, update = Problem([conv(3, 3)], batch=4, samples=4), Update(AdamW(beta1=0, beta2=0.5))
+    whole, first, second = (problem.executor(backend) for _ in range(3))
+    expected, _ = whole.train(problem.values, [problem.block] * 2, update, np.ones(2))
+    halfway, _ = first.train(problem.values, [problem.block], update, np.ones(1))
+    second.continue_squares(first.squares(), 1)
+    actual, _ = second.train(problem.at(halfway), [problem.block], update, np.ones(1))
+    np.testing.assert_array_equal(actual, expected)
+
+
 @pytest.mark.parametrize("keys", [{"crop": 3, "flip": True, "cutout": 3}, {"crop": 9, "shift": 9, "cutout": 8}])
 def test_back_ends_agree_on_flips_crops_and_cutout(backend, keys):
     Problem([], batch=20, samples=37, **keys).assert_agrees_with_the_reference(backend)

@@ -17,7 +17,7 @@ from tests.samples import DEEP
 
 DENSE = [{"type": "dense", "units": 400}, "relu", {"type": "dense", "units": "classes"}]
 # The first has a warm start of one mapper and batch normalisation, the last two slices in each of two replicas.
-NORMALISED = DEEP | {"local_sgd": {"warm_start": 20, "epochs": 1}, "stop": {"iterations": 1}}
+NORMALISED = DEEP | {"local_sgd": {"warm_start": 20, "epochs": 1, "carry_squares": True}, "stop": {"iterations": 1}}
 DIVERGING = {
     "layers": DENSE,
     "local_sgd": {"warm_start": 0, "epochs": 1, "inner": {"type": "sgd", "learning_rate": 1e30}},
@@ -26,7 +26,7 @@ RING = {
     "layers": DENSE,
     "method": "ring",
     "truncate": 0.5,
-    "local_sgd": {"warm_start": 0, "epochs": 1},
+    "local_sgd": {"warm_start": 0, "epochs": 0.6, "carry_squares": True},
     "stop": {"iterations": 2},
 }
 

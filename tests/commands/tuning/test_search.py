@@ -46,3 +46,13 @@ def test_a_higher_score_replaces_the_default_only_with_a_lower_loss(loss, winner
         for number, (settings, score, own) in enumerate([({}, 0.9, 0.2), ({"lr": 1}, 0.91, loss)], 1)
     ]
     assert winner_of(Study(request={}, trials=trials)).number == winner
+
+
+@pytest.mark.slow
+def test_twice_as_many_iterations_stay_as_short_as_the_defaults(photographs, pretrained, tmp_path, monkeypatch):
+    for name in ("PRETRAINED", "LIGHT"):
+        monkeypatch.setattr(defaults, name, str(pretrained))
+    monkeypatch.setattr(defaults, "FINE_TUNING_SAMPLES", 1)
+    planned = cnn_mr.tune(photographs, tmp_path, init=pretrained, size=32, shards=5, budget=100, dry_run=True)["trials"]
+    [settings] = [trial["settings"] for trial in planned if trial["name"] == "twice as long"]
+    assert (settings["iterations"], settings["local_sgd.epochs"]) == (16, 0.5)
