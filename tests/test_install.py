@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -31,10 +32,14 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
-def test_a_wheel_built_from_the_source_package_runs_on_python_3_13(clone, tmp_path):
+def test_a_wheel_built_from_the_source_package_runs_on_python_3_13(clone, instruction_sets, tmp_path):
     python = os.environ.get("CNN_MR_PYTHON_3_13")
     need(python, "CNN_MR_PYTHON_3_13 does not name an interpreter")
-    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, clone], check=True, capture_output=True)
+    # Optimising fully takes two minutes, and all other tests run on such a build. Only one library is used here.
+    script = f'case "$*" in *libkernels-{instruction_sets[0]}.so) level=1 ;; *) level=0 ;; esac; exec c++ "$@" -O$level'
+    environment = os.environ | {"CXX": shlex.join(["sh", "-c", script, "c++"])}
+    build = [sys.executable, "-m", "build", "--outdir", tmp_path, clone]
+    subprocess.run(build, env=environment, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
     subprocess.run([python, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     subprocess.run([*PIP, "--python", tmp_path / "venv/bin/python", "install", "-q", "--no-compile", wheel], check=True)
