@@ -33,10 +33,10 @@ def test_a_recipe_may_be_made_of_other_containers():
     )
 
 
-def test_a_checkpoints_recipe_and_overrides_get_the_new_names():
+def test_a_checkpoint_gets_the_new_names_and_keeps_its_full_steps():
     old = {"--lr": 1, "layers[1].maps": 2, "layers.2.rate": 3, "local_sgd.passes": 4, "local_sgd.outer": {"rate": 5}}
     assert upgraded("checkpoint", {"recipe": OLD, "overrides": old}) == {
-        "recipe": NEW,
+        "recipe": NEW | {"local_sgd": NEW["local_sgd"] | {"scale_short_batches": False}},
         "overrides": {
             "learning_rate": 1,
             "layers.1.channels": 2,
