@@ -161,11 +161,19 @@ def test_prediction_is_a_job_on_pictures_and_data_sets(finished_run, pictures, d
     assert json.loads(done.stdout or "null") == cnn_mr.predict(finished_run, [pictures, dataset]), done.stderr
 
 
-def test_photographs_are_prepared_and_fine_tuned_to_the_same_weights(photographs, pretrained, tmp_path):
-    options = ["--init", pretrained, "--shards", 2, "--iterations", 1, "--json"]
-    done = cli("train", photographs, "--out", tmp_path / "run", *options, "-r", "spark")
-    expected = cnn_mr.train(photographs, tmp_path / "inline", init=pretrained, shards=2, iterations=1)
-    assert json.loads(done.stdout or "{}").get("weights_sha256") == expected["weights_sha256"], done.stderr
+def test_a_study_of_photographs_has_the_same_weights_and_folds(master, photographs, pretrained, bare_python, tmp_path):
+    options = [photographs, "--init", pretrained, "--shards", 2, "--iterations", 1, "--json"]
+    options += ["--try", "freeze=all,none", "--folds", 2]
+    cluster = ["-r", "spark", "--spark-master", master[0], "--python-bin", bare_python]
+    cluster += [f"--cmdenv=CNN_MR_NODE_DIR={tmp_path}/node"]
+
+    def outcome(out, *runner):
+        done = cli("tune", *options, "--out", out, *runner)
+        assert done.returncode == 0, done.stderr
+        trials = [(trial["weights_sha256"], trial["score"]) for trial in json.loads(done.stdout)["trials"]]
+        return trials, (out / "out-of-fold.csv").read_text()
+
+    assert outcome(tmp_path / "spark", *cluster) == outcome(tmp_path / "inline")
 
 
 def test_a_command_that_ends_leaves_the_context_to_one_on_another_thread(dataset, recipe, tmp_path):
