@@ -65,7 +65,7 @@ bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 22
 bench-busy: $(VENV)/installed ## Measure the default threads against one, beside busy processes
 	$(BIN)/python -m benchmarks.busy --data "$(CNN_MR_DATA)"
 
-experiments: $(VENV)/installed ## Compare losses, methods, recipes, sequences, traffic, fine-tuning, tasks, trust and novelty (or ONLY="losses …")
+experiments: $(VENV)/installed ## Measure the figures in docs/benchmarks/accuracy.md (or ONLY="losses …")
 	TORCH_PYTHON="$(TORCH_PYTHON)" $(BIN)/python -m benchmarks.experiments --data "$(CNN_MR_DATA)" $(ONLY)
 
 bench-accuracy: $(VENV)/installed ## Measure accuracy against the number of shards
