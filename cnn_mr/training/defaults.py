@@ -74,7 +74,7 @@ _FINE_TUNING = [
 # Shards of under SMALL_SHARD samples lack steps. Smaller batches give more, and frequent averaging allows longer ones.
 _FINE_TUNING_ON_SMALL_SHARDS = [
     *_FINE_TUNING[:2],
-    _FineTuning(16, learning_rate=1e-3, outer_momentum=0.6, warm_up=24, batch=8, parts=2, carry_squares=True),
+    _FineTuning(16, learning_rate=5e-4, outer_momentum=0.75, warm_up=8, batch=8, parts=4, carry_squares=True),
     _FineTuning(math.inf, 1e-3, outer_momentum=0.8, decay=0.6, warm_up=9, batch=6, parts=5, carry_squares=True),
 ]
 SMALL_SHARD = 600

@@ -208,7 +208,7 @@ def test_small_shards_get_shorter_iterations_unless_the_user_counts_them(photogr
         recipe = defaults.recipe_for(request, data, task_for(data.inputs))
         return recipe.local_sgd.epochs, recipe.stop.limit
 
-    assert [length(shards, 2560 // shards, {}) for shards in (1, 4, 8, 32)] == [(1, 4), (1, 4), (0.5, 8), (0.2, 20)]
+    assert [length(shards, 2560 // shards, {}) for shards in (1, 4, 8, 32)] == [(1, 4), (1, 4), (0.25, 16), (0.2, 20)]
     assert length(32, 750, {}) == (1, 4)
     assert length(32, 80, {"freeze": "all"}) == (1, 1)
     assert length(32, 80, {"stop.iterations": 5}) == (1, 5)
