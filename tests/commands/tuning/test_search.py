@@ -55,4 +55,4 @@ def test_twice_as_many_iterations_stay_as_short_as_the_defaults(photographs, pre
     monkeypatch.setattr(defaults, "FINE_TUNING_SAMPLES", 1)
     planned = cnn_mr.tune(photographs, tmp_path, init=pretrained, size=32, shards=5, budget=100, dry_run=True)["trials"]
     [settings] = [trial["settings"] for trial in planned if trial["name"] == "twice as long"]
-    assert (settings["iterations"], settings["local_sgd.epochs"]) == (16, 0.5)
+    assert (settings["iterations"], settings["local_sgd.epochs"]) == (32, 0.25)
