@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cnn_mr.datasets.masks.regions import Legend, Mask
 from cnn_mr.datasets.source import DEFAULT_KIND, MAX_CLASSES, Labels, LabelType, Selection
 from cnn_mr.errors import Error
 
-TAGS, VALUES, TEXTS = "multi-label", "regression", "texts"
+TAGS, VALUES, TEXTS, MASKS = "multi-label", "regression", "texts", "segmentation"
 
 
 class Tags(tuple[str, ...]):
@@ -56,8 +57,8 @@ class Numbers(NamedTuple):
         return ", ".join(f"{name} {value!r}" for name, value in self.by_name().items())
 
 
-# A string is a class or a text. A new type of target, such as a mask's address, is added here and in `sort_key`.
-Label = str | Tags | Numbers | None
+# A string is a class or a text. A new type of target, such as boxes, is added here and in `sort_key`.
+Label = str | Tags | Numbers | Mask | None
 
 
 def sort_key(label: Label) -> str:
@@ -67,6 +68,8 @@ def sort_key(label: Label) -> str:
             return "\x1f" + "\x1f".join(label) + "".join(f"\x1e{tag}" for tag in label.unknown)
         case Numbers():
             return "\x1f".join(f"{name}\x1e{value!r}" for name, value in label.by_name().items())
+        case Mask():
+            return label.origin
     return label or ""
 
 
@@ -76,6 +79,7 @@ class Targets:
 
     `label_type` is what classes or tags were before they became names. A source with a column for each tag has those
     as its `tag_columns`, and says nothing of any other tag. One that lists a picture's tags has none.
+    A source of masks may have a `legend`.
     """
 
     kind: str
@@ -83,6 +87,7 @@ class Targets:
     numbers: Labels
     label_type: LabelType = "str"
     tag_columns: tuple[str, ...] = ()
+    legend: Legend | None = None
 
     @classmethod
     def of(cls, kind: str, labels: Iterable[Label], label_type: LabelType = "str") -> "Targets":
@@ -112,6 +117,7 @@ class Targets:
         starts = np.cumsum([0, *(len(column.distinct) for column in columns)])
         rows = np.concatenate([start + column.numbers for start, column in zip(starts, columns, strict=False)])
         joined = cls.of(kinds.pop(), labels, types.pop() if len(types) == 1 else "str")[rows]
+        joined = replace(joined, legend=next((column.legend for column in columns if column.legend), None))
         return replace(joined, tag_columns=tuple(tags) if all(column.tag_columns for column in columns) else ())
 
     @property

@@ -28,7 +28,7 @@ NO_LABEL = -1
 # In a row of tags, this less a tag's number says that the tag is unknown.
 FIRST_UNKNOWN = -2
 
-Holding = Literal["pixels", "photographs", "features"]
+Holding = Literal["pixels", "photographs", "tiles", "features"]
 
 
 def shard_name(number: int) -> str:
