@@ -59,12 +59,17 @@ class Record(Description):
     validation_samples: int | None = None
     temperature: float | None = None
     validation_macro_recall: float | None = None
+    validation_mean_iou: float | None = None
     validation_figures: dict[str, float] = Field(default_factory=dict)
 
+    @property
+    def score(self) -> float | None:
+        """On validation, from 0 to 1. Quantities have none."""
+        return self.validation_accuracy if self.validation_mean_iou is None else self.validation_mean_iou
+
     def rank(self) -> tuple[float, float, float, int]:
-        """Lowest for the first with the highest macro recall, ties going to the accuracy, and then to the loss."""
-        recall, accuracy = self.validation_macro_recall or 0, self.validation_accuracy or 0
-        return -recall, -accuracy, self.validation_loss or 0, self.iteration
+        """Lowest for the first with the highest macro recall, ties going to the `score`, and then to the loss."""
+        return -(self.validation_macro_recall or 0), -(self.score or 0), self.validation_loss or 0, self.iteration
 
 
 class Answered(Description):

@@ -33,6 +33,8 @@ def better_than_last(latest: Metadata, kept: Collection[int]) -> tuple[Record, R
 def in_words(better: Record, last: Record) -> str:
     if (better.validation_accuracy or 0) > (last.validation_accuracy or 0):
         figures = f"accuracy of {better.validation_accuracy:.1%} against {last.validation_accuracy:.1%}"
+    elif (better.score or 0) > (last.score or 0):
+        figures = f"mean IoU of {better.score:.4f} against {last.score:.4f}"
     else:
         figures = f"loss of {better.validation_loss:.4g} against {last.validation_loss:.4g}"
     return f"iteration {better.iteration}, with a validation {figures} at iteration {last.iteration}"
@@ -49,7 +51,7 @@ def _is_more_accurate(record: Record, last: Record, samples: int) -> bool:
 
 def _has_lower_loss(record: Record, last: Record, samples: int) -> bool:
     """As if they were squared errors, whose mean's logarithm has a variance of 2 / samples."""
-    is_as_accurate = (record.validation_accuracy or 0) >= (last.validation_accuracy or 0)
+    is_as_accurate = (record.score or 0) >= (last.score or 0)
     margin = math.exp(_Z * math.sqrt(2 * 2 / samples))
     return is_as_accurate and (last.validation_loss or 0) > margin * max(record.validation_loss or 0, _ROUNDING)
 

@@ -2,13 +2,13 @@
 
 import re
 from fractions import Fraction
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter
 
-from cnn_mr.descriptions import Description, NonNegative, Whole
+from cnn_mr.descriptions import Count, Description, NonNegative, Positive, Whole
 from cnn_mr.graph.calls import Augment
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws
@@ -45,7 +45,12 @@ class Augmentation(Description):
 
     The other keys come before these, and `transforms.py` applies them on the host. `flip_vertical` turns half the
     images over from top to bottom, and `quarter_turns` turns each by a multiple of 90°.
+
+    With masks, an epoch has `per_tile` crops for each tile. Each is enlarged or shrunk by up to `rescale` times, and
+    the share `by_class` of them are placed on a class that is drawn evenly from those in the tile.
     """
+
+    OF_TILES: ClassVar[tuple[str, ...]] = ("per_tile", "rescale", "by_class")
 
     shift: Pixels = 0
     crop: Pixels = 0
@@ -57,6 +62,9 @@ class Augmentation(Description):
     mixup: Share = 0.0
     flip_vertical: bool = False
     quarter_turns: bool = False
+    per_tile: Annotated[Count, Field(le=10_000)] = 1
+    rescale: Annotated[Positive, Field(ge=1, le=2)] = 1.0
+    by_class: Share = 0.0
 
     @property
     def transforms(self) -> bool:

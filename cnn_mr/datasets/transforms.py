@@ -4,6 +4,7 @@ C libraries differ in the last bit of a cosine or a power, so those are rounded 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,9 +50,7 @@ class Transform:
         else:
             picture = resizing.applied(picture, height, width)
         picture = picture.convert("L" if len(fill) == 1 else "RGB")
-        if self.augmentation.jitter:
-            for enhancer, amount in zip(_JITTERED, colours, strict=True):
-                picture = enhancer(picture).enhance(1 + self.augmentation.jitter * amount)
+        picture = jittered(picture, self.augmentation.jitter, colours)
         if self.augmentation.rotate:
             picture = _rotated(picture, self.augmentation.rotate * angle, fill)
         return picture
@@ -71,8 +70,20 @@ def _box(
     return left, top, min(left + width, picture.width), min(top + height, picture.height)
 
 
-def _rotated(picture: Image.Image, degrees: float, fill: tuple[int, ...]) -> Image.Image:
+def jittered(picture: Image.Image, jitter: float, draws: Sequence[float]) -> Image.Image:
+    for enhancer, amount in zip(_JITTERED, draws, strict=True) if jitter else ():
+        picture = enhancer(picture).enhance(1 + jitter * amount)
+    return picture
+
+
+def turn_by(degrees: float) -> tuple[float, float]:
+    """The cosine and the sine."""
     cos, sin = (round(function(math.radians(degrees)) * 2**16) / 2**16 for function in (math.cos, math.sin))
+    return cos, sin
+
+
+def _rotated(picture: Image.Image, degrees: float, fill: tuple[int, ...]) -> Image.Image:
+    cos, sin = turn_by(degrees)
     x, y = picture.width / 2, picture.height / 2
     matrix = cos, sin, x - cos * x - sin * y, -sin, cos, y + sin * x - cos * y
     return picture.transform(picture.size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=fill)

@@ -1,7 +1,7 @@
 """Forward passes: a model's scores on a split, its outputs for images, and what each of its nodes makes of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.wiring import Node
+from cnn_mr.models.masks import scored_tiles
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.executor import Executor, Tally
@@ -46,13 +47,11 @@ def score(
 
     It scores the `wanted` rows, or all.
     """
-    model = model.for_shard(shard)
-    executor, total = model.scorer(shard.samples(split)), Tally()
-    blocks = _blocks(model, shard, split, executor.block_size, classes, wanted)
+    total = Tally()
 
     def counted() -> Iterator[tuple[Labels, Scores]]:
         nonlocal total
-        for labels, scores, tally in executor.score(model.values, blocks):
+        for labels, scores, tally in _scored_blocks(model, shard, split, classes, wanted, labelled=True):
             total = total.plus(tally)
             advance(len(labels))
             yield labels, scores
@@ -71,10 +70,19 @@ def scored_where(
     model: AnyModel, shard: Shard, split: str, wanted: NDArray[np.bool_], numbers: Labels | None = None
 ) -> Iterator[HeldOut]:
     """Those of the `wanted` samples, which may end before the shard does."""
+    return (HeldOut(*result[:2]) for result in _scored_blocks(model, shard, split, numbers, wanted, labelled=False))
+
+
+def _scored_blocks(
+    model: AnyModel, shard: Shard, split: str, numbers: Labels | None, wanted: NDArray[np.bool_] | None, labelled: bool
+) -> Iterator[tuple[Labels, NDArray[Any], Tally]]:
+    """Tiles have sizes of their own, and come one by one, in any order."""
+    if shard.entry.holds == "tiles":
+        rows = range(shard.samples(split)) if wanted is None else np.flatnonzero(wanted).tolist()
+        return ((tile.truth, tile.classes, tile.tally) for tile in scored_tiles(model, shard, split, rows, numbers))
     model = model.for_shard(shard)
-    executor = model.scorer(len(wanted))
-    blocks = _blocks(model, shard, split, executor.block_size, numbers, wanted)
-    return (HeldOut(*result[:2]) for result in executor.score(model.values, blocks, labelled=False))
+    executor = model.scorer(shard.samples(split) if wanted is None else len(wanted))
+    return executor.score(model.values, _blocks(model, shard, split, executor.block_size, numbers, wanted), labelled)
 
 
 def _blocks(
@@ -91,9 +99,8 @@ def _blocks(
 
 def for_validation(score: Score) -> Score:
     """With only the counts that every iteration needs."""
-    return score._replace(
-        counts={key: score.counts[key] for key in ("correct", "costs", "recalls") if key in score.counts}
-    )
+    keys = "correct", "costs", "recalls", "pixels"
+    return score._replace(counts={key: score.counts[key] for key in keys if key in score.counts})
 
 
 def temperature_for(model: AnyModel, scores: Sequence[Score]) -> float | None:

@@ -10,6 +10,7 @@ from cnn_mr.checkpoints.checkpoint import Checkpoint, Metadata
 from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.loader import Loader
 from cnn_mr.datasets.manifest import Inputs, Manifest
+from cnn_mr.datasets.masks.loader import TileLoader
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.graph.graph import Graph, Values
@@ -94,7 +95,7 @@ class Model(Generic[RecipeType]):
         nodes = self.graph.nodes
         thawed = next(number for number, node in enumerate(nodes) if not self.graph.is_frozen(node))
         cut = max((cut for cut in self.graph.cuts() if cut <= thawed), default=0)
-        return cut if any(node.parameters for node in nodes[:cut]) and self.task.takes_images else None
+        return cut if any(node.parameters for node in nodes[:cut]) and self.task.embeds else None
 
     def trunk(self) -> Self:
         """Its outputs are features."""
@@ -124,7 +125,7 @@ class Model(Generic[RecipeType]):
         return self.amended(shifts=(), thresholds=())
 
     def loader(self, shard: Shard) -> Loader:
-        return Loader(shard, self.metadata.inputs, self.threads)
+        return (TileLoader if shard.entry.holds == "tiles" else Loader)(shard, self.metadata.inputs, self.threads)
 
     def plan(self) -> Plan:
         """For one batch."""

@@ -50,7 +50,7 @@ def picks_for(model: AnyModel, manifest: Manifest) -> Picks | None:
 def reference_bytes(model: AnyModel) -> int:
     """Roughly, if there are enough pictures."""
     with suppress(Error):
-        if model.task.takes_images:
+        if model.task.embeds:
             return 4 * _kept(model) * min(embedding_size(model.graph), novelty.WIDEST)
     return 0
 

@@ -1,6 +1,6 @@
 """What a network is trained to do. A new task is registered here, under the `kind` that its data sets store."""
 
-from cnn_mr.datasets.labels import TAGS, TEXTS, VALUES
+from cnn_mr.datasets.labels import MASKS, TAGS, TEXTS, VALUES
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.errors import Error
 from cnn_mr.tasks.classification import Classification
@@ -8,6 +8,7 @@ from cnn_mr.tasks.ctc import Transcription
 from cnn_mr.tasks.language import LanguageModelling
 from cnn_mr.tasks.multi_label import MultiLabel
 from cnn_mr.tasks.regression import Regression
+from cnn_mr.tasks.segmentation import Segmentation
 from cnn_mr.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
@@ -16,6 +17,7 @@ TASKS: dict[str, type[Task]] = {
     "language": LanguageModelling,
     TAGS: MultiLabel,
     VALUES: Regression,
+    MASKS: Segmentation,
 }
 
 

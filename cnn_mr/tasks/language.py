@@ -19,7 +19,7 @@ from cnn_mr.tasks.task import Counts, Metric, Readout, Scores, Task
 class LanguageModelling(CharacterTask):
     """A sample is a window of the text, and is stored as labels alone."""
 
-    subject, takes_images = "running text", False
+    subject, takes_images, embeds = "running text", False, False
     trial_noun = "character"
     default_loss = CrossEntropy()
     compared_by = "bits_per_character"

@@ -117,6 +117,12 @@ class Task(ABC):
     takes_images: ClassVar[bool] = True
     # Whether its images may be kept as photographs, and be given to a pretrained network by default.
     takes_photographs: ClassVar[bool] = True
+    # Whether its networks sum an image up in one tensor, which can be stored, compared with others or given a new head.
+    embeds: ClassVar[bool] = True
+    # The keys of `Augmentation` that can be applied to its samples.
+    augmentations: ClassVar[tuple[str, ...]] = tuple(
+        key for key in Augmentation.model_fields if key not in Augmentation.OF_TILES
+    )
     # Whether an image that is flipped or cropped can be taken to keep its label.
     augments_by_default: ClassVar[bool] = True
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.
@@ -220,6 +226,10 @@ class Task(ABC):
     @abstractmethod
     def figures(self, counts: Sequence[Counts]) -> dict[str, Any]:
         """What `evaluate` adds to the accuracy and the loss, from every shard's counts."""
+
+    def mean_iou(self, counts: Sequence[Counts]) -> float | None:
+        """What its iterations are ranked by, if it has masks."""
+        return None
 
     def worth(self, targets: Labels) -> float:
         """How many samples these are worth to `skill`. A mean over classes is only as sure as the rarest allow."""

@@ -89,7 +89,8 @@ class Iteration:
 
     def map(self, model: TrainingModel, shard: Shard) -> Mapped:
         model = model.for_shard(shard)
-        recipe, executor = model.recipe, model.executor(shard.samples("train"))
+        recipe = model.recipe
+        executor = model.executor(shard.samples("train") * recipe.augmentation.per_tile)
         shared = self._shared._replace(weights=model.values.weights)
         work = Assignment(
             executor,

@@ -16,6 +16,10 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
         )
     if recipe.loss.target != task.default_loss.target:
         raise Error(f"the loss {recipe.loss.type} is not for {task.subject}.\nLeave out `loss`.")
+    if unfit := [key for key in recipe.augmentation.model_dump(exclude_defaults=True) if key not in task.augmentations]:
+        raise Error(
+            f"augmentation.{unfit[0]} is not for {task.subject}.\nChoose from: {', '.join(task.augmentations)}."
+        )
     together = recipe.pipeline.normalised_batch(recipe.batch, method.goal)
     for node in graph.nodes:
         if graph.measures(node) and together * node.input.area == 1:

@@ -45,8 +45,17 @@ class StoredTile(NamedTuple):
     def packed(self) -> bytes:
         return _HEADER.pack(self.whole, self.top, self.left, len(self.mask)) + self.mask + self.picture
 
+    @property
+    def core(self) -> Box:
+        return Box(self.top, self.left, *Image.open(io.BytesIO(self.mask), formats=["PNG"]).size[::-1])
+
     def classes(self, label: Labels) -> tuple[Box, Images]:
         """The core, and the class of each of its pixels."""
         values = np.asarray(Image.open(io.BytesIO(self.mask), formats=["PNG"]))
         numbers = np.where(label[:, CLASS] < 0, IGNORED, label[:, CLASS]).astype(np.uint8)
         return Box(self.top, self.left, *values.shape), numbers[values]
+
+
+def truth_of(whole: int, classes: Images) -> Labels:
+    """What a tile is scored against, as a block of one: its picture's identity and its mask."""
+    return np.array([(whole, classes)], [("whole", np.uint64), ("mask", np.uint8, classes.shape)])

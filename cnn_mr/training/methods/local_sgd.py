@@ -98,7 +98,7 @@ class LocalSgd(Method[LocalSgdSettings]):
         settings, executor, values = self.settings, work.executor, work.values
         if work.remainder is not None:  # Or it would learn the same again, and send it twice.
             values = values._replace(weights=values.weights - work.remainder)
-        stretches = settings.stretches(work.iteration, work.loader.shard.samples("train"))
+        stretches = settings.stretches(work.iteration, work.epoch_samples)
         steps = sum(math.ceil((stop - start) / executor.batch) for _, start, stop in stretches)
         factors = settings.factors(work.iteration, work.iterations, steps, executor.batch)
         update = Update(
@@ -121,7 +121,7 @@ class LocalSgd(Method[LocalSgdSettings]):
         return self._carrying_adam is not None
 
     def _blocks(self, work: Assignment) -> Iterator[Block]:
-        samples = work.loader.shard.samples("train")
+        samples = work.epoch_samples
         for epoch, start, stop in self.settings.stretches(work.iteration, samples):
             # With a whole number of epochs, these are the iteration and the epoch within it.
             group, number = divmod(epoch, math.ceil(float(self.settings.epochs)))

@@ -50,6 +50,10 @@ class Assignment:
     seed: int
     augmentation: Augmentation
 
+    @property
+    def epoch_samples(self) -> int:
+        return self.loader.shard.samples("train") * self.augmentation.per_tile
+
 
 class LocalUpdate(NamedTuple):
     """The shard's gradient, or something that the optimiser is to take for one."""
