@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cnn_mr.backends.native import NativeBackend
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.losses import CrossEntropyLoss
+from cnn_mr.graph.losses.one_hot import CrossEntropyLoss
 from cnn_mr.graph.ops.add import AddTensors
 from cnn_mr.graph.ops.dense import DenseBackward, DenseForward, DenseGradient
 from cnn_mr.graph.ops.recurrent import Recurrence, RecurrenceBackward, RecurrenceForward

@@ -51,7 +51,8 @@ class Graph:
         freeze: str | None = None,
         frozen_statistics: bool = False,
     ) -> None:
-        self.nodes, self.input, self.takes_features = nodes_of(layers, shape, classes), shape, False
+        self.nodes, self.input = nodes_of(layers, shape, classes), shape
+        self.takes_features = self.gives_features = False
         if not 0 < self.size <= MAX_PARAMETERS:
             raise Error(f"the network has {self.size:,} weights; it must have from 1 to {MAX_PARAMETERS:,}.")
         operations = sum(node.multiplications + node.op.comparisons(node.input, node.output) for node in self.nodes)
@@ -65,6 +66,11 @@ class Graph:
     @property
     def output(self) -> Shape:
         return self.nodes[-1].output
+
+    @property
+    def gives_maps(self) -> bool:
+        """Whether it scores the parts of a picture. Such a network may be given one very large picture at a time."""
+        return self.output.height > 1 and not self.gives_features
 
     @property
     def size(self) -> int:
@@ -88,7 +94,7 @@ class Graph:
     def halves(self, cut: int) -> tuple["Graph", "Graph"]:
         """The nodes before one of the `cuts`, and the others, which take the features that the first half gives."""
         trunk, rest, last = copy(self), copy(self), self.nodes[cut - 1]
-        trunk.nodes, rest.input, rest.takes_features = self.nodes[:cut], last.output, True
+        trunk.nodes, trunk.gives_features, rest.input, rest.takes_features = self.nodes[:cut], True, last.output, True
         rest.nodes = tuple(
             replace(node, sources=tuple(INPUT if source == last.name else source for source in node.sources))
             for node in self.nodes[cut:]

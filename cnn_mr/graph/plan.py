@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from cnn_mr.errors import Error
 from cnn_mr.graph.buffers import assign_buffers, buffers_of
-from cnn_mr.graph.calls import Accumulate, Augment, Call, LoadBatch, LoadFeatures, NextBatch, StoreScores
+from cnn_mr.graph.calls import Accumulate, Augment, Call, LoadBatch, LoadFeatures, NextBatch
 from cnn_mr.graph.differentiation import Backward, differentiate
 from cnn_mr.graph.fusion import fuse
 from cnn_mr.graph.graph import Graph
@@ -55,6 +55,11 @@ class Lowered(NamedTuple):
     backward: list[Call]
 
 
+def room_for(graph: Graph, batch: int) -> int:
+    """For how many samples a buffer may need room. Maps of scores are never computed with samples in the lanes."""
+    return batch if graph.gives_maps else max(batch, 16)
+
+
 def squares_vector(size: int) -> Vector:
     """Adam's running mean of the squared gradient, for so many weights."""
     return Vector("square", size)
@@ -65,7 +70,7 @@ class Plan:
 
     def __init__(self, graph: Graph, loss: Loss, batch: int, steps: int) -> None:
         for shape in (graph.input, *(node.output for node in graph.nodes), *loss.scratch(graph.output)):
-            if max(batch, 16) * shape.size > MAX_BATCH_VALUES:
+            if room_for(graph, batch) * shape.size > MAX_BATCH_VALUES:
                 raise Error(
                     f"a batch of {batch} samples of {shape} values is past the limit of {MAX_BATCH_VALUES:,} values.\n"
                     "Use a smaller batch or fewer channels."
@@ -75,12 +80,13 @@ class Plan:
         self.cursor = Vector("cursor", 2, "int32")
         self.pixels = Vector("pixels", samples * graph.input_bytes, "uint8")
         self.order = Vector("order", samples, "int32")
-        self.labels = loss.labels(samples, graph.output)
+        self.labels = loss.labels(samples, graph)
         self.augmentations = Vector("augmentations", samples * len(Augment), "int32")
         self.scale = Vector("scale", graph.input.channels)
         self.offset = Vector("offset", graph.input.channels)
         self.losses = Vector("losses", samples * loss.terms(graph.output))
-        self.scores = Vector("scores", samples * graph.output.size)
+        self.stored = loss.stored(graph)
+        self.scores = Vector("scores", samples * self.stored.size, self.stored.dtype)
         self.weights = graph.weights
         self.gradient = Vector("gradient", graph.weights.size)
         self.shares = Vector("shares of the learning rate", graph.weights.size)
@@ -114,9 +120,11 @@ class Plan:
         load = LoadFeatures(*given[:3], self.input) if self.graph.takes_features else LoadBatch(*given, self.input)
         forward[0].insert(0, load)
         if goal is Goal.SCORE or goal.goes_backward:
-            forward[-1].append(self.loss.lower(LossCall(self.cursor, self.labels, y, dy, self.losses, mean)))
+            forward[-1].append(
+                self.loss.lower(LossCall(self.cursor, self.labels, y, dy, self.losses, mean), self.graph)
+            )
         if goal.stores_scores:
-            forward[-1].append(StoreScores(self.cursor, y, self.scores))
+            forward[-1].append(self.loss.store(self.cursor, y, self.scores, self.graph))
 
         none = [Backward(None, []) for _ in operands]
         backward = differentiate(self.graph, operands, dy, self.gradient) if goal.goes_backward else none

@@ -4,7 +4,7 @@ import math
 
 from cnn_mr.backends import Precision
 from cnn_mr.backends.cuda.launches import memory_for
-from cnn_mr.graph.plan import Plan
+from cnn_mr.graph.plan import Plan, room_for
 from cnn_mr.models.model import AnyModel
 
 MULTIPLICATIONS_A_THREAD = 1_500_000
@@ -19,7 +19,7 @@ def useful_threads(model: AnyModel) -> int:
 def executor_bytes(model: AnyModel) -> int:
     plan = model.plan()
     # No stage holds more copies of its nodes' buffers than there are stages.
-    return model.stages * (plan.parameter_bytes() + max(plan.batch, 16) * plan.sample_bytes())
+    return model.stages * (plan.parameter_bytes() + room_for(plan.graph, plan.batch) * plan.sample_bytes())
 
 
 def samples_to_fit(plan: Plan, precision: Precision, memory: int) -> int:

@@ -30,23 +30,22 @@ class Result(NamedTuple):
     """For each of the block's samples. There are `scores` only if the goal stores them.
 
     A network with several steps has [sample][class][step] scores, and perhaps [sample][step] losses.
+    For masks, the scores are each pixel's class, as [sample][row][column].
     """
 
     block: Block
     losses: NDArray[np.float32]
-    scores: NDArray[np.float32] | None
+    scores: NDArray[Any] | None
 
     @classmethod
     def requested(cls, backend: Backend, plan: Plan, goal: Goal, block: Block) -> Callable[[], "Result"]:
         """Of the work that the back end has been given so far. The function waits for it."""
         count = len(block.labels)
-        classes, steps = plan.graph.output.channels, plan.graph.output.area
-        each = (classes, steps) if steps > 1 else (classes,)
         losses, scores = backend.request(plan.losses), backend.request(plan.scores) if goal.stores_scores else None
         return lambda: cls(
             block,
             losses().reshape(plan.batch * plan.steps, -1)[:count],
-            scores().reshape(-1, *each)[:count] if scores else None,
+            scores().reshape(-1, *plan.stored.shape)[:count] if scores else None,
         )
 
 

@@ -52,7 +52,7 @@ class Executor:
         parts: int = 1,
     ) -> None:
         """`samples` is the most that one epoch will bring. No block may have more than `block_size`."""
-        per_block = block_samples(max(graph.input_bytes, 4 * graph.output.size))
+        per_block = block_samples(max(graph.input_bytes, loss.stored(graph).bytes))
         self._plan = plan = Plan(graph, loss, batch, steps=max(1, min(per_block // batch, math.ceil(samples / batch))))
         self._engine: Engine = Pipelined(backend, plan, layout, code) if layout else Serial(backend, plan, parts, code)
         self._floor = loss.floor(graph.output.channels)
@@ -68,8 +68,8 @@ class Executor:
 
     def score(
         self, values: Values, blocks: Iterable[Block], labelled: bool = True
-    ) -> Iterator[tuple[Labels, NDArray[np.float32], Tally]]:
-        """Each block's labels, the last node's outputs, and if `labelled`, the loss."""
+    ) -> Iterator[tuple[Labels, Array, Tally]]:
+        """Each block's labels, the last node's outputs or each pixel's class, and if `labelled`, the loss."""
         if values is not self._scored:
             self._write(values)
             self._scored = values

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cnn_mr.backends.backend import Backend, Replay
 from cnn_mr.backends.blas import one_thread
 from cnn_mr.graph.calls import Call
-from cnn_mr.graph.losses import CustomLossCall
+from cnn_mr.graph.losses.custom import CustomLossCall
 from cnn_mr.graph.ops.custom import CustomBackward, CustomForward
 from cnn_mr.graph.tensors import Slice, Tensor
 from cnn_mr.runtime.user_code import Sources, UserObject

@@ -10,7 +10,7 @@ from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.stream import Block
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.losses import UNKNOWN, CrossEntropy, Ctc
+from cnn_mr.graph.losses import IGNORED, UNKNOWN, CrossEntropy, Ctc, PixelCrossEntropy
 from cnn_mr.graph.ops import AnyLayer
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.randomness import Draws, Purpose
@@ -66,6 +66,8 @@ class Problem:
         random = np.random.default_rng(0)
         shape = Shape(*shape)
         head = {"type": "step_dense" if stepwise else "dense", "units": "classes"}
+        if isinstance(loss, PixelCrossEntropy):
+            head = conv("classes", 1)
         self.graph = Graph(LAYERS.validate_python([*layers, head]), shape, classes, freeze, frozen_statistics)
         self.batch, self.samples, self.code, self.layout = batch, samples, code or {}, layout
         self.parts = 1
@@ -84,6 +86,10 @@ class Problem:
             labels = random.integers(0, 2, (samples, classes)).astype(np.float32)
         if self.loss.target == "tags":
             labels[::2, 1] = labels[1] = UNKNOWN
+        if self.loss.target == "mask":  # Every other sample lacks a class, and one has no labels at all.
+            labels = random.integers(0, classes + 1, (samples, *shape[1:]), np.uint8)
+            labels[::2][labels[::2] == 1] = 0
+            labels[labels == classes] = labels[2:3] = IGNORED
         self.block = Block(
             None,
             lambda: images,

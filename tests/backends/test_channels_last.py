@@ -1,4 +1,4 @@
-"""The native back end's layout for photographs. Its steps take only tensors of five or more channels."""
+"""The native back end's layout for photographs."""
 
 from functools import partial
 

@@ -48,6 +48,7 @@ OPERATIONS = {
         {"type": "multiply", "from": ["gate", "a"]},
     ],
     "multiply by pixel": [{"type": "tanh", "id": "a"}, conv(1, 1, id="b"), {"type": "multiply", "from": ["a", "b"]}],
+    "upsample": ["upsample", "tanh", "max_pool", {"type": "upsample", "factor": 3, "mode": "nearest"}],
     "dense": [dense(5)],
     "relu": ["relu"],
     "tanh": ["tanh"],

@@ -32,8 +32,5 @@ class NativeBackend(LibraryBackend):
     def read_tensor(self, tensor: Tensor) -> Array:
         return read_lanes(self._array(tensor), tensor)
 
-    def _room(self, tensor: Tensor) -> int:
-        return tensor.shape.size
-
     def _instructions(self, program: Sequence[Call], tables: list[Array]) -> Iterator[tuple[Call, bytes]]:
         return self._ordinary_instructions(program)

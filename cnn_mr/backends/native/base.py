@@ -60,16 +60,15 @@ class LibraryBackend(Backend):
         """The shared buffers, which are written before they are read."""
         shared = (tensor.shared for call in calls for tensor in call.tensors())
         missing = [buffer for buffer in dict.fromkeys(shared) if buffer and buffer not in self._arrays]
-        arrays = lent_to(self, [whole_lanes(buffer.batch) * buffer.size for buffer in missing])
+        arrays = lent_to(self, [self._floats(buffer) for buffer in missing])
         self._arrays.update(zip(missing, arrays, strict=True))
 
     @abstractmethod
     def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
         """Each kernel's call and struct. Arrays that only the structs point to are added to `tables`."""
 
-    @abstractmethod
-    def _room(self, tensor: Tensor) -> int:
-        """The floats that one sample takes."""
+    def _floats(self, memory: Tensor | Buffer) -> int:
+        return whole_lanes(memory.batch) * (memory.shape if isinstance(memory, Tensor) else memory).size
 
     def _ordinary_instructions(self, program: Sequence[Call]) -> Iterator[tuple[Call, bytes]]:
         """For the kernels that have samples in the lanes."""
@@ -95,9 +94,8 @@ class LibraryBackend(Backend):
             return self._array(memory.vector)[memory.start :]
         if isinstance(memory, Tensor):
             if (buffer := memory.buffer) not in self._arrays:
-                size = whole_lanes(buffer.batch) * max(buffer.size, self._room(memory))
-                self._arrays[buffer] = aligned_zeros(size, "float32")
-            return self._arrays[buffer][: whole_lanes(memory.batch) * self._room(memory)]
+                self._arrays[buffer] = aligned_zeros(max(self._floats(buffer), self._floats(memory)), "float32")
+            return self._arrays[buffer][: self._floats(memory)]
         if memory not in self._arrays:
             self._arrays[memory] = aligned_zeros(whole_lanes(memory.size), memory.dtype)
         return self._arrays[memory]

@@ -12,6 +12,8 @@ LEAST_SHARE = 0.75
 
 
 def suits_channels_last(graph: Graph) -> bool:
+    if graph.gives_maps:  # It may be given a single picture, which would leave fifteen lanes empty.
+        return True
     filling = sum(
         node.multiplications * node.output.channels / whole_lanes(node.output.channels)
         for node in graph.nodes

@@ -21,12 +21,14 @@ from cnn_mr.graph.ops import (
     recurrent,
     residual,
     scale,
+    upsample,
 )
 
 AnyLayer = Annotated[
     conv.Conv
     | pool.Pool
     | pool.GlobalAveragePool
+    | upsample.Upsample
     | dense.Dense
     | dense.StepDense
     | activation.Activation

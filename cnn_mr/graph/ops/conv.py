@@ -74,7 +74,7 @@ class Conv(Op):
     mixes_channels = True
 
     type: Literal["conv"] = "conv"
-    channels: Count
+    channels: Count | Literal["classes"]
     size: Count | tuple[Count, Count] = 3
     stride: Count | tuple[Count, Count] = 1
     padding: Whole | tuple[Whole, Whole] | tuple[Whole, Whole, Whole, Whole] | Literal["same", "auto"] = 0
@@ -84,7 +84,13 @@ class Conv(Op):
 
     def build(self, graph: Builder, inputs: Sequence[Value]) -> Value:
         groups = inputs[0].shape.channels if self.groups == "depthwise" else self.groups
-        return graph.add(self.changed(groups=groups), *inputs)
+        channels = graph.classes if self.channels == "classes" else self.channels
+        return graph.add(self.changed(channels=channels, groups=groups), *inputs)
+
+    @property
+    def filters(self) -> int:
+        """Its `channels`, once it is in a graph."""
+        return int(self.channels)
 
     def pads(self, shape: Shape) -> tuple[int, ...]:
         """At the top, the left, the bottom and the right."""
@@ -102,28 +108,28 @@ class Conv(Op):
 
     def output_shape(self, shapes: Sequence[Shape]) -> Shape:
         [shape], groups = shapes, int(self.groups)
-        if shape.channels % groups or self.channels % groups:
-            raise Misfit(f"needs its own {self.channels} channels and its input's to divide into {groups} groups")
+        if shape.channels % groups or self.filters % groups:
+            raise Misfit(f"needs its own {self.filters} channels and its input's to divide into {groups} groups")
         top, left, bottom, right = self.pads(shape)
         check_padding(shape, top + bottom, left + right)
-        padded = Shape(self.channels, top + shape.height + bottom, left + shape.width + right)
+        padded = Shape(self.filters, top + shape.height + bottom, left + shape.width + right)
         return self.window(shape).slid_over(padded)
 
     def parameters(self, shape: Shape) -> list[Parameter]:
-        weight = Parameter("weight", (self.channels, shape.channels // int(self.groups), *pair(self.size)))
-        return [weight, Parameter("bias", (self.channels,), shifts=True)] if self.bias else [weight]
+        weight = Parameter("weight", (self.filters, shape.channels // int(self.groups), *pair(self.size)))
+        return [weight, Parameter("bias", (self.filters,), shifts=True)] if self.bias else [weight]
 
     def initial_values(self, shape: Shape, draws: Draws) -> dict[str, Array]:
         size = self.parameters(shape)[0].size
-        return {"weight": lecun_uniform(draws, size // self.channels, size)}
+        return {"weight": lecun_uniform(draws, size // self.filters, size)}
 
     def forward(self, at: Operands) -> list[Call]:
-        w, b = at.parameters["weight"], at.parameters.get("bias", zeros(self.channels))
+        w, b = at.parameters["weight"], at.parameters.get("bias", zeros(self.filters))
         operands = at.x, w, b, at.y, self.window(at.x.shape)
         return [ConvForward(*operands) if self.groups == 1 else GroupedConvForward(*operands, int(self.groups))]
 
     def backward(self, at: Operands, gradients: Gradients) -> list[Call]:
-        dw, db = gradients.parameters["weight"], gradients.parameters.get("bias", discarded(self.channels))
+        dw, db = gradients.parameters["weight"], gradients.parameters.get("bias", discarded(self.filters))
         of_weights = at.x, gradients.dy, dw, db, self.window(at.x.shape)
         of_input = gradients.dy, at.parameters["weight"], gradients.dx, self.window(at.x.shape)
         if self.groups == 1:

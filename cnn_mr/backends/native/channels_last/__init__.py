@@ -13,7 +13,7 @@ from cnn_mr.backends.native import library
 from cnn_mr.backends.native.base import LibraryBackend
 from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.calls import Arithmetic
-from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, room
+from cnn_mr.backends.native.channels_last.layout import is_channels_last, pitch, pitch_of, room
 from cnn_mr.backends.native.channels_last.scheduling import scheduled
 from cnn_mr.backends.native.channels_last.sweep import Band, Sweep, band_places
 from cnn_mr.backends.native.channels_last.translation import Translation
@@ -21,7 +21,7 @@ from cnn_mr.backends.native.lanes import read_lanes, whole_lanes, write_lanes
 from cnn_mr.graph.buffers import assign_buffers
 from cnn_mr.graph.calls import Call
 from cnn_mr.graph.plan import Plan
-from cnn_mr.graph.tensors import Slice, Tensor, Vector
+from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 FEW_SAMPLES, BATCH_TO_SCORE = 2, 16
 _WITH = {
@@ -105,11 +105,13 @@ class ChannelsLastBackend(LibraryBackend):
 
     def _planes(self, tensor: Tensor) -> NDArray[Any]:
         channels, height, width = tensor.shape
-        pixels = self._array(tensor)[: tensor.batch * room(tensor)].reshape(tensor.batch, height, width, -1)
+        pixels = self._array(tensor).reshape(tensor.batch, height, width, -1)
         return pixels[..., :channels].transpose(0, 3, 1, 2)
 
-    def _room(self, tensor: Tensor) -> int:
-        return room(tensor)
+    def _floats(self, memory: Tensor | Buffer) -> int:
+        if isinstance(memory, Buffer):
+            return memory.batch * memory.size
+        return memory.batch * room(memory) if is_channels_last(memory) else super()._floats(memory)
 
     def _instructions(self, program: Sequence[Call], tables: list[NDArray[Any]]) -> Iterator[tuple[Call, bytes]]:
         for call in program:
@@ -155,7 +157,7 @@ class ChannelsLastBackend(LibraryBackend):
     def _maps(self, tensor: Tensor | None) -> tuple[int, ...]:
         if not tensor:
             return (0,) * 7
-        return self._array(tensor).ctypes.data, 0, tensor.batch, *tensor.shape, pitch(tensor.shape.channels)
+        return self._array(tensor).ctypes.data, 0, tensor.batch, *tensor.shape, pitch_of(tensor)
 
 
 def _vectors(call: Call) -> set[Vector]:

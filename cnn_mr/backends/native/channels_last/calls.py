@@ -15,6 +15,8 @@ IDENTITY = -1
 WINOGRAD_POINTS = 36
 # A tensor on the far side of a step's item.
 Far = Annotated[Operand, "far"]
+# A stored tensor, of which a step reads what it needs.
+Whole = Annotated[Operand, "whole"]
 
 
 class Arithmetic(IntEnum):
@@ -56,8 +58,9 @@ class Kernel(Call):
 class Step(Call):
     """One thread runs it on one item of a sweep."""
 
-    # The names of its `Far` fields.
+    # The names of its `Far` and its `Whole` fields.
     far: ClassVar[tuple[str, ...]] = ()
+    whole: ClassVar[tuple[str, ...]] = ()
 
 
 class Pixelwise(Step):
@@ -111,6 +114,17 @@ class Gate(Pixelwise):
     gate: Tensor | None
     spread: Tensor | None
     y: Written[Tensor]
+
+    @property
+    def is_cheap(self) -> bool:
+        return True
+
+
+class Enlarge(Pixelwise):
+    x: Whole[Tensor]
+    y: Written[Tensor]
+    factor: int
+    bilinear: bool
 
     @property
     def is_cheap(self) -> bool:
@@ -203,6 +217,13 @@ class Unpool(Step):
     pooling: Pooling
 
 
+class EnlargeBackward(Step):
+    dy: Far[Tensor]
+    dx: Written[Tensor]
+    factor: int
+    bilinear: bool
+
+
 class NormalisePixels(Step):
     x: Tensor
     w: Slice
@@ -287,6 +308,32 @@ class LoadPixels(Kernel):
     scale: Vector
     offset: Vector
     y: Written[Tensor]
+
+
+class CopyPixelChannels(Kernel):
+    cursor: Vector
+    x: Tensor
+    y: Written[Tensor]
+    shift: int
+
+
+class MaskLoss(Kernel):
+    cursor: Vector
+    labels: Vector
+    x: Tensor
+    dx: Written[Tensor]
+    losses: Vector
+    mean: bool
+    alpha: Vector
+    factor: int
+    dice: float
+
+
+class StoreMasks(Kernel):
+    cursor: Vector
+    x: Tensor
+    classes: Vector
+    factor: int
 
 
 class ToLanes(Kernel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later
 from cnn_mr.backends.native.channels_last.calls import NOTHING, Arithmetic, Filters, Form
-from cnn_mr.backends.native.channels_last.layout import is_wide, workspace
+from cnn_mr.backends.native.channels_last.layout import has_pixels, workspace
 from cnn_mr.backends.native.channels_last.tiling import POINTWISE, Job, tiled
 from cnn_mr.backends.native.lanes import LANES
 from cnn_mr.graph.ops.window import Window
@@ -13,10 +13,10 @@ from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector
 
 
 def has_steps(x: Shape, y: Shape, window: Window, groups: int) -> bool:
-    if groups == 1:
-        return x.area > 1 and is_wide(y)
+    if not (has_pixels(x) and has_pixels(y)):
+        return False
     is_usual = window[:4] in [(size, size, stride, stride) for size in (3, 5, 7) for stride in (1, 2)]
-    return is_usual and window.reach == window[:2] and groups == x.channels == y.channels and is_wide(x) and is_wide(y)
+    return groups == 1 or (is_usual and window.reach == window[:2] and groups == x.channels == y.channels)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cnn_mr.backends.native.lanes import LANES, whole_lanes
 from cnn_mr.graph.tensors import Shape, Tensor
 
-# A picture's few channels are not padded. Only a convolution reads such a tensor as it is.
+# The most channels of a tensor that is `Thin`.
 THIN = 4
 # As in kernels/channels_last/maps.h.
 STRIP_ROWS = 4
@@ -17,13 +17,18 @@ class InLanes(Tensor):
     """A copy with samples in the lanes. A tensor of one pixel has that layout anyway."""
 
 
+@dataclass(frozen=True)
+class Thin(Tensor):
+    """A picture whose few channels are not padded, since only convolutions read it."""
+
+
 def is_channels_last(tensor: Tensor) -> bool:
     return tensor.shape.area > 1 and not isinstance(tensor, InLanes)
 
 
-def is_wide(shape: Shape) -> bool:
-    """Whether every step can take it."""
-    return shape.area > 1 and shape.channels > THIN
+def has_pixels(shape: Shape) -> bool:
+    """Whether it has several, so that steps can take it."""
+    return shape.area > 1
 
 
 def blocks(channels: int) -> int:
@@ -36,12 +41,18 @@ def strips(shape: Shape) -> int:
 
 def pitch(channels: int) -> int:
     """From one pixel to the next. A multiple of 1 KB would crowd the pixels into a few sets of the cache."""
-    return channels if channels <= THIN else (blocks(channels) + (blocks(channels) % 16 == 0)) * LANES
+    return (blocks(channels) + (blocks(channels) % 16 == 0)) * LANES
+
+
+def pitch_of(tensor: Tensor) -> int:
+    return tensor.shape.channels if isinstance(tensor, Thin) else pitch(tensor.shape.channels)
 
 
 def room(tensor: Tensor) -> int:
-    """The floats that one sample takes."""
-    return tensor.shape.area * pitch(tensor.shape.channels) if is_channels_last(tensor) else tensor.shape.size
+    """One sample's share of the floats."""
+    if is_channels_last(tensor):
+        return tensor.shape.area * pitch_of(tensor)
+    return math.ceil(whole_lanes(tensor.batch) * tensor.shape.size / tensor.batch)
 
 
 def workspace(name: str, batch: int, floats: int) -> Tensor:

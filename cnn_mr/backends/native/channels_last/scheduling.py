@@ -40,6 +40,7 @@ class _Schedule:
         every = [call for entries in stretches for entry in entries for call in calls_of(entry)]
         self._readers = Counter(tensor for call in every for tensor in call.inputs())
         self._read_whole = {tensor for call in every if not isinstance(call, Step) for tensor in call.inputs()}
+        self._read_whole |= {getattr(call, name) for call in every if isinstance(call, Step) for name in call.whole}
         self._postponed: dict[Tensor, Pixelwise] = {}
         self._open: _Open | None = None
         self._copies = 0

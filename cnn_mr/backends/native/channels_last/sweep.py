@@ -30,10 +30,11 @@ class Sweep(Fused):
         return replace(self, calls=tuple(call.mapped(change) for call in self.calls), cursor=change(self.cursor))
 
     def operands(self) -> Iterator[tuple[Any, bool]]:
-        """Every field of every step, and whether it is on the far side."""
+        """Every field of every step that is on one of the sides, and whether that is the far one."""
         for step, swapped in zip(self.calls, self.swapped, strict=True):
             assert isinstance(step, Step)
-            yield from ((value, (name in step.far) != swapped) for name, value in vars(step).items())
+            sided = (field for field in vars(step).items() if field[0] not in step.whole)
+            yield from ((value, (name in step.far) != swapped) for name, value in sided)
 
 
 def band_places(sweep: Sweep, floats: Callable[[Band], int]) -> tuple[dict[Band, int], int]:

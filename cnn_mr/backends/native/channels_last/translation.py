@@ -9,18 +9,29 @@ from cnn_mr.backends.native.channels_last import calls
 from cnn_mr.backends.native.channels_last.agenda import Centre, Earlier, Entry, Later, calls_of
 from cnn_mr.backends.native.channels_last.calls import IDENTITY, NOTHING, Affine, Arithmetic, Gate, Pixelwise
 from cnn_mr.backends.native.channels_last.convolutions import Convolution, has_steps
-from cnn_mr.backends.native.channels_last.layout import InLanes, is_channels_last, is_wide, strips, workspace
+from cnn_mr.backends.native.channels_last.layout import (
+    THIN,
+    InLanes,
+    Thin,
+    has_pixels,
+    is_channels_last,
+    strips,
+    workspace,
+)
 from cnn_mr.backends.native.channels_last.tiling import Job, tiled
 from cnn_mr.backends.native.lanes import whole_lanes
 from cnn_mr.graph.calls import Call, LoadBatch
+from cnn_mr.graph.losses.pixels import PixelCrossEntropyLoss, StoreClasses
 from cnn_mr.graph.ops import conv
 from cnn_mr.graph.ops.activation import ActivationBackward, ActivationForward
 from cnn_mr.graph.ops.add import AddTensors
 from cnn_mr.graph.ops.batch_norm import BatchNormBackward, BatchNormForward, FixedNormBackward, FixedNormForward
+from cnn_mr.graph.ops.concat import CopyChannels
 from cnn_mr.graph.ops.dense import DenseForward
 from cnn_mr.graph.ops.layer_norm import LayerNormBackward, LayerNormForward, LayerNormGradient
 from cnn_mr.graph.ops.multiply import GateGradient, MultiplyTensors
 from cnn_mr.graph.ops.pool import PoolBackward, PoolForward, Pooling
+from cnn_mr.graph.ops.upsample import UpsampleBackward, UpsampleForward
 from cnn_mr.graph.ops.window import Window
 from cnn_mr.graph.tensors import Shape, Slice, Tensor, Vector, discarded, zeros
 
@@ -35,6 +46,7 @@ class Translation:
         self, stretches: Sequence[Sequence[Call]], cursor: Vector, threads: int, arithmetic: Arithmetic
     ) -> None:
         self._cursor, self._threads, self._arithmetic = cursor, threads, arithmetic
+        stretches = _with_thin_picture(stretches)
         every = [call for stretch in stretches for call in stretch]
         self._readers = Counter(tensor for call in every for tensor in call.inputs())
         self._readers.subtract(call.kept for call in every if isinstance(call, ActivationBackward))
@@ -50,7 +62,7 @@ class Translation:
         while waiting:
             call = waiting.pop(0)
             steps = self._convolution(call, waiting) or self._pooling(call) or self._norm(call, waiting)
-            entries += (translated := steps or self._pixelwise(call) or self._ordinary(call))
+            entries += (translated := steps or self._pixelwise(call) or self._for_masks(call) or self._ordinary(call))
             self._makers |= {step.outputs()[0]: step for step in translated if isinstance(step, Pixelwise)}
         return entries
 
@@ -75,14 +87,14 @@ class Translation:
                     return []
                 bias = [] if db == discarded(db.size) else self._totals(dy, None, NOTHING, NOTHING, db)
                 match waiting[:1]:
-                    case [conv.ConvBackward(_, w, dx) | conv.GroupedConvBackward(_, w, dx)] if is_wide(x.shape):
+                    case [conv.ConvBackward(_, w, dx) | conv.GroupedConvBackward(_, w, dx)] if has_pixels(x.shape):
                         waiting.pop(0)
                         return bias + convolution.backward(x, dy, dw, w, dx)
                 return bias + convolution.backward(x, dy, dw, None, None)
         return []
 
     def _pooling(self, call: Call) -> list[Entry]:
-        if not isinstance(call, PoolForward | PoolBackward) or not is_wide(call.x.shape):
+        if not isinstance(call, PoolForward | PoolBackward) or not has_pixels(call.x.shape):
             return []
         x, y, window, pooling = call.x, vars(call).get("y") or vars(call)["dy"], call.window, call.pooling
         if y.shape.area == 1:
@@ -100,7 +112,7 @@ class Translation:
 
     def _norm(self, call: Call, waiting: list[Call]) -> list[Entry]:
         x = vars(call).get("x")
-        if not x or not is_wide(x.shape):
+        if not x or not has_pixels(x.shape):
             return []
         whole_pixels = Job(x.batch, x.shape, x.shape, whole=True)
         match call:
@@ -134,11 +146,11 @@ class Translation:
         match call:
             case LoadBatch() if is_channels_last(call.y):
                 return [calls.LoadPixels(**vars(call))]
-            case ActivationForward(x, y, function) if is_wide(x.shape):
+            case ActivationForward(x, y, function) if has_pixels(x.shape):
                 if isinstance(maker := self._sole_maker(x), Affine) and maker.function == IDENTITY:
                     return [replace(maker, y=y, function=function)]
                 return [Affine(x, NOTHING, None, y, function)]
-            case ActivationBackward(kept, dy, dx, function) if is_wide(kept.shape):
+            case ActivationBackward(kept, dy, dx, function) if has_pixels(kept.shape):
                 maker, last = self._makers.get(kept), IDENTITY if function.keeps_input else function
                 if (
                     isinstance(maker, Affine)
@@ -148,12 +160,30 @@ class Translation:
                 ):
                     return [calls.Slope(maker.x, maker.coefficients, dy, dx, function)]
                 return [calls.Slope(kept, NOTHING, dy, dx, function)]
-            case AddTensors(a, b, y) if is_wide(y.shape):
+            case AddTensors(a, b, y) if has_pixels(y.shape):
                 return [self._sum(a, b, y)]
             case MultiplyTensors(x, gate, y) if _gates_channels(gate, x):
                 return [Gate(x, gate, None, y)]
             case GateGradient(x, dy, dgate) if _gates_channels(dgate, x):
                 return self._image_totals(dy, x, dgate)
+        return []
+
+    def _for_masks(self, call: Call) -> list[Entry]:
+        if not all(map(is_channels_last, call.tensors())):
+            return []
+        match call:
+            case UpsampleForward():
+                return [calls.Enlarge(**vars(call))]
+            case UpsampleBackward(dy, dx, factor, bilinear):
+                margin = factor // 2 if bilinear else 0
+                window = Window(factor + 2 * margin, factor + 2 * margin, factor, factor, margin, margin)
+                return [self._centre(Job(dx.batch, dx.shape, dy.shape, window), calls.EnlargeBackward(**vars(call)))]
+            case CopyChannels():
+                return [calls.CopyPixelChannels(self._cursor, **vars(call))]
+            case PixelCrossEntropyLoss():
+                return [calls.MaskLoss(**vars(call))]
+            case StoreClasses():
+                return [calls.StoreMasks(**vars(call))]
         return []
 
     def _sum(self, a: Tensor, b: Tensor, y: Tensor) -> Pixelwise:
@@ -197,8 +227,22 @@ class Translation:
         ]
 
 
+def _with_thin_picture(stretches: Sequence[Sequence[Call]]) -> Sequence[Sequence[Call]]:
+    every = [call for stretch in stretches for call in stretch]
+    picture = next((call.y for call in every if isinstance(call, LoadBatch)), None)
+    if not picture or picture.shape.channels > THIN:
+        return stretches
+    if not all(isinstance(call, conv.ConvForward | conv.ConvGradient) for call in every if picture in call.inputs()):
+        return stretches
+
+    def thinned(value: Any) -> Any:
+        return Thin(**vars(picture)) if value == picture else value
+
+    return [[call.mapped(thinned) if picture in call.tensors() else call for call in stretch] for stretch in stretches]
+
+
 def _gates_channels(gate: Tensor, x: Tensor) -> bool:
-    return is_wide(x.shape) and gate.shape == (x.shape.channels, 1, 1)
+    return has_pixels(x.shape) and gate.shape == (x.shape.channels, 1, 1)
 
 
 def _coefficients(w: Slice) -> Vector:
