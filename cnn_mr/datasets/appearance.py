@@ -17,13 +17,17 @@ def upright(image: Image.Image) -> Image.Image:
     return opaque(image)
 
 
-def opaque(image: Image.Image) -> Image.Image:
-    """Grey or RGB. Behind what is transparent is white, unless that would hide what is not."""
+def opaque(image: Image.Image, whole: Image.Image | None = None) -> Image.Image:
+    """Grey or RGB. Behind what is transparent is white, unless that would hide what is not.
+
+    If the image is a window, that is judged by the `whole` picture, in RGBA.
+    """
     if image.has_transparency_data:
         layer = image.convert("RGBA")
-        if not layer.getbbox() and not layer.getcolors(1):  # A picture, in which a program has left alpha unset.
+        whole = whole or layer
+        if not whole.getbbox() and not whole.getcolors(1):  # A picture, in which a program has left alpha unset.
             return layer.convert("RGB")
-        image = Image.new("RGB", image.size, (_backdrop(layer),) * 3)
+        image = Image.new("RGB", image.size, (_backdrop(whole),) * 3)
         image.paste(layer, mask=layer)
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
@@ -46,12 +50,12 @@ def _backdrop(layer: Image.Image) -> int:
     return 128 if 20 * dark.sum() >= outline.sum() else 0
 
 
-def alpha_in_bytes(plane: NDArray[Any]) -> Images:
+def alpha_in_bytes(plane: NDArray[Any], whole: NDArray[Any]) -> Images:
     if plane.dtype == np.uint8:
         return plane
     if plane.dtype.kind == "u":
         return np.asarray(plane >> 8 * (plane.dtype.itemsize - 1), np.uint8)
-    return np.asarray(np.rint(np.nan_to_num(plane * (255.0 if plane.max() <= 1 else 1.0)).clip(0, 255)), np.uint8)
+    return np.asarray(np.rint(np.nan_to_num(plane * (255.0 if whole.max() <= 1 else 1.0)).clip(0, 255)), np.uint8)
 
 
 def looks_like_alpha(plane: NDArray[Any]) -> bool:

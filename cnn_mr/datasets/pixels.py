@@ -36,7 +36,7 @@ TOO_LARGE = f"is past the limit of {MAX_FILE_BYTES:,} bytes"
 MAX_THREADS = 8
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 # With JPEG XL, which is named as unreadable rather than passed over.
-_SUFFIX = re.compile(r"\.(jpe?g?|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf]|jxl)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.(jpe?g?|jfif|png|bmp|gif|tiff?|btf|svs|webp|p[bgpn]m|avif|hei[cf]|jxl)$", re.IGNORECASE)
 
 
 class Target(NamedTuple):
@@ -166,7 +166,11 @@ def opened(file: Path | bytes | str, target: Target, use: Callable[[Opened, byte
     except Image.DecompressionBombError:
         return TOO_MANY_PIXELS
     except Exception as error:  # The decoders have no common type of error.
-        return f"is {'cut short' if 'truncated' in str(error).lower() else 'damaged'} ({error})"
+        return damage(error)
+
+
+def damage(error: Exception) -> str:
+    return f"is {'cut short' if 'truncated' in str(error).lower() else 'damaged'} ({error})"
 
 
 def _scale_colour_key(image: Image.Image, content: bytes) -> None:

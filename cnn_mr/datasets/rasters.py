@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,6 +30,9 @@ class Raster(NamedTuple):
 
     The last band may be `alpha`: as a TIFF has `claimed`, as a format has `declared` that can hold no other band, or
     `premultiplied`. Colours of 16 bits that fill their range are `truncated`, as Pillow shows them.
+
+    The values may be indices of a `palette`, which is [index][colour]. A window has an `overview` of its picture, by
+    which all is decided that depends on the values, so that it is decided alike for every window.
     """
 
     values: Values
@@ -36,6 +40,12 @@ class Raster(NamedTuple):
     no_data: float | None = None
     white: int = 0
     truncated: bool = False
+    palette: Images | None = None
+    overview: "Callable[[], Raster] | None" = None
+
+    @property
+    def whole(self) -> "Raster":
+        return self.overview() if self.overview else self
 
     @property
     def size(self) -> tuple[int, int]:
@@ -47,6 +57,8 @@ class Raster(NamedTuple):
 
     def chosen(self, levels: Levels, channels: int | None) -> "Chosen":
         """For a network with that many `channels`."""
+        if self.palette is not None:
+            return Raster(self.palette.T[:, self.values[0]]).chosen(levels, channels)
         has_alpha = self.has_alpha(levels, channels)
         values = chosen_bands(self.values[None, :-1] if has_alpha and not levels.bands else self.values[None], levels)
         if self.no_data is not None and self.is_deep:
@@ -54,12 +66,14 @@ class Raster(NamedTuple):
                 missing = values == self.no_data
         else:
             missing = None
-        return Chosen(self, values, alpha_in_bytes(self.values[-1]) if has_alpha else None, missing)
+        alpha = alpha_in_bytes(self.values[-1], self.whole.values[-1]) if has_alpha else None
+        return Chosen(self, values, alpha, missing, channels)
 
     def has_alpha(self, levels: Levels, channels: int | None) -> bool:
-        count, last = len(self.values), self.values[-1]
+        count = len(self.values)
         if not self.alpha or (count in levels.bands if levels.bands else count == channels):
             return False
+        last = self.whole.values[-1]
         if self.alpha == "claimed":
             return looks_like_alpha(last)
         if self.alpha == "premultiplied" or (channels and not levels.bands):
@@ -74,23 +88,41 @@ class Chosen(NamedTuple):
     block: Values
     alpha: Images | None
     missing: Values | None
+    channels: int | None
 
     def planes(self, levels: Levels) -> Images:
-        block, white = self.block, self.raster.white
+        whole = self._whole(levels) if self.raster.overview and self.alpha is not None else None
+        return self._opaque(self._in_bytes(levels), whole and whole._layer(whole._blacked(whole._in_bytes(levels))))
+
+    def _whole(self, levels: Levels) -> "Chosen":
+        return self.raster.whole.chosen(levels, self.channels) if self.raster.overview else self
+
+    def _filled(self, levels: Levels) -> Values:
         if self.missing is not None and (levels.is_usual or levels.top):
-            block = np.where(self.missing, 0, block)
-        if white and levels.range and levels.basis != "measurement" and _is_outside(block, levels):
-            planes = 255 - in_bytes(white - block, levels, is_file=True)[0]  # The range is in the file's own values.
+            return np.where(self.missing, 0, self.block)
+        return self.block
+
+    def _in_bytes(self, levels: Levels) -> Images:
+        block, white = self._filled(levels), self.raster.white
+
+        def whole() -> Values:
+            return self._whole(levels)._filled(levels) if self.raster.overview else block
+
+        if white and levels.range and levels.basis != "measurement" and _is_outside(whole(), levels):
+            # The range is in the file's own values.
+            planes = 255 - in_bytes(white - block, levels, True, lambda: white - whole())[0]
         else:
-            planes = in_bytes(block, levels, is_file=True)[0]
+            planes = in_bytes(block, levels, True, whole)[0]
         if self.raster.truncated and (not levels.range or levels.top == 65535):
-            planes = (block[0] >> 8).astype(np.uint8)
-        return self._opaque(planes)
+            planes = np.asarray(block[0] >> 8, np.uint8)
+        return planes
 
     def summary(self) -> Summary:
         """Of what there is to see."""
         hidden = np.zeros(self.block.shape, bool) if self.missing is None else self.missing
-        if self.alpha is not None and self.alpha.any():
+        if self.alpha is not None and (
+            self.alpha.any() or (self.raster.overview and self.raster.whole.values[-1].any())
+        ):
             hidden = hidden | (self.alpha == 0)
         return summary_of(self.block, hidden)
 
@@ -102,17 +134,21 @@ class Chosen(NamedTuple):
         is_truncated = self.raster.truncated and not (levels.top and not levels.is_usual)
         return digest_of(self._opaque((self.block[0] >> 8).astype(np.uint8) if is_truncated else known))
 
-    def _opaque(self, planes: Images) -> Images:
-        if self.missing is not None:
-            planes = np.where(self.missing[0], np.uint8(0), planes)
-        if self.alpha is None:
-            return planes
-        if len(planes) not in (1, 3):
-            return np.where(self.alpha == 0, np.uint8(0), planes)
+    def _opaque(self, planes: Images, whole: Image.Image | None = None) -> Images:
+        if layer := self._layer(planes := self._blacked(planes)):
+            return np.asarray(opaque(layer, whole)).transpose(2, 0, 1)[: len(planes)]
+        return planes if self.alpha is None else np.where(self.alpha == 0, np.uint8(0), planes)
+
+    def _blacked(self, planes: Images) -> Images:
+        return planes if self.missing is None else np.where(self.missing[0], np.uint8(0), planes)
+
+    def _layer(self, planes: Images) -> Image.Image | None:
+        """Grey or colour with its alpha, as RGBA."""
+        if self.alpha is None or len(planes) not in (1, 3):
+            return None
         bands = [*np.broadcast_to(planes, (3, *self.alpha.shape)), self.alpha]
         mode = "RGBa" if self.raster.alpha == "premultiplied" else "RGBA"
-        layer = Image.frombytes(mode, self.raster.size, np.dstack(bands).tobytes())
-        return np.asarray(opaque(layer.convert("RGBA"))).transpose(2, 0, 1)[: len(planes)]
+        return Image.frombytes(mode, self.raster.size, np.dstack(bands).tobytes()).convert("RGBA")
 
 
 def _is_outside(block: Values, levels: Levels) -> bool:

@@ -1,5 +1,6 @@
 """Brings values of any type to bytes. Files and arrays both come here, as [sample][band][row][column]."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,14 +38,17 @@ def counted_bands(count: int) -> str:
     return f"{count} band{'s' * (count != 1)}"
 
 
-def in_bytes(block: Values, levels: Levels, is_file: bool = False) -> Images:
-    """No sample's result depends on another's. What is not a number becomes black."""
+def in_bytes(block: Values, levels: Levels, is_file: bool = False, whole: Callable[[], Values] | None = None) -> Images:
+    """No sample's result depends on another's. What is not a number becomes black.
+
+    If the block is a window, its format is judged by the `whole` picture.
+    """
     if block.dtype == np.uint8 and not levels.stretches_bytes:
         return block
     if levels.range and levels.basis != "format":
         return _clipped(block, levels)
-    least, most = _extremes(block)
-    tops, is_wide = _tops(block, levels, is_file, least, most), _is_wide(block)
+    least, most = _extremes(judged := whole() if whole else block)
+    tops, is_wide = _tops(judged, levels, is_file, least, most), _is_wide(block)
     if levels.is_open:
         tops[(tops == 65535) & (least < most) & (most - least < LEAST_SPAN)] = np.nan
     if (unknown := np.isnan(tops)).any():

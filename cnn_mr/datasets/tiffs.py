@@ -25,18 +25,18 @@ COMPRESSIONS = {
     COMPRESSION[name]
     for name in ("NONE", "LZW", "PACKBITS", "DEFLATE", "ADOBE_DEFLATE", "ZSTD", "LZMA", "JPEG", "LERC")
 }
-_PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
+PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
 # tifffile's letters for the axes of one picture: rows, columns, samples, channels, and pages that have no description.
 _OF_A_PICTURE = set("YXSCQI")
-_ORIENTATION, _NO_DATA = 274, 42113
+ORIENTATION, NO_DATA = 274, 42113
 
 
 def sides_of(file: Path | bytes) -> tuple[int, int]:
     """The height and the width, once it is upright."""
     with _opened(file) as tiff:
-        [series, *_] = _largest(tiff)
-        sides = _shape(series)[1:]
-        return sides[::-1] if series.keyframe.tags.valueof(_ORIENTATION) in (5, 6, 7, 8) else sides
+        [series, *_] = largest(tiff)
+        sides = shape_of(series)[1:]
+        return sides[::-1] if series.keyframe.tags.valueof(ORIENTATION) in (5, 6, 7, 8) else sides
 
 
 def read(content: bytes, levels: Levels) -> Raster | None:
@@ -46,15 +46,11 @@ def read(content: bytes, levels: Levels) -> Raster | None:
             raise OSError("the file is truncated before its first page")
         if not tiff.pages.first.is_imagej and len(tiff.pages) == 1 and _is_ordinary(tiff.pages.first):
             return None
-        parts = _largest(tiff)
-        page, bands = parts[0].keyframe, sum(_shape(series)[0] for series in parts)
-        if bands == page.samplesperpixel and page.offset == tiff.pages.first.offset and _is_ordinary(page):
+        if is_left_to_pillow(tiff, parts := largest(tiff)):
             return None
         _check_size(parts, len(content))
-        if bands > page.samplesperpixel and not levels.bands:
-            _check_one_picture(tiff, parts, bands)
-        values = np.concatenate(list(map(_planes, parts)))
-        return _as_raster(values, page, is_one_page=bands == page.samplesperpixel)
+        check_one_picture(tiff, parts, levels)
+        return as_raster(np.concatenate(list(map(_planes, parts))), parts[0].keyframe)
 
 
 def encoded(planes: Images) -> bytes:
@@ -68,20 +64,29 @@ def _opened(file: Path | bytes) -> tifffile.TiffFile:
     return tifffile.TiffFile(io.BytesIO(file.read_bytes() if isinstance(file, Path) else file))
 
 
+def is_left_to_pillow(tiff: tifffile.TiffFile, parts: list[Any]) -> bool:
+    page = parts[0].keyframe
+    return bands_of(parts) == page.samplesperpixel and page.offset == tiff.pages.first.offset and _is_ordinary(page)
+
+
+def bands_of(parts: list[Any]) -> int:
+    return sum(shape_of(series)[0] for series in parts)
+
+
 def _is_ordinary(page: Any) -> bool:
-    if page.photometric not in _PLAIN:
+    if page.photometric not in PLAIN:
         return bool(page.photometric != PHOTOMETRIC.PALETTE or page.bitspersample <= 8)
     samples = 3 if page.photometric == PHOTOMETRIC.RGB else 1
     return bool(page.dtype in (np.uint8, np.bool_) and page.samplesperpixel == samples)
 
 
-def _largest(tiff: tifffile.TiffFile) -> list[Any]:
+def largest(tiff: tifffile.TiffFile) -> list[Any]:
     """The series of pages in the full size. Smaller ones are thumbnails, or the levels of a pyramid."""
     if len(tiff.pages) > MAX_PAGES:
         raise Unfit(f"has {len(tiff.pages):,} pages, past the limit of {MAX_PAGES:,}")
     pictures = [series for series in tiff.series if not series.keyframe.is_mask]
-    sides = max((_shape(series)[1:] for series in pictures), key=math.prod)
-    return [series for series in pictures if _shape(series)[1:] == sides]
+    sides = max((shape_of(series)[1:] for series in pictures), key=math.prod)
+    return [series for series in pictures if shape_of(series)[1:] == sides]
 
 
 def _rows_and_columns(series: Any) -> tuple[int, int]:
@@ -92,25 +97,29 @@ def _rows_and_columns(series: Any) -> tuple[int, int]:
     return series.axes.index("Y"), series.axes.index("X")
 
 
-def _shape(series: Any) -> tuple[int, int, int]:
+def shape_of(series: Any) -> tuple[int, int, int]:
     height, width = (series.shape[axis] for axis in _rows_and_columns(series))
     return math.prod(series.shape) // max(1, height * width), height, width
 
 
 def _planes(series: Any) -> Values:
     values: Values = series.asarray(maxworkers=1).reshape(series.shape)
-    return np.moveaxis(values, _rows_and_columns(series), (-2, -1)).reshape(_shape(series))
+    return np.moveaxis(values, _rows_and_columns(series), (-2, -1)).reshape(shape_of(series))
+
+
+def check_readable(series: Any) -> None:
+    if series.dtype.kind not in "buif":
+        raise Unfit(f"holds values of type {series.dtype}, not pixels")
+    if (compression := series.keyframe.compression) not in COMPRESSIONS:
+        name = getattr(compression, "name", compression)
+        raise Unfit(f"is compressed with {name}, which cannot be read: save it with deflate or LZW")
 
 
 def _check_size(parts: list[Any], file_bytes: int) -> None:
-    if math.prod(_shape(parts[0])[1:]) > MAX_PIXELS:
+    if math.prod(shape_of(parts[0])[1:]) > MAX_PIXELS:
         raise Unfit(TOO_MANY_PIXELS)
     for series in parts:
-        if series.dtype.kind not in "buif":
-            raise Unfit(f"holds values of type {series.dtype}, not pixels")
-        if (compression := series.keyframe.compression) not in COMPRESSIONS:
-            name = getattr(compression, "name", compression)
-            raise Unfit(f"is compressed with {name}, which cannot be read: save it with deflate or LZW")
+        check_readable(series)
     values = sum(max(math.prod(series.shape), math.prod(series.keyframe.chunks)) for series in parts)
     if values * max(series.dtype.itemsize for series in parts) > MAX_BYTES:
         raise Unfit(f"unpacks to more than the limit of {MAX_BYTES:,} bytes")
@@ -121,9 +130,11 @@ def _check_size(parts: list[Any], file_bytes: int) -> None:
             raise OSError("image file is truncated")
 
 
-def _check_one_picture(tiff: tifffile.TiffFile, parts: list[Any], bands: int) -> None:
+def check_one_picture(tiff: tifffile.TiffFile, parts: list[Any], levels: Levels) -> None:
     """Pages may be channels. Slices, moments or pages in colour may as well be several pictures."""
-    page, sizes = parts[0].keyframe, parts[0].sizes
+    page, sizes, bands = parts[0].keyframe, parts[0].sizes, bands_of(parts)
+    if bands == page.samplesperpixel or levels.bands:
+        return
     others = [
         name
         for (name, size), axis in zip(sizes.items(), parts[0].axes, strict=True)
@@ -146,10 +157,14 @@ def _last_sample(page: Any) -> int | None:
     return EXTRASAMPLE.UNASSALPHA if (page.photometric, page.samplesperpixel) == (PHOTOMETRIC.RGB, 4) else None
 
 
-def _as_raster(values: Values, page: Any, is_one_page: bool) -> Raster:
-    no_data, white = None, 0
+def no_data_of(page: Any) -> float | None:
     with suppress(TypeError, ValueError):
-        no_data = float(page.tags.valueof(_NO_DATA))
+        return float(page.tags.valueof(NO_DATA))
+    return None
+
+
+def as_raster(values: Values, page: Any) -> Raster:
+    no_data, white = no_data_of(page), 0
     if values.dtype == np.bool_:
         values = values * np.uint8(255)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
@@ -157,9 +172,9 @@ def _as_raster(values: Values, page: Any, is_one_page: bool) -> Raster:
             2 ** max(8, page.bitspersample) - 1 if values.dtype.kind == "u" else -1 if values.dtype.kind == "i" else 1
         )
         values, no_data = white - values, None if no_data is None else white - no_data
-    last = _last_sample(page) if is_one_page else None
+    last = _last_sample(page) if len(values) == page.samplesperpixel else None
     return Raster(
-        turned(values, page.tags.valueof(_ORIENTATION)),
+        turned(values, page.tags.valueof(ORIENTATION)),
         "claimed" if last == EXTRASAMPLE.UNASSALPHA else "premultiplied" if last == EXTRASAMPLE.ASSOCALPHA else None,
         no_data,
         white,

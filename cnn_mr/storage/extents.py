@@ -19,6 +19,16 @@ class Readable(Protocol):
     def read_spans(self, spans: Iterable[Span]) -> Iterable[bytes]: ...
 
 
+class InMemory:
+    """A file that has been fetched."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def read_spans(self, spans: Iterable[Span]) -> Iterable[bytes]:
+        return (self._content[start : start + size] for start, size in spans)
+
+
 class Extent(NamedTuple):
     file: Readable
     start: int
