@@ -81,6 +81,8 @@ def _line(status: Status) -> str:
 
 
 def _validation(record: dict[str, Any], accuracy_of: str) -> str:
+    if (iou := record["validation_mean_iou"]) is not None:
+        return f"validation mean IoU {iou:.4f} (at {record['iteration']})"
     if (accuracy := record["validation_accuracy"]) is None:
         return f"validation loss {record['validation_loss']:#.4g} (at {record['iteration']})"
     samples, recall = record["validation_samples"], record["validation_macro_recall"]

@@ -14,7 +14,7 @@ from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.graph.wiring import Node
-from cnn_mr.models.masks import scored_tiles
+from cnn_mr.models.masks import by_size, scored_tiles
 from cnn_mr.models.model import AnyModel
 from cnn_mr.runtime.engine import write_for_one_batch
 from cnn_mr.runtime.executor import Executor, Tally
@@ -76,9 +76,10 @@ def scored_where(
 def _scored_blocks(
     model: AnyModel, shard: Shard, split: str, numbers: Labels | None, wanted: NDArray[np.bool_] | None, labelled: bool
 ) -> Iterator[tuple[Labels, NDArray[Any], Tally]]:
-    """Tiles have sizes of their own, and come one by one, in any order."""
+    """Tiles come one by one. For a sum of `labelled` ones any order will do."""
     if shard.entry.holds == "tiles":
-        rows = range(shard.samples(split)) if wanted is None else np.flatnonzero(wanted).tolist()
+        rows: Sequence[int] = range(shard.samples(split)) if wanted is None else np.flatnonzero(wanted).tolist()
+        rows = by_size(model, shard, split, rows) if labelled else rows
         return ((tile.truth, tile.classes, tile.tally) for tile in scored_tiles(model, shard, split, rows, numbers))
     model = model.for_shard(shard)
     executor = model.scorer(shard.samples(split) if wanted is None else len(wanted))

@@ -98,24 +98,31 @@ class ScoredTile(NamedTuple):
     tally: Tally
 
 
-def scored_tiles(
-    model: AnyModel, shard: Shard, split: str, rows: Sequence[int], numbers: Labels | None
-) -> Iterator[ScoredTile]:
-    """Those of one size come together. `numbers` are the network's for the shard's classes."""
-    if not rows:
-        return
-    segmenter, loader, labels = Segmenter(model), TileLoader(shard, model.metadata.inputs), shard.labels(split)
-    labels = labels if numbers is None else model.task.renumbered(labels, numbers)
+def by_size(model: AnyModel, shard: Shard, split: str, rows: Sequence[int]) -> list[int]:
+    """The order in which they are scored soonest."""
+    segmenter = Segmenter(model)
 
     def size_of(row: int) -> tuple[int, int]:
         top, left, height, width = StoredTile.unpacked(shard.rows(split, [row])[0].tobytes()).core
         return segmenter.padded(top + height, left + width)
 
+    return sorted(rows, key=size_of)
+
+
+def scored_tiles(
+    model: AnyModel, shard: Shard, split: str, rows: Sequence[int], numbers: Labels | None
+) -> Iterator[ScoredTile]:
+    """`numbers` are the network's for the shard's classes."""
+    if not rows:
+        return
+    segmenter, loader, labels = Segmenter(model), TileLoader(shard, model.metadata.inputs), shard.labels(split)
+    labels = labels if numbers is None else model.task.renumbered(labels, numbers)
+
     def read(row: int) -> tuple[int, int, Decoded]:
         [stored] = shard.rows(split, [row])
         return row, StoredTile.unpacked(stored.tobytes()).whole, loader.decoded(stored, labels[row])
 
-    for row, whole, tile in in_threads(read, sorted(rows, key=size_of), threads=1):
+    for row, whole, tile in in_threads(read, rows, threads=1):
         mask = np.full(tile.planes.shape[1:], IGNORED, np.uint8)
         mask[tile.core.slices] = tile.classes
         classes, loss = segmenter.scored(tile.planes, mask)

@@ -13,7 +13,7 @@ from cnn_mr.datasets.masks.tiles import IGNORED
 from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
-from cnn_mr.graph.losses import CrossEntropy
+from cnn_mr.graph.losses import PixelCrossEntropy
 from cnn_mr.graph.tensors import Shape
 from cnn_mr.tasks.confusion import Confusion
 from cnn_mr.tasks.significance import Jackknife
@@ -29,7 +29,7 @@ class Segmentation(Task):
     """Its targets are whole tiles' `masks.stored.Truth`, or in training the masks of crops."""
 
     subject = "masks of images"
-    default_loss = CrossEntropy()
+    default_loss = PixelCrossEntropy(alpha="root", dice=0.5)
     takes_photographs = embeds = False
     augmentations = ("flip", "flip_vertical", "quarter_turns", "rotate", "jitter", "cutout", *Augmentation.OF_TILES)
     headline = ("pixel_accuracy", "mean_dice", "mean_iou")
@@ -49,8 +49,8 @@ class Segmentation(Task):
         factor = given.height // height
         if classes != self.outputs or (factor * height, factor * width) != given[1:] or height * width == 1:
             raise Error(
-                f"the last layer ({graph.nodes[-1].name}) gives {graph.output} values for a crop of {given}, but a mask "
-                f"needs a map for each of {self._counted(self.outputs)}, which is a whole number of times smaller.\n"
+                f"the last layer ({graph.nodes[-1].name}) gives {graph.output} values for a crop of {given}, but "
+                f"masks need a map for each of {self._counted(self.outputs)}, a whole number of times smaller.\n"
                 "Give convolutions `padding: same`, and end with {type: conv, size: 1, channels: classes}."
             )
         if any(

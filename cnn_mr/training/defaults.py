@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.manifest import Inputs, Manifest
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.tasks import task_for
 from cnn_mr.tasks.task import Task
+from cnn_mr.training import mask_defaults
 from cnn_mr.training.methods.local_sgd import LocalSgdSettings
 from cnn_mr.training.overrides import merged, overridden
 from cnn_mr.training.preprocessing import Preprocessing
@@ -133,7 +135,10 @@ def for_compressed(settings: LocalSgdSettings) -> LocalSgdSettings:
 
 
 def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
-    """A recipe that has its own layers takes none."""
+    """A recipe that has its own layers takes none, unless it is for masks."""
+    if manifest.inputs.kind == MASKS:
+        network = request.init.network_for(manifest.inputs.classes) if request.init and not request.has_layers else {}
+        return mask_defaults.for_masks(manifest) | network
     if request.has_layers:
         return {}
     if not (init := request.init):

@@ -21,6 +21,9 @@ def with_confusion(result: Result) -> Result:
 
 
 def evaluation(result: Result) -> Parts:
+    if "mean_iou" in result:
+        yield from _masks(result)
+        return
     if "confusion" in result:
         yield from _classes(result)
     elif "per_class" in result:
@@ -30,6 +33,22 @@ def evaluation(result: Result) -> Parts:
         yield _each("target", result["per_target"], {"mae": ".4g", "rmse": ".4g", "r2": ".4f"})
     yield from (metric.sentence.format_map(result) for metric in metrics_in(result))
     yield _accuracy(result)
+
+
+def _masks(result: Result) -> Parts:
+    def between(bounds: list[float] | None, style: str) -> str:
+        return " to ".join(format(bound, style) for bound in bounds or ()) or "-"
+
+    total, rows = sum(row["pixels"] for row in result["per_class"].values()), []
+    for name, row in result["per_class"].items():
+        figures = ((figure(row[key], ".3f"), between(row[f"{key}_interval"], ".3f")) for key in ("iou", "dice"))
+        rows.append([name, f"{row['pixels'] / total:.1%}", *(cell for pair in figures for cell in pair)])
+    yield table(["class", "pixels", "IoU", "95% interval", "Dice", "95% interval"], rows)
+    split = "" if result["split"] == "all" else f"{result['split']} "
+    for metric in metrics_in(result):
+        bounds = result[f"{metric.key}_interval"]
+        doubt = f", 95% interval {between(bounds, metric.style)}" if bounds else ""
+        yield f"{split}{metric.sentence.format_map(result)} on {counted(result['samples'], 'picture')}{doubt}"
 
 
 def _each(noun: str, figures: Result, styles: dict[str, str]) -> Table:

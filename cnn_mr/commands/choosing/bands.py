@@ -11,6 +11,7 @@ from cnn_mr.commands.choosing.network import HEAD_ALONE
 from cnn_mr.commands.trial_sample import as_numbers, on_the_cpu, sample_of
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.shard import Shard
+from cnn_mr.tasks import task_for
 from cnn_mr.training import first_layer
 from cnn_mr.training.convention_trial import by_features, left_out_errors
 from cnn_mr.training.defaults import FOR_BRIGHTNESS, FOR_BRIGHTNESS_SIDE
@@ -31,6 +32,8 @@ def suited_to_bands(request: Request, dataset: DataSet) -> Request:
     """
     given = dataset.manifest.inputs
     if not (init := request.init) or not init.model.task.takes_photographs or not init.needs_new_head(given):
+        return request
+    if not task_for(given).embeds:
         return request
     inputs = init.inputs_for(dataset)
     choices = first_layer.choices(init.model.metadata.inputs, inputs)

@@ -11,12 +11,15 @@ from cnn_mr.commands.conventions import Sample, settled
 from cnn_mr.commands.opening import open_model, open_to_use
 from cnn_mr.commands.train_options import TrainOptions
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.storage import Location
 from cnn_mr.tasks import task_class
 from cnn_mr.training.defaults import default_network
 from cnn_mr.training.expectations import as_in_run, as_told, with_recipes_own
+from cnn_mr.training.for_masks import ForMasks
+from cnn_mr.training.mask_defaults import TRUNK
 from cnn_mr.training.pretrained import Pretrained
 from cnn_mr.training.recipe_file import BUILT_IN
 from cnn_mr.training.request import Request
@@ -48,6 +51,8 @@ def to_fine_tune(options: TrainOptions, run: Run | None = None) -> Pretrained | 
 
 def with_network(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
     manifest = dataset.manifest
+    if manifest.inputs.kind == MASKS:
+        return _for_masks(request, dataset, options)
     if init := request.init:
         model = settled(with_recipes_own(init.model, request.stated), Sample(dataset, "train"), init.origin)
         is_grey = manifest.holds == "pixels" and not manifest.inputs.is_large and manifest.inputs.shape.channels != 3
@@ -66,6 +71,18 @@ def with_network(request: Request, dataset: DataSet, options: TrainOptions) -> R
     init = pretrained(name, options.locate, "To train without one, pass --recipe resnet --size 64.")
     reason = "these are photographs, where a pretrained network does far better than a new one"
     return with_pretrained(replace(request, chosen=name, init=init), reason)
+
+
+def _for_masks(request: Request, dataset: DataSet, options: TrainOptions) -> Request:
+    if init := request.init:
+        model = settled(with_recipes_own(init.model, request.stated), Sample(dataset, "train"), init.origin)
+        return replace(request, init=ForMasks(model, init.origin))
+    if request.has_layers:
+        return request
+    init = pretrained(TRUNK, options.locate, "To train without one, pass --recipe unet.")
+    reason = "it is light enough for large pictures on a CPU"
+    choice = Choice(subject="Network", choice=f"a pyramid on {TRUNK}", reason=reason)
+    return replace(request, chosen=TRUNK, init=ForMasks(init.model, TRUNK)).choosing(choice)
 
 
 def with_pretrained(request: Request, reason: str) -> Request:

@@ -49,7 +49,7 @@ class Crop(NamedTuple):
         return list(map(cls._make, draws.uniform(1, count * len(cls._fields)).reshape(count, -1).tolist()))
 
     def of(self, tile: Decoded, inputs: Inputs, augmentation: Augmentation) -> tuple[Images, Images]:
-        """Its pixels and its mask. What lies outside the picture has the mean colour, and outside the core is ignored."""
+        """Its pixels and its mask. Outside the picture it has the mean colour, and outside the core it is ignored."""
         (channels, height, width), core = inputs.shape, tile.core
         stretch = 1 + (augmentation.rescale - 1) * abs(self.scale)
         step = round((stretch if self.scale > 0 else 1 / stretch) * 2**8) / 2**8

@@ -18,6 +18,7 @@ from cnn_mr.graph.ops import (
     layer_norm,
     multiply,
     pool,
+    pyramid,
     recurrent,
     residual,
     scale,
@@ -43,6 +44,7 @@ AnyLayer = Annotated[
     | channels.ChannelSlice
     | channels.ChannelShuffle
     | residual.Residual
+    | pyramid.Pyramid
     | recurrent.Recurrent
     | custom.CustomLayer,
     Field(discriminator="type"),
