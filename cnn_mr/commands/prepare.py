@@ -12,12 +12,14 @@ from pydantic import Field
 
 from cnn_mr.commands import command, several, sources
 from cnn_mr.commands.inspect import describe_dataset
+from cnn_mr.commands.labelling import Labelling, labelling_of
 from cnn_mr.commands.options import DataOptions, Sources
 from cnn_mr.commands.sources import Given, all_called
 from cnn_mr.datasets import corpus, groups, photographs, splits
 from cnn_mr.datasets.dataset import NAMES, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import findings
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.levels import AS_STORED, Levels, levels_in_words
 from cnn_mr.datasets.manifest import Holding, Manifest, Splitting
 from cnn_mr.datasets.pixels import Target
@@ -29,7 +31,6 @@ from cnn_mr.datasets.spool import MixedSizes, Spool
 from cnn_mr.datasets.spooling import Decoding
 from cnn_mr.datasets.writer import Contents, encoded_names
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.survey import surveyed_sides
 from cnn_mr.mapreduce.jobs.writing import write_shards
@@ -126,17 +127,22 @@ class Preparation:
             if self.window is not None:
                 raise Error(f"--window is for a plain text in a .txt file, which {name} is not.")
             samples = self._samples(given, second)
-            splitting, task = self._splitting(samples), task_class(samples.targets.kind)
+            if options.size and samples.targets.kind == MASKS and not self.keeps_photographs:
+                raise Error(
+                    f"{name} has masks, whose pictures keep their own scale.\n"
+                    "Leave out --size. Give it to `train`, where it is the size of the crops."
+                )
+            splitting = self._splitting(samples)
             samples = groups.settled(samples, splitting, name, is_asked_for=bool(options.group_column))
             destination.require_same_samples(samples, splitting, options.skip_bad)
             with self._writing(samples, runner, destination, workspace) as writer:
-                spool = self._in_bytes(samples, splitting, writer)
-                targets = spool.samples.targets
-                rows = splits.assign(spool, task.strata(targets, name), splitting)
+                labelling = labelling_of(samples, name, writer, self.target, options)
+                spool = self._in_bytes(labelling, splitting, writer)
+                rows = splits.assign(spool, labelling.strata(spool), splitting)
                 if options.holdout and "test" not in rows:
                     units = "groups" if spool.has_groups else "different images"
                     raise Error(f"{name} has too few {units} to hold out {options.holdout:g} of them.")
-                inputs, stored = spool.inputs(), task.stored(targets, rows["train"])
+                inputs, stored = spool.inputs(), labelling.stored(spool, rows["train"])
                 left_out = len(spool.samples) - sum(map(len, rows.values()))
                 contents = Contents(inputs, stored, spool.identities, spool, left_out)
                 dataset = self._written(contents, rows, splitting, writer, destination)
@@ -157,7 +163,7 @@ class Preparation:
         self, contents: Contents, rows: dict[str, Rows], splitting: Splitting, runner: Runner, out: Destination
     ) -> DataSet:
         training = len(rows["train"])
-        shards = self.options.shards or out.shards_held or splits.default_shards(training, contents.inputs.is_large)
+        shards = self.options.shards or out.shards_held or splits.shards_for(training, contents.inputs)
         dealt = splits.deal(rows, shards, splitting.seed)
         manifest, files = write_shards(runner, contents, dealt, runner.depot.lasting_folder("prepare"))
         if contents.spool and (self.names_rows or any(contents.spool.samples.names)):
@@ -221,17 +227,17 @@ class Preparation:
             log.warning("Joining the source's own validation split to training, since --validation is given.")
         return Splitting(seed=self.seed, holdout=self.options.holdout or None, validation=validation, by="content")
 
-    def _in_bytes(self, samples: Samples, splitting: Splitting, runner: Runner) -> Spool:
+    def _in_bytes(self, labelling: Labelling, splitting: Splitting, runner: Runner) -> Spool:
         """Pictures of more than 8 bits are read twice, since their range is that of the training split.
 
         So are pictures that disagree about whether their last band is transparency.
         """
-        spool = self._spooled(samples, runner, measures=self.target.levels.is_open)
+        spool = self._spooled(labelling, runner, measures=self.target.levels.is_open)
         if channels := spool.bands.agreed():
             del spool
-            return replace(self, channels=channels)._in_bytes(samples, splitting, runner)
+            return replace(self, channels=channels)._in_bytes(labelling, splitting, runner)
         if spool.measured:
-            strata = task_class(samples.targets.kind).strata(spool.samples.targets, self.name)
+            strata = labelling.strata(spool)
             levels = spool.range_of(splits.assign(spool, strata, splitting)["train"], self.name)
             if levels.range and levels.top != 255:
                 words = levels_in_words(levels.described())
@@ -239,7 +245,7 @@ class Preparation:
             if ordinary := len(spool.samples) - spool.measured:
                 log.info("Taking the %s pictures of 8 bits as they are.", f"{ordinary:,}")
             del spool
-            spool = replace(self, levels=levels)._spooled(samples, runner, measures=False)
+            spool = replace(self, levels=levels)._spooled(labelling, runner, measures=False)
         if (channels := spool.inputs().shape.channels) not in (1, 3) and not self.target.levels.bands:
             log.info("Taking each of the pictures' %d bands as a channel. --bands chooses among them.", channels)
         if count := spool.bands.transparent:
@@ -248,12 +254,15 @@ class Preparation:
             )
         return spool
 
-    def _spooled(self, samples: Samples, runner: Runner, measures: bool) -> Spool:
+    def _spooled(self, labelling: Labelling, runner: Runner, measures: bool) -> Spool:
         def spooled_as(holds: Holding) -> Spool:
-            return spooled(
-                runner, samples, Decoding(self.target, holds, self.options.skip_bad, measures), self.progress
+            return labelling.spooled(
+                runner, Decoding(self.target, holds, self.options.skip_bad, measures), self.progress
             )
 
+        if labelling.holds:
+            return spooled_as(labelling.holds)
+        samples = labelling.samples
         task = task_class(samples.targets.kind)
         is_stretched = self.target.size and not self.keeps_photographs
         if is_stretched or not (task.takes_photographs and samples.pictures.are_encoded.all()):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.checkpoints.seen import are_seen
 from cnn_mr.commands import conventions, sources
+from cnn_mr.commands.labelling import labelling_of
 from cnn_mr.commands.options import Preprocessing, RunnerOptions
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.commands.trial_sample import spread_over
@@ -26,14 +27,12 @@ from cnn_mr.datasets.source import choose_split
 from cnn_mr.datasets.spooling import Decoding
 from cnn_mr.datasets.writer import Contents, encoded_names
 from cnn_mr.errors import Error
-from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.jobs.listing import RemoteLister
 from cnn_mr.mapreduce.jobs.writing import write_shards
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.progress import Meter
 from cnn_mr.storage import Location
 from cnn_mr.storage.audience import Audience
-from cnn_mr.tasks import task_class
 from cnn_mr.training.recipe import TrainingModel
 
 log = logging.getLogger(__name__)
@@ -167,29 +166,34 @@ class _Decoder(NamedTuple):
         samples = sources.read(source, "source", reading)
         split = choose_split(samples.split_names, wanted, called(given))
         name = WHOLE if samples.split_names == ["train"] and not wanted else split
-        data = self._decoded(samples.of_split(split), name, self.options.skip_bad)
+        data = self._decoded(samples.of_split(split), called(given), name, self.options.skip_bad)
         if not (to_try and (other := conventions.split_to_try(samples.split_names, split))):
             return data, name, None
         few = samples.of_split(other)
-        return data, name, conventions.Sample(self._decoded(few[spread_over(len(few))], other, True), other)
+        return (
+            data,
+            name,
+            conventions.Sample(self._decoded(few[spread_over(len(few))], called(given), other, True), other),
+        )
 
     def _writer(self, samples: Samples | None) -> Runner:
         return self.workspace.enter_context(sources.runner_for(samples, self.runner, self.options))
 
-    def _decoded(self, samples: Samples, split: str, skip_bad: bool) -> DataSet:
+    def _decoded(self, samples: Samples, origin: str, split: str, skip_bad: bool) -> DataSet:
         samples, kind, writer = samples.as_split("train"), samples.targets.kind, self._writer(samples)
         self.pictures.append(samples.pictures)
         how = Decoding(Target.of(self.inputs), "pixels", skip_bad, finds_near_copies=self.named)
-        spool = spooled(writer, samples, how, Meter("Read"))
+        labelling = labelling_of(samples, origin, writer, how.target, self.options, self.inputs)
+        spool = labelling.spooled(writer, how, Meter("Read"))
         for path, cause in spool.skipped:
             log.warning("Skipped %s, which %s.", path, cause)
-        stored = task_class(kind).stored(spool.samples.targets, spool.rows["train"])
-        inputs = self.inputs.changed(kind=kind, shape=spool.inputs().shape)
+        stored = labelling.stored(spool, spool.rows["train"])
+        inputs = self.inputs.changed(kind=kind, shape=self.inputs.shape if labelling.holds else spool.inputs().shape)
         return self._written(Contents(inputs, stored, spool.identities, spool), split, writer)
 
     def _written(self, contents: Contents, split: str, writer: Runner) -> DataSet:
         rows, folder = np.arange(len(contents.identities)), writer.depot.lasting_folder("prepare")
-        dealt = {split: np.array_split(rows, splits.default_shards(len(rows), self.inputs.is_large))}
+        dealt = {split: np.array_split(rows, splits.shards_for(len(rows), self.inputs))}
         manifest, files = write_shards(writer, contents, dealt, folder)
         if self.named and contents.spool:
             files[NAMES], manifest = encoded_names(contents.spool.samples, dealt), manifest.changed(named=True)

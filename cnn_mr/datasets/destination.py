@@ -50,7 +50,7 @@ class Destination:
     def require_same_options(self, shards: int | None, target: Target, seed: int) -> None:
         if not (held := self._held):
             return
-        shards = shards or splits.default_shards(held.samples("train"), held.inputs.is_large)
+        shards = shards or splits.shards_for(held.samples("train"), held.inputs)
         self._require(shards == len(held.shards), "another number of shards")
         self._require(target.size in (None, held.holds == "pixels" and held.inputs.shape[1:]), "images of another size")
         self._require(target.channels in (None, held.inputs.shape.channels), "another number of channels")
@@ -66,6 +66,8 @@ class Destination:
         has_test = "test" in samples.split_names or bool(splitting.holdout)
         self._require(("test" in held.class_counts) == has_test, "other splits")
         self._require(samples.targets.kind == held.inputs.kind, "another task")
+        if held.holds == "tiles":  # How many a picture has is not known yet.
+            return
         given, stored = Counter(samples.targets), Counter[str]()
         if held.inputs.kind == DEFAULT_KIND:
             for counts in held.class_counts.values():

@@ -27,8 +27,8 @@ def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[
     if targets.kind == TEXTS:  # Its classes are characters.
         classes, counts = tuple(sorted(targets.distinct, key=natural_order)), np.bincount(targets.numbers)
     conflicted = np.unique(originals[targets.numbers != targets.numbers[originals]])
-    is_original = originals == np.arange(len(originals))
-    near = firsts[is_original & (firsts != originals)]
+    is_original, is_picture = (own == np.arange(len(originals)) for own in (originals, spool.first_tiles))
+    near = firsts[is_picture & is_original & (firsts != originals)]
     is_left_out = np.ones(len(originals), bool)
     is_left_out[np.concatenate(list(splits.values()))] = False
     shared = [
@@ -40,12 +40,12 @@ def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[
         plain = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", name))
         spellings[plain.casefold() if len(plain) > 1 else plain].append(name)  # `a` and `A` are two characters.
     return {
-        "images": len(originals),
+        "images": int(is_picture.sum()),
         "imbalance": float(counts.max() / counts[counts > 0].min()),
-        "copies": int((~is_original).sum()),
+        "copies": int((is_picture & ~is_original).sum()),
         "near_copies": len(near),
         "near_copy_sets": _listed(spool, firsts, np.unique(near)),
-        "look_alikes": int(crowded.sum()),
+        "look_alikes": int((is_picture & crowded).sum()),
         "left_out": {split: count for split, rows in spool.rows.items() if (count := int(is_left_out[rows].sum()))},
         "conflicts": len(conflicted),
         "conflicting": _listed(spool, originals, conflicted),
@@ -69,7 +69,8 @@ def copies_in_words(found: Mapping[str, Any]) -> Iterator[str]:
 
 def _listed(spool: Spool, firsts: Rows, sets: Rows) -> list[list[dict[str, str]]]:
     members, samples = defaultdict(list), spool.samples
-    for row in np.flatnonzero(np.isin(firsts, sets[:LISTED_SETS])).tolist():
+    is_picture = spool.first_tiles == np.arange(len(firsts))
+    for row in np.flatnonzero(is_picture & np.isin(firsts, sets[:LISTED_SETS])).tolist():
         members[firsts[row]].append({"input": samples.name(row), "label": str(samples.targets.at(row))})
     return list(members.values())
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
-from cnn_mr.datasets.labels import TAGS, VALUES, Label, Numbers, Tags, Targets
+from cnn_mr.datasets.labels import MASKS, TAGS, VALUES, Label, Numbers, Tags, Targets
 from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.resizing import LEAST_SIDE, Resizing
 from cnn_mr.datasets.source import DEFAULT_KIND, Labels, LabelType
@@ -29,6 +29,8 @@ NO_LABEL = -1
 FIRST_UNKNOWN = -2
 
 Holding = Literal["pixels", "photographs", "tiles", "features"]
+# Their samples are files of any size.
+FILES = ("photographs", "tiles")
 
 
 def shard_name(number: int) -> str:
@@ -43,6 +45,7 @@ class Inputs(Description):
     `levels` say how a picture's bands and values become pixels. In regression the classes are the targets' names,
     and the network learns (value − mean) / deviation, for each pair of the `units`.
     Classes and tags are stored as text, and `label_type` is what the source had.
+    If masks were files, `mask_values` has the value in them of each class. Some values and names were `ignored`.
     """
 
     kind: str = DEFAULT_KIND
@@ -54,6 +57,13 @@ class Inputs(Description):
     levels: Levels = AS_STORED
     units: tuple[tuple[float, float], ...] = ()
     label_type: LabelType = "str"
+    mask_values: tuple[int, ...] = ()
+    ignored_values: tuple[int, ...] = ()
+    ignored_names: tuple[str, ...] = ()
+
+    @model_serializer(mode="wrap")
+    def _only_for_masks(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_empty(serialise(self), "mask_values", "ignored_values", "ignored_names")
 
     @property
     def is_large(self) -> bool:
@@ -74,11 +84,18 @@ class Inputs(Description):
         if labels.ndim == 1:
             return Targets(self.kind, self.classes, labels, self.label_type)
         rows: Iterable[Label] = map(self.spelt, labels.tolist())
-        if self.kind == VALUES:
+        if self.kind == MASKS:
+            rows = map(self._areas_in, labels.tolist())
+        elif self.kind == VALUES:
             rows = (Numbers(self.classes, tuple(row)) for row in labels.tolist())
         elif self.kind == TAGS:
             rows = map(self._tags_in, labels.tolist())
         return Targets.of(self.kind, rows, self.label_type)
+
+    def _areas_in(self, label: list[list[int]]) -> str:
+        """A tile's label has only the pixels of each class."""
+        areas = sorted((self.classes[number], pixels) for number, pixels in label if number != NO_LABEL)
+        return ", ".join(f"{name} {pixels}" for name, pixels in areas)
 
     def _tags_in(self, row: list[int]) -> Tags:
         unknown = (self.classes[FIRST_UNKNOWN - tag] for tag in row if tag <= FIRST_UNKNOWN)
@@ -114,8 +131,9 @@ class Splitting(Description):
 
 
 class Manifest(Description):
-    """`class_counts` count characters where those are the classes. `steps` is what CTC needs for the longest text.
+    """`class_counts` count characters where those are the classes, and pixels of masks.
 
+    `steps` is what CTC needs for the longest text. Each split's tiles are of so many `pictures`.
     `aspect` is the training pictures' median width over height.
     Features have a hash of all that they were `made_from`. `tag_columns` are as in `Targets`.
     So many of the source's samples were `left_out`, as copies of those in another of its splits.
@@ -134,9 +152,14 @@ class Manifest(Description):
     aspect: float = 1
     tag_columns: tuple[str, ...] = ()
     left_out: int = 0
+    pictures: dict[str, int] = Field(default_factory=dict)
     # Only `upgraded` sets these, and they are not stored.
     has_checksum: bool = Field(True, exclude=True)
     has_picture_metadata: bool = Field(False, exclude=True)
+
+    @model_serializer(mode="wrap")
+    def _only_for_masks(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_empty(serialise(self), "pictures")
 
     @classmethod
     def decode(cls, content: bytes, path: object, may_be_edited: bool = False) -> "Manifest":
@@ -189,6 +212,10 @@ class Manifest(Description):
 
     def samples(self, split: str) -> int:
         return sum(shard.samples.get(split, 0) for shard in self.shards)
+
+
+def _without_empty(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names or value}
 
 
 def _typed(stored: Any, validated: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,6 +34,7 @@ USUAL_SIDE = 224
 # Larger pictures are shrunk to this once, so that no epoch decodes millions of pixels that it then throws away.
 SHORT_SIDE, LONG_SIDE = 512, 2048
 QUALITY = 95
+STRIP_ROWS = 64
 # Pillow's decoders of these give the same bytes on every x86 processor.
 KEPT_FORMATS, KEPT_BYTES = ("JPEG", "MPO", "PNG"), 2**20
 
@@ -51,13 +52,13 @@ def share_kept(picture: Opened) -> float:
     return min(1, SHORT_SIDE / min(picture.size), LONG_SIDE / max(picture.size))
 
 
-def as_stored(picture: Opened, content: bytes, target: Target) -> Photograph:
-    """In the bands and the range of the `target`, and in 8 bits."""
-    share, sides = share_kept(picture), None
+def as_stored(picture: Opened, content: bytes, target: Target, is_tile: bool = False) -> Photograph:
+    """In the bands and the range of the `target`, and in 8 bits. A tile is never shrunk."""
+    share, sides = 1 if is_tile else share_kept(picture), None
     if isinstance(picture, Image.Image):
         is_plain = picture.format in KEPT_FORMATS
         if picture.format in ("JPEG", "MPO"):
-            sides = _sides(picture)
+            sides = upright_sides(picture)
             picture.draft(None, (max(1, int(picture.width * share)), max(1, int(picture.height * share))))
     else:
         is_plain = content.startswith(PNG) and target.levels.is_usual and not target.levels.bands
@@ -67,12 +68,26 @@ def as_stored(picture: Opened, content: bytes, target: Target) -> Photograph:
         size = max(1, round(width * share)), max(1, round(height * share))
         layers = [layer.resize(size, Image.Resampling.BICUBIC) for layer in layers]
     planes = planes_of(layers, None if len(layers) == 1 else target.channels)
-    is_kept = is_plain and share == 1 and len(content) <= KEPT_BYTES and len(layers) == 1
+    is_quick = len(content) <= KEPT_BYTES or (is_tile and not content.startswith(PNG))
+    is_kept = is_plain and share == 1 and is_quick and len(layers) == 1
     bare = without_metadata(content) if is_kept else b""
     if is_kept and (bare != content or isinstance(picture, Raster)):  # A tag may have turned it.
         is_kept = np.array_equal(decode(bare, Target(levels=BY_FORMAT)), planes)
-    stored = np.frombuffer(bare if is_kept else _encoded(layers, planes, is_shrunk=share < 1), np.uint8)
-    return Photograph(stored, Shape(len(planes), height, width), planes)
+    stored = bare if is_kept else _as_tile(planes) if is_tile else _encoded(layers, planes, is_shrunk=share < 1)
+    return Photograph(np.frombuffer(stored, np.uint8), Shape(len(planes), height, width), planes)
+
+
+def _as_tile(planes: Images) -> bytes:
+    """Training decodes a whole tile for each crop, and this takes a third of a PNG's time."""
+    import tifffile
+
+    options: dict[str, Any] = {"compression": "zstd", "compressionargs": {"level": 1}, "predictor": True}
+    options |= {"photometric": "rgb" if len(planes) == 3 else "minisblack", "metadata": None, "software": False}
+    if len(planes) > 1:
+        options["planarconfig"] = "contig" if len(planes) == 3 else "separate"
+    values = planes.transpose(1, 2, 0) if len(planes) == 3 else planes if len(planes) > 1 else planes[0]
+    tifffile.imwrite(file := io.BytesIO(), values, rowsperstrip=STRIP_ROWS, maxworkers=1, **options)
+    return file.getvalue()
 
 
 def _encoded(layers: list[Image.Image], planes: Images, is_shrunk: bool) -> bytes:
@@ -89,7 +104,7 @@ def _encoded(layers: list[Image.Image], planes: Images, is_shrunk: bool) -> byte
     return file.getvalue()
 
 
-def _sides(image: Image.Image) -> tuple[int, int]:
+def upright_sides(image: Image.Image) -> tuple[int, int]:
     """The height and the width, once it is upright."""
     return image.size if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else image.size[::-1]
 
@@ -118,7 +133,7 @@ def _sides_in(file: Path | bytes) -> tuple[int, int]:
     else:
         image = open_picture(file.read_bytes() if isinstance(file, Path) else file)
     with image:
-        return _sides(image)
+        return upright_sides(image)
 
 
 def are_large(sides: ArrayLike) -> bool:

@@ -70,7 +70,24 @@ class Array:
         return f"{self.origin}[{row}]"
 
 
-Store = Files | Cells | Array
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """What tasks have cut out of large pictures. Each is called as its picture is."""
+
+    origins: Sequence[str]
+    extents: Sequence[Extent]
+
+    def file(self, row: int) -> str:
+        return ""
+
+    def shown(self, row: int) -> str:
+        return self.origins[row]
+
+    def address(self, row: int) -> Address:
+        return self.extents[row]
+
+
+Store = Files | Cells | Windows | Array
 Splits = NDArray[np.int8]
 
 
@@ -116,7 +133,7 @@ class Pictures:
         used = dict.fromkeys(self.numbers[self.rows == 0].tolist())
         return [(store, self.numbers == number) for number in used if isinstance(store := self.stores[number], Array)]
 
-    def encoded(self) -> Iterator[tuple[Files | Cells, int]]:
+    def encoded(self) -> Iterator[tuple[Files | Cells | Windows, int]]:
         for number, row in zip(self.numbers.tolist(), self.rows.tolist(), strict=True):
             if not isinstance(store := self.stores[number], Array):
                 yield store, row

@@ -1,6 +1,6 @@
 """One shard's HDF5 file: `SPLIT/images` as [sample][channel][row][column] bytes, and `SPLIT/labels`.
 
-Features lie there as float32. Photographs are files end to end in `SPLIT/bytes`, with their bounds in `SPLIT/ends`.
+Features lie there as float32. Photographs and tiles lie end to end in `SPLIT/bytes`, with bounds in `SPLIT/ends`.
 Labels may be a row of characters, tags or values for each sample. A running text has no images.
 """
 
@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from cnn_mr.datasets.manifest import FORMAT_VERSION, Holding, ShardEntry
+from cnn_mr.datasets.manifest import FILES, FORMAT_VERSION, Holding, ShardEntry
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.graph.tensors import Shape
@@ -43,7 +43,7 @@ def write_shard(
             file.create_dataset(f"{split}/labels", data=stored, fletcher32=True)
             if blocks is None:
                 continue
-            if holds == "photographs":
+            if holds in FILES:
                 written = _write_files(file[split], (content.tobytes() for content in blocks))
             else:
                 dtype = "u1" if holds == "pixels" else "<f4"

@@ -6,7 +6,8 @@ import numpy as np
 
 from cnn_mr.datasets.copy_sets import CopySets
 from cnn_mr.datasets.identities import KEY, Identities
-from cnn_mr.datasets.manifest import SPLITS, Splitting
+from cnn_mr.datasets.labels import MASKS
+from cnn_mr.datasets.manifest import SPLITS, Inputs, Splitting
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.spool import Spool
 from cnn_mr.errors import Error
@@ -28,6 +29,11 @@ def default_shards(samples: int, large: bool) -> int:
     return max(min(32, math.ceil(samples / 750)), math.ceil(samples / 10_000))
 
 
+def shards_for(samples: int, inputs: Inputs) -> int:
+    """A tile is as much work as a photograph, however small it is."""
+    return default_shards(samples, inputs.is_large or inputs.kind == MASKS)
+
+
 def default_validation(samples: int) -> float:
     """A few dozen images say little. The share falls slowly, so that few of them move to training as a source grows."""
     way = math.log(min(max(samples, SMALL), LARGE) / SMALL, LARGE / SMALL)
@@ -45,8 +51,11 @@ def assign(spool: Spool, strata: Labels, splitting: Splitting) -> dict[str, Rows
         ("validation", validation, Purpose.VALIDATION_SPLIT),
     ):
         if fraction := default_validation(len(rows["train"])) if given == "auto" else given:
-            keys, draws = spool.identities[:, KEY], Draws(splitting.seed, purpose)
-            rows["train"], rows[split] = hold_out(rows["train"], strata, keys, fraction, draws)
+            draws = Draws(splitting.seed, purpose)
+            kept, held = hold_out(rows["train"], strata, spool.identities[:, KEY], fraction, draws)
+            if not len(held) and spool.part(kept, split):
+                kept, held = hold_out(kept, strata, spool.identities[:, KEY], fraction, draws)
+            rows["train"], rows[split] = kept, held
     return {split: rows[split] for split in SPLITS if len(rows.get(split, ()))}
 
 

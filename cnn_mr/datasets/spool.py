@@ -14,7 +14,7 @@ from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, identities
 from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.levels import Levels
 from cnn_mr.datasets.manifest import SPLITS, Inputs
-from cnn_mr.datasets.near_copies import NO_PAIRS
+from cnn_mr.datasets.near_copies import NO_PAIRS, Pairs
 from cnn_mr.datasets.photographs import are_large, usual_shape
 from cnn_mr.datasets.pixels import converted, has_alpha, naming
 from cnn_mr.datasets.ranges import BAND, NO_SUMMARY, SAMPLE, measured, summary_of
@@ -49,6 +49,7 @@ class MixedSizes(Error):
 class Spool:
     """`samples` lacks those that were `skipped`. `copies` says which of its rows are copies of each other.
 
+    `given_rows` are its rows' numbers in the table that it was given.
     Pictures of more than 8 bits may only have been `measured`. If any were, all must be decoded again, with a range.
     """
 
@@ -59,7 +60,8 @@ class Spool:
         self.skipped: list[tuple[str, str]] = []
 
         # The decoder numbers the pictures as they lie, and then the arrays.
-        self.samples = samples = samples[np.lexsort((samples.splits, ~samples.pictures.are_encoded))]
+        given_rows = np.lexsort((samples.splits, ~samples.pictures.are_encoded))
+        self.samples = samples = samples[given_rows]
         self._is_kept = np.ones(len(samples), bool)
         self._stretches: list[Spooled] = []
         digests = bytearray()
@@ -78,7 +80,7 @@ class Spool:
             self._warn()
 
         self._order = np.concatenate([self._rows_in_order(split) for split in SPLITS])
-        self.samples = samples[self._order]
+        self.samples, self.given_rows = samples[self._order], given_rows[self._order]
         self.rows = {split: np.flatnonzero(self.samples.are_in(split)) for split in samples.split_names}
         if not len(self.rows["train"]):
             raise Error("every training picture is broken, starting with {}, which {}.".format(*self.skipped[0]))
@@ -86,8 +88,20 @@ class Spool:
         rows = np.full(len(samples), -1)
         rows[self._order] = np.arange(len(self._order))
         near = rows[np.concatenate(pairs)]
-        self.copies = CopySets.of(firsts[which], near[(near >= 0).all(axis=1)], self.samples.targets)
+        self.copies = self._copy_sets(firsts[which], near[(near >= 0).all(axis=1)])
         self.has_groups = bool(samples.groups[samples.identities == 0].any())
+
+    def _copy_sets(self, originals: Rows, near: Pairs) -> CopySets:
+        return CopySets.of(originals, near, self.samples.targets)
+
+    @cached_property
+    def first_tiles(self) -> Rows:
+        """For each row, the first that is of the same picture."""
+        return np.arange(len(self.samples))
+
+    def part(self, rows: Rows, split: str) -> bool:
+        """Gives each tile of these pictures a key of its own, since the `split` would get none. False if it cannot."""
+        return False
 
     @cached_property
     def identities(self) -> Identities:
@@ -101,12 +115,15 @@ class Spool:
         return np.column_stack([given, stored, keys_of(ranked, self.copies.firsts, groups, are_keys)])
 
     def signatures(self, rows: Rows) -> Signatures:
+        return Signatures.of(self.thumbnails(rows), self.samples.targets[rows], self.copies, rows)
+
+    def thumbnails(self, rows: Rows) -> Thumbnails:
         numbers, thumbnails, start = self._order[rows], np.repeat(BLANK, len(rows), axis=0), 0
         for stretch in self._stretches:
             within = np.flatnonzero((start <= numbers) & (numbers < start + len(stretch.sizes)))
             thumbnails[within] = stretch.thumbnails[numbers[within] - start]
             start += len(stretch.sizes)
-        return Signatures.of(thumbnails, self.samples.targets[rows], self.copies, rows)
+        return thumbnails
 
     def inputs(self) -> Inputs:
         """The classes are left to the task. The mean and deviation of pixels are open until the shards are written."""

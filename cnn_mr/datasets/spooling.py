@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends.blas import one_thread
 from cnn_mr.datasets.identities import DIGEST, Identities, digest_of, digest_of_bytes, identities_of
-from cnn_mr.datasets.manifest import Holding
+from cnn_mr.datasets.manifest import FILES, Holding
+from cnn_mr.datasets.masks import packing
+from cnn_mr.datasets.masks.stored import StoredTile
 from cnn_mr.datasets.near_copies import Pairs
 from cnn_mr.datasets.photographs import SHORT_SIDE, as_stored, share_kept
 from cnn_mr.datasets.pixels import (
@@ -28,6 +30,7 @@ from cnn_mr.datasets.pixels import (
 )
 from cnn_mr.datasets.ranges import NO_SUMMARY, SAMPLE, Summary
 from cnn_mr.datasets.rasters import ALPHA_MODES, Raster
+from cnn_mr.datasets.scaling import Unfit
 from cnn_mr.datasets.source import MAX_IMAGE_VALUES, Images, Rows
 from cnn_mr.datasets.stream import block_samples
 from cnn_mr.datasets.thumbnails import Gatherer, Thumbnails
@@ -36,7 +39,7 @@ from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, ExtentWriter, read_extents
 from cnn_mr.storage.temporary import temporary_folder
 
-PHOTOGRAPHS_AT_ONCE = 32
+FILES_AT_ONCE = {"photographs": 32, "tiles": 8}
 
 
 class Decoding(NamedTuple):
@@ -104,7 +107,7 @@ def spool_pictures(
     given, stored, brightest, transparent, summaries = bytearray(), bytearray(), 0, 0, [NO_SUMMARY]
     thumbnails = Gatherer()
     with ExtentWriter(folder, "spool") as writer, one_thread:
-        for result in in_threads(partial(opened, target=how.target, use=partial(_sample, how=how)), files, threads):
+        for result in in_threads(partial(_decoded, how=how), files, threads):
             if isinstance(result, str):
                 faults.append((len(sizes), result))
             sample = _Sample() if isinstance(result, str) else result
@@ -127,10 +130,19 @@ def spool_pictures(
     return spooled, np.frombuffer(stored, DIGEST)
 
 
+def _decoded(file: Path | bytes | str, how: Decoding) -> _Sample | str:
+    if how.holds == "tiles" and isinstance(file, bytes) and packing.is_packed(file):
+        try:
+            return _sample(packing.unpacked(file), file, how)
+        except Unfit as error:
+            return str(error)
+    return opened(file, how.target, partial(_sample, how=how))
+
+
 def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
     """As given, a picture is known by its pixels. One that is seldom decoded whole is known by its file."""
     target, longer = how.target, max(picture.size)
-    given = None if share_kept(picture) == 1 else digest_of_bytes(content)
+    given = None if how.holds == "tiles" or share_kept(picture) == 1 else digest_of_bytes(content)
     if isinstance(picture, Raster):
         has_alpha = picture.has_alpha(target.levels, target.channels)
     else:
@@ -141,8 +153,8 @@ def _sample(picture: Opened, content: bytes, how: Decoding) -> _Sample:
         if how.measures:
             shape = Shape(chosen.block.shape[1], *((how.holds == "pixels" and target.size) or picture.size[::-1]))
             return _Sample(shape=shape, given=given, stored=given, summary=chosen.summary(), has_alpha=has_alpha)
-    if how.holds == "photographs":
-        kept, shape, planes = as_stored(picture, content, target)
+    if how.holds in FILES:
+        kept, shape, planes = as_stored(picture, content, target, is_tile=how.holds == "tiles")
         whole = planes
     else:
         layers = large_enough(picture, target)
@@ -172,22 +184,44 @@ def copies_among(digests: NDArray[Any], numbers: Rows) -> Copies:
 
 
 class Scattered(NamedTuple):
-    """Samples of a spool, in any order. Each lies in one of the `places`, which its entry of `files` picks."""
+    """Samples of a spool, in any order. Each lies in one of the `places`, which its entry of `files` picks.
+
+    Tiles also have their `masks`, and the identities of their pictures.
+    """
 
     places: Sequence[Location]
     files: NDArray[np.int32]
     starts: NDArray[np.int64]
     sizes: NDArray[np.int32]
+    masks: "tuple[Scattered, Identities] | None" = None
+
+    @classmethod
+    def of(cls, extents: Sequence[Extent]) -> "Scattered":
+        numbers = dict[Any, int]()
+        rows = [(numbers.setdefault(file, len(numbers)), start, size) for file, start, size in extents]
+        files, starts, sizes = np.array(rows, np.int64).T
+        return cls(list(numbers), files.astype(np.int32), starts, sizes.astype(np.int32))
 
     def read(self, shape: Shape, holds: Holding) -> Iterator[Images]:
-        """Blocks of pixels, in which a grey image among coloured ones repeats its channel. Or each photograph."""
-        step = PHOTOGRAPHS_AT_ONCE if holds == "photographs" else block_samples(shape.size)
+        """Blocks of pixels, in which a grey image among coloured ones repeats its channel. Or each file."""
+        if not self.masks:
+            yield from self._read(shape, holds)
+            return
+        masks, wholes = self.masks
+        for mask, whole, picture in zip(
+            masks.read(shape, holds), wholes.tolist(), self._read(shape, holds), strict=True
+        ):
+            tile = StoredTile.unpacked(mask.tobytes())._replace(whole=whole, picture=picture.tobytes())
+            yield np.frombuffer(tile.packed(), np.uint8)
+
+    def _read(self, shape: Shape, holds: Holding) -> Iterator[Images]:
+        step = FILES_AT_ONCE.get(holds) or block_samples(shape.size)
         with ExitStack() as held:
             is_local = all(isinstance(place, Local) for place in self.places)
             local = self if is_local else self._fetched(held.enter_context(temporary_folder()) / "samples")
             for start in range(0, len(self.sizes), step):
                 contents = read_extents(local._extents(slice(start, start + step)))
-                if holds == "photographs":
+                if holds in FILES:
                     yield from (np.frombuffer(content, np.uint8) for content in contents)
                 else:
                     joined = b"".join(content * (shape.size // len(content)) for content in contents)

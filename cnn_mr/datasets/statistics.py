@@ -9,6 +9,7 @@ import numpy as np
 
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.manifest import NO_LABEL
+from cnn_mr.datasets.masks.stored import CLASS, PIXELS
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.storage import Local
 
@@ -41,7 +42,11 @@ class ChannelSums(NamedTuple):
 
 
 def class_counts(labels: Labels, classes: int) -> tuple[int, ...]:
-    """Of values, every sample has each."""
+    """Of values, every sample has each. Of tiles, it counts the pixels."""
+    if labels.ndim == 3:
+        rows = labels[labels[..., CLASS] != NO_LABEL]
+        np.add.at(pixels := np.zeros(classes, np.int64), rows[:, CLASS], rows[:, PIXELS])
+        return tuple(pixels.tolist())
     if labels.dtype.kind == "f":
         return (len(labels),) * classes
     return tuple(np.bincount(labels[labels != NO_LABEL], minlength=classes).tolist())

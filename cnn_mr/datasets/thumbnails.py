@@ -3,7 +3,9 @@
 Every sum is of whole numbers that floats hold exactly, so no machine or BLAS gives another result.
 """
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,10 +37,28 @@ def thumbnails_of(images: Images) -> Thumbnails:
         grey = images[:, 0] * np.uint16(5) + images[:, 1] * np.uint16(9) + images[:, 2] * np.uint16(2)
     else:
         grey = images.sum(axis=1, dtype=np.uint32)
-    small = _shrinking(height) @ grey.astype(np.float64) @ _shrinking(width).T
+    return _stretched(
+        _shrinking(height) @ grey.astype(np.float64) @ _shrinking(width).T, 16 if channels == 3 else channels
+    )
+
+
+def part_of_thumbnail(values: NDArray[Any], top: int, left: int, height: int, width: int) -> Floats:
+    """Of a window of a picture with that height and width. It has one band or three, of whole numbers up to 2¹⁶."""
+    weights = (5, 9, 2) if len(values) == 3 else (16,)
+    grey = sum(band * np.float64(weight) for band, weight in zip(values, weights, strict=True))
+    down, across = _shrinking(height)[:, top:][:, : values.shape[1]], _shrinking(width)[:, left:][:, : values.shape[2]]
+    return np.asarray(down @ grey @ across.T)
+
+
+def thumbnail_of_parts(parts: Sequence[Floats]) -> Thumbnails:
+    """Of windows that cover a picture."""
+    return _stretched(np.sum(parts, axis=0)[None], 16)
+
+
+def _stretched(small: Floats, weight: int) -> Thumbnails:
     small -= small.min(axis=(1, 2), keepdims=True)
     contrast = small.max(axis=(1, 2), keepdims=True)
-    contrast[contrast < LEAST_CONTRAST * (16 if channels == 3 else channels) * 2**32] = np.inf
+    contrast[contrast < LEAST_CONTRAST * weight * 2**32] = np.inf
     return np.asarray(np.rint(small / contrast * 255), np.uint8)
 
 

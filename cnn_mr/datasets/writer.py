@@ -91,6 +91,9 @@ def described(contents: Contents, dealt: Dealt, written: Sequence[Written]) -> t
         tag_columns=stored.tag_columns,
         aspect=contents.spool.aspect(rows["train"]) if contents.spool and "train" in rows else 1,
         left_out=contents.left_out,
+        pictures={split: len(np.unique(spool.first_tiles[rows[split]])) for split in rows}
+        if (spool := contents.spool) and spool.holds == "tiles"
+        else {},
     )
 
     def arrays() -> Iterator[tuple[str, NDArray[Any]]]:

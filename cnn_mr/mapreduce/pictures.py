@@ -15,6 +15,8 @@ from cnn_mr.storage.extents import Extent, ExtentWriter
 
 # Pictures are cut into this many tasks, unless that would give each fewer than the second, or more than the third.
 TASKS, LEAST_FILES, MOST_FILES = 32, 256, 4000
+# Of large pictures, at the least.
+TILES_A_TASK = 64
 
 
 def files_a_task(files: int, most: int = MOST_FILES) -> int:

@@ -38,6 +38,19 @@ class Polygon(NamedTuple):
     shares: bool = False
 
 
+class StoredMask(NamedTuple):
+    """A data set's tile, packed without its picture. Its values stand for the `names`, or are ignored where that is empty.
+
+    The `thumbnail` is of the whole picture.
+    """
+
+    address: Local | Extent | str
+    shown: str
+    names: tuple[str, ...]
+    pixels: tuple[int, ...]
+    thumbnail: NDArray[Any]
+
+
 class Mask(NamedTuple):
     """Either one file without a name, or regions that are drawn over the background in this order.
 
@@ -46,7 +59,7 @@ class Mask(NamedTuple):
     """
 
     origin: str
-    regions: tuple[MaskFile | RunLengths | Polygon, ...]
+    regions: tuple[MaskFile | RunLengths | Polygon | StoredMask, ...]
     size: tuple[int, int] | None = None
 
 

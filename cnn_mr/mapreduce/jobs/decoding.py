@@ -11,14 +11,14 @@ from cnn_mr.datasets import near_copies
 from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.levels import AS_STORED, Levels
 from cnn_mr.datasets.pixels import MAX_THREADS
-from cnn_mr.datasets.samples import Pictures, Samples
+from cnn_mr.datasets.samples import Pictures, Samples, Windows
 from cnn_mr.datasets.source import Rows
 from cnn_mr.datasets.spool import Spool
 from cnn_mr.datasets.spooling import Copies, Decoding, NearCopies, Spooled, copies_among, spool_pictures
 from cnn_mr.datasets.thumbnails import Thumbnails
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.base import MapReduceJob
-from cnn_mr.mapreduce.pictures import delivered, files_a_task, libraries_for
+from cnn_mr.mapreduce.pictures import TILES_A_TASK, delivered, files_a_task, libraries_for
 from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shuffle import Key
@@ -92,7 +92,9 @@ def _reduced(key: Key, hashes: NDArray[Any], numbers: Rows) -> Copies | NearCopi
     return NearCopies(numbers[near_copies.pairs_among(hashes)])
 
 
-def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress | None) -> Spool:
+def spooled(
+    runner: Runner, samples: Samples, how: Decoding, progress: Progress | None, made: Callable[..., Spool] = Spool
+) -> Spool:
     """Arrays are read by this process, and need no job."""
     task, folder = task_class(samples.targets.kind), runner.depot.lasting_folder("spool")
     if (count := len(samples.targets.distinct)) > task.max_labels:
@@ -107,6 +109,8 @@ def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress 
             shuffled = _shuffled(how, len(samples), 0, Ready(digests, thumbnails))
             return [_reduced(key, *hashes) for key, hashes in shuffled]
         each, reducers = files_a_task(len(pictures)), near_copies.parts_for(len(samples))
+        if any(isinstance(store, Windows) and store.extents for store in pictures.stores):
+            each = max(TILES_A_TASK, each // 4)
         starts = range(0, len(pictures), each)
 
         def stretches() -> Iterator[Stretch]:
@@ -126,7 +130,7 @@ def spooled(runner: Runner, samples: Samples, how: Decoding, progress: Progress 
         outputs = run_reporting(runner, work, in_order(taken))
         return [output for output in outputs if isinstance(output, Copies | NearCopies)]
 
-    return Spool(samples, how, task.misfit, folder, decode)
+    return made(samples, how, task.misfit, folder, decode)
 
 
 def _for_stored(how: Decoding, stored: Levels) -> Decoding:

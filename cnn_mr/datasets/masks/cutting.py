@@ -1,0 +1,254 @@
+"""What a task does with pictures and their masks: it checks each pair, cuts it into tiles and counts their values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnn_mr.datasets.addresses import Address, contents_at
+from cnn_mr.datasets.appearance import upright
+from cnn_mr.datasets.identities import digest_of_bytes
+from cnn_mr.datasets.masks import packing
+from cnn_mr.datasets.masks.drawing import Sides, draw
+from cnn_mr.datasets.masks.files import (
+    Fault,
+    File,
+    OpenMask,
+    Window,
+    by_windows,
+    may_be_large,
+    open_mask,
+    orientation_of,
+    whole_file,
+)
+from cnn_mr.datasets.masks.regions import BACKGROUND, Mask, MaskFile, RunLengths, StoredMask
+from cnn_mr.datasets.masks.stored import StoredTile
+from cnn_mr.datasets.masks.tiles import Box, tiles_of
+from cnn_mr.datasets.masks.values import MOST_VALUES, SMEARED, Tally, tallied
+from cnn_mr.datasets.photographs import upright_sides
+from cnn_mr.datasets.pixels import Opened, Target, content_of, opened, without_pillows_warnings
+from cnn_mr.datasets.rasters import Raster, turned
+from cnn_mr.datasets.scaling import Unfit
+from cnn_mr.datasets.thumbnails import Floats, part_of_thumbnail
+from cnn_mr.errors import Error
+from cnn_mr.storage import Location
+from cnn_mr.storage.extents import Extent, ExtentWriter
+
+
+class Pair(NamedTuple):
+    """A picture of several tiles is only measured, unless the numbers of some `tiles` are given as a range."""
+
+    picture: Address
+    shown: str
+    mask: Mask
+    tiles: tuple[int, int] | None = None
+
+
+class CutOut(NamedTuple):
+    """A window of a picture of several tiles, with its core's digest and its part of the picture's thumbnail."""
+
+    window: Extent
+    digest: str
+    thumbnail: Floats
+
+
+class CutTile(NamedTuple):
+    """`mask` is a packed `StoredTile` without its picture. One from a data set knows its `whole` already."""
+
+    mask: Extent
+    tally: Tally
+    cut_out: CutOut | None = None
+    whole: int = 0
+
+
+class Cut(NamedTuple):
+    """What became of a pair. The values of drawn regions are the numbers of their `names`."""
+
+    sides: Sides = (0, 0)
+    tiles: Sequence[CutTile] = ()
+    names: Sequence[str] = ()
+    is_jpeg: bool = False
+    is_read_by_windows: bool = False
+    fault: tuple[str, str, str] | None = None
+
+
+class _Picture(NamedTuple):
+    sides: Sides
+    read: Callable[[Sequence[Box]], Iterable[Raster]] | None = None
+    content: bytes = b""
+
+
+def cut_pairs(pairs: Sequence[Pair], target: Target, skip_bad: bool, folder: Location) -> list[Cut]:
+    """It ends early, at a pair for which the whole source will be refused."""
+    files = _read_ahead([file for pair in pairs for file in [(pair.picture, pair.shown), *_files_of(pair.mask)]])
+    cuts = list[Cut]()
+    with ExtentWriter(folder, "tiles") as writer, without_pillows_warnings:
+        for pair in pairs:
+            picture, *masks = islice(files, 1 + len(_files_of(pair.mask)))
+            try:
+                with ExitStack() as held:
+                    cuts.append(_cut(pair, picture, masks, target, writer, held))
+            except Fault as fault:
+                cuts.append(Cut(fault=fault.args))
+                if not skip_bad:
+                    break
+    return cuts
+
+
+def _files_of(mask: Mask) -> list[tuple[Address, str]]:
+    return [(region.address, region.shown) for region in mask.regions if isinstance(region, MaskFile | StoredMask)]
+
+
+def _read_ahead(files: Sequence[tuple[Address, str]]) -> Iterator[File | None]:
+    """None for those that may be too large to read whole."""
+    contents = contents_at([address for address, shown in files if not may_be_large(shown)])
+    return (None if may_be_large(shown) else next(contents) for _, shown in files)
+
+
+def _cut(
+    pair: Pair, file: File | None, masks: Sequence[File | None], target: Target, writer: ExtentWriter, held: ExitStack
+) -> Cut:
+    if pair.mask.regions and isinstance(stored := pair.mask.regions[0], StoredMask):
+        return _as_stored(stored, masks[0] or whole_file(stored.address), writer)
+    with _blaming(pair.shown):
+        picture = _open_picture(pair, file, target, held)
+    tiles = tiles_of(*picture.sides)
+    if len(tiles) > 1 and not pair.tiles:
+        return Cut(picture.sides, is_read_by_windows=not picture.content)
+    tiles, cut = tiles[slice(*pair.tiles or (0, 1))], []
+    with _blaming(_name_of(pair.mask)):
+        mask, names = _fitted(pair, picture, masks, held)
+        for (window, core), values in zip(tiles, mask.read([tile.core for tile in tiles]), strict=True):
+            numbers, tally = tallied(values)
+            if len(tally) > MOST_VALUES:
+                raise Fault(
+                    _name_of(pair.mask), f"has {len(tally):,} different values or more, {SMEARED[0]}", SMEARED[1]
+                )
+            cut.append(CutTile(writer.add(StoredTile.of(0, core.within(window), numbers).packed()), tally))
+    if pair.tiles and picture.read:
+        with _blaming(pair.shown):
+            rasters = map(_in_colours, picture.read([tile.window for tile in tiles]))
+            for number, ((window, core), raster) in enumerate(zip(tiles, rasters, strict=True)):
+                values = np.ascontiguousarray(raster.values[:, *core.within(window).slices])
+                digest, part = digest_of_bytes(values.data).hex(), _shrunk(values, raster, core, picture.sides)
+                cut[number] = cut[number]._replace(cut_out=CutOut(writer.add(packing.packed(raster)), digest, part))
+    return Cut(picture.sides, cut, names, mask.is_jpeg)
+
+
+def _as_stored(stored: StoredMask, file: File, writer: ExtentWriter) -> Cut:
+    content = file if isinstance(file, bytes | str) else content_of(file)
+    if isinstance(content, str):
+        raise Fault(stored.shown, content)
+    numbers, pixels = np.arange(len(stored.pixels)), np.array(stored.pixels)
+    tally = np.column_stack([numbers, numbers, pixels, pixels])
+    return Cut((1, 1), [CutTile(writer.add(content), tally, whole=StoredTile.unpacked(content).whole)], stored.names)
+
+
+@contextmanager
+def _blaming(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except (Fault, Error, MemoryError):
+        raise
+    except Unfit as error:
+        raise Fault(shown, str(error)) from error
+    except Exception as error:  # The decoders have no common type of error.
+        raise Fault(shown, f"is damaged ({error})") from error
+
+
+def _name_of(mask: Mask) -> str:
+    return files[0][1] if len(files := _files_of(mask)) == len(mask.regions) == 1 else mask.origin
+
+
+def _open_picture(pair: Pair, file: File | None, target: Target, held: ExitStack) -> _Picture:
+    if file is None and (large := by_windows(pair.picture, target.levels, held)):
+        return _Picture((large.height, large.width), large.rasters)
+
+    def use(picture: Opened, content: bytes) -> _Picture:
+        sides = picture.size[::-1] if isinstance(picture, Raster) else upright_sides(picture)
+        if not pair.tiles:
+            return _Picture(sides, None, content)
+        if not isinstance(picture, Raster):
+            picture = Raster(np.atleast_3d(np.asarray(upright(picture))).transpose(2, 0, 1))
+        whole = picture
+        return _Picture(
+            sides, lambda boxes: (whole._replace(values=whole.values[:, *b.slices]) for b in boxes), content
+        )
+
+    picture = opened(whole_file(pair.picture) if file is None else file, target, use)
+    if isinstance(picture, str):
+        raise Fault(pair.shown, picture)
+    return picture
+
+
+def _in_colours(raster: Raster) -> Raster:
+    palette = getattr(raster, "palette", None)
+    return raster if palette is None else Raster(np.asarray(palette)[raster.values[0]].transpose(2, 0, 1))
+
+
+def _shrunk(values: NDArray[Any], raster: Raster, core: Box, sides: Sides) -> Floats:
+    """The range is not known yet, and a thumbnail needs none."""
+    values = values[: 3 if len(values) >= 3 else 1]
+    if raster.is_deep:
+        with np.errstate(all="ignore"):
+            known = np.where(values == raster.no_data, 0, values * (255.0 if values.dtype.kind == "f" else 1.0))
+        values = np.rint(np.nan_to_num(known).clip(-(2**16), 2**16))
+    return part_of_thumbnail(values, core.top, core.left, *sides)
+
+
+def _fitted(pair: Pair, picture: _Picture, files: Sequence[File | None], held: ExitStack) -> tuple[OpenMask, list[str]]:
+    """The mask, as it lies on the upright picture, and the names of its regions."""
+    mask, sides = pair.mask, picture.sides
+    regions = [region for region in mask.regions if isinstance(region, MaskFile)]
+    masks = [open_mask(region.address, region.shown, file, held) for region, file in zip(regions, files, strict=True)]
+    stated = [(region.shown, "is", own.sides) for region, own in zip(regions, masks, strict=True)]
+    stated += [(mask.origin, "is for a picture of", mask.size)] if mask.size else []
+    is_sideways = bool(stated) and sides[0] != sides[1] and all(size == sides[::-1] for *_, size in stated)
+    orientation = orientation_of(picture.content) if is_sideways else 1
+    own_sides = sides[::-1] if orientation in (5, 6, 7, 8) else sides
+    for shown, verb, (height, width) in stated:
+        if (height, width) != own_sides:
+            cause = f"{verb} {height}×{width}, but {pair.shown} is {sides[0]}×{sides[1]}"
+            raise Fault(shown, cause, "Give the mask its picture's size")
+    for runs in (region.runs for region in mask.regions if isinstance(region, RunLengths) and len(region.runs)):
+        if runs.min() < 0 or (end := int(runs.sum(axis=1, dtype=np.int64).max())) > sides[0] * sides[1]:
+            cause = f"has a run that ends at pixel {end:,}" if runs.min() >= 0 else "has a negative run"
+            cause += f", but {pair.shown} has {sides[0]}×{sides[1]} = {sides[0] * sides[1]:,} pixels"
+            raise Fault(mask.origin, cause, "Give the picture the size that the runs were made for")
+    if len(regions) == 1 and regions[0].name is None:
+        fitted, names = masks[0], []
+    else:
+        names = list(dict.fromkeys([BACKGROUND, *(region.name or "" for region in mask.regions)]))  # type: ignore[union-attr]
+        fitted = OpenMask(own_sides, lambda boxes: _drawn(mask, names, masks, boxes, own_sides))
+    if own_sides == sides:
+        return fitted, names
+    [whole] = fitted.read([Box(0, 0, *own_sides)])
+    values = turned(whole.values[None], orientation)[0]
+    return fitted._replace(read=lambda boxes: (whole._replace(values=values[box.slices]) for box in boxes)), names
+
+
+def _drawn(
+    mask: Mask, names: Sequence[str], files: Sequence[OpenMask], boxes: Sequence[Box], sides: Sides
+) -> Iterator[Window]:
+    numbers, streams = {name: number for number, name in enumerate(names)}, [iter(file.read(boxes)) for file in files]
+    for box in boxes:
+        canvas, windows = np.zeros((box.height, box.width), np.uint16), zip(files, map(next, streams), strict=False)
+        for region in mask.regions:
+            if isinstance(region, MaskFile):
+                canvas[_covered(region, *next(windows))] = numbers[region.name or ""]
+            elif not isinstance(region, StoredMask):
+                draw(region, numbers[region.name], canvas, box, sides)
+        yield Window(canvas)
+
+
+def _covered(region: MaskFile, file: OpenMask, window: Window) -> NDArray[np.bool_]:
+    """By one class's own file. Black counts for nothing wherever a palette has it."""
+    values, palette = window
+    if file.is_jpeg and len(np.unique(values)) > 2:
+        raise Fault(region.shown, f"has values between its classes', {SMEARED[0]}", SMEARED[1])
+    if palette is not None and palette[0] and not palette[values].all():
+        values = palette[values]
+    return np.asarray(values > 0)

@@ -1,0 +1,117 @@
+"""Cuts pictures and their masks into tiles. A second job shares out those of several tiles, once their sizes are known."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cnn_mr.datasets.addresses import Address, contents_at
+from cnn_mr.datasets.masks.classes import Told
+from cnn_mr.datasets.masks.cutting import Cut, Pair, cut_pairs
+from cnn_mr.datasets.masks.files import may_be_large
+from cnn_mr.datasets.masks.regions import MaskFile, StoredMask
+from cnn_mr.datasets.masks.tiles import tiles_of
+from cnn_mr.datasets.masks.tiling import Tiling, refusal, tiling_of
+from cnn_mr.datasets.pixels import Target, content_of
+from cnn_mr.datasets.samples import Samples
+from cnn_mr.errors import Error
+from cnn_mr.mapreduce.jobs.base import MapJob
+from cnn_mr.mapreduce.pictures import TILES_A_TASK, are_reached, files_a_task, libraries_for
+from cnn_mr.mapreduce.reports import in_order, run_reporting
+from cnn_mr.mapreduce.runners import Runner
+from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
+from cnn_mr.storage import Local, Location
+from cnn_mr.storage.extents import Extent, ExtentWriter
+
+PIECE_BYTES = 2**24
+
+
+class CuttingJob(MapJob[tuple[Target, bool], list[Pair], list[Cut]]):
+    """It is also given whether bad pairs are skipped."""
+
+    def map(self, pairs: list[Pair]) -> list[Cut]:
+        self.report(cut_pairs(pairs, *self.given, self.folder))
+        return []
+
+
+def tiled(runner: Runner, samples: Samples, target: Target, told: Told, skip_bad: bool) -> Tiling:
+    if not samples.pictures.are_encoded.all():
+        raise Error(f"{told.origin} has masks for pictures in an array.\nSave the pictures as files.")
+    folder, libraries = runner.depot.lasting_folder("tiles"), libraries_for(runner, [samples.pictures])
+
+    def run(tasks: Sequence[list[Pair]]) -> list[Cut]:
+        cuts = list[Cut]()
+
+        def take(_: int, report: list[Cut]) -> None:
+            cuts.extend(report)
+            if not skip_bad and (fault := report[-1].fault):
+                raise refusal(*fault)
+
+        needs = Needs(mapper_mb=INTERPRETER_MB + 2 * DECODER_MB, record_mb=8)
+        work = Work(CuttingJob, (target, skip_bad), tasks, len(tasks), needs, folder=folder, libraries=libraries)
+        run_reporting(runner, work, in_order(take))
+        return cuts
+
+    shown, each = map(samples.pictures.shown, range(len(samples))), files_a_task(len(samples))
+    pairs = list(map(Pair, samples.pictures.addresses(), shown, samples.targets))
+    tasks = [_delivered(runner, pairs[start : start + each], folder) for start in range(0, len(pairs), each)]
+    pairs, cuts = [pair for task in tasks for pair in task], run(tasks)
+    if parts := list(_parts(pairs, cuts)):
+        for (row, _), part in zip(parts, run(_shared_out([pair for _, pair in parts])), strict=True):
+            if not cuts[row].fault:
+                cuts[row] = part._replace(tiles=[*cuts[row].tiles, *part.tiles])
+    return tiling_of(samples, cuts, told, skip_bad)
+
+
+def _parts(pairs: Sequence[Pair], cuts: Sequence[Cut]) -> Iterator[tuple[int, Pair]]:
+    """Of the pictures that were only measured. One that must be decoded whole is one part."""
+    for row, cut in enumerate(cuts):
+        if not (cut.fault or cut.tiles):
+            count = len(tiles_of(*cut.sides))
+            each = TILES_A_TASK if cut.is_read_by_windows else count
+            for start in range(0, count, each):
+                yield row, pairs[row]._replace(tiles=(start, min(count, start + each)))
+
+
+def _shared_out(parts: Sequence[Pair]) -> list[list[Pair]]:
+    tasks, room = list[list[Pair]](), 0
+    for part in parts:
+        if (size := len(range(*part.tiles or (0, 1)))) > room:
+            tasks.append([])
+            room = max(TILES_A_TASK, len(parts) // 32)
+        tasks[-1].append(part)
+        room -= size
+    return tasks
+
+
+def _delivered(runner: Runner, pairs: list[Pair], folder: Location) -> list[Pair]:
+    """One task's. If it could not read their files, those are uploaded to `folder` as one."""
+    kinds = MaskFile, StoredMask
+    files = [region.address for pair in pairs for region in pair.mask.regions if isinstance(region, kinds)]
+    if are_reached(runner, [*(pair.picture for pair in pairs), *files]):
+        return pairs
+    with ExtentWriter(folder, "pairs") as upload:
+
+        def moved(address: Address, shown: str) -> Extent | str:
+            if may_be_large(shown) and isinstance(address, Local) and address.path.is_file():
+                return upload.add_file(address.path)
+            if may_be_large(shown) and isinstance(address, Extent):
+                start, (file, first, size) = upload.file.tell(), address
+                for done in range(0, size, PIECE_BYTES):
+                    upload.add(Extent(file, first + done, min(PIECE_BYTES, size - done)).read())
+                return Extent(upload.place, start, size)
+            content = content_of(found) if isinstance(found := next(contents_at([address])), Path) else found
+            return content if isinstance(content, str) else upload.add(content)
+
+        return [
+            pair._replace(
+                picture=moved(pair.picture, pair.shown),
+                mask=pair.mask._replace(
+                    regions=tuple(
+                        region._replace(address=moved(region.address, region.shown))
+                        if isinstance(region, kinds)
+                        else region
+                        for region in pair.mask.regions
+                    )
+                ),
+            )
+            for pair in pairs
+        ]
