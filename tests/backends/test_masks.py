@@ -103,6 +103,21 @@ def test_the_loss_is_right_for_huge_scores_and_shows_nan(backend):
     assert np.isnan(problem.score(backend)[1])
 
 
+def test_a_gpu_takes_the_same_steps_with_a_batch_in_parts(cuda):
+    """Its masks have more than one strip."""
+    problem = Problem([conv(2, 4, stride=4)], (2, 64, 68), loss=WITH_DICE, batch=3, samples=4)
+    expected = problem.trained(reference, Sgd()) - problem.weights
+    problem.parts = 2
+    assert_close(problem.trained(cuda, Sgd()) - problem.weights, expected, 1e-4)
+    assert_close(problem.score(cuda)[1], problem.score(reference)[1])
+
+
+def test_bfloat16_stays_near_float32(instruction_sets):
+    problem = network(PYRAMID)
+    rounded, exact = problem.gradient(partial(ChannelsLastBackend, precision="bfloat16")), problem.gradient(reference)
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.02
+
+
 def test_stages_keep_the_classes_and_train_as_the_reference_does(instruction_sets):
     problem = network(PYRAMID, batch=4, samples=7)
     expected = problem.score(ChannelsLastBackend)[0]

@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional
 
 SAMPLES, SHAPE, CLASSES, STEPS = 5, (2, 8, 7), 4, 3
+MASK_SHAPE = (2, 12, 24)
 
 
 class Layers:
@@ -85,6 +86,35 @@ def text(net, x, units=3):
     return net.conv("step_dense1", states.mT[:, :, None], CLASSES, 1)[:, :, 0]
 
 
+def pyramid(net, x):
+    fine = net.conv("conv1", x, 3, 2, stride=2).tanh()
+    coarse = net.conv("coarse", fine, 3, 3, stride=3)
+    smooth = functional.interpolate(coarse.tanh(), scale_factor=3, mode="bilinear", align_corners=False)
+    blocks = functional.interpolate(coarse, scale_factor=3, mode="nearest")
+    return net.conv("conv3", (smooth + blocks + fine).tanh(), CLASSES, 3, stride=2, padding=1)
+
+
+def enlarged(scores):
+    return functional.interpolate(scores, MASK_SHAPE[1:], mode="bilinear", align_corners=False)
+
+
+def pixel_cross_entropy(scores, masks, alpha=(1, 0.3, 2, 1.5), dice=0.6):
+    scores, weights, loss = enlarged(scores), torch.tensor(alpha, dtype=scores.dtype), 0
+    for own, mask in zip(scores, masks.long(), strict=True):
+        loss += functional.cross_entropy(own[None], mask[None], weights, ignore_index=255, reduction="sum")
+        p, labels = own.softmax(0)[:, mask != 255], mask[mask != 255]
+        overlaps = [(2 * p[k, labels == k].sum() + 1) / (p[k].sum() + (labels == k).sum() + 1) for k in labels.unique()]
+        loss += dice * len(labels) * (1 - torch.stack(overlaps).mean())
+    return loss / masks.numel()
+
+
+def masks():
+    """Some pixels are ignored, and the first two masks lack some classes."""
+    labels = np.random.default_rng(0).choice(np.array([0, 0, 1, 2, 3, 255], np.uint8), (SAMPLES, *MASK_SHAPE[1:]))
+    labels[0][labels[0] == 2], labels[1][labels[1] < 3] = 0, 1
+    return labels
+
+
 def ctc(scores, labels):
     logs, lengths = scores.permute(2, 0, 1).log_softmax(2), (labels >= 0).sum(1)
     steps = torch.full_like(lengths, len(logs))
@@ -103,15 +133,17 @@ CASES = {
     "frozen statistics": (residual, Layers(frozen_statistics=True), CLASS_LABELS, ADAMW),
     "frozen layers": (residual, Layers(frozen=STEM), CLASS_LABELS, MOMENTUM),
     "text": (text, Layers(), TEXT_LABELS, ADAMW),
+    "masks": (pyramid, Layers(), (pixel_cross_entropy, masks()), ADAMW, MASK_SHAPE),
 }
 
 
-def results(network, net, targets, make_optimizer):
+def results(network, net, targets, make_optimizer, shape=SHAPE):
     torch.manual_seed(0)
     loss, labels = targets[0], torch.tensor(targets[1])
-    pixels = torch.randint(256, (SAMPLES, *SHAPE), dtype=torch.uint8)
+    pixels = torch.randint(256, (SAMPLES, *shape), dtype=torch.uint8)
     x = (pixels.double() - 128) / 64
-    yield from {"pixels": pixels, "labels": labels, "outputs": network(net, x)}.items()
+    outputs = enlarged(network(net, x)).argmax(1).byte() if shape == MASK_SHAPE else network(net, x)
+    yield from {"pixels": pixels, "labels": labels, "outputs": outputs}.items()
     yield from ((f"before/{name}", array) for name, array in net.arrays.items())
 
     net.training = True

@@ -47,3 +47,17 @@ text:
   - {type: step_dense, units: classes}
   loss: ctc
   local_sgd: *adamw
+
+masks:
+  layers:
+  - {type: conv, channels: 3, size: 2, stride: 2}
+  - {type: tanh, id: fine}
+  - {type: conv, channels: 3, stride: 3, id: coarse}
+  - tanh
+  - {type: upsample, factor: 3, id: smooth}
+  - {type: upsample, factor: 3, mode: nearest, from: coarse, id: blocks}
+  - {type: add, from: [smooth, blocks, fine]}
+  - tanh
+  - {type: conv, channels: classes, stride: 2, padding: 1}
+  loss: {type: pixel_cross_entropy, alpha: [1, 0.3, 2, 1.5], dice: 0.6}
+  local_sgd: *adamw

@@ -17,7 +17,7 @@ from cnn_mr.training.recipe_file import parse_recipe
 from tests.backends.problem import assert_close, reference
 
 NETWORKS = yaml.safe_load(Path(__file__).with_name("networks.yaml").read_text())
-STEPS = 3
+CLASSES, STEPS = 4, 3
 
 
 class Case:
@@ -25,9 +25,9 @@ class Case:
         with np.load(Path(__file__).with_name("pytorch.npz")) as file:
             self.stored = {key.partition("/")[2]: file[key] for key in file if key.startswith(f"{name}/")}
         self.recipe = recipe = parse_recipe(NETWORKS[name], name)
-        pixels, classes = self.stored["pixels"], self.stored["outputs"].shape[1]
+        pixels = self.stored["pixels"]
         self.inputs = Inputs(shape=pixels.shape[1:], mean=[128, 128], deviation=[64, 64], classes=list("abcd"))
-        self.graph = Graph(recipe.layers, self.inputs.shape, classes, recipe.freeze, recipe.statistics == "frozen")
+        self.graph = Graph(recipe.layers, self.inputs.shape, CLASSES, recipe.freeze, recipe.statistics == "frozen")
         self.values = self.graph.flat(self.group("before"))
         unchanged = np.zeros((len(pixels), len(Augment)), np.int32)
         self.block = Block(None, lambda: pixels, np.arange(len(pixels)), self.stored["labels"], unchanged)
@@ -56,7 +56,7 @@ def test_outputs_gradients_and_three_steps_are_pytorchs(backend, case):
     assert_close(scores, case.stored["outputs"])
 
     gradient, tally = case.executor(backend).differentiate(case.values, [case.block])
-    assert_close(tally.loss / tally.samples + case.recipe.loss.floor(scores.shape[1]), case.stored["loss"])
+    assert_close(tally.loss / tally.samples + case.recipe.loss.floor(CLASSES), case.stored["loss"])
     case.assert_matches(gradient, "gradient")
 
     optimizer = case.recipe.local_sgd.inner

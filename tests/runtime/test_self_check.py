@@ -5,6 +5,7 @@ import pytest
 import cnn_mr
 from cnn_mr.backends import CudaBackend
 from cnn_mr.graph.calls import Call, unfused
+from cnn_mr.graph.losses import PixelCrossEntropy
 from cnn_mr.graph.plan import Goal, Plan
 from cnn_mr.runtime.self_check import fault_in_any_op, fault_in_network, fault_in_split_batches, fault_in_training
 from cnn_mr.runtime.self_check.comparison import Comparison
@@ -30,6 +31,14 @@ def plan_of(layers=LAYERS, batch=7, **options):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_every_op_passes(cuda, precision):
     assert fault_in_any_op(cuda(precision=precision)) is None
+
+
+@pytest.mark.slow
+def test_wrong_classes_of_pixels_are_found(shim, monkeypatch):
+    cuda_shim.plant(monkeypatch, "score > largest) largest = score", "score < largest) largest = score")
+    shim()
+    fault = fault_in_training(CudaBackend(), plan_of([conv(4, 2, stride=2)], shape=(2, 8, 6), loss=PixelCrossEntropy()))
+    assert fault.startswith("the output of the layer `conv2` differs from the CPU's in 100% of the pixels")
 
 
 def test_the_specimens_have_every_kernel_of_an_op_or_a_loss():

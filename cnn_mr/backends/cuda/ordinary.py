@@ -2,9 +2,13 @@
 
 import math
 
+from cnn_mr.backends.cuda import masks
 from cnn_mr.backends.cuda.launch import Launch, Part, by_item, by_value
-from cnn_mr.graph import calls, losses
+from cnn_mr.graph import calls
 from cnn_mr.graph.calls import Call
+from cnn_mr.graph.losses import LossCall
+from cnn_mr.graph.losses.ctc import CtcLoss
+from cnn_mr.graph.losses.pixels import PixelCrossEntropyLoss, StoreClasses
 from cnn_mr.graph.ops.conv import GroupedConvGradient
 from cnn_mr.graph.ops.multiply import GateGradient
 from cnn_mr.graph.ops.recurrent import RecurrenceBackward, RecurrenceForward
@@ -14,6 +18,8 @@ from cnn_mr.graph.tensors import Slice, Vector
 def launches(call: Call, part: Part) -> list[Launch]:
     if isinstance(call, RecurrenceForward):
         return recurrence_forward(call, range(call.previous.shape.width))
+    if isinstance(call, PixelCrossEntropyLoss | StoreClasses):
+        return masks.launches(call, part)
     return [_launch(call, part)]
 
 
@@ -35,11 +41,11 @@ def _launch(call: Call, part: Part) -> Launch:
         case RecurrenceBackward(dy=dy, previous=previous):
             sizes = dy.shape.channels // previous.shape.channels, *previous.shape[::2], dy.shape.width
             return by_item(kernel, dy.batch, previous.shape.channels, *fields, _one_step(call), sizes)
-        case losses.CtcLoss(x=x, paths=paths):
+        case CtcLoss(x=x, paths=paths):
             classes, _, steps = x.shape
             rows = Vector("rows of paths", x.batch * (steps + 2 * paths.shape.channels))
             return by_item(kernel, x.batch, steps, *fields, rows, place, classes, steps)
-        case losses.LossCall(x=x):
+        case LossCall(x=x):
             classes, _, steps = x.shape
             return by_item(kernel, x.batch * steps, classes, *fields, place, classes, steps)
         case calls.Accumulate(total=total) | calls.Average(total=total):

@@ -1,7 +1,7 @@
 """Enlarges feature maps by a whole factor."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -57,7 +57,7 @@ class Upsample(Op):
         region, scales = np.zeros(0, np.float32), np.array([1, 1, self.factor, self.factor], np.float32)
         if self.mode == "bilinear":
             return onnx.add("Resize", *onnx.inputs, region, scales, mode="linear")
-        rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        rounding: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return onnx.add("Resize", *onnx.inputs, region, scales, mode="nearest", **rounding)
 
     def sees_later_steps(self, shape: Shape) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.backends import Backend
 from cnn_mr.graph.calls import Augment
-from cnn_mr.graph.losses import UNKNOWN
+from cnn_mr.graph.losses import IGNORED, UNKNOWN
 from cnn_mr.graph.plan import Plan
 from cnn_mr.graph.tensors import Vector
 
@@ -56,4 +56,6 @@ class RandomBatch:
             labels[:] = text + [-1] * (steps - len(text))
         if plan.loss.target == "tags":
             labels[1::3, 1::2] = UNKNOWN
+        if plan.loss.target == "mask":
+            labels[:, 2::7], labels[1::3, 3::5] = IGNORED, classes - 1
         return labels

@@ -24,7 +24,7 @@ from cnn_mr.graph.ops.conv import ConvBackward, ConvForward, ConvGradient
 from cnn_mr.graph.plan import Goal, Plan, backward_calls, forward_calls
 from cnn_mr.graph.tensors import Slice, Tensor
 from cnn_mr.runtime.self_check.batch import RandomBatch
-from cnn_mr.runtime.self_check.tolerance import difference
+from cnn_mr.runtime.self_check.tolerance import difference, other_classes
 
 SAMPLES = 3
 # Of a tensor's repeats, as many are compared as fit into this many values. Sums over the batch show the others.
@@ -160,7 +160,11 @@ class Comparison:
         for what, vector in ({"the loss": plan.losses} | scores).items():
             size = vector.size // plan.batch * self._samples
             actual, expected = self._gpu.read(vector)[: size * self._repeats], self._cpu.read(vector)[:size]
-            if found := self._repeated_difference(actual, expected, CANCELLING):
+            if vector.dtype == "uint8":
+                found = other_classes(actual.reshape(-1, size), expected)
+            else:
+                found = self._repeated_difference(actual, expected, CANCELLING)
+            if found:
                 return f"{what} {found}"
         return None
 

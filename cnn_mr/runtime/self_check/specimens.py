@@ -21,6 +21,8 @@ def specimens(frozen_statistics: bool = False) -> Iterator[tuple[Plan, Goal]]:
         graph = Graph(layers, Shape(*specimen["input"]), CLASSES, frozen_statistics=frozen_statistics)
         first, *others = TypeAdapter(list[AnyLoss]).validate_python(specimen["losses"])
         yield Plan(graph, first, BATCH, steps=1), Goal.TRAIN
+        if graph.gives_maps:
+            yield Plan(graph, first, BATCH, steps=1), Goal.SCORE
         # The other losses need only the last layer, which takes features.
         head = graph.halves(len(graph.nodes) - 1)[1]
         for loss in others:

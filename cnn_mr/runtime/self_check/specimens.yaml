@@ -37,3 +37,9 @@
     - {type: lru, units: 8, rank: 4, id: lru}
     - {type: gru, units: 8, id: gru}
     - {type: step_dense, units: classes, id: step_dense}
+- input: [3, 12, 24]
+  losses: [{type: pixel_cross_entropy, alpha: [1, 0.5, 2, 1, 1], dice: 0.5}]
+  layers:
+    - {type: conv, channels: classes, size: 12, stride: 12, id: scores}
+    - {type: upsample, mode: nearest, id: nearest_upsample}
+    - {type: upsample, factor: 3, id: bilinear_upsample}

@@ -26,3 +26,9 @@ def difference(
     if share > 10:
         return f"{DIFFERS} {other} by 1000% or more"
     return f"{DIFFERS} {other} by {share:.0%}" if share > TOLERANCE else None
+
+
+def other_classes(actual: NDArray[Any], expected: NDArray[Any]) -> str | None:
+    """The same for masks. Rounding may decide between two classes whose scores are nearly equal."""
+    share = np.mean(actual != expected)
+    return f"{DIFFERS} the CPU's in {share:.0%} of the pixels' classes" if share > TOLERANCE else None
