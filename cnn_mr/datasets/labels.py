@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cnn_mr.datasets.masks.regions import Legend, Mask
+from cnn_mr.datasets.masks.regions import Legend, Mask, Value
 from cnn_mr.datasets.source import DEFAULT_KIND, MAX_CLASSES, Labels, LabelType, Selection
 from cnn_mr.errors import Error
 
@@ -109,6 +109,8 @@ class Targets:
     def joined(cls, columns: Sequence["Targets"]) -> "Targets":
         """Labels go by name, so a split that lacks a class does not shift the others."""
         kinds = {column.kind for column in columns if column.has_labels} or {DEFAULT_KIND}
+        if len(kinds) > 1 and MASKS in kinds:
+            raise Error("one source has masks and the other has none.\nGive both the same kind of label.")
         if len(kinds) > 1:
             raise Error("one source has a column `text` and the other has classes.\nGive both the same kind of label.")
         types = {column.label_type for column in columns}
@@ -117,7 +119,7 @@ class Targets:
         starts = np.cumsum([0, *(len(column.distinct) for column in columns)])
         rows = np.concatenate([start + column.numbers for start, column in zip(starts, columns, strict=False)])
         joined = cls.of(kinds.pop(), labels, types.pop() if len(types) == 1 else "str")[rows]
-        joined = replace(joined, legend=next((column.legend for column in columns if column.legend), None))
+        joined = replace(joined, legend=_joined_legend(columns))
         return replace(joined, tag_columns=tuple(tags) if all(column.tag_columns for column in columns) else ())
 
     @property
@@ -152,6 +154,39 @@ class Targets:
     def ranks(self, order: Sequence[Any]) -> Labels:
         """Each sample's place among the different labels, when those are sorted by their keys in `order`."""
         return np.argsort(sorted(range(len(order)), key=order.__getitem__)).astype(np.int32)[self.numbers]
+
+
+def _joined_legend(columns: Sequence[Targets]) -> Legend | None:
+    """Mask files that come with no legend take that of the others, if it has values."""
+    legend = one_legend([column.legend for column in columns if column.legend])
+    masks = (label for column in columns if not column.legend for label in column.distinct if type(label) is Mask)
+    if legend and not legend.values and (mask := next(masks, None)):
+        raise Error(
+            f"{legend.origin} names its classes, but nothing says which of them the values of {mask.origin} are.\n"
+            "Put a classes.txt beside that mask's folder."
+        )
+    return legend
+
+
+def one_legend(legends: Sequence[Legend]) -> Legend | None:
+    """Classes go by name, in the order in which they first come. Mask files must agree on their values."""
+    if not legends:
+        return None
+    of_files = [legend for legend in legends if legend.values]
+    by_name, by_value = dict[str, tuple[Value, str]](), dict[Value, tuple[str, str]]()
+    for names, values, origin in of_files:
+        for name, value in zip(names, values, strict=True):
+            first, other = by_name.setdefault(name, (value, origin)), by_value.setdefault(value, (name, origin))
+            if first[0] != value or other[0] != name:
+                raise Error(
+                    f"{(first if first[0] != value else other)[1]} and {origin} disagree about the value of `{name}`.\n"
+                    "Give each class one value in all the masks."
+                )
+    names = tuple(dict.fromkeys([*by_name, *(name for legend in legends for name in legend.names)]))
+    if of_files and (lacking := names[len(by_name) :]):
+        origin = next(legend.origin for legend in legends if lacking[0] in legend.names)
+        raise Error(f"{origin} has the class `{lacking[0]}`, which {of_files[0].origin} lacks.\nAdd it there.")
+    return Legend(names, tuple(by_value), (of_files or legends)[0].origin)
 
 
 class StoredLabels(NamedTuple):

@@ -21,6 +21,7 @@ from cnn_mr.datasets.readers import (
     tables,
     webdataset,
 )
+from cnn_mr.datasets.readers.masks import forms as masks
 from cnn_mr.datasets.readers.tables.found import DELIMITED
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
@@ -74,6 +75,10 @@ def read(source: Source) -> Samples:
     source = opened(source)
     if prepared.is_one(source):
         return prepared.read(source)
+    if samples := masks.read(source):
+        for note in samples.notes:
+            log.warning("%s", note)
+        return samples
     try:
         if not (claims := _claims(source)):
             return read(_wrapped_in(source))

@@ -52,3 +52,12 @@ def note_if_guessed(path: Path, encoding: str, given: str | None, texts: Iterabl
 
 def not_text(path: Path, encoding: str) -> Error:
     return Error(f"{path} is not text in the encoding {encoding}.\nSave it as UTF-8, or name its own with --encoding.")
+
+
+def text_of(path: Path, given: str | None) -> str:
+    encoding = encoding_of_file(path, given)
+    with os_errors(f"read {path}"):
+        try:
+            return path.read_text(encoding).removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise not_text(path, encoding) from error

@@ -7,14 +7,14 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
-from cnn_mr.datasets.labels import TAGS, VALUES, Targets
+from cnn_mr.datasets.labels import MASKS, TAGS, VALUES, Targets
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.readers.picture_options import PictureOptions
-from cnn_mr.datasets.source import DEFAULT_KIND
+from cnn_mr.datasets.source import DEFAULT_KIND, class_name
 from cnn_mr.errors import Error
 from cnn_mr.options import Count, Flag, Switch, Text, as_list, as_text, flag_for
 
-KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES}
+KINDS = {"classification": DEFAULT_KIND, "multi-label": TAGS, "regression": VALUES, "segmentation": MASKS}
 
 
 class NoColumns(Error):
@@ -24,6 +24,12 @@ class NoColumns(Error):
 def _as_column(value: object) -> str:
     is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return as_text(str(value) if is_number else value, "a column's name or number")
+
+
+def _as_mask_label(value: object) -> int | str:
+    is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    text = class_name(as_text(str(value) if is_number else value, "a whole number or a class's name"))
+    return int(text) if re.fullmatch("-?[0-9]{1,10}", text) else text
 
 
 def _known_encoding(name: str) -> str:
@@ -46,6 +52,7 @@ def _with_a_group(pattern: str) -> str:
 
 Column = Annotated[str, PlainValidator(_as_column)]
 Columns = Annotated[tuple[Column, ...], BeforeValidator(as_list)]
+MaskLabels = Annotated[tuple[Annotated[int | str, PlainValidator(_as_mask_label)], ...], BeforeValidator(as_list)]
 Encoding = Annotated[Text, AfterValidator(_known_encoding)]
 Pattern = Annotated[Text, AfterValidator(_with_a_group)]
 
@@ -60,6 +67,9 @@ class ReadingOptions(PictureOptions):
     no_groups: Annotated[Switch, Flag("Do not group pictures by a column such as patient_id.")] = False
     label_pattern: Annotated[Pattern | None, Flag("Find labels in file names, within its brackets.", "REGEX")] = None
     class_level: Annotated[Count | None, Flag("The level of folders that has the classes, from 1.", "N")] = None
+    ignore_label: Annotated[
+        MaskLabels, Flag("A mask's value or class to leave out of training and scoring. Repeat it for several.", "N")
+    ] = ()
     encoding: Annotated[Encoding | None, Flag("Of text, if the one that is detected is wrong.", "E")] = None
     skip_bad: Annotated[Switch, Flag("Leave out broken pictures and rows with no label, and list them.")] = False
 
@@ -88,7 +98,7 @@ class Reading(ReadingOptions):
 
     def for_model(self, inputs: Inputs) -> Self:
         """What the user leaves open is as it was for the model's own data."""
-        task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES) else None)
+        task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES, MASKS) else None)
         return self.changed(task=task, known=inputs.classes)
 
     def beside(self, training: Targets, split: str) -> Self:
@@ -96,7 +106,10 @@ class Reading(ReadingOptions):
         known = sorted({TAGS: training.tags, DEFAULT_KIND: filter(None, training.distinct)}.get(training.kind, ()))
         if training.kind == VALUES and training.at(0):
             known = list(training.at(0).names)
+        if training.legend:
+            known = list(training.legend.names)
         return self.changed(
+            task=MASKS if training.kind == MASKS else self.task,
             split=split,
             known=self.known or known,
             splits_by_folders=self.splits_by_folders and split == "train",
@@ -110,6 +123,7 @@ class Reading(ReadingOptions):
     def require_fitting(self, inputs: Inputs, dataset: object) -> None:
         """A data set has been read already, and can only be told what it knows."""
         flags = self.column_flags + self.flags("no_groups", "label_pattern", "class_level", "encoding")
+        flags += self.flags("ignore_label")
         if self.kind != inputs.kind:
             flags += self.flags("task")
         if not self.levels(inputs.levels).is_like(inputs.levels):

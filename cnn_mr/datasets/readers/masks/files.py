@@ -1,0 +1,94 @@
+"""Reads masks that are pictures themselves: `masks/7.png` for `images/7.jpg`, or `7_mask.png` beside `7.png`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from cnn_mr.datasets.masks.regions import Mask, MaskFile
+from cnn_mr.datasets.readers.encodings import text_of
+from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers.masks import legends
+from cnn_mr.datasets.readers.masks.pairing import File, Pairing, pairing_of, stem_of
+from cnn_mr.datasets.readers.masks.table import (
+    FOREGROUND,
+    Entry,
+    folder_of,
+    legend_of,
+    samples_of,
+    skipped,
+    splits_of,
+)
+from cnn_mr.datasets.readers.workspace import Source
+from cnn_mr.datasets.samples import Samples
+from cnn_mr.datasets.source import split_named
+from cnn_mr.errors import Error
+
+_OF_VOC = re.compile(r"(^|/)ImageSets/Segmentation/[^/]+\.txt$", re.IGNORECASE)
+
+
+def find(source: Source) -> Pairing | None:
+    return pairing_of(source.listing.pictures())
+
+
+def read(source: Source, pairing: Pairing) -> Samples:
+    listing, (masks, pictures, strays, are_parts) = source.listing, pairing
+    _require_one_each(source, pairing)
+    by_folder, listed = splits_of(picture.path for picture in pictures), _listed_splits(source)
+    paths = [picture.path for picture in _meant(pairing, by_folder) if not listed or picture.stem in listed]
+
+    def mask_of(path: str) -> Mask | None:
+        name = FOREGROUND if are_parts else None
+        files = tuple(MaskFile(listing.address(file), listing.shown(file), name) for file in masks.get(path, ()))
+        return Mask(files[0].shown, files) if files else None
+
+    entries = [Entry(path, mask_of(path), listed.get(stem_of(path)) or by_folder[folder_of(path)]) for path in paths]
+    if not any(entry.mask for entry in entries):
+        raise Error(f"{listing} has no picture with a mask among those that ImageSets/Segmentation lists.")
+    may_skip = source.reading.skip_bad or not source.reading.needs_labels
+    others = sorted({picture.path for picture in pictures}.difference(paths))
+    notes = [
+        *skipped(list(map(listing.shown, strays)), "mask", "picture", may_skip),
+        *left_out(others, "picture", "in no list of ImageSets/Segmentation" if listed else "in folders with no masks"),
+    ]
+    folders = (folder_of(files[0]) for files in masks.values())
+    legend = legend_of([FOREGROUND], listing) if are_parts else legends.around(source, folders)
+    return samples_of(source, entries, legend, notes)
+
+
+def _require_one_each(source: Source, pairing: Pairing) -> None:
+    owners = dict[str, str]()
+    for picture, masks in pairing.masks.items():
+        if masks[1:] and not pairing.are_parts:
+            raise _two(source, picture, "masks", masks)
+        if (other := owners.setdefault(masks[0], picture)) != picture:
+            raise _two(source, masks[0], "pictures", [other, picture])
+
+
+def _two(source: Source, path: str, noun: str, others: Sequence[str]) -> Error:
+    advice = "Remove one, or give a CSV that lists each picture with its mask."
+    return Error(f"{source.listing.shown(path)} has two {noun}, {others[0]} and {others[1]}.\n{advice}")
+
+
+def _meant(pairing: Pairing, splits: dict[str, str | None]) -> Iterator[File]:
+    """Not those in a folder of another kind, such as `previews`, nor a cover picture at the top."""
+    paired = [picture for picture in pairing.pictures if picture.path in pairing.masks]
+    trees, folders = {picture.tree for picture in paired}, {folder_of(picture.path) for picture in paired}
+    with_masks = {splits[folder] for folder in folders}
+    for picture in pairing.pictures:
+        folder, tree = folder_of(picture.path), picture.tree
+        if splits[folder] not in with_masks:
+            is_meant = splits[folder] not in (None, "train")
+        else:
+            is_meant = bool(folder) and any(tree[:end] in trees for end in range(len(tree) + 1))
+        if is_meant or folder in folders:
+            yield picture
+
+
+def _listed_splits(source: Source) -> dict[str, str]:
+    """By stem, as Pascal VOC has them. `trainval` and CVAT's `default` yield to any other list."""
+    lists = {path: split_named(stem_of(path)) or "train" for path in source.listing.walk() if _OF_VOC.search(path)}
+    return {
+        stem_of(f"{line.strip()}.jpg"): lists[path]
+        for path in sorted(lists, key=lambda path: lists[path] != "train")
+        for line in text_of(source.path(path), source.reading.encoding).splitlines()
+        if line.strip()
+    }
