@@ -27,8 +27,6 @@ def provisional(request: Request, dataset: DataSet, options: TrainOptions) -> Ca
 
 
 def measured(candidate: Candidate, bench: Bench) -> Candidate:
-    if not candidate.model.task.embeds:
-        return candidate
     for decide in with_size, with_view, with_augmentation, with_layers:
         candidate = decide(candidate, bench)
     return candidate

@@ -30,7 +30,7 @@ _CROP = _Test("random crops", all=0.75, worst=0.6)
 
 def with_augmentation(candidate: Candidate, bench: Bench) -> Candidate:
     request, model = candidate
-    if request.has_layers and request.recipe.name not in BUILT_IN:
+    if request.has_layers and request.recipe.name not in BUILT_IN and model.task.embeds:
         return candidate
     proposed, (_, height, width) = model.recipe.augmentation, model.metadata.inputs.shape
     views = [View("flip"), View("flip_vertical"), View("quarter_turns")][: 2 + (height == width)]
@@ -41,14 +41,18 @@ def with_augmentation(candidate: Candidate, bench: Bench) -> Candidate:
     if not views:
         return candidate
 
-    if request.init:
+    noun = "pictures" if model.task.embeds else "pixels"
+    if not model.task.embeds:
+        shares, samples = bench.kept(model, views, MOST_SAMPLES)
+    elif request.init:
         shares, samples = bench.kept(model, views, bench.enough_for_each_class(256, each=12))
     else:
         shares, samples = bench.kept(random_features(model), views, MOST_SAMPLES)
     kept = dict(zip(views, shares, strict=True))
     flips = {view: share for view, share in kept.items() if view.kind in _FLIPS}
     others = {view: share for view, share in kept.items() if view not in flips}
-    choices = (_choice(subject, part, samples) for subject, part in (("Flips", flips), ("Crops", others)) if part)
+    parts = ("Flips", flips), ("Crops", others)
+    choices = (_choice(subject, part, f"{samples:,} {noun}") for subject, part in parts if part)
     return bench.choosing(candidate, *choices)
 
 
@@ -62,7 +66,7 @@ def _passes(view: View, kept: Kept | None) -> bool:
     return bool(kept and kept.all >= test.all and kept.worst >= test.worst and not (kept.is_blind and test != _CROP))
 
 
-def _choice(subject: str, shares: dict[View, Kept | None], samples: int) -> Choice:
+def _choice(subject: str, shares: dict[View, Kept | None], samples: str) -> Choice:
     keys: dict[str, Any] = {}
     passed, figures = [], []
     for view, kept in shares.items():
@@ -72,9 +76,9 @@ def _choice(subject: str, shares: dict[View, Kept | None], samples: int) -> Choi
             keys[_key(view)] = passes if view.kind in _FLIPS else 0
         if kept and not (kept.is_blind and test != _CROP):
             figures.append(f"{name} {_share(kept, test)}")
-    reason = f"{samples:,} pictures cannot show that every label would be kept"
+    reason = f"{samples} cannot show that every label would be kept"
     if figures:
-        reason = f"the labels' signal in {samples:,} pictures survives to this extent: {', '.join(figures)}"
+        reason = f"the labels' signal in {samples} survives to this extent: {', '.join(figures)}"
     return Choice(subject=subject, choice=" and ".join(passed) or "none", reason=reason, keys=keys)
 
 

@@ -16,6 +16,7 @@ from cnn_mr.datasets.views import View
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.features import FeatureStore
 from cnn_mr.mapreduce.jobs.judging import HeadVerdict, judge_head
+from cnn_mr.mapreduce.jobs.pixel_views import pixels_viewed
 from cnn_mr.mapreduce.jobs.views import Viewed, viewed
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shards import Trial
@@ -73,7 +74,8 @@ class Bench:
     def viewed(self, models: Sequence[TrainingModel], views: Sequence[View], samples: int) -> list[Viewed]:
         models = [model.for_inference().amended(backend=self.backend) for model in models]
         if (key := repr((list(map(_trunk_of, models)), list(views), samples))) not in self._viewed:
-            self._viewed[key] = viewed(self.runner, self.dataset, models, views, samples)
+            job = viewed if models[0].task.embeds else pixels_viewed
+            self._viewed[key] = job(self.runner, self.dataset, models, views, samples)
         return self._viewed[key]
 
     def judged_head(self, model: TrainingModel) -> HeadVerdict:
@@ -88,8 +90,8 @@ class Bench:
         return judged(sample.features[views], as_numbers(sample.labels, self.dataset.manifest.inputs), sample.keys)
 
     def kept(self, model: TrainingModel, views: Sequence[View], samples: int) -> tuple[list[Kept | None], int]:
-        """What each view keeps of the labels, and on how many pictures."""
-        if self.samples < LEAST_SAMPLES:
+        """What each view keeps of the labels, and on how many pictures or pixels."""
+        if self.samples < LEAST_SAMPLES and model.task.embeds:
             return [None] * len(views), self.samples
         [sample] = self.viewed([model], [View(), *views], samples)
         judgement, of_tags = self.judged(sample), self.dataset.manifest.inputs.kind == TAGS
