@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from cnn_mr.backends.native import NativeBackend
+from cnn_mr.backends.native import NativeBackend, channels_last
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.channels_last.calls import Affine, Enlarge, FromLanes, NormalisePixels, ToLanes
 from cnn_mr.backends.native.channels_last.sweep import Band
@@ -134,6 +134,20 @@ def test_a_trunk_still_gives_features():
     [(_, features, _)] = executor.score(trunk.flat(problem.graph.named(problem.values)), [problem.block], False)
     assert features.shape == (5, 6, 10 * 18)
     assert 0 < np.abs(features).max() < 1
+
+
+def test_a_large_picture_keeps_neither_packed_weights_nor_wide_maps_and_gets_the_same_bits(
+    instruction_sets, monkeypatch
+):
+    problem = Problem([conv(9, 2), conv(36, 1), "gelu", conv(9, 1)], (3, 19, 6))
+    expected = problem.score(ChannelsLastBackend)[0]
+    monkeypatch.setattr(channels_last, "PIXELS_TO_PACK_AGAIN", 0)
+    monkeypatch.setattr(channels_last.expansions, "LEAST_VALUES_BETWEEN_POINTWISE", 0)
+    assert np.array_equal(problem.score(partial(ChannelsLastBackend, 2))[0], expected)
+    program = Plan(problem.graph, problem.loss, 1, 1).program(Goal.PREDICT, passes=ChannelsLastBackend().compiled)
+    outputs = [y for call in program for y in call.outputs()]
+    assert all(y.shape[:2] != (36, 18) for y in outputs)
+    assert sum(y.name.startswith("filters") and y.shared is not None for y in outputs) == 4
 
 
 def test_one_large_picture_takes_the_memory_of_one(instruction_sets):

@@ -24,6 +24,8 @@ from cnn_mr.graph.plan import Plan
 from cnn_mr.graph.tensors import Buffer, Slice, Tensor, Vector
 
 FEW_SAMPLES, BATCH_TO_SCORE = 2, 16
+# For a picture this large, packing a layer's weights takes little of the time, and keeping them much of the memory.
+PIXELS_TO_PACK_AGAIN = 2**20
 _WITH = {
     Arithmetic.EMULATED: f" with {EMULATED}",
     Arithmetic.DOT: " with bfloat16",
@@ -70,7 +72,8 @@ class ChannelsLastBackend(LibraryBackend):
         threads = self._team.threads
         translated = Translation(stretches, plan.cursor, threads, self._arithmetic).stretches
         found = scheduled(translated, plan.cursor, threads)
-        if not any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch):
+        trains = any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch)
+        if not trains and plan.graph.input.area < PIXELS_TO_PACK_AGAIN:
             found = [_with_preparations_apart(stretch) for stretch in found]
         return assign_buffers(found, room, in_place=False)
 
