@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cnn_mr.datasets import readers
 from cnn_mr.datasets.identities import Identities
-from cnn_mr.datasets.labels import VALUES, Numbers, Targets
+from cnn_mr.datasets.labels import VALUES, Numbers, Targets, sort_key
 from cnn_mr.datasets.levels import AS_STORED
 from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.datasets.readers.classes import LEAST_LETTERS, names_in, some, with_one_spelling
@@ -148,7 +148,7 @@ def _without_repeats(parts: Sequence[Part]) -> list[Part]:
     kept, earlier, real_of = [], set[int](), cache(real_address)
     for part in parts:
         samples = part.samples
-        rows = zip(places_of(samples, real_of), samples.targets, samples.splits.tolist(), strict=True)
+        rows = zip(places_of(samples, real_of), map(sort_key, samples.targets), samples.splits.tolist(), strict=True)
         keys = list(map(hash, rows)) if samples.pictures.are_encoded.all() else []
         if repeats := [row for row, key in enumerate(keys) if key in earlier]:
             log.info("%s pictures of %s are in another source too, and count once.", f"{len(repeats):,}", part.shown)

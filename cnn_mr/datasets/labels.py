@@ -157,10 +157,10 @@ class Targets:
 
 
 def _joined_legend(columns: Sequence[Targets]) -> Legend | None:
-    """Mask files that come with no legend take that of the others, if it has values."""
+    """Mask files that come with no legend take that of the others, if it has values or only two classes."""
     legend = one_legend([column.legend for column in columns if column.legend])
     masks = (label for column in columns if not column.legend for label in column.distinct if type(label) is Mask)
-    if legend and not legend.values and (mask := next(masks, None)):
+    if legend and not legend.values and legend.names[2:] and (mask := next(masks, None)):
         raise Error(
             f"{legend.origin} names its classes, but nothing says which of them the values of {mask.origin} are.\n"
             "Put a classes.txt beside that mask's folder."

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.readers import (
     annotations,
     archives,
@@ -75,24 +76,29 @@ def read(source: Source) -> Samples:
     source = opened(source)
     if prepared.is_one(source):
         return prepared.read(source)
-    if samples := masks.read(source):
-        for note in samples.notes:
-            log.warning("%s", note)
-        return samples
-    try:
-        if not (claims := _claims(source)):
-            return read(_wrapped_in(source))
-    except folders.Unlabelled:
-        annotations.refuse_if_any(source.listing)
-        raise
+    if not (samples := masks.read(source)):
+        try:
+            if not (claims := _claims(source)):
+                return read(_wrapped_in(source))
+        except folders.Unlabelled:
+            masks.refuse_if_wanted(source)
+            annotations.refuse_if_any(source.listing)
+            raise
+        samples = _chosen(source, claims)
+    for note in samples.notes:
+        log.warning("%s", note)
+    return samples
+
+
+def _chosen(source: Source, claims: Sequence[_Claim]) -> Samples:
     claims = [claim for claim in claims if claim.samples.targets.has_labels] or claims[:1]
     chosen = reduce(partial(_settled, source), claims)
+    if chosen.samples.targets.kind != MASKS:
+        masks.refuse_if_wanted(source)
     if source.reading.needs_labels and not chosen.samples.targets.has_labels:
         annotations.refuse_if_any(source.listing)
     if len(claims) > 1:
         log.info("Reading %s as %s.", source.listing, chosen)
-    for note in chosen.samples.notes:
-        log.warning("%s", note)
     return chosen.samples
 
 
@@ -129,7 +135,8 @@ def _wrapped_in(source: Source) -> Source:
     """Its one archive, collection or folder. Otherwise the error says what is lacking."""
     listing = source.listing
     forms = (
-        f"It reads {', '.join(reader.form for reader in READERS)}, a .txt text, a data set, or a zip or tar of those."
+        f"It reads {', '.join(reader.form for reader in READERS)}, pictures with masks or polygons, a .txt text, "
+        "a data set, or a zip or tar of those."
     )
     if listing.is_one_file and not source.reading.class_level:
         advice = "Give the folder that holds the IDX files." if "idx" in listing.files[0] else forms

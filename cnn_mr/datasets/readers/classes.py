@@ -5,10 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, Label, Tags, Targets
+from cnn_mr.datasets.masks.regions import Mask, StoredMask
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import DEFAULT_KIND, natural_order
@@ -34,7 +36,7 @@ def loosely(name: str) -> str:
 
 def names_in(targets: Targets) -> Counter[str]:
     """Its classes or tags, and how many samples have each."""
-    counts = Counter(dict.fromkeys(targets.tag_columns, 0))
+    counts = Counter(dict.fromkeys(targets.legend.names if targets.legend else targets.tag_columns, 0))
     if targets.kind in (DEFAULT_KIND, TAGS):
         for label, count in zip(targets.distinct, np.bincount(targets.numbers).tolist(), strict=False):
             counts.update(dict.fromkeys([label] if isinstance(label, str) else label or (), count))
@@ -58,11 +60,24 @@ def with_one_spelling(samples: Samples, known: Iterable[str] = ()) -> Samples:
     def label_of(label: Label) -> Label:
         if isinstance(label, Tags):
             return Tags(respelt(label), respelt(label.unknown))
+        if isinstance(label, Mask):
+            return label._replace(regions=tuple(_respelt(region, changed) for region in label.regions))
         return changed.get(label, label) if isinstance(label, str) else label
 
     old = samples.targets
     new = Targets.of(old.kind, map(label_of, old.distinct), old.label_type)[old.numbers]
-    return replace(samples, targets=replace(new, tag_columns=respelt(old.tag_columns)))
+    legend = old.legend and old.legend._replace(names=respelt(old.legend.names))
+    if legend and len(legend.names) < len(legend.values):
+        raise Error(
+            f"{legend.origin} spells a class in two ways, such as `{next(iter(changed))}`.\nGive each one name."
+        )
+    return replace(samples, targets=replace(new, tag_columns=respelt(old.tag_columns), legend=legend))
+
+
+def _respelt(region: Any, changed: dict[str, str]) -> Any:
+    if isinstance(region, StoredMask):
+        return region._replace(names=tuple(changed.get(name, name) for name in region.names))
+    return region._replace(name=changed.get(region.name, region.name))
 
 
 def _add(spellings: dict[str, str], counts: Counter[str]) -> None:

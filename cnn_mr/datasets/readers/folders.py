@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cnn_mr.datasets.labels import Targets
+from cnn_mr.datasets.labels import MASKS, Targets
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import annotations, nesting
@@ -30,7 +30,8 @@ class Unlabelled(Error):
 
 
 def find(source: Source) -> list[Listing]:
-    is_wanted = not (source.reading.column_flags or source.reading.label_pattern)
+    reading = source.reading
+    is_wanted = not (reading.column_flags or reading.label_pattern or (reading.kind == MASKS and reading.needs_labels))
     return source.listing.picture_folders if is_wanted and has_classes(source.listing) else []
 
 
@@ -91,14 +92,15 @@ def _require_only_classes(root: Listing, leaves: Sequence[Leaf], left: Sequence[
     other_splits = list(filter(is_only_a_split, names))[1:]
     container = next(iter([*filter(annotations.is_container, names), *other_splits]), None)
     if masks and (container or annotations.are_masks(root, derived, masks, pictures)):
-        found = f"masks, such as {masks[0]}"
+        annotations.refuse_if_any(root)
+        found = f"masks, such as {masks[0]}, whose names match none of them.\n{annotations.HOW_MASKS_PAIR}"
     elif (container or 2 * len(left) > len(pictures)) and (path := annotations.boxes_among(root, left)):
-        found = f"boxes or polygons, as in {path}"
+        found = f"boxes, as in {path}.\n{annotations.NO_BOXES}"
     elif container:
         raise Error(f"{root} has a folder `{container}`, which does not sound like a class.\n{way_on}")
     else:
         return
-    raise Error(f"{root} holds pictures with {found}.\n{annotations.ONLY_WHOLE_PICTURES} {way_on}")
+    raise Error(f"{root} holds pictures with {found} {way_on}")
 
 
 def has_classes(root: Listing) -> bool:
@@ -114,6 +116,12 @@ def wrapped(root: Listing) -> Listing | None:
     pictured = root.picture_folders
     is_wrapper = len(pictured) == 1 and not (root.has_loose_pictures or pictured[0].has_loose_pictures)
     return pictured[0] if is_wrapper and not has_classes(root) else None
+
+
+def innermost(source: Source) -> Source:
+    while inner := wrapped(source.listing):
+        source = source.within(inner)
+    return source
 
 
 def _split_folders(folders: Sequence[Listing]) -> dict[Listing, str]:

@@ -11,6 +11,7 @@ from cnn_mr.datasets.listing import Listing, LocalListing
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import COLLECTIONS, annotations, cifar, folders, idx, webdataset
 from cnn_mr.datasets.readers.labels.sheet import left_out, listed
+from cnn_mr.datasets.readers.masks import files, legends
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.source import is_only_a_split, split_named
 from cnn_mr.errors import Error
@@ -49,6 +50,8 @@ def _belong_together(members: Sequence[Source], folder: Source) -> bool:
         return bool(
             any(map(is_picture, listing.files)) or idx.find(folder) or cifar.find(folder) or webdataset.find(folder)
         )
+    if any(map(legends.is_legend, listing.files)) and files.find(folder):
+        return True
     classed = list(filter(_has_classes, listing.picture_folders))
     whole = [inner for inner in classed if not split_named(inner.name)]
     bare = [inner for inner in listing.picture_folders if inner not in classed and not _has_a_list(inner)]

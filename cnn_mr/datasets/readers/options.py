@@ -96,6 +96,11 @@ class Reading(ReadingOptions):
     def kind(self) -> str | None:
         return KINDS[self.task] if self.task else None
 
+    @property
+    def allows_masks(self) -> bool:
+        """Whether nothing asks for other labels."""
+        return self.kind == MASKS or not (self.kind or self.known or self.class_level or self.label_pattern)
+
     def for_model(self, inputs: Inputs) -> Self:
         """What the user leaves open is as it was for the model's own data."""
         task = self.task or (inputs.kind if inputs.kind in (TAGS, VALUES, MASKS) else None)

@@ -123,8 +123,6 @@ def bomb(path):
         ("a.json", lambda path: path.write_text('{"annotations": [{"bbox": []}]}'), "boxes"),
         ("a.jsonl", lambda path: path.write_text('{"file_name": "a.png", "objects": {"bbox": [[0]]}}'), "lists boxes"),
         ("a.csv", lambda path: path.write_text("filename,class,xmin,ymin,xmax,ymax\na.png,cat,0,0,9,9"), "lists boxes"),
-        ("a.csv", lambda path: path.write_text("ImageId,EncodedPixels\na.png,1 3 9 2"), "lists masks"),
-        ("a.csv", lambda path: path.write_text("image,mask\na.png,b.png"), "not boxes or masks"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, name, write, message):

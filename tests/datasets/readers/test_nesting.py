@@ -104,26 +104,8 @@ def test_boxes_are_named_as_such(tmp_path, name, content):
 
 
 @pytest.mark.parametrize(
-    ("picture", "mask"),
-    [
-        ("images/{}.jpg", "masks/{}.png"),
-        ("train/images/{}.jpg", "train/labels/{}.png"),
-        ("scans/{}.jpg", "ground_truth/{}_mask.png"),
-        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
-        ("train/{}.jpg", "train_masks/{}.png"),
-        ("{}.jpg", "{}_mask.png"),
-        ("train/{}.png", "trainannot/{}.png"),
-        ("frames/{}.jpg", "masks/mask_{}.png"),
-        ("leftImg8bit/{}_left.png", "gtFine/{}_ids.png"),
-        ("input/{}.png", "target/{}.png"),
-    ],
+    "names", ["thumbs up/fist", "Ford GT/Audi TT", "target/background", "label/barcode", "mask/nomask", "mask/no_mask"]
 )
-def test_masks_are_named_as_such(tmp_path, picture, mask):
-    with pytest.raises(cnn_mr.Error, match="holds pictures with masks"):
-        table_of(drawn(tmp_path, {picture: 256, mask: 2}))
-
-
-@pytest.mark.parametrize("names", ["thumbs up/fist", "Ford GT/Audi TT", "target/background", "label/barcode"])
 def test_classes_that_only_sound_like_masks_are_read(tmp_path, names):
     assert len(table_of(drawn(tmp_path, {name + "/{}.png": 256 for name in names.split("/")}))) == 12
 

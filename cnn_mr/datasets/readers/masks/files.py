@@ -1,9 +1,9 @@
 """Reads masks that are pictures themselves: `masks/7.png` for `images/7.jpg`, or `7_mask.png` beside `7.png`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from cnn_mr.datasets.masks.regions import Mask, MaskFile
+from cnn_mr.datasets.masks.regions import Legend, Mask, MaskFile
 from cnn_mr.datasets.readers.encodings import text_of
 from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.masks import legends
@@ -16,6 +16,7 @@ from cnn_mr.datasets.readers.masks.table import (
     samples_of,
     skipped,
     splits_of,
+    with_masks,
 )
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
@@ -30,28 +31,37 @@ def find(source: Source) -> Pairing | None:
 
 
 def read(source: Source, pairing: Pairing) -> Samples:
-    listing, (masks, pictures, strays, are_parts) = source.listing, pairing
+    listing, name, masks = source.listing, FOREGROUND if pairing.are_parts else None, dict[str, Mask]()
+    for picture, paths in pairing.masks.items():
+        files = tuple(MaskFile(listing.address(path), listing.shown(path), name) for path in paths)
+        masks[picture] = Mask(files[0].shown, files)
+    folders = (folder_of(paths[0]) for paths in pairing.masks.values())
+    return paired_samples(
+        source, pairing, masks, legend_of([name], listing) if name else legends.around(source, folders)
+    )
+
+
+def paired_samples(
+    source: Source, pairing: Pairing, masks: dict[str, Mask], legend: Legend | None, notes: Iterable[str] = ()
+) -> Samples:
+    """`masks` are what the files of the `pairing` hold, by picture."""
     _require_one_each(source, pairing)
-    by_folder, listed = splits_of(picture.path for picture in pictures), _listed_splits(source)
-    paths = [picture.path for picture in _meant(pairing, by_folder) if not listed or picture.stem in listed]
-
-    def mask_of(path: str) -> Mask | None:
-        name = FOREGROUND if are_parts else None
-        files = tuple(MaskFile(listing.address(file), listing.shown(file), name) for file in masks.get(path, ()))
-        return Mask(files[0].shown, files) if files else None
-
-    entries = [Entry(path, mask_of(path), listed.get(stem_of(path)) or by_folder[folder_of(path)]) for path in paths]
+    listing, listed = source.listing, _listed_splits(source)
+    by_folder = splits_of(picture.path for picture in pairing.pictures)
+    entries = [
+        Entry(picture.path, masks.get(picture.path), listed.get(picture.stem) or by_folder[folder_of(picture.path)])
+        for picture in _meant(pairing, by_folder)
+        if not listed or picture.stem in listed
+    ]
     if not any(entry.mask for entry in entries):
         raise Error(f"{listing} has no picture with a mask among those that ImageSets/Segmentation lists.")
-    may_skip = source.reading.skip_bad or not source.reading.needs_labels
-    others = sorted({picture.path for picture in pictures}.difference(paths))
+    others = sorted({picture.path for picture in pairing.pictures} - {entry.path for entry in entries})
     notes = [
-        *skipped(list(map(listing.shown, strays)), "mask", "picture", may_skip),
+        *notes,
+        *skipped(list(map(listing.shown, pairing.strays)), "mask", "picture", source.reading),
         *left_out(others, "picture", "in no list of ImageSets/Segmentation" if listed else "in folders with no masks"),
     ]
-    folders = (folder_of(files[0]) for files in masks.values())
-    legend = legend_of([FOREGROUND], listing) if are_parts else legends.around(source, folders)
-    return samples_of(source, entries, legend, notes)
+    return with_masks(samples_of(listing, entries, legend, notes), source.reading)
 
 
 def _require_one_each(source: Source, pairing: Pairing) -> None:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from cnn_mr.datasets.labels import one_legend
 from cnn_mr.datasets.listing import Listing
@@ -15,13 +16,14 @@ from cnn_mr.datasets.source import is_only_a_split
 from cnn_mr.errors import Error
 
 _FILE = re.compile(
-    r"(_?class(es|_?names|_?dict(_seg)?|_?map)|label(s|_?map|_?colou?rs|_?names|_class_dict))\.(txt|csv|tsv)",
+    r"(_?class(es|_?names|_?dict(_seg)?|_?map)|label(_?map|_?colou?rs|_?names|s?_class_dict))\.(txt|csv|tsv)"
+    r"|labels\.txt|\w+\.names",
     re.IGNORECASE,
 )
 _GAP, _NUMBER = r"\s*[\s,;:=|]\s*", r"[0-9]{1,9}"
 _RGB = rf"[(\[]?(?P<r>[0-9]{{1,3}}){_GAP}(?P<g>[0-9]{{1,3}}){_GAP}(?P<b>[0-9]{{1,3}})[)\]]?"
 _HEX = r"#(?P<hex>[0-9a-fA-F]{6})"
-# The first that fits every line is the file's form. CVAT adds two more fields after colons.
+# The first that fits most lines is the file's form. CVAT adds two more fields after colons.
 _LINES = [
     re.compile(pattern)
     for pattern in (
@@ -35,26 +37,36 @@ _TITLES = {"name", "names", "class", "classes", "label", "labels", "id", "index"
 _TITLES |= {"r", "g", "b", "red", "green", "blue", "rgb", "color", "colour", "hex"}
 
 
-def files_in(listing: Listing, folders: Iterable[str]) -> list[tuple[Listing, str]]:
-    """Those in these folders or around them. A source such as `scenes/test` also has that of `scenes`."""
-    places = {"/".join(parts[:end]) for parts in (folder.split("/") for folder in folders) for end in range(4)}
-    paths = [path for path in listing.walk() if path.rpartition("/")[0] in places and is_legend(path)]
-    if not paths and is_only_a_split(listing.name) and listing.parent:
-        return [(listing.parent, name) for name in listing.parent.files if is_legend(name)]
-    return [(listing, path) for path in paths]
+def files_in(listing: Listing, folders: Iterable[str], is_wanted: Callable[[str], bool]) -> list[tuple[Listing, str]]:
+    """Those in these folders or around them. A source such as `scenes/test` also has those of `scenes`."""
+    places = {around for folder in folders for around in (Path(folder), *Path(folder).parents)}
+
+    def within(folder: Listing, place: Path) -> Iterator[tuple[Listing, str]]:
+        yield from ((folder, name) for name in folder.files if is_wanted(name))
+        for inner in folder.folders:
+            yield from within(inner, place / inner.name) if place / inner.name in places else ()
+
+    found = list(within(listing, Path()))
+    if not found and is_only_a_split(listing.name) and listing.parent:
+        return [(listing.parent, name) for name in listing.parent.files if is_wanted(name)]
+    return found
 
 
 def is_legend(path: str) -> bool:
     return bool(_FILE.fullmatch(path.rpartition("/")[2]))
 
 
+def lists_pictures(cells: Iterable[str]) -> bool:
+    """A file with a legend's name may have each picture's class."""
+    return any(map(is_picture, cells))
+
+
 def around(source: Source, folders: Iterable[str]) -> Legend | None:
     """Of the masks in these folders. Each split may have a copy."""
-    found = (_read(source.within(listing), path) for listing, path in files_in(source.listing, set(folders)))
-    legends = [legend for legend in found if legend]
+    files = files_in(source.listing, set(folders), is_legend)
+    legends = [legend for listing, name in files if (legend := _read(source.within(listing), name))]
     # A plain list beside one of colours only repeats its names.
-    legends = [legend for legend in legends if legend.values[0] >= COLOUR] or legends
-    return one_legend(legends)
+    return one_legend([legend for legend in legends if legend.values[0] >= COLOUR] or legends)
 
 
 def _read(source: Source, path: str) -> Legend | None:
@@ -62,7 +74,7 @@ def _read(source: Source, path: str) -> Legend | None:
     shown, text = source.listing.shown(path), text_of(source.path(path), source.reading.encoding)
     lines = [line.replace('"', "").strip(" \t,;") for line in text.splitlines()]
     lines = [line for line in lines if line and (not line.startswith("#") or re.match(_HEX, line))]
-    if not lines or any(is_picture(cell) for line in lines[:3] for cell in re.split(_GAP, line)):
+    if not lines or lists_pictures(re.split(_GAP, lines[-1])):
         return None
     titles = re.findall(r"[^\W_]+", lines[0].lower())
     if lines[1:] and set(titles) <= _TITLES and (titles[1:] or not path.lower().endswith(".txt")):
@@ -70,18 +82,23 @@ def _read(source: Source, path: str) -> Legend | None:
     entries = [entry for entry in _entries(lines, shown) if entry[0] != "__ignore__"]
     names, values = tuple(region_name(name, shown) for name, _ in entries), tuple(value for _, value in entries)
     for given, what in ((names, "the name"), (values, "the value or colour")):
-        if repeats := [name for name, item in zip(names, given, strict=True) if Counter(given)[item] > 1][:1]:
+        counts = Counter[object](given)
+        if repeats := [name for name, item in zip(names, given, strict=True) if counts[item] > 1]:
             raise Error(f"{shown} gives {what} of `{repeats[0]}` to two classes.\nGive each its own.")
     return Legend(names, values, shown) if names else None
 
 
 def _entries(lines: list[str], shown: str) -> list[tuple[str, Value]]:
-    fits = [[pattern.fullmatch(line) for line in lines] for pattern in _LINES]
-    best = max(fits, key=lambda matches: sum(map(bool, matches)))
-    if all(best):
-        return [(match["name"], _value(match.groupdict(), shown)) for match in best if match]
-    if 2 * sum(map(bool, best)) > len(lines):
-        raise Error(f"{shown} has a line that is unlike the others: `{lines[best.index(None)][:60]}`.")
+    for pattern in _LINES:
+        matches = [pattern.fullmatch(line) for line in lines]
+        if all(matches):
+            return [(match["name"], _value(match.groupdict(), shown)) for match in matches if match]
+        if 2 * sum(map(bool, matches)) > len(lines):
+            raise Error(f"{shown} has a line that is unlike the others: `{lines[matches.index(None)][:60]}`.")
+    # `road 255` has a value, but `type 1` beside `type 2` is a name.
+    spaced = {match[1]: int(match[2]) for line in lines if (match := re.fullmatch(rf"(.+?) +({_NUMBER})", line))}
+    if len(spaced) == len(lines) > 1:
+        return list(spaced.items())
     if len(lines) == 1:
         lines = lines[0].split(",")
     # LabelMe gives its first line the value -1.

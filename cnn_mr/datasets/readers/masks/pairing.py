@@ -42,9 +42,7 @@ class Pairing(NamedTuple):
 
 def pairing_of(paths: Sequence[str]) -> Pairing | None:
     """None unless most of the masks, or of the pictures, have their other half."""
-    folders = {folder: folder.split("/") if folder else [] for folder in set(map(folder_of, paths))}
-    shared = shared_levels(folders.values())
-    folders = {folder: parts[shared:] for folder, parts in folders.items()}
+    folders = _folders(paths)
     of_masks = {folder for folder, parts in folders.items() if _holds_masks(parts)}
     if of_masks:
         paths = [path for path in paths if not _NO_CLASSES.search(path)]
@@ -60,13 +58,25 @@ def pairing_of(paths: Sequence[str]) -> Pairing | None:
     return None
 
 
+def pairing_with(paths: Sequence[str], others: Sequence[str]) -> Pairing:
+    """Of pictures with files of another type that have the same stems."""
+    pictures, files = _files([*paths, *others], set(others), _folders([*paths, *others]))
+    return _paired(pictures, [file.stem for file in pictures], files, [file.stem for file in files])
+
+
+def _folders(paths: Sequence[str]) -> dict[str, list[str]]:
+    """The names on the way to each, from the folder that holds them all."""
+    folders = {folder: folder.split("/") if folder else [] for folder in set(map(folder_of, paths))}
+    shared = shared_levels(folders.values())
+    return {folder: parts[shared:] for folder, parts in folders.items()}
+
+
 def _holds_masks(parts: Sequence[str]) -> bool:
     """The innermost name that says what it holds decides, as in `Kvasir-SEG/images`."""
     telling = (part for part in reversed(parts) if annotations.is_derived(part) or annotations.is_container(part))
     return annotations.is_derived(next(telling, ""))
 
 
-@cache
 def _core(name: str) -> str:
     """Without the words that say whether it is a picture or a mask."""
     return " ".join(re.findall(r"[^\W_]+", _ROLE_WORDS.sub(" ", name.lower())))
@@ -100,7 +110,7 @@ def _by_stems(pictures: list[File], masks: list[File]) -> Pairing | None:
     stems = {picture.stem for picture in pictures}
     ways: list[Callable[[list[File]], list[str]]] = [
         lambda files: [file.stem if file.stem in stems else _ENDING.sub("", file.stem) for file in files],
-        lambda files: [_core.__wrapped__(file.stem) for file in files],
+        lambda files: [_core(file.stem) for file in files],
         _without_common_ends,
     ]
     best = Pairing({}, pictures, [])

@@ -5,11 +5,14 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from cnn_mr.datasets.listing import Listing
+from cnn_mr.datasets.masks.regions import Mask, MaskFile
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import annotations, folders, parquet_file
 from cnn_mr.datasets.readers.labels.sheet import left_out
+from cnn_mr.datasets.readers.masks import legends
 from cnn_mr.datasets.readers.tables import beside_folders, pixel_rows, several
 from cnn_mr.datasets.readers.tables.delimited import DelimitedText
 from cnn_mr.datasets.readers.tables.file_list import paths_of
@@ -17,6 +20,7 @@ from cnn_mr.datasets.readers.tables.finder import holds_lists
 from cnn_mr.datasets.readers.tables.found import DELIMITED, Found, finder_for, tables_in
 from cnn_mr.datasets.readers.tables.found import SUFFIXES as SUFFIXES
 from cnn_mr.datasets.readers.tables.layout import layout_of
+from cnn_mr.datasets.readers.tables.rivals import label_candidates
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import split_named, words
@@ -85,7 +89,7 @@ def _around(folder: Listing) -> Listing:
 
 def _found(source: Source, paths: Sequence[str]) -> list[Found]:
     """A file that cannot be opened does not matter if the labels are as likely to be elsewhere."""
-    found, has_classes = list[Found](), bool(folders.find(_inner(source)))
+    found, has_classes = list[Found](), bool(folders.find(folders.innermost(source)))
     for path in paths:
         try:
             if not (path.lower().endswith(".txt") and _is_prose(source, path)):
@@ -99,18 +103,19 @@ def _found(source: Source, paths: Sequence[str]) -> list[Found]:
     return [one for one in found if not (one.file_list and one.file_list.are_predictions)] or found
 
 
-def _inner(source: Source) -> Source:
-    while inner := folders.wrapped(source.listing):
-        source = source.within(inner)
-    return source
-
-
 def read(source: Source, tables: Sequence[Found]) -> Samples:
-    listing, inner = source.listing, _inner(source)
-    samples = beside_folders.read(source, inner, tables) if folders.find(inner) else several.joined(source, tables)
+    listing, inner = source.listing, folders.innermost(source)
+    if masked := [found for found in tables if found.masks(source.reading)]:
+        masked = [found for found in masked if not found.has_runs(source.reading)] or masked
+        bare = [found for found in tables if found.file_list and not label_candidates(found.file_list, source.reading)]
+        samples = several.joined(source, tables := list({str(found): found for found in masked + bare}.values()))
+    else:
+        samples = beside_folders.read(source, inner, tables) if folders.find(inner) else several.joined(source, tables)
     if listing.is_one_file:
         return samples
-    others, used = {*listing.files_ending(*DELIMITED)} - {found.path for found in tables}, set(paths_of(samples))
+    others = set(filterfalse(legends.is_legend, listing.files_ending(*DELIMITED))) - {found.path for found in tables}
+    regions = (region for mask in samples.targets.distinct if isinstance(mask, Mask) for region in mask.regions)
+    used = {*paths_of(samples), *(os.path.abspath(file.shown) for file in regions if isinstance(file, MaskFile))}
     unused = [path for path in listing.pictures() if os.path.abspath(listing.shown(path)) not in used]
     notes = [
         *samples.notes,

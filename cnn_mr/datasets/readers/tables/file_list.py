@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.labels import TAGS, Tags, Targets
+from cnn_mr.datasets.labels import MASKS, TAGS, Tags, Targets
 from cnn_mr.datasets.manifest import SPLITS
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers import annotations
@@ -18,6 +18,7 @@ from cnn_mr.datasets.readers.labels.sheet import Column, Sheet
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.layout import Layout
+from cnn_mr.datasets.readers.tables.mask_columns import picture_and_class
 from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.samples import Files, Pictures, Samples
 from cnn_mr.datasets.source import DEFAULT_KIND
@@ -35,8 +36,8 @@ class FileList:
         return list(self.table.body(self.layout.header, self.layout.start))
 
     @property
-    def annotations(self) -> str | None:
-        return annotations.in_table(self.layout.header, self._body[0].cells)
+    def has_boxes(self) -> bool:
+        return annotations.has_boxes(self.layout.header, self._body[0].cells)
 
     @property
     def are_predictions(self) -> bool:
@@ -59,28 +60,44 @@ class FileList:
 
     def rows(self, reading: Reading) -> Samples:
         """All of them, with their pictures."""
-        finder, names = self.finder, [row.at(self.layout.files).replace("\\", "/") for row in self._body]
+        names = [row.at(self.layout.files).replace("\\", "/") for row in self._body]
+        return self._rows(self.sheet, names, reading)
+
+    def unlabelled_rows(self, reading: Reading, without: Collection[Column | None]) -> Samples:
+        """Likewise, for a list of masks. Those columns have them and their classes."""
+        names = [picture_and_class(row.at(self.layout.files))[0].replace("\\", "/") for row in self._body]
+        sheet = replace(self.sheet, columns=[column for column in self.sheet.columns if column not in without])
+        return self._rows(sheet, names, reading.changed(task=None, label_column=(), known=(), needs_labels=False))
+
+    def _rows(self, sheet: Sheet, names: Sequence[str], reading: Reading) -> Samples:
+        finder = self.finder
         self._check(names, reading)
-        samples = every_row(self.sheet, Files(finder.root, names), names, reading)
+        samples = every_row(sheet, Files(finder.root, names), names, reading)
         for row, name, label in zip(self._body, names, samples.targets, strict=True):
             if "\n" in f"{name}{label}" or any(map(self._swallows_rows, row.cells)):
                 raise self.table.error(row.line, "a cell runs over several lines. Is a quote left open?")
-        if has_splits := self.sheet.split_column(reading):
-            splits = [SPLITS[split] for split in samples.splits.tolist()]
-        else:
-            splits = [finder.split or reading.split] * len(names)
-        paths = finder.paths(names, splits, list(samples.targets))
+        paths = finder.paths(names, self.splits_of(samples, reading), list(samples.targets))
         samples = replace(samples, pictures=Pictures.of(Files(finder.root, paths), len(paths)))
         is_one_split = finder.split not in (None, "train") or not reading.splits_by_folders
-        return samples if has_splits or is_one_split else split_by_folders(samples, paths)
+        return samples if sheet.split_column(reading) or is_one_split else split_by_folders(samples, paths)
+
+    def splits_of(self, rows: Samples, reading: Reading) -> list[str]:
+        """Those whose folders are looked in for each row's files."""
+        if self.sheet.split_column(reading):
+            return [SPLITS[split] for split in rows.splits.tolist()]
+        return [self.finder.split or reading.split] * len(rows)
 
     def samples(self, reading: Reading) -> Samples:
         is_told = reading.task or reading.label_column or reading.known
-        if not is_told and (kind := self.annotations):
+        if not is_told and self.has_boxes:
             raise Error(
-                f"{self.table.path} lists {kind}. {annotations.ONLY_WHOLE_PICTURES}\n"
+                f"{self.table.path} lists boxes. {annotations.NO_BOXES}\n"
                 "To learn one of its columns, name it with --label-column."
             )
+        if reading.kind == MASKS and reading.needs_labels:
+            raise Error(f"{self.table.path} has no column of masks or run lengths.\nName it with --label-column.")
+        if reading.kind == MASKS:
+            return self.unlabelled_rows(reading, ()).without_labels()
         samples = labelled_rows(self.rows(reading), self.sheet, reading)
         if samples.targets.kind == TAGS:
             return _merged(samples)

@@ -60,14 +60,14 @@ class Finder:
         )
 
     @cached_property
-    def _around(self) -> Listing:
+    def around(self) -> Listing:
         assert self._list.with_neighbours
         return self._list.with_neighbours()
 
     @cached_property
     def root(self) -> Listing:
         """The pictures' paths are within it."""
-        return ((self._is_apart or holds_lists(self._around)) and self._around.parent) or self._around
+        return ((self._is_apart or holds_lists(self.around)) and self.around.parent) or self.around
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -87,14 +87,16 @@ class Finder:
     def knows(self, name: str) -> bool:
         return bool(name and self._matches(name.replace("\\", "/")))
 
-    def paths(self, names: Sequence[str], splits: Sequence[str], labels: Sequence[Label]) -> list[str]:
-        """A name that is no path means the one match whose folder does not contradict its row.
+    def paths(
+        self, names: Sequence[str], splits: Sequence[str], labels: Sequence[Label] = (), masks: bool = False
+    ) -> list[str]:
+        """A name that is no path means the one match whose folder does not contradict its row. It may be a mask's.
 
         A folder that is ruled out for some rows never supplies another's missing picture. That one is reported.
         """
-        paths = list(map(self._beside, names))
+        paths, labels = list(map(self._beside, names)), labels or [None] * len(names)
         matches = {row: self._matches(name) for row, name in enumerate(names) if not paths[row]}
-        rule = _Rule({_folder(match) for found in matches.values() for match in found}, set(labels))
+        rule = _Rule({_folder(match) for found in matches.values() for match in found}, set(labels), masks)
         for row, found in matches.items():
             rule.learn(found, splits[row], labels[row])
         for row, found in matches.items():
@@ -104,21 +106,21 @@ class Finder:
     def _within_root(self, name: str) -> str:
         if served := _SERVED.fullmatch(name):
             name = unquote(served[served.lastindex or 0])
-        is_plain = self.root is self._around and not re.search(r"(^|/)\.?/|/\.?$", name)  # pathlib is slow.
-        return name if is_plain else str(PurePosixPath("" if self.root is self._around else self._around.name, name))
+        is_plain = self.root is self.around and not re.search(r"(^|/)\.?/|/\.?$", name)  # pathlib is slow.
+        return name if is_plain else str(PurePosixPath("" if self.root is self.around else self.around.name, name))
 
     def _beside(self, name: str) -> str | None:
         """A path may also begin with the name of the list's own folder."""
-        if self._around.has(name):
+        if self.around.has(name):
             return self._within_root(name)
         forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
-        spellings = dict.fromkeys([*forms, name.removeprefix(f"{self._around.name}/")])
-        return next(map(self._within_root, filter(self._around.has, spellings)), None)
+        spellings = dict.fromkeys([*forms, name.removeprefix(f"{self.around.name}/")])
+        return next(map(self._within_root, filter(self.around.has, spellings)), None)
 
     def _matches(self, name: str) -> list[str]:
         """A path may begin in a folder of another machine, or be the address of a copy on a server."""
         if not (served := _SERVED.fullmatch(name)):
-            folder = self._around.local_path(name.rpartition("/")[0])
+            folder = self.around.local_path(name.rpartition("/")[0])
             return self._named(name, bool(re.match(r"/|\.\./|[A-Za-z]:/", name)) and not os.path.isdir(folder or ""))
         matches = self._named(path := unquote(served[served.lastindex or 0]), is_foreign=True)
         return matches or (self._by_uploaded_name.get(_UPLOAD_MARK.sub("", class_name(path)), []) if served[2] else [])
@@ -153,21 +155,21 @@ class Finder:
 
 
 class _Rule:
-    """A folder contradicts a row if it holds masks, another split or class, or variants of the folder around it."""
+    """A folder contradicts a row if it holds masks in place of pictures, another split or class, or variants."""
 
-    def __init__(self, places: set[str], labels: set[Label]) -> None:
+    def __init__(self, places: set[str], labels: set[Label], of_masks: bool) -> None:
         shared = len(os.path.commonpath(list(places))) if places else 0
         names = {place: class_name(place[shared:]) for place in places}
         self._splits = {place: split_named(name) for place, name in names.items()}
         self._classes = {place: labels.intersection(name.split("/")) for place, name in names.items()}
-        self._masks = {place for place, name in names.items() if annotations.is_derived(name)}
+        self._others = {place for place, name in names.items() if annotations.is_derived(name) != of_masks}
         self._all_splits, self._ruled_out, self._variants = set(self._splits.values()), set[str](), set[str]()
 
     def _fits(self, place: str, split: str, label: Label) -> bool:
         # Where no folder is for its split, a list divides the training pictures. One for testing may mean any.
         instead = self._all_splits if split == "test" else {"train"}
         is_of_split = self._splits[place] in (None, *([split] if split in self._all_splits else instead))
-        return is_of_split and (label in self._classes[place] if self._classes[place] else place not in self._masks)
+        return is_of_split and (label in self._classes[place] if self._classes[place] else place not in self._others)
 
     def learn(self, matches: Sequence[str], split: str, label: Label) -> None:
         places = set(map(_folder, matches))

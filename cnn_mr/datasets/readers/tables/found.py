@@ -8,11 +8,13 @@ from typing import NamedTuple
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.readers import annotations, parquet_file
 from cnn_mr.datasets.readers.encodings import note_if_guessed
-from cnn_mr.datasets.readers.tables import pixel_rows, records, workbook
+from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tables import mask_list, pixel_rows, records, workbook
 from cnn_mr.datasets.readers.tables.delimited import DelimitedText
 from cnn_mr.datasets.readers.tables.file_list import FileList
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.layout import layout_of
+from cnn_mr.datasets.readers.tables.mask_columns import MaskColumn, column_of
 from cnn_mr.datasets.readers.tables.table import Table
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Samples
@@ -64,8 +66,16 @@ class Found(NamedTuple):
         """The one that its name, its folder's or its sheet's speaks of."""
         return split_named(self.table.title) or split_named(self.path)
 
+    def masks(self, reading: Reading) -> MaskColumn | None:
+        return column_of(self.file_list.sheet, reading) if self.file_list else None
+
+    def has_runs(self, reading: Reading) -> bool:
+        return bool((masks := self.masks(reading)) and masks.has_runs)
+
     def samples(self, source: Source) -> Samples:
         table, reading = self.table, source.reading
+        if self.file_list and (masks := self.masks(reading)):
+            return mask_list.read(self.file_list, masks, source)
         if self.file_list:
             samples = self.file_list.samples(reading)
         else:

@@ -7,7 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers import annotations
 from cnn_mr.datasets.readers.labels.numbers import is_number
 from cnn_mr.datasets.readers.labels.sheet import (
     LABEL_NAMES,
@@ -19,6 +18,7 @@ from cnn_mr.datasets.readers.labels.sheet import (
     place_of,
 )
 from cnn_mr.datasets.readers.options import Reading
+from cnn_mr.datasets.readers.tables import mask_columns
 from cnn_mr.datasets.readers.tables.finder import Finder
 from cnn_mr.datasets.readers.tables.table import Row, Table
 from cnn_mr.datasets.source import words
@@ -41,18 +41,41 @@ def layout_of(table: Table, finder: Finder, reading: Reading) -> Layout | None:
     """The pictures are in the one column that names them. None if there is none."""
     if reading.file_column is not None:
         return _as_given(table, finder, reading.file_column)
+    if layout := _of_runs(table, finder):
+        return layout
     counts = Counter(number for row in table.head for number, cell in enumerate(row.cells) if is_picture(cell))
     columns = sorted(column for column, count in counts.items() if 2 * count > counts.most_common(1)[0][1])
-    layouts = [_around(table, column, is_picture) for column in columns] or _of_ids(table, finder, reading)
-    if len(layouts) > 1:
+    layouts = [_around(table, column, is_picture) for column in columns]
+    if layouts[1:]:
+        layouts = [layout for layout in layouts if not _has_masks(table, layout, reading)] or layouts
+    elif layouts and "mask" in words(Row(0, layouts[0].header).at(layouts[0].files)):
+        layouts = [layout for layout in _of_ids(table, finder, reading) if layout.files not in columns] or layouts
+    if len(layouts := layouts or _of_ids(table, finder, reading)) > 1:
         first, second = (layout.files + 1 for layout in layouts[:2])
         advice = "Name the right one with --file-column."
-        if any(annotations.is_derived(Row(0, header).at(files)) for files, header, _ in layouts):
-            advice = (
-                f"{annotations.ONLY_WHOLE_PICTURES} If it has such labels too, name its pictures with --file-column."
-            )
         raise Error(f"{table.path} has picture files in columns {first} and {second}.\n{advice}")
     return layouts[0] if layouts else None
+
+
+def _has_masks(table: Table, layout: Layout, reading: Reading) -> bool:
+    """In the column that it takes for the pictures."""
+    files, header, start = layout
+    if any(place_of(given, header or table.head[-1].cells) == files for given in reading.label_column):
+        return not reading.label_pattern
+    return mask_columns.are_masks(Row(0, header).at(files), [row.at(files) for row in table.head if row.line >= start])
+
+
+def _of_runs(table: Table, finder: Finder) -> Layout | None:
+    """A picture may have a row for each of a hundred objects, and its name may end in their class."""
+    for number, row in enumerate(table.head[:-1]):
+        rows = table.head[number + 1 :]
+        titled = columns_named(row.cells, mask_columns.RUN_NAMES) if len(row.cells) <= ID_COLUMNS * 4 else []
+        if any(mask_columns.names_runs(row.at(column), [one.at(column) for one in rows]) for column in titled):
+            for files in sorted(range(len(row.cells)), key=lambda column: not _is_only_for_files(row.at(column))):
+                names = {mask_columns.picture_and_class(one.at(files))[0] for one in rows if files not in titled}
+                if 2 * sum(is_picture(name) or finder.knows(name) for name in names) > len(names):
+                    return Layout(files, row.cells, rows[0].line)
+    return None
 
 
 def _as_given(table: Table, finder: Finder, given: str) -> Layout | None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cnn_mr.datasets.pixels import is_picture
-from cnn_mr.datasets.readers.encodings import encoding_of_file, not_text
-from cnn_mr.datasets.readers.labels.limits import MAX_CELL
+from cnn_mr.datasets.readers.encodings import encoding_of_file, text_of
+from cnn_mr.datasets.readers.tables.mask_columns import cell_limit
 from cnn_mr.datasets.readers.tables.table import Row, Table, trimmed
 from cnn_mr.datasets.source import MAX_CLASSES
 from cnn_mr.errors import Error, os_errors
@@ -29,10 +29,11 @@ class Records(Table):
     def rows(self) -> Iterator[Row]:
         if self.header:
             yield Row(0, list(self.header))
+        limit = cell_limit(self.header)
         for line, values in enumerate(zip(*self._columns, strict=True)):
             if cells := trimmed(map(str, values)):
-                if max(map(len, cells)) > MAX_CELL:
-                    raise self.error(line, f"a cell is past the limit of {MAX_CELL:,} characters.")
+                if max(map(len, cells)) > limit:
+                    raise self.error(line, f"a cell is past the limit of {limit:,} characters.")
                 yield Row(line, cells)
 
     def lists(self, column: int) -> Sequence[str | list[str]] | None:
@@ -63,13 +64,10 @@ def of_json(path: Path, given_encoding: str | None) -> Records:
     with os_errors(f"read {path}"):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise Error(f"{path} is past the limit of {MAX_JSON_BYTES:,} bytes for JSON.\nSave it as CSV.")
-        try:
-            text = path.read_text(encoding).removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise not_text(path, encoding) from error
+    text = text_of(path, encoding)
     if has_lines:
-        objects = [_parsed(path, line.strip() or "{}", number) for number, line in enumerate(text.split("\n"), 1)]
-    elif not isinstance(objects := _parsed(path, text, 1), list):
+        objects = [parsed(path, line.strip() or "{}", number) for number, line in enumerate(text.split("\n"), 1)]
+    elif not isinstance(objects := parsed(path, text, 1), list):
         pairs = objects.items() if isinstance(objects, dict) and is_picture(next(iter(objects), "")) else ()
         objects = [{"file": file, **(label if isinstance(label, dict) else {"label": label})} for file, label in pairs]
     unit = "line" if has_lines else "item"
@@ -83,7 +81,7 @@ def of_json(path: Path, given_encoding: str | None) -> Records:
     return records
 
 
-def _parsed(path: Path, text: str, first_line: int) -> Any:
+def parsed(path: object, text: str, first_line: int) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

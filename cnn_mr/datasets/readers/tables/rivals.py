@@ -26,7 +26,7 @@ def label_candidates(file_list: FileList, reading: Reading) -> list[Column]:
 def rivals(file_list: FileList, reading: Reading) -> Sequence[Column]:
     """A column that is named as labels, or else all that are no credits, captions, boxes or predictions."""
     columns = [] if file_list.are_predictions else label_candidates(file_list, reading)
-    if file_list.annotations:
+    if file_list.has_boxes:
         return [column for column in columns if column.is_named(LABEL_NAMES) and not column.is_named(["y"])]
     if named := [column for column in columns if column.is_named(LABEL_NAMES)]:
         return named

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from cnn_mr.datasets.labels import MASKS, sort_key
 from cnn_mr.datasets.readers.labels.choice import label_columns
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tables.file_list import FileList, paths_of
 from cnn_mr.datasets.readers.tables.found import Found
+from cnn_mr.datasets.readers.tables.mask_columns import column_of
 from cnn_mr.datasets.readers.tables.rivals import is_credit, label_candidates
 from cnn_mr.datasets.readers.tables.split_lists import Labelled
 from cnn_mr.datasets.readers.workspace import Source
@@ -65,6 +67,8 @@ def _of_all(source: Source, tables: Sequence[Found]) -> Samples:
 def _lacks_labels(found: FileList, training: FileList, reading: Reading) -> bool:
     """If its columns are only the training list's other ones, or credits and sizes."""
     candidates = label_candidates(training, reading)
+    if reading.kind == MASKS:
+        return not column_of(found.sheet, reading)
     if not (found.layout.header and training.layout.header and candidates) or reading.label_pattern:
         return False
     labels = [training.sheet.called(given, "--label-column") for given in reading.label_column]
@@ -111,7 +115,7 @@ def _require_one_series(source: Source, tables: Sequence[Found]) -> None:
 
 
 def _rows(samples: Samples) -> list[object]:
-    return list(zip(paths_of(samples), samples.targets, samples.splits.tolist(), strict=True))
+    return list(zip(paths_of(samples), map(sort_key, samples.targets), samples.splits.tolist(), strict=True))
 
 
 def _require_one(source: Source, names: Sequence[str]) -> None:
