@@ -16,6 +16,7 @@ from cnn_mr.commands.scored import ScoringOptions, seen_in
 from cnn_mr.datasets.copy_sets import Mask
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.identities import GIVEN, KEY, STORED, Identities, identity_of_text
+from cnn_mr.datasets.manifest import FILES
 from cnn_mr.datasets.signatures import label_hashes
 from cnn_mr.datasets.source import Rows
 from cnn_mr.errors import Error
@@ -149,7 +150,8 @@ def _identities_in(data: DataSet, split: str) -> Identities:
 
 
 def _labels_in(data: DataSet, split: str) -> Identities:
-    if signatures := data.signatures(split):
+    """Tiles' signatures say nothing of their masks."""
+    if data.manifest.holds != "tiles" and (signatures := data.signatures(split)):
         return signatures.labels.astype(np.uint64)
     labels = []
     for address in shards_of(data):
@@ -161,7 +163,7 @@ def _labels_in(data: DataSet, split: str) -> Identities:
 def _can_borrow(entrant: Entrant, data: DataSet, split: str, identities: Identities) -> bool:
     """Whether another run's data set is fair to it: of the same collection, and not shrunk for another network."""
     model, manifest = entrant.model, data.manifest
-    is_whole = manifest.holds == "photographs" or (identities[:, GIVEN] == identities[:, STORED]).all()
+    is_whole = manifest.holds in FILES or (identities[:, GIVEN] == identities[:, STORED]).all()
     if not (is_whole or manifest.inputs.shape == model.metadata.inputs.shape):
         return False
     if entrant.data and entrant.data.manifest.samples("train"):

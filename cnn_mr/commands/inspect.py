@@ -48,6 +48,7 @@ def describe_dataset(dataset: DataSet) -> dict[str, Any]:
         "splits": {
             split: {
                 "samples": manifest.samples(split),
+                **({"pictures": manifest.pictures[split]} if manifest.pictures else {}),
                 "class_counts": dict(zip(manifest.inputs.classes, counts, strict=True)),
             }
             for split, counts in manifest.class_counts.items()

@@ -1,10 +1,10 @@
-"""The two ways from a table of samples to a spool with its labels: each picture whole, or cut into tiles with its mask."""
+"""The two ways from a table of samples to a spool and its labels: pictures whole, or in tiles with their masks."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cnn_mr.datasets.labels import MASKS, StoredLabels
+from cnn_mr.datasets.labels import MASKS, StoredLabels, Targets
 from cnn_mr.datasets.manifest import Holding, Inputs
 from cnn_mr.datasets.masks.classes import Told
 from cnn_mr.datasets.masks.regions import Legend
@@ -47,6 +47,10 @@ class Labelling:
     def stored(self, spool: Spool, training: Rows) -> StoredLabels:
         return task_class(self.samples.targets.kind).stored(spool.samples.targets, training)
 
+    def truths(self, spool: Spool, inputs: Inputs) -> Targets:
+        """By which copies agree or conflict."""
+        return spool.samples.targets
+
 
 @dataclass(frozen=True)
 class _ByTiles(Labelling):
@@ -74,6 +78,9 @@ class _ByTiles(Labelling):
     def stored(self, spool: Spool, training: Rows) -> StoredLabels:
         return StoredLabels(self.tiling.labels[spool.given_rows], self.tiling.classes.names)
 
+    def truths(self, spool: Spool, inputs: Inputs) -> Targets:
+        return inputs.targets_of(self.tiling.labels[spool.given_rows])
+
 
 def labelling_of(
     samples: Samples, origin: str, runner: Runner, target: Target, options: ReadingOptions, model: Inputs | None = None
@@ -82,7 +89,7 @@ def labelling_of(
     if samples.targets.kind != MASKS:
         return Labelling(samples, origin)
     model = model or (samples.prepared.inputs if samples.prepared else None)
-    ignore = getattr(options, "ignore_label", ())
-    told = Told(origin, samples.targets.legend or Legend(), ignore, model if model and model.kind == MASKS else None)
+    legend = samples.targets.legend or Legend()
+    told = Told(origin, legend, options.ignore_label, model if model and model.kind == MASKS else None)
     tiling = tiled(runner, samples, target, told, options.skip_bad)
     return _ByTiles(tiling.samples, origin, tiling)

@@ -146,7 +146,7 @@ class Preparation:
                 left_out = len(spool.samples) - sum(map(len, rows.values()))
                 contents = Contents(inputs, stored, spool.identities, spool, left_out)
                 dataset = self._written(contents, rows, splitting, writer, destination)
-            return dataset, findings(spool, dataset.manifest, rows)
+            return dataset, findings(spool, labelling.truths(spool, dataset.manifest.inputs), dataset.manifest, rows)
 
     @contextmanager
     def _writing(

@@ -13,7 +13,7 @@ from cnn_mr.datasets.dataset import MANIFEST, DataSet
 from cnn_mr.datasets.destination import Destination
 from cnn_mr.datasets.findings import copies_in_words
 from cnn_mr.datasets.identities import STORED
-from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.datasets.manifest import FILES, Manifest
 from cnn_mr.errors import Error
 from cnn_mr.storage import Local
 from cnn_mr.storage.outputs import Output, Taken
@@ -46,6 +46,9 @@ def data_for(given: DataSet | None, preparation: Preparation, run: Run, dry_run:
         return
     if trained:
         preparation = _as_before(preparation, trained.manifest)
+    if trained and not (given or preparation.options.ignore_label):
+        inputs = trained.manifest.inputs
+        preparation = preparation.changed(ignore_label=(*inputs.ignored_values, *inputs.ignored_names))
     if given:
         preparation = preparation.of_a_dataset(given.manifest)
     if dry_run:
@@ -177,7 +180,7 @@ def describe(dataset: DataSet, found: Mapping[str, Any], place: object) -> None:
     for skipped in found.get("skipped", ()):
         log.warning("Skipped %(input)s, which %(cause)s.", skipped)
     sizes = ", ".join(f"{manifest.samples(split):,} {split}" for split in manifest.class_counts)
-    log.info("Prepared %s in %s: %s.", "photographs" if manifest.holds == "photographs" else "samples", place, sizes)
+    log.info("Prepared %s in %s: %s.", manifest.holds if manifest.holds in FILES else "samples", place, sizes)
     for line in copies_in_words(found):
         log.info("%s", line)
     for pair in found.get("shared", ()):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.labels import TEXTS
+from cnn_mr.datasets.labels import TEXTS, Targets
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.source import Rows, natural_order
 from cnn_mr.datasets.spool import Spool
@@ -17,12 +17,12 @@ from cnn_mr.datasets.spool import Spool
 LISTED_SETS = 1000
 
 
-def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[str, Any]:
+def findings(spool: Spool, targets: Targets, manifest: Manifest, splits: dict[str, Rows]) -> dict[str, Any]:
     """A copy is an image with the same pixels as an earlier one. A conflict is a set of copies whose labels differ.
 
     A near copy is no copy, but in a set with an earlier image. `shared` is what could not be left out of training.
     """
-    (originals, firsts, crowded, _), targets = spool.copies, spool.samples.targets
+    originals, firsts, crowded, _ = spool.copies
     classes, counts = manifest.inputs.classes, np.sum(list(manifest.class_counts.values()), axis=0)
     if targets.kind == TEXTS:  # Its classes are characters.
         classes, counts = tuple(sorted(targets.distinct, key=natural_order)), np.bincount(targets.numbers)
@@ -44,11 +44,11 @@ def findings(spool: Spool, manifest: Manifest, splits: dict[str, Rows]) -> dict[
         "imbalance": float(counts.max() / counts[counts > 0].min()),
         "copies": int((is_picture & ~is_original).sum()),
         "near_copies": len(near),
-        "near_copy_sets": _listed(spool, firsts, np.unique(near)),
+        "near_copy_sets": _listed(spool, targets, firsts, np.unique(near)),
         "look_alikes": int((is_picture & crowded).sum()),
         "left_out": {split: count for split, rows in spool.rows.items() if (count := int(is_left_out[rows].sum()))},
         "conflicts": len(conflicted),
-        "conflicting": _listed(spool, originals, conflicted),
+        "conflicting": _listed(spool, targets, originals, conflicted),
         "shared": [pair for pair in shared if pair["images"]],
         "shared_groups": _shared_groups(spool, splits),
         "similar_classes": [names for names in spellings.values() if len(names) > 1],
@@ -67,11 +67,12 @@ def copies_in_words(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"Leaving out the copies that the source's own splits share: {counts}."
 
 
-def _listed(spool: Spool, firsts: Rows, sets: Rows) -> list[list[dict[str, str]]]:
+def _listed(spool: Spool, targets: Targets, firsts: Rows, sets: Rows) -> list[list[dict[str, str]]]:
     members, samples = defaultdict(list), spool.samples
     is_picture = spool.first_tiles == np.arange(len(firsts))
-    for row in np.flatnonzero(is_picture & np.isin(firsts, sets[:LISTED_SETS])).tolist():
-        members[firsts[row]].append({"input": samples.name(row), "label": str(samples.targets.at(row))})
+    is_listed = np.isin(firsts, sets[:LISTED_SETS]) & (is_picture | (firsts == spool.copies.originals))
+    for row in np.flatnonzero(is_listed).tolist():
+        members[firsts[row]].append({"input": samples.name(row), "label": str(targets.at(row))})
     return list(members.values())
 
 

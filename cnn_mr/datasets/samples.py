@@ -77,9 +77,6 @@ class Windows:
     origins: Sequence[str]
     extents: Sequence[Extent]
 
-    def file(self, row: int) -> str:
-        return ""
-
     def shown(self, row: int) -> str:
         return self.origins[row]
 
@@ -133,13 +130,15 @@ class Pictures:
         used = dict.fromkeys(self.numbers[self.rows == 0].tolist())
         return [(store, self.numbers == number) for number in used if isinstance(store := self.stores[number], Array)]
 
-    def encoded(self) -> Iterator[tuple[Files | Cells | Windows, int]]:
-        for number, row in zip(self.numbers.tolist(), self.rows.tolist(), strict=True):
-            if not isinstance(store := self.stores[number], Array):
-                yield store, row
+    def encoded(self) -> Iterator[tuple[Files | Cells, int]]:
+        """Those that are the source's own."""
+        return ((store, row) for store, row in self._each() if isinstance(store, Files | Cells))
 
     def addresses(self) -> list[Address]:
-        return [store.address(row) for store, row in self.encoded()]
+        return [store.address(row) for store, row in self._each() if not isinstance(store, Array)]
+
+    def _each(self) -> Iterator[tuple[Store, int]]:
+        return zip(map(self.stores.__getitem__, self.numbers.tolist()), self.rows.tolist(), strict=True)
 
     def shown(self, row: int) -> str:
         return self.stores[int(self.numbers[row])].shown(int(self.rows[row]))

@@ -163,7 +163,8 @@ class Spool:
         return measured(summary, origin).over(levels) if len(summary) else levels
 
     def images(self, rows: Rows) -> Scattered:
-        return Scattered([stretch.place for stretch in self._stretches], *(column[rows] for column in self._extents))
+        files, starts, sizes = (column[rows] for column in self._extents)
+        return Scattered([stretch.place for stretch in self._stretches], files, starts, sizes)
 
     @cached_property
     def _extents(self) -> list[NDArray[Any]]:

@@ -62,6 +62,7 @@ class FoldStore(FeatureStore):
             names_sha256=None,
             splitting=None,
             left_out=0,
+            pictures={},
         )
         files: dict[str, Content] = {shard_name(address.number): address.place for address, _ in shards}
         files[IDENTITIES] = partial(fold.write_identities, fingerprint=manifest.fingerprint)

@@ -2,6 +2,7 @@
 
 from cnn_mr.cli.tables import Parts, Result, counted, inputs, levels, table
 from cnn_mr.datasets.findings import copies_in_words
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.tasks import task_class
 
@@ -34,11 +35,32 @@ def dataset(result: Result) -> Parts:
         yield table(["target", "mean in training", "deviation"], figures)
         yield table(["split", "samples"], ([name, f"{split['samples']:,}"] for name, split in splits.items()))
         return
+    if result["kind"] == MASKS:
+        yield table(["class", *splits], _areas(result))
+        return
     rows = [[name, *(f"{split['class_counts'][name]:,}" for split in splits.values())] for name in result["classes"]]
     yield table(
         [task_class(result["kind"]).label_noun, *splits],
         [*rows, ["(all)", *(f"{split['samples']:,}" for split in splits.values())]],
     )
+
+
+def _areas(result: Result) -> list[list[str]]:
+    """Each class's share of the pixels that have one. A fold does not know its pictures."""
+    splits = result["splits"].values()
+    totals = [max(1, sum(split["class_counts"].values())) for split in splits]
+    rows = [
+        [name, *(_share(split["class_counts"][name] / total) for split, total in zip(splits, totals, strict=True))]
+        for name in result["classes"]
+    ]
+    counts = (("(pictures)", "pictures"), ("(tiles)", "samples"))
+    return rows + [
+        [title, *(f"{split[key]:,}" for split in splits)] for title, key in counts if key in result["splits"]["train"]
+    ]
+
+
+def _share(share: float) -> str:
+    return "<0.01%" if 0 < share < 0.0001 else f"{share:.2%}"
 
 
 def prepared(result: Result) -> Parts:
@@ -62,7 +84,8 @@ def _balance(result: Result, found: Result) -> Parts:
     sizes = {name: sum(split["class_counts"][name] for split in splits) for name in result["classes"]}
     sizes = {name: size for name, size in sizes.items() if size}  # A tag may be absent wherever it is known.
     large, small = max(sizes, key=sizes.__getitem__), min(sizes, key=sizes.__getitem__)
-    extremes = f"{found['imbalance']:,.1f} to 1 ({sizes[large]:,} of {large}, {sizes[small]:,} of {small})"
+    unit = " pixels" * (result["kind"] == MASKS)
+    extremes = f"{found['imbalance']:,.1f} to 1 ({sizes[large]:,}{unit} of {large}, {sizes[small]:,} of {small})"
     yield f"Imbalance: {extremes if large != small else 'none'}."
     if untrained := [name for name, count in result["splits"]["train"]["class_counts"].items() if not count]:
         yield f"Classes with no training samples: {', '.join(untrained)}."

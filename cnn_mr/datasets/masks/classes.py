@@ -104,13 +104,17 @@ def settled(files: Sequence[Counted], drawn: Collection[str], told: Told) -> Cla
     is_coloured = any(value >= COLOUR for value in meanings)
     firsts = {name: value for value, name in reversed(meanings.items())}
     values = [COLOUR + v * 0x010101 if is_coloured and v < 256 else v for v in (firsts.get(n, NO_VALUE) for n in names)]
+    if model and tuple(names) == model.classes:
+        mask_values = model.mask_values
+    else:
+        mask_values = tuple(values) if firsts.keys() >= set(names) else ()
     unread = ignored.union(*(file.pixels for file in files)) - {NO_VALUE, *meanings}
     return Classes(
         tuple(names),
         meanings,
-        tuple(values) if firsts.keys() >= set(names) else (),
+        mask_values,
         tuple(sorted(unread)),
-        tuple(sorted(by_name.intersection([*left_out, *told.legend.names]).union(left_out))),
+        tuple(sorted({*left_out, *by_name.intersection(told.legend.names), *(model.ignored_names if model else ())})),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -26,10 +27,10 @@ from cnn_mr.datasets.masks.files import (
 )
 from cnn_mr.datasets.masks.regions import BACKGROUND, Mask, MaskFile, RunLengths, StoredMask
 from cnn_mr.datasets.masks.stored import StoredTile
-from cnn_mr.datasets.masks.tiles import Box, tiles_of
+from cnn_mr.datasets.masks.tiles import Box, Tile, tiles_of
 from cnn_mr.datasets.masks.values import MOST_VALUES, SMEARED, Tally, tallied
 from cnn_mr.datasets.photographs import upright_sides
-from cnn_mr.datasets.pixels import Opened, Target, content_of, opened, without_pillows_warnings
+from cnn_mr.datasets.pixels import Opened, Target, content_of, damage, opened, without_pillows_warnings
 from cnn_mr.datasets.rasters import Raster, turned
 from cnn_mr.datasets.scaling import Unfit
 from cnn_mr.datasets.thumbnails import Floats, part_of_thumbnail
@@ -45,6 +46,18 @@ class Pair(NamedTuple):
     shown: str
     mask: Mask
     tiles: tuple[int, int] | None = None
+
+    @property
+    def files(self) -> list[tuple[Address, str]]:
+        """The picture's and then the mask's, and what each is called."""
+        return [(self.picture, self.shown), *_files_of(self.mask)]
+
+    def with_addresses(self, addresses: Sequence[Extent | str]) -> "Pair":
+        """In the order of its `files`."""
+        mask, others = self.mask, iter(addresses[1:])
+        regions = (own._replace(address=next(others)) if isinstance(own, MaskFile) else own for own in mask.regions)
+        stored = mask.stored._replace(address=next(others)) if mask.stored else None
+        return self._replace(picture=addresses[0], mask=mask._replace(regions=tuple(regions), stored=stored))
 
 
 class CutOut(NamedTuple):
@@ -83,11 +96,11 @@ class _Picture(NamedTuple):
 
 def cut_pairs(pairs: Sequence[Pair], target: Target, skip_bad: bool, folder: Location) -> list[Cut]:
     """It ends early, at a pair for which the whole source will be refused."""
-    files = _read_ahead([file for pair in pairs for file in [(pair.picture, pair.shown), *_files_of(pair.mask)]])
+    files = _read_ahead([file for pair in pairs for file in pair.files])
     cuts = list[Cut]()
     with ExtentWriter(folder, "tiles") as writer, without_pillows_warnings:
         for pair in pairs:
-            picture, *masks = islice(files, 1 + len(_files_of(pair.mask)))
+            picture, *masks = islice(files, len(pair.files))
             try:
                 with ExitStack() as held:
                     cuts.append(_cut(pair, picture, masks, target, writer, held))
@@ -99,7 +112,8 @@ def cut_pairs(pairs: Sequence[Pair], target: Target, skip_bad: bool, folder: Loc
 
 
 def _files_of(mask: Mask) -> list[tuple[Address, str]]:
-    return [(region.address, region.shown) for region in mask.regions if isinstance(region, MaskFile | StoredMask)]
+    files = [mask.stored] if mask.stored else [region for region in mask.regions if isinstance(region, MaskFile)]
+    return [(file.address, file.shown) for file in files]
 
 
 def _read_ahead(files: Sequence[tuple[Address, str]]) -> Iterator[File | None]:
@@ -111,31 +125,39 @@ def _read_ahead(files: Sequence[tuple[Address, str]]) -> Iterator[File | None]:
 def _cut(
     pair: Pair, file: File | None, masks: Sequence[File | None], target: Target, writer: ExtentWriter, held: ExitStack
 ) -> Cut:
-    if pair.mask.regions and isinstance(stored := pair.mask.regions[0], StoredMask):
+    if stored := pair.mask.stored:
         return _as_stored(stored, masks[0] or whole_file(stored.address), writer)
     with _blaming(pair.shown):
         picture = _open_picture(pair, file, target, held)
     tiles = tiles_of(*picture.sides)
     if len(tiles) > 1 and not pair.tiles:
         return Cut(picture.sides, is_read_by_windows=not picture.content)
-    tiles, cut = tiles[slice(*pair.tiles or (0, 1))], []
-    with _blaming(_name_of(pair.mask)):
+    tiles = tiles[slice(*pair.tiles or (0, 1))]
+    with _blaming(shown := _name_of(pair.mask)):
         mask, names = _fitted(pair, picture, masks, held)
-        for (window, core), values in zip(tiles, mask.read([tile.core for tile in tiles]), strict=True):
-            numbers, tally = tallied(values)
-            if len(tally) > MOST_VALUES:
-                raise Fault(
-                    _name_of(pair.mask), f"has {len(tally):,} different values or more, {SMEARED[0]}", SMEARED[1]
-                )
-            cut.append(CutTile(writer.add(StoredTile.of(0, core.within(window), numbers).packed()), tally))
-    if pair.tiles and picture.read:
+        windows = mask.read([tile.core for tile in tiles])
+        cut = [_of_mask(tile, window, shown, writer) for tile, window in zip(tiles, windows, strict=True)]
+    if picture.read and pair.tiles:
         with _blaming(pair.shown):
-            rasters = map(_in_colours, picture.read([tile.window for tile in tiles]))
-            for number, ((window, core), raster) in enumerate(zip(tiles, rasters, strict=True)):
-                values = np.ascontiguousarray(raster.values[:, *core.within(window).slices])
-                digest, part = digest_of_bytes(values.data).hex(), _shrunk(values, raster, core, picture.sides)
-                cut[number] = cut[number]._replace(cut_out=CutOut(writer.add(packing.packed(raster)), digest, part))
+            rasters = zip(cut, tiles, picture.read([tile.window for tile in tiles]), strict=True)
+            cut = [own._replace(cut_out=_cut_out(tile, raster, picture.sides, writer)) for own, tile, raster in rasters]
     return Cut(picture.sides, cut, names, mask.is_jpeg)
+
+
+def _of_mask(tile: Tile, window: Window, shown: str, writer: ExtentWriter) -> CutTile:
+    numbers, tally = tallied(window)
+    if len(tally) > MOST_VALUES:
+        cause = f"has {len(tally):,} different values or more, as a photograph, a JPEG or a smoothly resized mask does"
+        raise Fault(shown, cause, "Give each class one value, and save masks as PNG")
+    return CutTile(writer.add(StoredTile.of(0, tile.core.within(tile.window), numbers).packed()), tally)
+
+
+def _cut_out(tile: Tile, raster: Raster, sides: Sides, writer: ExtentWriter) -> CutOut:
+    if raster.palette is not None:
+        raster = Raster(raster.palette.T[:, raster.values[0]])
+    core = np.ascontiguousarray(raster.values[:, *tile.core.within(tile.window).slices])
+    digest, part = digest_of_bytes(core.data).hex(), _shrunk(core, raster, tile.core, sides)
+    return CutOut(writer.add(packing.packed(raster)), digest, part)
 
 
 def _as_stored(stored: StoredMask, file: File, writer: ExtentWriter) -> Cut:
@@ -156,7 +178,7 @@ def _blaming(shown: str) -> Iterator[None]:
     except Unfit as error:
         raise Fault(shown, str(error)) from error
     except Exception as error:  # The decoders have no common type of error.
-        raise Fault(shown, f"is damaged ({error})") from error
+        raise Fault(shown, damage(error)) from error
 
 
 def _name_of(mask: Mask) -> str:
@@ -173,10 +195,7 @@ def _open_picture(pair: Pair, file: File | None, target: Target, held: ExitStack
             return _Picture(sides, None, content)
         if not isinstance(picture, Raster):
             picture = Raster(np.atleast_3d(np.asarray(upright(picture))).transpose(2, 0, 1))
-        whole = picture
-        return _Picture(
-            sides, lambda boxes: (whole._replace(values=whole.values[:, *b.slices]) for b in boxes), content
-        )
+        return _Picture(sides, partial(_windows_of, picture), content)
 
     picture = opened(whole_file(pair.picture) if file is None else file, target, use)
     if isinstance(picture, str):
@@ -184,9 +203,8 @@ def _open_picture(pair: Pair, file: File | None, target: Target, held: ExitStack
     return picture
 
 
-def _in_colours(raster: Raster) -> Raster:
-    palette = getattr(raster, "palette", None)
-    return raster if palette is None else Raster(np.asarray(palette)[raster.values[0]].transpose(2, 0, 1))
+def _windows_of(whole: Raster, boxes: Sequence[Box]) -> Iterator[Raster]:
+    return (whole._replace(values=whole.values[:, *box.slices], overview=lambda: whole) for box in boxes)
 
 
 def _shrunk(values: NDArray[Any], raster: Raster, core: Box, sides: Sides) -> Floats:
@@ -221,7 +239,7 @@ def _fitted(pair: Pair, picture: _Picture, files: Sequence[File | None], held: E
     if len(regions) == 1 and regions[0].name is None:
         fitted, names = masks[0], []
     else:
-        names = list(dict.fromkeys([BACKGROUND, *(region.name or "" for region in mask.regions)]))  # type: ignore[union-attr]
+        names = list(dict.fromkeys([BACKGROUND, *(region.name or "" for region in mask.regions)]))
         fitted = OpenMask(own_sides, lambda boxes: _drawn(mask, names, masks, boxes, own_sides))
     if own_sides == sides:
         return fitted, names
@@ -239,7 +257,7 @@ def _drawn(
         for region in mask.regions:
             if isinstance(region, MaskFile):
                 canvas[_covered(region, *next(windows))] = numbers[region.name or ""]
-            elif not isinstance(region, StoredMask):
+            else:
                 draw(region, numbers[region.name], canvas, box, sides)
         yield Window(canvas)
 

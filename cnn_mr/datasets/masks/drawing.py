@@ -56,7 +56,8 @@ def _run(runs: NDArray[Any], value: int, canvas: NDArray[Any], box: Box, width: 
     def on_canvas(places: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many of the canvas's pixels come before each."""
         rows, columns = np.divmod(places[is_near], width)
-        return np.clip((rows - box.top) * box.width + np.clip(columns - box.left, 0, box.width), 0, canvas.size)
+        before = (rows - box.top) * box.width + np.clip(columns - box.left, 0, box.width)
+        return np.asarray(np.clip(before, 0, canvas.size))
 
     starts, ends = on_canvas(starts), on_canvas(ends)
     top, bottom = starts.min() // box.width, -(-ends.max() // box.width)

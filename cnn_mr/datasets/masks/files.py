@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.levels import AS_STORED, Levels
@@ -18,6 +18,9 @@ from cnn_mr.datasets.rasters import TOO_MANY_PIXELS, Raster, png_depth, turned
 from cnn_mr.datasets.scaling import Unfit
 from cnn_mr.storage import Local
 from cnn_mr.storage.extents import Extent
+
+if TYPE_CHECKING:
+    from cnn_mr.datasets.windows import LargePicture
 
 # What NaN and negative numbers become. It is always ignored.
 NO_VALUE = -1
@@ -61,10 +64,10 @@ class OpenMask(NamedTuple):
 
 def may_be_large(name: str) -> bool:
     """Whether it is worth trying to read the file by windows."""
-    return name.lower().endswith((".tif", ".tiff"))
+    return name.lower().endswith((".tif", ".tiff", ".btf", ".svs"))
 
 
-def by_windows(address: Address, levels: Levels, held: ExitStack) -> Any:
+def by_windows(address: Address, levels: Levels, held: ExitStack) -> "LargePicture | None":
     """The TIFF there, if it is larger than a window and can be read by windows."""
     from cnn_mr.datasets.windows import open_large
 
@@ -101,8 +104,8 @@ def value_of(colour: Value) -> Value:
 
 
 def _window_of(raster: Raster) -> Window:
-    palette = getattr(raster, "palette", None)
-    return Window(_values_of(raster.values), None if palette is None else _values_of(np.asarray(palette).T[:, None])[0])
+    palette = None if raster.palette is None else _values_of(raster.palette.T[:, None])[0]
+    return Window(_values_of(raster.values), palette)
 
 
 def _decoded(picture: Opened, content: bytes) -> OpenMask:
@@ -133,7 +136,7 @@ def _values_of(bands: Values) -> Values:
     if len(bands) == 1 or (bands == bands[0]).all():
         return _whole_numbers(bands[0])
     red, green, blue = (bands >> 8 if bands.dtype == np.uint16 else _whole_numbers(bands)).astype(np.int64)
-    return np.where((red == green) & (green == blue), red, COLOUR + (red << 16 | green << 8 | blue))
+    return np.asarray(np.where((red == green) & (green == blue), red, COLOUR + (red << 16 | green << 8 | blue)))
 
 
 def _without_alpha(colours: Values, alpha: Values) -> Values:
@@ -143,7 +146,7 @@ def _without_alpha(colours: Values, alpha: Values) -> Values:
     if least == most and (not is_plain or most >= 255):
         return colours
     if is_plain or not colours[:, alpha > 0].any():
-        return alpha[None]
+        return np.asarray(alpha[None])
     return np.where(alpha > 0, colours, 0)
 
 

@@ -39,9 +39,9 @@ class Polygon(NamedTuple):
 
 
 class StoredMask(NamedTuple):
-    """A data set's tile, packed without its picture. Its values stand for the `names`, or are ignored where that is empty.
+    """A data set's tile, packed without its picture. Its values stand for the `names`.
 
-    The `thumbnail` is of the whole picture.
+    An ignored value has an empty name. The `thumbnail` is of the whole picture.
     """
 
     address: Local | Extent | str
@@ -55,12 +55,13 @@ class Mask(NamedTuple):
     """Either one file without a name, or regions that are drawn over the background in this order.
 
     `origin` is what messages call it, and no two of a source have the same. The source may state the picture's `size`,
-    as a height and a width.
+    as a height and a width. A data set has no regions, but a mask that is `stored`.
     """
 
     origin: str
-    regions: tuple[MaskFile | RunLengths | Polygon | StoredMask, ...]
+    regions: tuple[MaskFile | RunLengths | Polygon, ...]
     size: tuple[int, int] | None = None
+    stored: StoredMask | None = None
 
 
 class Legend(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cnn_mr.datasets.copy_sets import CopySets, Mask, connected
+from cnn_mr.datasets.copy_sets import CopySets, Mask
 from cnn_mr.datasets.identities import GIVEN, KEY, STORED, Identities, keys_of
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs
 from cnn_mr.datasets.masks.tiling import Tiling
@@ -78,8 +78,9 @@ class TileSpool(Spool):
         (hashes, wholes), samples = self._hashes, self.samples
         are_keys = (samples.identities != 0) & bool(samples.prepared)
         rows = np.arange(len(wholes))
-        sets = np.where(are_keys & self._are_parts, rows, self.copies.firsts)
-        sets = connected(len(rows), np.column_stack([np.tile(rows, 2), np.r_[sets, self.copies.originals]]))
+        # A source may have cut its scenes itself, and have them as its groups.
+        is_blank = ~self._are_parts & (samples.groups != 0) & ~self.thumbnails(rows).any(axis=(1, 2))
+        sets = np.where(is_blank | (are_keys & self._are_parts), rows, self.copies.firsts)
         ranked = np.where(self._are_named_as_copies(), ~np.uint64(0), wholes)
         return np.column_stack([hashes, keys_of(ranked, sets, samples.groups, are_keys)])
 

@@ -13,7 +13,7 @@ from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.masks import classes, stored, values
 from cnn_mr.datasets.masks.classes import Classes, Told
 from cnn_mr.datasets.masks.cutting import Cut, CutTile
-from cnn_mr.datasets.masks.regions import MaskFile, StoredMask
+from cnn_mr.datasets.masks.regions import MaskFile
 from cnn_mr.datasets.masks.tiles import tiles_of
 from cnn_mr.datasets.samples import Pictures, Samples, Windows
 from cnn_mr.datasets.source import Labels, Rows
@@ -101,8 +101,8 @@ def _whole(samples: Samples, row: int, cut: Cut) -> tuple[int, Thumbnails]:
     if parts := [tile.cut_out for tile in cut.tiles if tile.cut_out]:
         identity = identity_of_text("".join(part.digest for part in parts))
         return identity, thumbnail_of_parts([part.thumbnail for part in parts])
-    regions = samples.targets.at(row).regions
-    return cut.tiles[0].whole, regions[0].thumbnail if regions and isinstance(regions[0], StoredMask) else BLANK
+    kept = samples.targets.at(row).stored
+    return cut.tiles[0].whole, kept.thumbnail if kept else BLANK
 
 
 def _labels(tiles: Sequence[CutTile], classes_of_values: Sequence[list[int]]) -> Labels:

@@ -1,13 +1,13 @@
-"""Cuts pictures and their masks into tiles. A second job shares out those of several tiles, once their sizes are known."""
+"""Cuts pictures and their masks into tiles. Those of several tiles are measured first, and then shared out."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cnn_mr.datasets.addresses import Address, contents_at
+from cnn_mr.datasets.addresses import Address
 from cnn_mr.datasets.masks.classes import Told
 from cnn_mr.datasets.masks.cutting import Cut, Pair, cut_pairs
-from cnn_mr.datasets.masks.files import may_be_large
-from cnn_mr.datasets.masks.regions import MaskFile, StoredMask
+from cnn_mr.datasets.masks.files import may_be_large, whole_file
 from cnn_mr.datasets.masks.tiles import tiles_of
 from cnn_mr.datasets.masks.tiling import Tiling, refusal, tiling_of
 from cnn_mr.datasets.pixels import Target, content_of
@@ -19,7 +19,7 @@ from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.extents import Extent, ExtentWriter
+from cnn_mr.storage.extents import Extent, ExtentFile, ExtentWriter
 
 PIECE_BYTES = 2**24
 
@@ -84,34 +84,19 @@ def _shared_out(parts: Sequence[Pair]) -> list[list[Pair]]:
 
 def _delivered(runner: Runner, pairs: list[Pair], folder: Location) -> list[Pair]:
     """One task's. If it could not read their files, those are uploaded to `folder` as one."""
-    kinds = MaskFile, StoredMask
-    files = [region.address for pair in pairs for region in pair.mask.regions if isinstance(region, kinds)]
-    if are_reached(runner, [*(pair.picture for pair in pairs), *files]):
+    if are_reached(runner, [address for pair in pairs for address, _ in pair.files]):
         return pairs
     with ExtentWriter(folder, "pairs") as upload:
+        return [pair.with_addresses([_uploaded(*file, upload) for file in pair.files]) for pair in pairs]
 
-        def moved(address: Address, shown: str) -> Extent | str:
-            if may_be_large(shown) and isinstance(address, Local) and address.path.is_file():
-                return upload.add_file(address.path)
-            if may_be_large(shown) and isinstance(address, Extent):
-                start, (file, first, size) = upload.file.tell(), address
-                for done in range(0, size, PIECE_BYTES):
-                    upload.add(Extent(file, first + done, min(PIECE_BYTES, size - done)).read())
-                return Extent(upload.place, start, size)
-            content = content_of(found) if isinstance(found := next(contents_at([address])), Path) else found
-            return content if isinstance(content, str) else upload.add(content)
 
-        return [
-            pair._replace(
-                picture=moved(pair.picture, pair.shown),
-                mask=pair.mask._replace(
-                    regions=tuple(
-                        region._replace(address=moved(region.address, region.shown))
-                        if isinstance(region, kinds)
-                        else region
-                        for region in pair.mask.regions
-                    )
-                ),
-            )
-            for pair in pairs
-        ]
+def _uploaded(address: Address, shown: str, upload: ExtentWriter) -> Extent | str:
+    """A file that may be large is never held whole."""
+    if may_be_large(shown) and isinstance(address, Local) and address.path.is_file():
+        return upload.add_file(address.path)
+    if may_be_large(shown) and isinstance(address, Extent):
+        start = upload.file.tell()
+        shutil.copyfileobj(ExtentFile(address), upload.file, PIECE_BYTES)
+        return Extent(upload.place, start, address.size)
+    content = content_of(file) if isinstance(file := whole_file(address), Path) else file
+    return content if isinstance(content, str) else upload.add(content)
