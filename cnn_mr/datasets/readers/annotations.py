@@ -18,7 +18,7 @@ from cnn_mr.storage.extents import Extent
 # Folders whose pictures go with others of the same names.
 _SURELY_DERIVED = {"mask", "masks", "segmentation", "segmentations", "seg", "trimaps", "thumbs", "thumbnails", "gt"}
 _SURELY_DERIVED |= {"groundtruth", "annotation", "annotations", "annot", "labels", "segs"}
-_DERIVED = _SURELY_DERIVED | {"label", "target", "targets", "truth", "ann"}
+_DERIVED = _SURELY_DERIVED | {"label", "target", "targets", "truth", "ann", "manual"}
 _MASK_MARK = r"[-_. ](mask|seg|segmentation|gt)([-_][0-9]{1,2})?"
 # CamVid's masks end in `_L`, which outside a folder of masks means left.
 _MASK_ENDING, _MASK_FILE = re.compile(f"({_MASK_MARK}|_L)$"), re.compile(rf"{_MASK_MARK}\.\w+$")
@@ -59,9 +59,19 @@ def go_with(masks: Sequence[str], pictures: Iterable[str]) -> bool:
 def are_masks(listing: Listing, folder: str, candidates: Sequence[str], pictures: Sequence[str]) -> bool:
     """`thumbs up` and `target` are classes too, whose files may be numbered as the others' are. Their pixels tell."""
     if set(words(folder)) <= _SURELY_DERIVED | {"train", "val", "test"} and go_with(candidates, pictures):
-        return words(folder) not in (["mask"], ["masks"]) or not all(map(_is_a_photograph, _some(listing, candidates)))
-    return all(map(_has_few_colours, _some(listing, candidates))) and not all(
-        map(_has_few_colours, _some(listing, pictures))
+        return words(folder) not in (["mask"], ["masks"]) or not are_photographs(listing, candidates)
+    return have_few_colours(listing, candidates) and not have_few_colours(listing, pictures)
+
+
+def have_few_colours(listing: Listing, paths: Sequence[str]) -> bool:
+    return all(map(_has_few_colours, _some(listing, paths)))
+
+
+def are_photographs(listing: Listing, paths: Sequence[str]) -> bool:
+    """A mask that was saved as a JPEG has many values too, but is mostly flat."""
+    return not any(
+        isinstance(planes, str) or _has_few_colours(planes) or np.mean(np.diff(planes[0]) == 0) > _FLAT_SHARE
+        for planes in _some(listing, paths)
     )
 
 
@@ -72,11 +82,6 @@ def _some(listing: Listing, paths: Sequence[str]) -> Iterator[Decoded]:
 
 def _has_few_colours(planes: Decoded) -> bool:
     return not isinstance(planes, str) and len(np.unique(planes[0])) <= _MOST_MASK_VALUES
-
-
-def _is_a_photograph(planes: Decoded) -> bool:
-    """A mask that was saved as a JPEG has many values too, but is mostly flat."""
-    return not (isinstance(planes, str) or _has_few_colours(planes) or np.mean(np.diff(planes[0]) == 0) > _FLAT_SHARE)
 
 
 def masks_beside(paths: Sequence[str]) -> list[str]:

@@ -80,6 +80,16 @@ def test_splits_may_repeat_names_and_one_without_masks_is_left_out(tmp_path, pic
     assert len(table_of(tmp_path, needs_labels=False).of_split("test")) == 6
 
 
+def test_masks_that_no_name_shows_are_found_by_their_colours_if_asked_for(tmp_path):
+    samples = table_of(drawn(tmp_path, {"y/{}.png": 256, "x/{}.png": 2}), **SEGMENTATION)
+    assert pairs_in(samples, tmp_path) == pairs("y/{}.png", "x/{}.png")
+
+
+def test_the_masks_folders_may_give_the_splits(tmp_path):
+    drawn(tmp_path, {"images/a{}.jpg": 256, "images/b{}.jpg": 256, "masks/val/a{}.png": 2, "masks/train/b{}.png": 2})
+    assert table_of(tmp_path).splits.tolist() == [1] * 6 + [0] * 6
+
+
 def test_pascal_voc_takes_the_classes_masks_and_the_listed_pictures(tmp_path):
     drawn(tmp_path, {"JPEGImages/{}.jpg": 256, "SegmentationClass/{}.png": 2, "SegmentationObject/{}.png": 3})
     (tmp_path / "SegmentationClass/5.png").unlink()

@@ -33,6 +33,7 @@ from cnn_mr.errors import Error
 
 # More are those of each picture.
 _MOST_FILES = 100
+_KEYS = rb'"(segmentation|iscrowd|supercategory|coco_url)"'
 
 
 class Document(NamedTuple):
@@ -46,7 +47,7 @@ def find(source: Source) -> list[Document]:
     paths = [path for path in paths if path.rpartition("/")[2].startswith("instances")] or paths
     if len(paths) > _MOST_FILES:
         return []
-    paths = [path for path in paths if annotations.has_at_an_end(source.listing, path, rb'"(segmentation|iscrowd)"')]
+    paths = [path for path in paths if annotations.has_at_an_end(source.listing, path, _KEYS)]
     found = (Document(path, content) for path, (_, content) in zip(paths, json_of(source, paths), strict=True))
     documents = [document for document in found if _has_regions(document.content)]
     return [document for document in documents if split_named(document.path)] or documents

@@ -1,9 +1,12 @@
 """Reads masks that are pictures themselves: `masks/7.png` for `images/7.jpg`, or `7_mask.png` beside `7.png`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.masks.regions import Legend, Mask, MaskFile
+from cnn_mr.datasets.readers import annotations
 from cnn_mr.datasets.readers.encodings import text_of
 from cnn_mr.datasets.readers.labels.sheet import left_out
 from cnn_mr.datasets.readers.masks import legends
@@ -23,11 +26,21 @@ from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import split_named
 from cnn_mr.errors import Error
 
+_MOST_LOOKED_INTO = 6
 _OF_VOC = re.compile(r"(^|/)ImageSets/Segmentation/[^/]+\.txt$", re.IGNORECASE)
 
 
 def find(source: Source) -> Pairing | None:
-    return pairing_of(source.listing.pictures())
+    """If the user asks for masks and no name shows them, their few colours may, as with `y` beside `x`."""
+    listing, by_folder = source.listing, defaultdict(list)
+    if (pairing := pairing_of(paths := listing.pictures())) or source.reading.kind != MASKS:
+        return pairing
+    for path in paths:
+        by_folder[folder_of(path)].append(path)
+    if not 1 < len(by_folder) <= _MOST_LOOKED_INTO:
+        return None
+    of_masks = {folder for folder, its in by_folder.items() if annotations.have_few_colours(listing, its)}
+    return pairing_of(paths, of_masks) if of_masks else None
 
 
 def read(source: Source, pairing: Pairing) -> Samples:
@@ -35,7 +48,7 @@ def read(source: Source, pairing: Pairing) -> Samples:
     for picture, paths in pairing.masks.items():
         files = tuple(MaskFile(listing.address(path), listing.shown(path), name) for path in paths)
         masks[picture] = Mask(files[0].shown, files)
-    folders = (folder_of(paths[0]) for paths in pairing.masks.values())
+    folders = map(folder_of, pairing.mask_paths)
     return paired_samples(
         source, pairing, masks, legend_of([name], listing) if name else legends.around(source, folders)
     )
@@ -48,8 +61,13 @@ def paired_samples(
     _require_one_each(source, pairing)
     listing, listed = source.listing, _listed_splits(source)
     by_folder = splits_of(picture.path for picture in pairing.pictures)
+    if not (listed or any(by_folder.values())):
+        of_masks = splits_of(pairing.mask_paths)
+        splits = {picture: of_masks[folder_of(paths[0])] for picture, paths in pairing.masks.items()}
+    else:
+        splits = {one.path: listed.get(one.stem) or by_folder[folder_of(one.path)] for one in pairing.pictures}
     entries = [
-        Entry(picture.path, masks.get(picture.path), listed.get(picture.stem) or by_folder[folder_of(picture.path)])
+        Entry(picture.path, masks.get(picture.path), splits.get(picture.path))
         for picture in _meant(pairing, by_folder)
         if not listed or picture.stem in listed
     ]

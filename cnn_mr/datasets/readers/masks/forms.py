@@ -61,7 +61,8 @@ def read(source: Source) -> Samples | None:
         return None
     labelled = [one for one in lists if one.file_list and rivals(one.file_list, reading)]
     if not reading.kind and ((labelled and not of_masks) or _has_classes(source, found)):
-        log.warning("%s also has %s. To learn those instead, pass --task segmentation.", listing, form.name)
+        if form.find is not files.find or not annotations.are_photographs(listing, found.mask_paths):
+            log.warning("%s also has %s. To learn those instead, pass --task segmentation.", listing, form.name)
         return None
     samples = _grouped(_divided(source, form.read(source, found), lists), source)
     if reading.group_column and not samples.grouped_by:
@@ -111,10 +112,14 @@ def _has_classes(source: Source, found: object) -> bool:
 
 def _divided(source: Source, samples: Samples, lists: Sequence[Found]) -> Samples:
     """By lists that give the pictures' splits or groups."""
+    if not lists:
+        return samples
     labelled = Labelled(samples, source)
     for found in lists:
-        if not found.masks(source.reading) and (labelled.places(rows := labelled.rows_of(found)) >= 0).any():
-            labelled.add(found, rows)
+        if found.file_list and not found.masks(source.reading):
+            rows = found.file_list.unlabelled_rows(source.reading.changed(splits_by_folders=False))
+            if (labelled.places(rows) >= 0).any():
+                labelled.add(found, rows)
     return labelled.divided()
 
 

@@ -35,7 +35,7 @@ def find(source: Source) -> Pairing | None:
 def read(source: Source, pairing: Pairing) -> Samples:
     """Later shapes cover earlier ones, as in LabelMe."""
     masks, thin = dict[str, Mask](), list[str]()
-    documents = json_of(source, [paths[0] for paths in pairing.masks.values()])
+    documents = json_of(source, pairing.mask_paths)
     for picture, (shown, content) in zip(pairing.masks, documents, strict=True):
         with as_format("LabelMe", shown):
             shapes = [shape for shape in content["shapes"] if shape.get("shape_type") not in _WITHOUT_AREA]

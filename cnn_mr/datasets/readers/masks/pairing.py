@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -39,11 +39,16 @@ class Pairing(NamedTuple):
     strays: list[str]
     are_parts: bool = False
 
+    @property
+    def mask_paths(self) -> list[str]:
+        """One for each picture."""
+        return [paths[0] for paths in self.masks.values()]
 
-def pairing_of(paths: Sequence[str]) -> Pairing | None:
-    """None unless most of the masks, or of the pictures, have their other half."""
+
+def pairing_of(paths: Sequence[str], of_masks: Collection[str] = ()) -> Pairing | None:
+    """None unless most of the masks, or of the pictures, have their other half. Their folders may be known."""
     folders = _folders(paths)
-    of_masks = {folder for folder, parts in folders.items() if _holds_masks(parts)}
+    of_masks = of_masks or {folder for folder, parts in folders.items() if _holds_masks(parts)}
     if of_masks:
         paths = [path for path in paths if not _NO_CLASSES.search(path)]
     ways: list[Callable[[str], object]] = [

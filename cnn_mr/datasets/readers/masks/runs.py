@@ -14,6 +14,8 @@ from cnn_mr.errors import Error
 LOOKED_AT = 8
 # One direction must be better than the other by this factor.
 _MARGIN = 1.25
+# Added to each outline, so that a tiny one decides nothing.
+_SLACK = 16
 
 
 def runs_in(cell: str, place: object) -> NDArray[np.int64]:
@@ -46,7 +48,9 @@ def go_by_rows(pictures: Sequence[Address], runs: Sequence[NDArray[Any]]) -> boo
 def _fit(mask: NDArray[np.bool_], grey: NDArray[np.float32]) -> float:
     """How short its outline is, or on a square, how much the picture changes across it."""
     outlines = [np.diff(mask, axis=axis) for axis in (0, 1)]
-    length = 1 + sum(int(outline.sum()) for outline in outlines)
+    length = _SLACK + sum(int(outline.sum()) for outline in outlines)
     if mask.shape[0] != mask.shape[1]:
         return 1 / length
-    return sum(float(abs(np.diff(grey, axis=axis))[outlines[axis]].sum()) for axis in (0, 1)) / length
+    steps = [abs(np.diff(grey, axis=axis)) for axis in (0, 1)]
+    across = sum(float(step[outline].sum()) for step, outline in zip(steps, outlines, strict=True))
+    return (across + _SLACK * float(grey.std())) / length

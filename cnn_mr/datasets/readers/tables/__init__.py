@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _UNREAD = (".csv.gz", ".tsv.gz", ".csv.zip", ".xls", ".ods", ".numbers")
 # Files that are often something else than a table.
 _UNSURE = (".txt", ".json", *parquet_file.SUFFIXES)
+_NO_LIST = re.compile(r"^~\$|licen[cs]e|submission|class_?dict|label_?colou?rs")
 
 
 def find(source: Source) -> list[Found]:
@@ -73,10 +74,8 @@ def _speaks_of_labels(path: str) -> bool:
 
 
 def _names_in(folder: Listing) -> list[str]:
-    """Not a picture's own notes, a licence, a competition's sample answers or Excel's lock."""
-    names = [
-        name for name in folder.files_ending(*SUFFIXES) if not re.search(r"^~\$|licen[cs]e|submission", name.lower())
-    ]
+    """Not a picture's own notes, a licence, a competition's sample answers, the colours of masks or Excel's lock."""
+    names = [name for name in folder.files_ending(*SUFFIXES) if not _NO_LIST.search(name.lower())]
     # Only many files can be those of each picture, and the pictures take long to go through.
     pictures = _around(folder).pictures() if len(names) > 3 else ()
     stems = {os.path.splitext(path.rpartition("/")[2])[0] for path in pictures}

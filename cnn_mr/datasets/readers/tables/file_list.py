@@ -63,7 +63,7 @@ class FileList:
         names = [row.at(self.layout.files).replace("\\", "/") for row in self._body]
         return self._rows(self.sheet, names, reading)
 
-    def unlabelled_rows(self, reading: Reading, without: Collection[Column | None]) -> Samples:
+    def unlabelled_rows(self, reading: Reading, without: Collection[Column | None] = ()) -> Samples:
         """Likewise, for a list of masks. Those columns have them and their classes."""
         names = [picture_and_class(row.at(self.layout.files))[0].replace("\\", "/") for row in self._body]
         sheet = replace(self.sheet, columns=[column for column in self.sheet.columns if column not in without])
@@ -97,7 +97,7 @@ class FileList:
         if reading.kind == MASKS and reading.needs_labels:
             raise Error(f"{self.table.path} has no column of masks or run lengths.\nName it with --label-column.")
         if reading.kind == MASKS:
-            return self.unlabelled_rows(reading, ()).without_labels()
+            return self.unlabelled_rows(reading).without_labels()
         samples = labelled_rows(self.rows(reading), self.sheet, reading)
         if samples.targets.kind == TAGS:
             return _merged(samples)

@@ -9,8 +9,9 @@ from cnn_mr.datasets.source import split_named
 
 
 def is_one_name(tokens: Sequence[str]) -> bool:
-    """Whether the line is all a path, or has a path last after another separator."""
-    return bool(tokens) and is_picture(tokens[-1]) and not tokens[0].isdecimal()
+    """Whether the line is all a path, or has a path last after another separator. Two paths are a pair."""
+    is_a_pair = len(tokens) == 2 and all(map(is_picture, tokens))
+    return bool(tokens) and is_picture(tokens[-1]) and not (tokens[0].isdecimal() or is_a_pair)
 
 
 def _with_whole_path(tokens: Sequence[str]) -> list[str]:
