@@ -22,7 +22,7 @@ State = Literal["unfinished", "finished", "stopped early", "diverged"]
 class Point(NamedTuple):
     """A trial's validation figures after so many epochs. With folds, they are the mean of theirs.
 
-    If some class is rare, the `accuracy` is the macro recall.
+    If some class is rare, the `accuracy` is the macro recall. With masks it is the mean IoU.
     """
 
     epochs: float

@@ -20,25 +20,17 @@ from cnn_mr.datasets.pixels import in_threads
 from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Images, Labels
 from cnn_mr.datasets.stream import Block
-from cnn_mr.graph.graph import Graph
 from cnn_mr.models.model import AnyModel
+from cnn_mr.models.network_recipe import stride_of
 from cnn_mr.runtime.executor import Executor, Tally
 from cnn_mr.runtime.pipeline.settings import Pipeline
-from cnn_mr.tasks import task_for
 
 _GOLDEN = 0.618034
 
 
-def stride_of(graph: Graph) -> tuple[int, int]:
-    """What a window's height and width must be multiples of."""
-    maps = [node.output for node in graph.nodes if node.output.area > 1]
-    height, width = (math.lcm(*(graph.input[axis] // shape[axis] for shape in maps)) for axis in (1, 2))
-    return height, width
-
-
 def palette(inputs: Inputs) -> list[tuple[int, int, int]]:
     """Each class's colour: that of the masks which it was trained on, or else one that is unlike its neighbours'."""
-    if (values := getattr(inputs, "mask_values", ())) and min(values) >= COLOUR:
+    if (values := inputs.mask_values) and min(values) >= COLOUR:
         return [(value >> 16 & 255, value >> 8 & 255, value & 255) for value in values]
     hues = (colorsys.hsv_to_rgb(n * _GOLDEN % 1, 0.85, 1 - n % 3 / 5) for n in range(len(inputs.classes) - 1))
     return [(0, 0, 0), *((round(255 * red), round(255 * green), round(255 * blue)) for red, green, blue in hues)]
@@ -51,7 +43,7 @@ class Segmenter:
         recipe = model.recipe.changed(pipeline=Pipeline())
         self._model = replace(model, recipe=recipe, threads=model.threads * model.stages)
         self._stride, self._fill = stride_of(model.graph), mean_colour(model.metadata.inputs)
-        self._executors: dict[tuple[int, ...], Executor] = {}
+        self._executors: dict[tuple[int, int], Executor] = {}
 
     def classes(self, planes: Images) -> Images:
         """Of each pixel of [channel][row][column], in one pass."""
@@ -82,9 +74,8 @@ class Segmenter:
     def _executor(self, sides: tuple[int, int]) -> Executor:
         if sides not in self._executors:
             self._executors.clear()
-            model, inputs = self._model, self._model.metadata.inputs
-            task = task_for(inputs.changed(shape=inputs.shape._replace(height=sides[0], width=sides[1])))
-            self._executors[sides] = replace(model, graph=model.recipe.graph(task)).executor(samples=1, batch=1)
+            graph = self._model.recipe.graph(self._model.task, sides)
+            self._executors[sides] = replace(self._model, graph=graph).executor(samples=1, batch=1)
         return self._executors[sides]
 
 

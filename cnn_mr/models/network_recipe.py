@@ -1,5 +1,6 @@
 """The part of a recipe that says what the network is, and how it is run."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from cnn_mr.descriptions import Count, Description
 from cnn_mr.graph.graph import Graph
 from cnn_mr.graph.losses import AnyLoss
 from cnn_mr.graph.ops import AnyLayer
+from cnn_mr.graph.tensors import Shape
 from cnn_mr.runtime.pipeline.settings import Pipeline
 from cnn_mr.tasks.classification import Classification
 from cnn_mr.tasks.task import Task
@@ -31,9 +33,25 @@ class NetworkRecipe(Description):
     precision: Precision = "float32"
     pipeline: Pipeline = Pipeline()
 
-    def graph(self, task: Task) -> Graph:
-        return Graph(self.layers, task.inputs.shape, task.outputs, self.freeze, self.statistics == "frozen")
+    def graph(self, task: Task, sides: tuple[int, int] | None = None) -> Graph:
+        """For the task's input, or one with other `sides`."""
+        shape = Shape(task.inputs.shape.channels, *(sides or task.inputs.shape[1:]))
+        return Graph(self.layers, shape, task.outputs, self.freeze, self.statistics == "frozen")
+
+    def largest_graph(self, task: Task) -> Graph | None:
+        """If it is given other images than it is trained on, for the largest of them."""
+        if not task.window:
+            return None
+        height, width = (task.window + -task.window % stride for stride in stride_of(self.graph(task)))
+        return self.graph(task, (height, width))
 
     def user_modules(self, with_loss: bool = True) -> list[str]:
         modules = [module for layer in self.layers for module in layer.user_modules()]
         return list(dict.fromkeys(modules + (self.loss.user_modules() if with_loss else [])))
+
+
+def stride_of(graph: Graph) -> tuple[int, int]:
+    """What another input's height and width must be multiples of, for its maps to keep their proportions."""
+    maps = [node.output for node in graph.nodes if node.output.area > 1 or 1 < node.input.area <= 4]
+    height, width = (math.lcm(*(graph.input[axis] // shape[axis] for shape in maps)) for axis in (1, 2))
+    return height, width

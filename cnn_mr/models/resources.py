@@ -4,7 +4,7 @@ import math
 
 from cnn_mr.backends import Precision
 from cnn_mr.backends.cuda.launches import memory_for
-from cnn_mr.graph.plan import Plan, room_for
+from cnn_mr.graph.plan import Goal, Plan, room_for
 from cnn_mr.models.model import AnyModel
 
 MULTIPLICATIONS_A_THREAD = 1_500_000
@@ -19,7 +19,15 @@ def useful_threads(model: AnyModel) -> int:
 def executor_bytes(model: AnyModel) -> int:
     plan = model.plan()
     # No stage holds more copies of its nodes' buffers than there are stages.
-    return model.stages * (plan.parameter_bytes() + room_for(plan.graph, plan.batch) * plan.sample_bytes())
+    buffers = room_for(plan.graph, plan.batch) * plan.sample_bytes()
+    if window := _window_plan(model):
+        buffers = max(buffers, window.sample_bytes(Goal.SCORE))
+    return model.stages * (plan.parameter_bytes() + buffers)
+
+
+def _window_plan(model: AnyModel) -> Plan | None:
+    graph = model.recipe.largest_graph(model.task)
+    return Plan(graph, model.recipe.loss, batch=1, steps=1) if graph else None
 
 
 def samples_to_fit(plan: Plan, precision: Precision, memory: int) -> int:
@@ -41,4 +49,7 @@ def gpu_bytes(model: AnyModel) -> int:
     if model.metadata.backend != "cuda":
         return 0
     fixed, each = memory_for(model.plan(), model.recipe.precision)
-    return DEVICE_CONTEXT_BYTES + fixed + math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
+    buffers = math.ceil(model.recipe.batch / model.metadata.batch_parts) * each
+    if window := _window_plan(model):
+        buffers = max(buffers, window.sample_bytes(Goal.SCORE))
+    return DEVICE_CONTEXT_BYTES + fixed + buffers

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.masks.stored import CLASS
-from cnn_mr.datasets.masks.tiles import IGNORED
+from cnn_mr.datasets.masks.tiles import IGNORED, WINDOW
 from cnn_mr.datasets.source import Labels
 from cnn_mr.errors import Error
 from cnn_mr.graph.graph import Graph
@@ -32,6 +32,7 @@ class Segmentation(Task):
     default_loss = PixelCrossEntropy(alpha="root", dice=0.5)
     takes_photographs = embeds = False
     augmentations = ("flip", "flip_vertical", "quarter_turns", "rotate", "jitter", "cutout", *Augmentation.OF_TILES)
+    window = WINDOW
     headline = ("pixel_accuracy", "mean_dice", "mean_iou")
     compared_by = "mean_iou"
     metrics = (

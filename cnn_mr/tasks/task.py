@@ -123,6 +123,8 @@ class Task(ABC):
     augmentations: ClassVar[tuple[str, ...]] = tuple(
         key for key in Augmentation.model_fields if key not in Augmentation.OF_TILES
     )
+    # If its networks take images of any size, the longest side that they are given at once.
+    window: ClassVar[int | None] = None
     # Whether an image that is flipped or cropped can be taken to keep its label.
     augments_by_default: ClassVar[bool] = True
     # A new head is fitted with the best of these penalties on its weights, relative to the features' variance.

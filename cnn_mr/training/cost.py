@@ -26,16 +26,21 @@ def cost_of(model: TrainingModel, manifest: Manifest, folds: int = 0) -> Cost:
     reuses = head.reuses_features(model, total)
     forward = sum(node.multiplications for node in graph.nodes[model.frozen_cut if reuses else 0 :])
     step = forward + 2 * sum(node.multiplications for node in graph.nodes if not graph.is_frozen(node))
-    fits_head = metadata.new_head and recipe.fit_head
+    fits_head = metadata.new_head and recipe.fit_head and model.task.embeds
     epochs, warm_start = 1.0, 0
     if isinstance(method := recipe.chosen_method, LocalSgd):
         epochs, warm_start = float(method.settings.epochs), 0 if fits_head else int(method.settings.warm_start)
 
     training = finishing = 0.0
+    # A tile is scored whole, and is trained on in crops.
+    crops = sum(manifest.class_counts["train"]) / samples / graph.input.area if model.task.window else 1
+    epochs *= recipe.augmentation.per_tile
     for trained, held in [(samples, validated), *[(total - total / max(1, folds), total / max(1, folds))] * folds]:
-        picked = min(trained, reference.KEPT) + min(held, reference.VALIDATED)
-        finishing += forward * (held + picked + (trained if graph.statistics.size else 0))
-        training += recipe.stop.limit * (epochs * trained * step + held * forward) + warm_start * recipe.batch * step
+        picked = min(trained, reference.KEPT) + min(held, reference.VALIDATED) if model.task.embeds else 0
+        finishing += forward * (held * crops + picked + (trained if graph.statistics.size else 0))
+        training += (
+            recipe.stop.limit * (epochs * trained * step + held * crops * forward) + warm_start * recipe.batch * step
+        )
     start = metadata.init or recipe.seed
     trunk = repr(
         (start, model.frozen_cut if reuses and recipe.freeze != "all" else 0, metadata.inputs, manifest.shards)

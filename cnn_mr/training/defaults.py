@@ -110,8 +110,9 @@ def recipe_for(request: Request, manifest: Manifest, task: Task, inherited: Fiel
     """
     base = _network_keys(request, manifest, task) if inherited is None else inherited
     fields = {"loss": task.default_loss.fields()} | merged(base, request.recipe.fields)
-    if "augmentation" in request.recipe.fields:  # It stands for all of that.
-        fields["augmentation"] = request.recipe.fields["augmentation"]
+    if isinstance(given := request.recipe.fields.get("augmentation"), Mapping):
+        # It stands for all of that, except the length of an epoch.
+        fields["augmentation"] = {"per_tile": base.get("augmentation", {}).get("per_tile", 1), **given}
     if request.recipe.name in BUILT_IN and not task.augments_by_default:
         fields["augmentation"] = {}
     fields = overridden(fields, request.chosen_keys)
@@ -134,13 +135,17 @@ def for_compressed(settings: LocalSgdSettings) -> LocalSgdSettings:
     return settings.changed(inner=inner, warm_start=0, decay=1.0)
 
 
+def stands_alone(request: Request, manifest: Manifest) -> bool:
+    """A recipe that has its own layers takes no defaults from the data, unless it is for masks."""
+    return request.has_layers and manifest.inputs.kind != MASKS
+
+
 def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
-    """A recipe that has its own layers takes none, unless it is for masks."""
+    if stands_alone(request, manifest):
+        return {}
     if manifest.inputs.kind == MASKS:
         network = request.init.network_for(manifest.inputs.classes) if request.init and not request.has_layers else {}
         return mask_defaults.for_masks(manifest) | network
-    if request.has_layers:
-        return {}
     if not (init := request.init):
         return read_fields(request.chosen) | ({} if task.augments_by_default else {"augmentation": {}})
     freeze = request.stated.get("freeze", request.chosen_keys.get("freeze"))
@@ -236,14 +241,17 @@ def _with_learning_rate(recipe: Recipe) -> Recipe:
 def _resolved(recipe: Recipe, manifest: Manifest, inputs: Inputs) -> Recipe:
     shards = len(manifest.shards)
     row = next(row for row in _FROM_SCRATCH if shards <= row.shards)
-    steps = math.ceil(manifest.samples("train") / shards / recipe.batch)
+    steps = math.ceil(manifest.samples("train") * recipe.augmentation.per_tile / shards / recipe.batch)
     epochs = max(row.epochs, min(MOST_EPOCHS, math.ceil(LEAST_STEPS / steps)))
     local_sgd = recipe.local_sgd.filled_in(epochs=epochs, warm_start=row.warm_start)
     # A fraction of an epoch ends in a short batch in every iteration.
     local_sgd = local_sgd.filled_in(scale_short_batches=float(local_sgd.epochs) % 1 != 0)
     ten = _iterations_for(10, float(local_sgd.epochs))
     iterations, patience = (200, 30) if recipe.method == "full-batch" else (ten, ten)
+    pyramid = next((layer for layer in recipe.layers if layer.type == "pyramid"), None)
     return recipe.changed(
+        # A pyramid is as new as the layer after it.
+        freeze=pyramid.sources[-1] if recipe.freeze == ALL and pyramid and pyramid.sources else recipe.freeze,
         local_sgd=local_sgd.changed(outer=local_sgd.outer.filled_in(momentum=row.outer_momentum)),
         stop=recipe.stop.filled_in(iterations=iterations, patience=patience),
         loss=recipe.loss.resolved(dict(zip(manifest.inputs.classes, manifest.class_counts["train"], strict=True))),

@@ -8,7 +8,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.runtime.user_code import Sources, digests
-from cnn_mr.training.defaults import recipe_for
+from cnn_mr.training.defaults import recipe_for, stands_alone
 from cnn_mr.training.recipe import Recipe, TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN, model_of
 from cnn_mr.training.request import Request
@@ -69,7 +69,7 @@ def _same_but_for_stopping(
     stop = given.pop("stop", {})
     if not isinstance(stop, dict) or any(value not in ("auto", stored["stop"].get(key)) for key, value in stop.items()):
         log.info("The run keeps its own stopping rule. Use --iterations or --target-loss to change it.")
-    if request.has_layers:  # Such a recipe says what its sections are even where it leaves them out.
+    if stands_alone(request, manifest):  # Such a recipe says what its sections are even where it leaves them out.
         sections = {name for name, value in stored.items() if isinstance(value, dict)} - {"stop", "pipeline"}
         inherited = {name: value for name, value in stored.items() if name not in sections}
     overrides = {**(model.metadata.overrides if request.recipe.name else {}), **request.overrides}

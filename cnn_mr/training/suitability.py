@@ -20,6 +20,8 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
         raise Error(
             f"augmentation.{unfit[0]} is not for {task.subject}.\nChoose from: {', '.join(task.augmentations)}."
         )
+    if task.window:
+        _check_for_any_size(recipe, graph, task)
     together = recipe.pipeline.normalised_batch(recipe.batch, method.goal)
     for node in graph.nodes:
         if graph.measures(node) and together * node.input.area == 1:
@@ -29,3 +31,13 @@ def check(recipe: Recipe, graph: Graph, task: Task) -> None:
         raise Error(f"quarter turns need square images, but the input is {graph.input}.")
     if (side := in_pixels(recipe.augmentation.cutout, graph.input)) >= 2 * max(graph.input[1:]):
         raise Error(f"a cutout of {side} would blank the whole of every {graph.input} image.")
+
+
+def _check_for_any_size(recipe: Recipe, graph: Graph, task: Task) -> None:
+    if recipe.method == "full-batch":
+        raise Error(f"full-batch needs fixed samples, but {task.subject} are learnt from random crops.")
+    largest = recipe.largest_graph(task)
+    assert largest
+    for ours, theirs in zip(graph.nodes, largest.nodes, strict=True):
+        if ours.size != theirs.size or (ours.output == theirs.output and ours.op.user_modules()):
+            raise Error(f"{ours.name} is made for one size, but {task.subject} may have any.\nUse convolutions.")

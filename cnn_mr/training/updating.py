@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_mr.checkpoints.checkpoint import Choice, Metadata
-from cnn_mr.datasets.labels import TAGS
+from cnn_mr.datasets.labels import MASKS, TAGS
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.datasets.readers.classes import LEAST_LETTERS, loosely
 from cnn_mr.datasets.readers.labels.sheet import listed
@@ -54,7 +54,7 @@ class Update(NamedTuple):
 def update_of(old: Metadata, origin: str, manifest: Manifest) -> Update | None:
     """None unless the model has a user's classes or tags, and the data are new ones of that kind."""
     known, given = old.inputs, manifest.inputs
-    if known.kind != given.kind or known.kind not in (DEFAULT_KIND, TAGS) or not _has_users_classes(old):
+    if known.kind != given.kind or known.kind not in (DEFAULT_KIND, TAGS, MASKS) or not _has_users_classes(old):
         return None
     if old.fingerprint == manifest.fingerprint:
         return None

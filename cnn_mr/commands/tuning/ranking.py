@@ -53,6 +53,7 @@ def _figures(run: Metadata) -> dict[str, float]:
     figures = {
         "accuracy": last.validation_accuracy,
         "macro_recall": last.validation_macro_recall,
+        "mean_iou": last.validation_mean_iou,
         "loss": last.validation_loss,
         **last.validation_figures,
     }
@@ -65,9 +66,7 @@ def _figures(run: Metadata) -> dict[str, float]:
 def _curve(run: Metadata) -> list[Point]:
     def point(record: Record) -> Point:
         epochs = sum(earlier.epochs or 0 for earlier in run.history if earlier.iteration <= record.iteration)
-        accuracy = (
-            record.validation_accuracy if record.validation_macro_recall is None else record.validation_macro_recall
-        )
+        accuracy = record.score if record.validation_macro_recall is None else record.validation_macro_recall
         return Point(epochs, record.validation_loss or 0, accuracy, record.iteration)
 
     return list(map(point, run.validated()))

@@ -9,6 +9,7 @@ from cnn_mr.commands.tuning import averaging, out_of_fold, ranking
 from cnn_mr.commands.tuning.folder import StudyFolder
 from cnn_mr.commands.tuning.starts import Starts
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.source import DEFAULT_KIND
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.driver import Driver, Training
@@ -34,7 +35,7 @@ class Trials:
         runs = list(map(self._folder.run, self._names(trial)))
         self._trainings[trial.number] = trainings = self._starts.trainings(trial, dataset, runs, self._driver)
         model = trainings[0].model
-        loss = "" if model.metadata.inputs.kind == DEFAULT_KIND else repr(model.recipe.loss.fields())
+        loss = "" if model.metadata.inputs.kind in (DEFAULT_KIND, MASKS) else repr(model.recipe.loss.fields())
         self.study = self.study.with_trial(trial.changed(iterations=model.recipe.stop.limit, loss=loss))
         return model
 

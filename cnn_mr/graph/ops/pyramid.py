@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cnn_mr.descriptions import Count
+from cnn_mr.errors import Error
 from cnn_mr.graph.ops.activation import Activation
 from cnn_mr.graph.ops.add import Add
 from cnn_mr.graph.ops.conv import Conv
@@ -31,5 +32,10 @@ class Pyramid(Layer):
         total = normalised_conv(smallest, 1)
         for stage in others:
             lateral, factor = normalised_conv(stage, 1), min(stage.shape.height // total.shape.height, MAX_FACTOR)
-            total = graph.add(Add(), graph.add(Upsample(factor=max(1, factor)), total), lateral)
+            if lateral.shape[1:] != (factor * total.shape.height, factor * total.shape.width):
+                raise Error(
+                    f"a pyramid cannot enlarge maps of {total.shape} to {lateral.shape} by a whole factor.\n"
+                    "Use a --size that all strides divide, such as a multiple of 32."
+                )
+            total = graph.add(Add(), graph.add(Upsample(factor=factor), total), lateral)
         return graph.add(Activation(type="relu"), normalised_conv(total, 3))
