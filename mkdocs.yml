@@ -39,6 +39,7 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/recipes.md
+      - reference/masks.md
       - reference/results.md
       - reference/files.md
       - reference/limits.md

@@ -168,6 +168,8 @@ RED = COLOUR + 0xFF0000
         ("class_names.txt", "__ignore__\nsky\nroad 2", (0, 1)),
         ("_classes.csv", "Pixel Value, Class\n0, sky\n1, road 2", (0, 1)),
         ("class_dict.csv", 'name,r,g,b\nsky,0, 0, 0\n"road 2",255,0,0', (COLOUR, RED)),
+        ("classes.csv", "Classes\nb;g;r;name;note\n0;0;0;sky;x\n0.0;0.0;255.0;road 2;y", (COLOUR, RED)),
+        ("classes.csv", "name,note\nsky,x\nroad 2,y", (0, 1)),
         ("label_colors.txt", "0 0 0\tsky\n255 0 0\t\troad 2", (COLOUR, RED)),
         ("labelmap.txt", "# label:color_rgb:parts:actions\nsky:0,0,0::\nroad 2:255,0,0::", (COLOUR, RED)),
     ],

@@ -61,7 +61,7 @@ def read(source: Source) -> Samples | None:
         return None
     labelled = [one for one in lists if one.file_list and rivals(one.file_list, reading)]
     if not reading.kind and ((labelled and not of_masks) or _has_classes(source, found)):
-        if form.find is not files.find or not annotations.are_photographs(listing, found.mask_paths):
+        if not (isinstance(found, Pairing) and annotations.are_photographs(listing, found.mask_paths)):
             log.warning("%s also has %s. To learn those instead, pass --task segmentation.", listing, form.name)
         return None
     samples = _grouped(_divided(source, form.read(source, found), lists), source)
@@ -87,10 +87,11 @@ def _only_wraps(source: Source) -> bool:
 
 
 def _lists(source: Source) -> list[Found]:
-    """Of pictures. A legend may look like one where those are numbered."""
     try:
-        found = [] if source.listing.is_one_file else tables.find(source)
+        found = [] if source.listing.is_one_file else tables.find(legends.without_legends(source))
     except Error as error:
+        if not source.reading.kind:
+            raise Error(f"{error}\nTo learn the masks without that file, pass --task segmentation.") from error
         log.warning("Leaving out a file beside the masks: %s", source.workspace.first_line(error))
         return []
     lists = [one for one in found if one.file_list and not one.file_list.are_predictions]

@@ -10,7 +10,10 @@ from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.masks.regions import COLOUR, Legend, Value
 from cnn_mr.datasets.pixels import is_picture
 from cnn_mr.datasets.readers.encodings import text_of
+from cnn_mr.datasets.readers.labels.sheet import columns_named
 from cnn_mr.datasets.readers.masks.table import region_name
+from cnn_mr.datasets.readers.tables.delimited import DelimitedText
+from cnn_mr.datasets.readers.tables.table import Row
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.source import is_only_a_split
 from cnn_mr.errors import Error
@@ -33,8 +36,9 @@ _LINES = [
         rf"(?P<name>.+?)\s*[\t,;:=|]\s*(?P<value>{_NUMBER})",
     )
 ]
-_TITLES = {"name", "names", "class", "classes", "label", "labels", "id", "index", "value", "pixel", "category"}
-_TITLES |= {"r", "g", "b", "red", "green", "blue", "rgb", "color", "colour", "hex"}
+_NAME_TITLES = ("name", "names", "classname", "labelname", "class", "classes", "label", "labels", "category")
+_VALUE_TITLES = ("pixelvalue", "value", "id", "classid", "labelid", "index", "pixel", "class", "label")
+_COLOUR_TITLES = ("rgb", "color", "colour", "hex", "colorrgb")
 
 
 def files_in(listing: Listing, folders: Iterable[str], is_wanted: Callable[[str], bool]) -> list[tuple[Listing, str]]:
@@ -56,6 +60,13 @@ def is_legend(path: str) -> bool:
     return bool(_FILE.fullmatch(path.rpartition("/")[2]))
 
 
+def without_legends(source: Source) -> Source:
+    """Where pictures are numbered, a legend looks like a list of them."""
+    listing = source.listing
+    files = [name for name in listing.files if not (is_legend(name) and _lines(source, name))]
+    return source.within(listing.narrowed({*files, *(folder.name for folder in listing.folders)}))
+
+
 def lists_pictures(cells: Iterable[str]) -> bool:
     """A file with a legend's name may have each picture's class."""
     return any(map(is_picture, cells))
@@ -69,16 +80,45 @@ def around(source: Source, folders: Iterable[str]) -> Legend | None:
     return one_legend([legend for legend in legends if legend.values[0] >= COLOUR] or legends)
 
 
-def _read(source: Source, path: str) -> Legend | None:
-    """None if it is empty, or lists pictures."""
-    shown, text = source.listing.shown(path), text_of(source.path(path), source.reading.encoding)
+def _lines(source: Source, path: str) -> list[str]:
+    """None at all if it lists pictures."""
+    text = text_of(source.path(path), source.reading.encoding)
     lines = [line.replace('"', "").strip(" \t,;") for line in text.splitlines()]
     lines = [line for line in lines if line and (not line.startswith("#") or re.match(_HEX, line))]
-    if not lines or lists_pictures(re.split(_GAP, lines[-1])):
+    return [] if not lines or lists_pictures(re.split(_GAP, lines[-1])) else lines
+
+
+def _by_header(source: Source, path: str) -> list[str] | None:
+    """Its lines with only the name and then the colour or value, if a header says which columns those are."""
+    table = DelimitedText(source.path(path), source.reading.encoding)
+    for header in table.head[:-1]:
+        if not (names := _titled(header, _NAME_TITLES)):
+            continue
+        bands = [_titled(header, titles)[:1] for titles in (("r", "red"), ("g", "green"), ("b", "blue"))]
+        values = [column for column in _titled(header, (*_COLOUR_TITLES, *_VALUE_TITLES)) if column != names[0]]
+        columns = [names[0], *([band[0] for band in bands] if all(bands) else values[:1])]
+        if columns[1:] or (len(header.cells) >= len(table.head[-1].cells) and not path.lower().endswith(".txt")):
+            rows = table.body(header.cells, header.line)
+            return ["\t".join(row.at(column).removesuffix(".0") for column in columns) for row in rows]
+    return None
+
+
+def _titled(header: Row, titles: Iterable[str]) -> list[int]:
+    """In the titles' order. A row with a number, such as `class 1`, is no header."""
+    if re.search("[0-9]", "".join(header.cells)):
+        return []
+    return [column for title in titles for column in columns_named(header.cells, [title])]
+
+
+def _read(source: Source, path: str) -> Legend | None:
+    if not (lines := _lines(source, path)):
         return None
-    titles = re.findall(r"[^\W_]+", lines[0].lower())
-    if lines[1:] and set(titles) <= _TITLES and (titles[1:] or not path.lower().endswith(".txt")):
-        lines = lines[1:]
+    shown = source.listing.shown(path)
+    # Spaces alone may be those within names, such as `class 1`.
+    if any(re.search("[\t,;|]", line) for line in lines):
+        lines = _by_header(source, path) or lines
+    elif not path.lower().endswith(".txt") and _titled(Row(1, lines[:1]), _NAME_TITLES):
+        lines = lines[1:] or lines
     entries = [entry for entry in _entries(lines, shown) if entry[0] != "__ignore__"]
     names, values = tuple(region_name(name, shown) for name, _ in entries), tuple(value for _, value in entries)
     for given, what in ((names, "the name"), (values, "the value or colour")):
@@ -101,6 +141,8 @@ def _entries(lines: list[str], shown: str) -> list[tuple[str, Value]]:
         return list(spaced.items())
     if len(lines) == 1:
         lines = lines[0].split(",")
+    elif 2 * sum(bool(re.search(r"[\t,;]\s*[0-9]|[0-9]\s*[\t,;]", line)) for line in lines) > len(lines):
+        raise Error(f"{shown} has columns that cannot be told apart.\nGive it the header name,value or name,r,g,b.")
     # LabelMe gives its first line the value -1.
     return [(name, value) for value, name in enumerate(lines, -(lines[0] == "__ignore__"))]
 

@@ -31,7 +31,7 @@ from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error
 
 SETTINGS = (".yaml", ".yml")
-_LINE = re.compile(r"^[ \t]*[0-9]+(?:\.0*)?((?:[ \t]+-?[01](?:\.[0-9e-]*)?){4,})\s*$", re.MULTILINE)
+_LINE = re.compile(r"\s*[0-9]+(\.0*)?(\s+-?[01](\.[0-9e-]*)?){4,}\s*")
 _LOOKED_AT = 50
 # Programs write corners that lie a little outside the picture.
 _MOST_SHARE = 1.5
@@ -43,10 +43,11 @@ def find(source: Source) -> dict[str, str]:
         return {}
     places = ((path, text) for path in source.listing.pictures() for text in _texts_for(path))
     found = {path: text for path, text in places if text in texts}
-    looked_at, counts = list(found.values())[:: 1 + len(found) // _LOOKED_AT], list[int]()
+    filled = [text for text in found.values() if not source.listing.stamp(text).startswith("0 ")]
+    looked_at, counts = filled[:: 1 + len(filled) // _LOOKED_AT], list[int]()
     with suppress(Error):  # Captions may be in any encoding.
         for _, text in texts_of(source, looked_at):
-            counts += (len(numbers.split()) for numbers in _LINE.findall(text))
+            counts += (len(line.split()) - 1 for line in text.splitlines() if _LINE.fullmatch(line))
     are_polygons = 2 * sum(count > 4 and count % 2 == 0 for count in counts) > len(counts)
     return found if are_polygons and "kpt_shape" not in _settings(source)[1] else {}
 

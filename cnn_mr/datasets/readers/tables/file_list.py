@@ -36,6 +36,11 @@ class FileList:
         return list(self.table.body(self.layout.header, self.layout.start))
 
     @property
+    def shown(self) -> str:
+        """The table's own path may be that of a temporary copy."""
+        return self.finder.around.shown(self.table.path.name)
+
+    @property
     def has_boxes(self) -> bool:
         return annotations.has_boxes(self.layout.header, self._body[0].cells)
 

@@ -88,10 +88,10 @@ def _of_files(
     labels = list[Mask | None]()
     for picture, its in own.items():
         files = tuple(MaskFile(root.address(paths[row]), root.shown(paths[row]), classes.get(row)) for row in its)
-        origin = files[0].shown if files and not classes else f"{file_list.table.path} ({picture})"
+        origin = files[0].shown if files and not classes else f"{file_list.shown} ({picture})"
         labels.append(Mask(origin, files) if files else None)
     if classes:
-        return labels, legend_of(sorted(set(classes.values()), key=natural_order), file_list.table.path)
+        return labels, legend_of(sorted(set(classes.values()), key=natural_order), file_list.shown)
     return labels, legends.around(source.within(root), map(folder_of, found))
 
 
@@ -99,7 +99,7 @@ def _of_runs(
     file_list: FileList, masks: MaskColumn, by_picture: dict[str, list[int]], names: Sequence[str], samples: Samples
 ) -> tuple[list[Mask | None], Legend]:
     """A split with no run at all has its masks withheld."""
-    sheet, origin, are_named = file_list.sheet, file_list.table.path, any(names)
+    sheet, origin, are_named = file_list.sheet, file_list.shown, any(names)
     regions = {
         row: RunLengths(_class_of(file_list, names, row) if are_named else FOREGROUND, runs.runs_in(cell, place))
         for row, cell in enumerate(masks.column.cells)
@@ -127,16 +127,16 @@ def _with_negatives(file_list: FileList, listed: Sequence[str], samples: Samples
 
     It cannot say so if another list may have those, or if it is a DataFrame, which may be a selection.
     """
-    finder, origin, folders = file_list.finder, file_list.table.path, set(map(folder_of, listed))
+    finder, origin, folders = file_list.finder, file_list.shown, set(map(folder_of, listed))
     tables = [name for name in finder.around.files_ending(*_TABLES) if not legends.is_legend(name)]
-    if origin.name not in tables or len(folders) > 1:
+    if file_list.table.path.name not in tables or len(folders) > 1:
         return samples
     others = sorted({path for path in finder.root.pictures() if folder_of(path) in folders}.difference(listed))
     if not others:
         return samples
     if split_named(*folders) == "train":
         tables = [name for name in tables if split_named(name) != "test" and "submission" not in name.lower()]
-    if tables != [origin.name]:
+    if tables != [file_list.table.path.name]:
         log.info(
             "%s lacks %s pictures, which are not taken as background, since other tables may have them.",
             origin,
