@@ -22,6 +22,10 @@ class Meter:
         # When the first samples were done, and how many. Starting up took much of that time.
         self._first = 0.0, 0
 
+    def of(self, noun: str) -> "Meter":
+        """One that counts something else."""
+        return Meter(self._verb, noun)
+
     def __call__(self, done: int, total: int) -> None:
         seconds, level = time.monotonic() - self._started, logging.DEBUG
         if not self._first[1]:

@@ -21,14 +21,14 @@ class RowPrinter(AbstractContextManager["RowPrinter"]):
     def __init__(self, form: str | None, go_on: bool) -> None:
         self._form, self._go_on, self._stdout = form, go_on, sys.stdout
         self._failure: OSError | None = None
-        self.rows = 0
+        self.rows, self.has_areas = 0, False
 
     def add(self, result: dict[str, Any]) -> None:
         if self._form == "json":
             self.write(((",\n" if self.rows else "[\n") + textwrap.indent(json.dumps(result, indent=2), "  ")).encode())
         elif self._form == "text":
             self.write(f"{printable(scores.prediction(result))}\n".encode(self._stdout.encoding, "backslashreplace"))
-        self.rows += 1
+        self.rows, self.has_areas = self.rows + 1, "areas" in result
 
     def write(self, content: bytes) -> None:
         try:

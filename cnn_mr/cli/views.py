@@ -1,5 +1,6 @@
 """What each command shows while it works, and how it prints its result."""
 
+import logging
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -10,6 +11,8 @@ from cnn_mr.cli.rows import RowPrinter
 from cnn_mr.cli.tables import Parts, checkpoints, comparison, datasets, jobs, scores, studies
 from cnn_mr.cli.terminal import reporting, show
 from cnn_mr.progress import Meter
+
+log = logging.getLogger(__name__)
 
 # Runs the public function on the command line's options, and on any keywords that it is given.
 Call = Callable[..., Any]
@@ -59,6 +62,8 @@ def _predict(call: Call, options: Mapping[str, Any], form: str | None) -> None:
     with RowPrinter(form, go_on="out" in options) as printer:
         with reporting():
             result = call(each=printer.add, csv=printer if form == "csv" else None, progress=progress)
+            if printer.has_areas:
+                log.info("These are the classes' areas. For the masks themselves, pass --out FOLDER.")
         if not printer.rows or not form:
             show(result, form == "json", scores.predicted)
 

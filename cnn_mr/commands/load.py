@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from PIL import Image
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import model_here, open_for_answers
 from cnn_mr.commands.options import Beam, ComputingOptions, Model, Parallel, Preprocessing, StorageOptions, check_beam
+from cnn_mr.datasets.full_size import at_own_scale, in_full_size
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.pixels import Target, as_seen, bytes_of, converted, decode, fitted, in_threads, naming
 from cnn_mr.datasets.readers.arrays import array_of
 from cnn_mr.datasets.readers.picture_options import PictureOptions
@@ -21,9 +23,11 @@ from cnn_mr.datasets.source import Images
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.models.embeddings import as_embeddings, cut_before_head
 from cnn_mr.models.inference import finite
+from cnn_mr.models.masks import Segmenter
 from cnn_mr.models.model import AnyModel
 from cnn_mr.models.novelty import Novelty
 from cnn_mr.models.scorers import Scorers
+from cnn_mr.models.whole_masks import Segmenters, mask_of
 from cnn_mr.options import Keyword, Options
 
 _PICTURE = str, os.PathLike, bytes, Image.Image
@@ -84,12 +88,7 @@ class Classifier:
 
     def _inputs(self, images: Any) -> tuple[Iterator[Images], int]:
         """And their number."""
-        if isinstance(images, str | os.PathLike) and os.path.isdir(images):
-            raise Error(f"{images} is a folder.\nPass a list of its pictures, or use cnn_mr.predict.")
-        if isinstance(images, _PICTURE):
-            raise Error("that is one picture.\nPass a batch, such as [image].")
-        if isinstance(images, Iterator) or getattr(getattr(images, "dtype", None), "kind", None) in ("U", "O"):
-            images = list(images)
+        images = _as_batch(images)
         if isinstance(images, list | tuple) and not _is_one_array(images):
             return in_threads(self._input, enumerate(images), self._model.threads), len(images)
         array, shape = _as_array(images), self._model.graph.input
@@ -112,6 +111,63 @@ class Classifier:
         if isinstance(image := decode(file, target), str):
             raise Error(f"{name} {image}.")
         return image[None]
+
+
+class MaskModel(Classifier):
+    """What `load` returns for a model of masks."""
+
+    def __init__(self, model: AnyModel) -> None:
+        super().__init__(model)
+        self._target, self._segmenters = at_own_scale(model.metadata.inputs), Segmenters(model)
+
+    def predict(self, images: Any, *, beam: int = 1) -> list[Any]:
+        """Each image's mask at its own size, with numbers among `classes`, and 255 where a TIFF has no data."""
+        check_beam(_Decoding.checked(beam=beam).beam, self._model.task, "this network")
+        if not isinstance(images := _as_batch(images), list | tuple):
+            images = _as_array(images)
+            if images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or self._has_bands(images.shape))):
+                raise Error(f"the array of shape {images.shape} looks like one image.\nPass a batch, such as [image].")
+        with self._segmenters.one() as segmenter:
+            return [self._mask(segmenter, item, f"image {number}") for number, item in enumerate(images)]
+
+    def _has_bands(self, shape: Sequence[int]) -> bool:
+        return 1 < self._model.graph.input.channels in (shape[0], shape[2])
+
+    def _mask(self, segmenter: Segmenter, item: Any, name: str) -> Images:
+        target = self._target
+        if isinstance(item, Image.Image):
+            with os_errors(f"read {name}"), naming(name):
+                return segmenter.whole(fitted(as_seen(item, target), target))
+        if isinstance(item, str | os.PathLike | bytes):
+            file, name = (item, name) if isinstance(item, bytes) else (Path(item), str(item))
+            with naming(name), in_full_size(file, target) as picture:
+                return mask_of(segmenter, picture)
+        if (values := _as_array(item)).ndim not in (2, 3):
+            raise Error(f"{name} has the shape {values.shape}, and not rows and columns.")
+        blocks = (bytes_of(block, target.levels, name) for block in array_of(values[None], name).blocks())
+        return segmenter.whole(next(converted(blocks, target, name))[0])
+
+    def probabilities(self, images: Any) -> NoReturn:
+        raise _only_masks("probabilities")
+
+    def embeddings(self, images: Any) -> NoReturn:
+        raise _only_masks("embeddings")
+
+    def novelty(self, images: Any) -> NoReturn:
+        raise _only_masks("novelty")
+
+
+def _only_masks(wanted: str) -> Error:
+    return Error(f"this network gives masks, and no {wanted}.\nUse `predict`.")
+
+
+def _as_batch(images: Any) -> Any:
+    if isinstance(images, str | os.PathLike) and os.path.isdir(images):
+        raise Error(f"{images} is a folder.\nPass a list of its pictures, or use cnn_mr.predict.")
+    if isinstance(images, _PICTURE):
+        raise Error("that is one picture.\nPass a batch, such as [image].")
+    is_listed = isinstance(images, Iterator) or getattr(getattr(images, "dtype", None), "kind", None) in ("U", "O")
+    return list(images) if is_listed else images
 
 
 def _is_one_array(items: Sequence[Any]) -> bool:
@@ -143,7 +199,9 @@ def load(options: LoadOptions) -> Classifier:
     model = model.with_levels(options.levels(model.metadata.inputs.levels))
     # What only training needs is still in the checkpoint's file, which would have to stay open.
     model = model.with_values(model.values, optimizer={}, carried={}, seen=None, reference=model.checkpoint.reference)
-    return Classifier(model_here(model, options.backend, options.threads))
+    return (MaskModel if model.metadata.inputs.kind == MASKS else Classifier)(
+        model_here(model, options.backend, options.threads)
+    )
 
 
 def fitted_to(model: AnyModel, array: Array) -> Iterator[Images]:

@@ -6,33 +6,36 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from cnn_mr.commands.load import fitted_to
 from cnn_mr.commands.opening import model_here
-from cnn_mr.commands.parts_folder import Plan
+from cnn_mr.commands.planned_folder import Plan
 from cnn_mr.datasets.labels import sort_key
 from cnn_mr.datasets.pixels import bytes_of
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.prediction import Part, Predicted, Prediction, predict_parts
 from cnn_mr.mapreduce.jobs.probe import choose_backend
+from cnn_mr.mapreduce.reports import in_order
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.models.predictions import Columns, Wanted, with_truth
 from cnn_mr.progress import Progress
-from cnn_mr.runtime.user_code import digests
 from cnn_mr.storage import Location
 from cnn_mr.storage.audience import Audience
 from cnn_mr.tasks.task import Answer
 from cnn_mr.training.recipe import TrainingModel
-from cnn_mr.upgrade import as_hashed
 
 log = logging.getLogger(__name__)
 
+NOTHING = "every input is broken, so nothing was predicted."
 
-def _hashed(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+def report_fault(name: str, cause: str, skip_bad: bool) -> None:
+    """A broken input is an error, unless it is to be skipped."""
+    if not skip_bad:
+        raise Error(f"{name} {cause}.\nFix or remove it, or pass --skip-bad to leave such files out.")
+    log.warning("Skipped %s, which %s.", name, cause)
 
 
 @dataclass
@@ -59,18 +62,7 @@ class Predicting:
         return self.workspace.readers((part.samples.pictures for part in self.parts if part.samples), out)
 
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
-        model = [
-            self.model.checkpoint.weights_sha256,
-            as_hashed(self.model.metadata.inputs.model_dump(mode="json", exclude={"label_type"})),
-            self.model.readout().temperature,
-            *self.model.metadata.shifts,
-            *self.model.metadata.thresholds,
-            *np.asarray(self.model.checkpoint.reference.get("units", ())).tolist(),
-        ]
-        recipe = self.model.recipe.fields()
-        layers = [recipe["layers"], recipe["loss"], digests(self.model.checkpoint.code)]
-        parts = list(map(self._hash_of, self.parts))
-        return Plan(_hashed(model), _hashed(layers), _hashed(list(map(str, inputs))), *self.wanted, split, parts)
+        return Plan.of(self.model, inputs, self.wanted, split, list(map(self._hash_of, self.parts)))
 
     def _hash_of(self, part: Part) -> str:
         """Pictures go by their names and sizes, and those in the user's own local folders also by their times."""
@@ -86,6 +78,21 @@ class Predicting:
             for label, (store, row) in zip(labels, part.samples.pictures.encoded(), strict=True):
                 digest.update(f"{json.dumps(label)}{store.listing.stamp(store.file(row))}".encode())
         return digest.hexdigest()[:32]
+
+    def stream(self, each: Callable[[dict[str, Any]], object]) -> int:
+        """Hand on each result in order, as soon as its part is done. Returns their number."""
+        count = 0
+
+        def take(number: int, predicted: Predicted | None) -> None:
+            nonlocal count
+            names = self.names_in(part := self.parts[number], predicted)
+            for answer, name in zip(predicted.answers() if predicted else self.answers_here(part), names, strict=False):
+                each({"input": name, **answer})
+            count += len(names)
+            self.advance(part)
+
+        self.run(range(len(self.parts)), in_order(take), as_tables=False)
+        return count
 
     def run(self, numbers: Sequence[int], take: Callable[[int, Predicted | None], None], as_tables: bool) -> None:
         """Arrays are left to `answers_here`, as sending their pixels anywhere would take longer than scoring them."""
@@ -108,14 +115,10 @@ class Predicting:
         return (with_truth(*pair, here) for pair in zip(answers, part.samples.targets, strict=True))
 
     def names_in(self, part: Part, predicted: Predicted | None) -> list[str]:
-        """Of the inputs that have an answer. A broken one is an error, unless it is to be skipped."""
+        """Of the inputs that have an answer."""
         faults = dict(predicted.faults if predicted else ())
         for row, cause in faults.items():
-            if not self.skip_bad:
-                raise Error(
-                    f"{part.inputs[row]} {cause}.\nFix or remove it, or pass --skip-bad to leave such files out."
-                )
-            log.warning("Skipped %s, which %s.", part.inputs[row], cause)
+            report_fault(part.inputs[row], cause, self.skip_bad)
         return [name for row, name in enumerate(part.inputs) if row not in faults]
 
     def advance(self, part: Part) -> None:

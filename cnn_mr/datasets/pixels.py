@@ -66,6 +66,10 @@ def is_picture(name: str) -> bool:
     return bool(_SUFFIX.search(name))
 
 
+def is_named_tiff(name: str) -> bool:
+    return name.lower().endswith((".tif", ".tiff", ".btf", ".svs"))
+
+
 def is_heic(name: str) -> bool:
     return name.lower().endswith((".heic", ".heif"))
 

@@ -108,6 +108,7 @@ class Chosen(NamedTuple):
         def whole() -> Values:
             return self._whole(levels)._filled(levels) if self.raster.overview else block
 
+        planes: Images
         if white and levels.range and levels.basis != "measurement" and _is_outside(whole(), levels):
             # The range is in the file's own values.
             planes = 255 - in_bytes(white - block, levels, True, lambda: white - whole())[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, DATATYPE, EXTRASAMPLE, PHOTOMETRIC
 
 from cnn_mr.datasets.levels import MAX_BANDS, Levels
 from cnn_mr.datasets.rasters import MAX_PIXELS, TOO_MANY_PIXELS, Raster, turned
@@ -29,6 +29,11 @@ PLAIN = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB
 # tifffile's letters for the axes of one picture: rows, columns, samples, channels, and pages that have no description.
 _OF_A_PICTURE = set("YXSCQI")
 ORIENTATION, NO_DATA = 274, 42113
+# A GeoTIFF's scale, tie points and transformation, its keys with their numbers and texts, and a satellite's RPCs.
+_GEOREFERENCE = 33550, 33922, 34264, 34735, 34736, 34737, 50844
+
+# As tifffile writes one: its code, type, count and value, and that it is for the first page alone.
+Tag = tuple[int, int, int, Any, bool]
 
 
 def sides_of(file: Path | bytes) -> tuple[int, int]:
@@ -51,6 +56,22 @@ def read(content: bytes, levels: Levels) -> Raster | None:
         _check_size(parts, len(content))
         check_one_picture(tiff, parts, levels)
         return as_raster(np.concatenate(list(map(_planes, parts))), parts[0].keyframe)
+
+
+def georeference(tags: Any) -> list[Tag]:
+    """The tags that place a picture on the earth. They would be wrong for one that has been turned upright."""
+    found = [] if tags.valueof(ORIENTATION) in range(2, 9) else [tags[code] for code in _GEOREFERENCE if code in tags]
+    # The keys point into the text, which tifffile's own value has stripped.
+    return [
+        (tag.code, tag.dtype, tag.count, tag.astuple()[3] if tag.dtype == DATATYPE.ASCII else tag.value, True)
+        for tag in found
+    ]
+
+
+def marks_of(content: bytes) -> tuple[float | None, list[Tag]]:
+    """The value that stands for no data, and the georeference."""
+    with _opened(content) as tiff:
+        return no_data_of(tiff.pages.first), georeference(tiff.pages.first.tags)
 
 
 def encoded(planes: Images) -> bytes:

@@ -38,14 +38,15 @@ _REMEDY = "save it as an upright, tiled TIFF, as `gdal_translate -co TILED=YES` 
 
 
 class LargePicture:
-    """`bands` counts alpha too. A `palette` is [index][colour]. `tags` are those of its first page.
+    """`bands` counts alpha too. A `palette` is [index][colour].
 
     What is wrong with the file is raised as `Unfit`.
     """
 
     def __init__(self, file: Extent, tiff: tifffile.TiffFile, parts: list[Any], levels: Levels) -> None:
         self._file, self._first = file, parts[0].keyframe
-        self.bands, self.tags = tiffs.bands_of(parts), self._first.tags
+        self.bands, self.georeference = tiffs.bands_of(parts), tiffs.georeference(self._first.tags)
+        self.software = self._first.software
         self.height, self.width = tiffs.shape_of(parts[0])[1:]
         self._type = np.result_type(*(series.dtype for series in parts))
         is_ordinary = tiffs.is_left_to_pillow(tiff, parts)

@@ -9,9 +9,10 @@ from cnn_mr.datasets.addresses import Address, contents_at
 from cnn_mr.datasets.cells import Cell
 from cnn_mr.datasets.pixels import content_of, is_heic
 from cnn_mr.datasets.samples import Cells, Pictures
+from cnn_mr.errors import os_errors
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.storage import Local, Location, UserStorage
-from cnn_mr.storage.extents import Extent, ExtentWriter
+from cnn_mr.storage.extents import Extent, ExtentWriter, unique
 
 # Pictures are cut into this many tasks, unless that would give each fewer than the second, or more than the third.
 TASKS, LEAST_FILES, MOST_FILES = 32, 256, 4000
@@ -36,6 +37,19 @@ def delivered(runner: Runner, pictures: list[Address], folder: Location) -> list
     with ExtentWriter(folder, "pictures") as upload:
         contents = (content_of(file) if isinstance(file, Path) else file for file in contents_at(pictures))
         return [content if isinstance(content, str) else upload.add(content) for content in contents]
+
+
+def delivered_large(runner: Runner, picture: Address, folder: Location) -> Address:
+    """Likewise for a file that many tasks read by windows. It is never held whole."""
+    if are_reached(runner, [picture]):
+        return picture
+    if isinstance(picture, Local):
+        folder.put({(name := unique("picture")): picture.path})
+        with os_errors(f"read {picture}"):
+            return Extent(folder / name, 0, picture.path.stat().st_size)
+    assert isinstance(picture, Extent)
+    with ExtentWriter(folder, "picture") as upload:
+        return upload.add_extent(picture)
 
 
 def libraries_for(runner: Runner, columns: Sequence[Pictures]) -> tuple[str, ...]:

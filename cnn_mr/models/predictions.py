@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -21,7 +21,7 @@ from cnn_mr.text import printable
 
 _FORMULA = re.compile(r"(?![-+]?[0-9]+(\.[0-9]+)?\Z)\s*[=+@-]")
 # How the header of every task's table begins.
-_HEADER = re.compile(rb'input,(label,probability\b|labels,"?probability_|"?value_)')
+_HEADER = re.compile(rb'input,(label,probability\b|labels,"?probability_|"?value_|height,width,"?area_)')
 # A Parquet file's row group has about this many cells.
 GROUP_CELLS = 2**20
 
@@ -71,6 +71,18 @@ class Columns:
         return list(map(self._task.cells(result).get, self.kinds))
 
 
+class AreaColumns:
+    """Those of a table of masks, which has the pixels of each class."""
+
+    embedding = 0
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.kinds = {"input": str, "height": int, "width": int} | {f"area_{name}": int for name in classes}
+
+    def row(self, result: Prediction) -> list[Any]:
+        return [result["input"], result["height"], result["width"], *result["areas"].values()]
+
+
 def _has_our_columns(path: Path) -> bool:
     arrow = pyarrow_for(path)
     with suppress(arrow.ArrowException, OSError):
@@ -83,7 +95,7 @@ class Table(AbstractContextManager["Table"]):
 
     kind = Kind("a table of predictions", lambda path: bool(_HEADER.match(head_of(path))), sealed=True)
 
-    def __init__(self, file: IO[bytes], columns: Columns) -> None:
+    def __init__(self, file: IO[bytes], columns: Columns | AreaColumns) -> None:
         self._file, self._columns = file, columns
         self._write([*map(as_cell, columns.kinds), *(f"embedding_{number}" for number in range(columns.embedding))])
 
@@ -103,6 +115,8 @@ def _spelt(value: Any, kind: type) -> str:
     """A `float` is a probability or a novelty, and a `np.float64` a quantity of any size."""
     if value is None:
         return ""
+    if kind is int:
+        return str(value)
     if kind in (float, np.float64):
         return format(value, ".6f" if kind is float else ".10g")
     return as_cell(value if kind is str else "|".join(value))
@@ -117,9 +131,9 @@ class ParquetTable(AbstractContextManager["ParquetTable"]):
 
     kind = Table.kind._replace(recognises=_has_our_columns)
 
-    def __init__(self, file: IO[bytes], columns: Columns) -> None:
+    def __init__(self, file: IO[bytes], columns: Columns | AreaColumns) -> None:
         self._arrow = arrow = pyarrow_for("writing Parquet")
-        types = {str: arrow.string(), float: arrow.float64(), np.float64: arrow.float64()}
+        types = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), np.float64: arrow.float64()}
         fields = [
             (_encodable(name), types.get(kind, arrow.list_(arrow.string()))) for name, kind in columns.kinds.items()
         ]

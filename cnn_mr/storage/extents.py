@@ -14,6 +14,8 @@ from cnn_mr.storage.local import Local
 from cnn_mr.storage.location import Location, Span
 from cnn_mr.storage.temporary import temporary_folder
 
+PIECE_BYTES = 2**24
+
 
 class Readable(Protocol):
     def read_spans(self, spans: Iterable[Span]) -> Iterable[bytes]: ...
@@ -108,6 +110,12 @@ class ExtentWriter(ExitStack):
     def add(self, content: Any) -> Extent:
         """`content` is bytes or a contiguous array."""
         return Extent(self.place, self.file.tell(), self.file.write(content))
+
+    def add_extent(self, extent: Extent) -> Extent:
+        """It is not held whole."""
+        start = self.file.tell()
+        shutil.copyfileobj(ExtentFile(extent), self.file, PIECE_BYTES)
+        return Extent(self.place, start, extent.size)
 
     def add_file(self, path: Path) -> Extent:
         start = self.file.tell()

@@ -106,6 +106,8 @@ def demo(result: Result) -> Parts:
 
 
 def prediction(result: Result) -> str:
+    if "areas" in result:
+        return f"{result['input']}: {_areas(result)}"
     if "values" in result:
         said, true = (_values(result.get(key, {})) for key in ("values", "true_values"))
     elif "labels" in result:
@@ -121,6 +123,13 @@ def prediction(result: Result) -> str:
     return f"{result['input']}: {said}" + f" (true: {true})" * bool(true) + f" [{embedding}]" * bool(embedding)
 
 
+def _areas(result: Result) -> str:
+    """The largest first."""
+    pixels = result["height"] * result["width"]
+    areas = [*result["areas"].items(), ("no data", pixels - sum(result["areas"].values()))]
+    return ", ".join(f"{name} {area / pixels:.1%}" for name, area in sorted(areas, key=lambda pair: -pair[1]) if area)
+
+
 def _values(values: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.6g}" for name, value in values.items())
 
@@ -132,6 +141,11 @@ def explanations(results: list[Result]) -> Parts:
 
 
 def predicted(result: Result) -> Parts:
+    if "masks" in result:
+        yield f"{result['out']} has {counted(result['masks'], 'mask')}, with classes.txt and areas.csv."
+        if result["skipped"]:
+            yield f"Skipped {counted(result['skipped'], 'broken file')}. The _skipped.json there names them."
+        return
     if "parts" not in result:
         yield f"Wrote {counted(result['predictions'], 'prediction')} to {result['out']}."
         return

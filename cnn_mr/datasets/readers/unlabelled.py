@@ -7,15 +7,20 @@ from functools import cache
 import numpy as np
 
 from cnn_mr.datasets import readers
-from cnn_mr.datasets.labels import TAGS, VALUES, Targets
+from cnn_mr.datasets.labels import MASKS, TAGS, VALUES, Targets
+from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.readers import archives, folders, names, parquet, webdataset
 from cnn_mr.datasets.readers.classes import loosely, with_one_spelling
+from cnn_mr.datasets.readers.masks.pairing import pairing_of
 from cnn_mr.datasets.readers.workspace import Source
 from cnn_mr.datasets.samples import Files, Samples
 from cnn_mr.datasets.source import DEFAULT_KIND, choose_split, class_name
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
+
+# Every folder that `predict` writes has one.
+PLAN = "_plan.json"
 
 
 def to_predict(source: Source, split: str | None) -> Samples:
@@ -33,6 +38,9 @@ def to_predict(source: Source, split: str | None) -> Samples:
             log.warning("%s", note)
     elif not (split or parquet.find(source) or webdataset.find(source)):
         raise Error(f"{listing} holds no pictures, and is not a data set.")
+    if pictures and source.reading.kind == MASKS:
+        pictures = _without_masks(listing, pictures)
+        return _named(Samples.of(Files(listing, pictures), Targets.none(len(pictures))))
     source = source._replace(reading=source.reading.changed(splits_by_folders=bool(split)))
     samples = _labelled(source, pictures) if pictures else readers.read(source)
     if not pictures:
@@ -40,7 +48,23 @@ def to_predict(source: Source, split: str | None) -> Samples:
         if not split and samples.split_names[1:]:
             log.info("Predicting the %s split of %s. For another, pass --split.", chosen, listing)
         samples = samples.of_split(chosen)
-    samples = with_one_spelling(samples, source.reading.known)
+    return _named(with_one_spelling(samples, source.reading.known))
+
+
+def _without_masks(listing: Listing, paths: list[str]) -> list[str]:
+    """Neither the true ones, nor those in a folder that `predict` has written within the source."""
+    written = tuple(path.removesuffix(PLAN) for path in listing.walk() if path.endswith(f"/{PLAN}"))
+    if not (paths := [path for path in paths if not path.startswith(written)]):
+        raise Error(f"{listing} holds no pictures but masks that were predicted.")
+    if not (pairing := pairing_of(paths)):
+        return paths
+    pictures = {file.path for file in pairing.pictures}
+    masks = [path for path in paths if path not in pictures]
+    log.info("Leaving out the %s masks of %s, such as %s.", f"{len(masks):,}", listing, masks[0])
+    return [path for path in paths if path in pictures]
+
+
+def _named(samples: Samples) -> Samples:
     if samples.pictures.are_cells:
         return samples
     return replace(samples, names=np.fromiter(map(samples.pictures.shown, range(len(samples))), object))
