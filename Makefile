@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-busy experiments bench-accuracy bench-clusters bench-driver bench-tuning bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-large bench-busy experiments bench-accuracy bench-clusters bench-driver bench-tuning bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -61,6 +61,9 @@ bench-pretrained: $(VENV)/installed ## Measure five networks at 224 pixels again
 
 bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
 	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"
+
+bench-large: $(VENV)/installed-clusters ## Measure predict on GeoTIFFs of up to 20,000 × 20,000 (set MODEL to a run for masks)
+	$(BIN)/python -m benchmarks.large_pictures --data "$(CNN_MR_DATA)" --model "$(MODEL)" $(ONLY)
 
 bench-busy: $(VENV)/installed ## Measure the default threads against one, beside busy processes
 	$(BIN)/python -m benchmarks.busy --data "$(CNN_MR_DATA)"
