@@ -16,6 +16,7 @@ from cnn_mr.datasets.near_copies import NO_PAIRS
 from cnn_mr.reports.suspects import out_of_fold_in
 from cnn_mr.storage import Local
 from cnn_mr.upgrade import as_hashed, upgraded
+from tests.datasets.masks.stored import tiles_in
 from tests.samples import everything, write_photographs
 
 VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
@@ -81,6 +82,17 @@ def test_a_run_whose_photographs_kept_their_metadata_resumes_from_its_source(pre
         cnn_mr.train(source, tmp_path / "run", **options)
     assert b"a camera's" in (tmp_path / "run/dataset/shard-00000.h5").read_bytes()
     assert cnn_mr.train(source, tmp_path / "run", resume=True, iterations=2, **options)["iteration"] == 2
+
+
+def test_stored_tiles_open_whole_and_can_be_cut_again(tmp_path):
+    cnn_mr.prepare(stored := VERSIONS[2] / "tiles", tmp_path, shards=2)
+    for tiles in map(tiles_in, (stored, tmp_path)):
+        assert sorted(tiles) == ["small.png", "wide.png@0,0", "wide.png@0,1024"]
+        _, core, classes, window = tiles["wide.png@0,1024"]
+        assert (core, classes[0, [0, 100, 300]].tolist()) == ((0, 128, 8, 376), [1, 2, 255])
+        assert window[0, [0, 228], 0].tolist() == [100, 200]
+    inputs = DataSet.open(Local(tmp_path)).manifest.inputs
+    assert (inputs.mask_values, inputs.ignored_values) == ((0, 100, 200), (7,))
 
 
 def test_damage_to_a_stored_checkpoint_is_still_found(tmp_path):

@@ -1,6 +1,7 @@
 """The two ways from a table of samples to a spool and its labels: pictures whole, or in tiles with their masks."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.cutting import tiled
 from cnn_mr.mapreduce.jobs.decoding import spooled
 from cnn_mr.mapreduce.runners import Runner
-from cnn_mr.progress import Progress
+from cnn_mr.progress import Meter, Progress
 from cnn_mr.tasks import task_class
 
 
@@ -64,7 +65,8 @@ class _ByTiles(Labelling):
 
     def spooled(self, runner: Runner, how: Decoding, progress: Progress | None) -> Spool:
         how = how._replace(target=how.target._replace(size=None, resizing=None), holds=self.holds)
-        return spooled(runner, self.samples, how, progress, lambda *arguments: TileSpool(self.tiling, *arguments))
+        progress = progress.of("tiles") if isinstance(progress, Meter) else progress
+        return spooled(runner, self.samples, how, progress, partial(TileSpool, self.tiling))
 
     def strata(self, spool: Spool) -> Labels:
         labels, names = self.stored(spool, spool.rows["train"])[:2]

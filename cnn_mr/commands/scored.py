@@ -18,6 +18,7 @@ from cnn_mr.commands.trial_sample import spread_over
 from cnn_mr.datasets import corpus, splits
 from cnn_mr.datasets.copy_sets import Mask
 from cnn_mr.datasets.dataset import NAMES, DataSet
+from cnn_mr.datasets.identities import GIVEN, pictures_among
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.options import ReadingOptions
@@ -61,13 +62,18 @@ class Scored(NamedTuple):
 
     @property
     def left_out(self) -> int | None:
-        return None if self.seen is None else int(np.count_nonzero(self.seen))
+        return None if self.seen is None else self._counted(self.seen)
+
+    def _counted(self, rows: Mask) -> int:
+        """Of tiles, it counts the pictures."""
+        identities = self.data.identities(self.split) if self.data.manifest.holds == "tiles" else None
+        return int(np.count_nonzero(rows)) if identities is None else pictures_among(identities[rows, GIVEN])
 
     @property
     def note(self) -> str | None:
         if not self.left_out:
             return None
-        total = self.data.manifest.samples(self.split)
+        total = self._counted(np.ones(self.data.manifest.samples(self.split), bool))
         return (
             f"Leaving out {self.left_out:,} of the {total:,} samples: the model was trained on them or on near copies."
         )
@@ -92,7 +98,7 @@ def opened(
         found = read(given, split, model, options, runner, workspace, named)
         model, data, split = found.fitted(model, origin), found.data, found.split
         samples = Scored(model, data, split, found.shown, found.readers, runner, seen_in(model, data, split, options))
-        if samples.left_out == data.manifest.samples(split):
+        if samples.seen is not None and samples.seen.all():
             raise Error(
                 f"{origin} was trained on all {samples.left_out:,} of these samples of {called(given)}, or on near "
                 "copies.\nGive it new ones, or pass --split train to score training samples."

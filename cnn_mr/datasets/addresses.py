@@ -15,13 +15,13 @@ Address = Local | Extent | Cell | str
 RUN_BYTES = 2**22
 
 
-def contents_at(addresses: Iterable[Address]) -> Iterator[Path | bytes | str]:
+def contents_at(addresses: Iterable[Address], threads: int = MAX_THREADS) -> Iterator[Path | bytes | str]:
     """Threads read ahead, since remote storage takes long to answer."""
     for are_cells, run in groupby(addresses, lambda address: isinstance(address, Cell)):
         if are_cells:
             yield from contents_of_cells(run)  # type: ignore[arg-type]
         else:
-            yield from (content for contents in in_threads(_read, _runs(run), MAX_THREADS) for content in contents)
+            yield from (content for contents in in_threads(_read, _runs(run), threads) for content in contents)
 
 
 def _runs(addresses: Iterable[Address]) -> Iterator[list[Address]]:

@@ -21,6 +21,8 @@ from cnn_mr.errors import Error
 IDENTITIES = "identities.h5"
 DIGEST = np.dtype("V16")
 GIVEN, STORED, KEY = range(3)
+# The identity of a picture's nth tile is the picture's, plus n above so many bits.
+PICTURE_BITS = 42
 
 Identities = NDArray[np.uint64]
 
@@ -42,6 +44,15 @@ def identities_of(digests: bytes | bytearray) -> Identities:
 
 def identity_of_text(text: str) -> int:
     return int.from_bytes(digest_of_bytes(text.encode(errors="replace"))[:8], "little")
+
+
+def of_tiles(wholes: Identities, numbers: Rows) -> Identities:
+    return wholes + ((numbers + 1).astype(np.uint64) << np.uint64(PICTURE_BITS))
+
+
+def pictures_among(tiles: Identities) -> int:
+    """Exact copies count once."""
+    return len(np.unique(tiles % np.uint64(2**PICTURE_BITS)))
 
 
 def keys_of(

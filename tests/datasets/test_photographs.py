@@ -113,7 +113,7 @@ def test_each_epoch_has_every_sample_once_in_other_batches(photographs, tmp_path
         assert (images.mean(axis=(2, 3)).argmax(axis=1) == 2 - labels).all()
 
 
-@pytest.mark.parametrize("key", [name for name, value in EVERYTHING if value])
+@pytest.mark.parametrize("key", [name for name, value in EVERYTHING if value and name not in Augmentation.OF_TILES])
 def test_each_transform_changes_the_images_but_not_their_class(photographs, tmp_path, key):
     cnn_mr.prepare(photographs, tmp_path, validation=0)
     plain, changed = (epoch(tmp_path, how) for how in (Augmentation(), Augmentation(**{key: getattr(EVERYTHING, key)})))

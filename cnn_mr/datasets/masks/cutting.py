@@ -48,6 +48,10 @@ class Pair(NamedTuple):
     tiles: tuple[int, int] | None = None
 
     @property
+    def size(self) -> int:
+        return self.tiles[1] - self.tiles[0] if self.tiles else 1
+
+    @property
     def files(self) -> list[tuple[Address, str]]:
         """The picture's and then the mask's, and what each is called."""
         return [(self.picture, self.shown), *_files_of(self.mask)]
@@ -84,6 +88,7 @@ class Cut(NamedTuple):
     tiles: Sequence[CutTile] = ()
     names: Sequence[str] = ()
     is_jpeg: bool = False
+    is_predicted: bool = False
     is_read_by_windows: bool = False
     fault: tuple[str, str, str] | None = None
 
@@ -141,7 +146,7 @@ def _cut(
         with _blaming(pair.shown):
             rasters = zip(cut, tiles, picture.read([tile.window for tile in tiles]), strict=True)
             cut = [own._replace(cut_out=_cut_out(tile, raster, picture.sides, writer)) for own, tile, raster in rasters]
-    return Cut(picture.sides, cut, names, mask.is_jpeg)
+    return Cut(picture.sides, cut, names, mask.is_jpeg, mask.is_predicted)
 
 
 def _of_mask(tile: Tile, window: Window, shown: str, writer: ExtentWriter) -> CutTile:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # What NaN and negative numbers become. It is always ignored.
 NO_VALUE = -1
+# Marks the masks that `predict` writes, whose values are classes' numbers.
+SOFTWARE = "cnn-mr"
 _BLACK_AND_WHITE = np.array([0, 255])
 
 Values = NDArray[Any]
@@ -51,15 +53,16 @@ class OpenMask(NamedTuple):
     sides: tuple[int, int]
     read: Callable[[Sequence[Box]], Iterable[Window]]
     is_jpeg: bool = False
+    is_predicted: bool = False
 
     @classmethod
-    def of(cls, whole: Window, is_jpeg: bool = False) -> "OpenMask":
+    def of(cls, whole: Window) -> "OpenMask":
         """Its values are [band][row][column]."""
 
         def read(boxes: Sequence[Box]) -> Iterator[Window]:
             return (Window(_values_of(whole.values[:, *box.slices]), whole.palette) for box in boxes)
 
-        return cls((whole.values.shape[1], whole.values.shape[2]), read, is_jpeg)
+        return cls((whole.values.shape[1], whole.values.shape[2]), read)
 
 
 def may_be_large(name: str) -> bool:
@@ -82,7 +85,8 @@ def whole_file(address: Address) -> File:
 def open_mask(address: Address, shown: str, file: File | None, held: ExitStack) -> OpenMask:
     """Without its `file`, it may be large."""
     if file is None and (large := by_windows(address, AS_STORED, held)):
-        return OpenMask((large.height, large.width), lambda boxes: map(_window_of, large.rasters(boxes)))
+        sides, is_predicted = (large.height, large.width), large.software == SOFTWARE
+        return OpenMask(sides, lambda boxes: map(_window_of, large.rasters(boxes)), is_predicted=is_predicted)
     mask = opened(whole_file(address) if file is None else file, Target(channels=4), _decoded)
     if mask == TOO_MANY_PIXELS:
         raise Fault(shown, TOO_MANY_PIXELS, "Save it as a tiled TIFF, which is read a window at a time")
@@ -124,7 +128,9 @@ def _decoded(picture: Opened, content: bytes) -> OpenMask:
     elif picture.mode not in ("L", "LA", "RGB", "RGBA"):
         values = np.asarray(picture.convert("RGB"))
     upright = turned(values.transpose(2, 0, 1), picture.getexif().get(ExifTags.Base.Orientation))
-    return OpenMask.of(Window(upright, palette), is_jpeg=picture.format in ("JPEG", "MPO"))
+    is_predicted = SOFTWARE in (picture.info.get("Software"), picture.getexif().get(ExifTags.Base.Software))
+    is_jpeg = picture.format in ("JPEG", "MPO")
+    return OpenMask.of(Window(upright, palette))._replace(is_jpeg=is_jpeg, is_predicted=is_predicted)
 
 
 def _values_of(bands: Values) -> Values:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cnn_mr.datasets.copy_sets import CopySets, Mask
-from cnn_mr.datasets.identities import GIVEN, KEY, STORED, Identities, keys_of
+from cnn_mr.datasets.identities import GIVEN, KEY, STORED, Identities, keys_of, of_tiles
 from cnn_mr.datasets.manifest import NO_LABEL, Inputs
 from cnn_mr.datasets.masks.tiling import Tiling
 from cnn_mr.datasets.near_copies import NO_PAIRS, Pairs, pairs_among
@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 
 # A training crop's longest side, and what its sides are multiples of.
 CROP, STRIDE = 256, 32
-# Spreads a picture's tiles over all identities.
-_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 class TileSpool(Spool):
@@ -36,8 +34,8 @@ class TileSpool(Spool):
         """Each tile's identities as given and as stored, and its picture's identity."""
         hashes = self._column(stretch.identities for stretch in self._stretches)
         wholes, kept = self._tiling.wholes[self.given_rows], self.samples.identities
-        places = self._tiling.numbers[self.given_rows].astype(np.uint64) + np.uint64(1)
-        hashes[:, GIVEN] = np.where(kept != 0, kept, np.where(wholes != 0, wholes + places * _STEP, hashes[:, GIVEN]))
+        parts = of_tiles(wholes, self._tiling.numbers[self.given_rows])
+        hashes[:, GIVEN] = np.where(kept != 0, kept, np.where(wholes != 0, parts, hashes[:, GIVEN]))
         wholes = np.where(wholes != 0, wholes, hashes[:, GIVEN])
         hashes[:, STORED] = np.where(wholes != hashes[:, GIVEN], hashes[:, GIVEN], hashes[:, STORED])
         return hashes, wholes

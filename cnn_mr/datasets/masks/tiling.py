@@ -1,6 +1,7 @@
 """Turns a table of pictures with masks, once tasks have cut them, into a table of tiles with their labels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,13 +14,15 @@ from cnn_mr.datasets.manifest import NO_LABEL
 from cnn_mr.datasets.masks import classes, stored, values
 from cnn_mr.datasets.masks.classes import Classes, Told
 from cnn_mr.datasets.masks.cutting import Cut, CutTile
-from cnn_mr.datasets.masks.regions import MaskFile
 from cnn_mr.datasets.masks.tiles import tiles_of
 from cnn_mr.datasets.samples import Pictures, Samples, Windows
 from cnn_mr.datasets.source import Labels, Rows
 from cnn_mr.datasets.thumbnails import BLANK, Thumbnails, thumbnail_of_parts
 from cnn_mr.errors import Error
 from cnn_mr.storage.extents import Extent
+
+# By a mask's row, the values of each of its tiles.
+_Read = dict[int, list[NDArray[np.int64]]]
 
 
 @dataclass(frozen=True)
@@ -47,39 +50,24 @@ def refusal(shown: str, cause: str, remedy: str) -> Error:
 
 def tiling_of(samples: Samples, cuts: Sequence[Cut], told: Told, skip_bad: bool) -> Tiling:
     """Tiles that have no pixel of any class are left out."""
-    skipped = [cut.fault[:2] for cut in cuts if cut.fault]
-    whole = {row: cut for row, cut in enumerate(cuts) if not cut.fault}
-    while True:
-        files = {row: cut for row, cut in whole.items() if not cut.names}
-        tallies = [[tile.tally for tile in cut.tiles] for cut in files.values()]
-        read = values.in_one_encoding(tallies, told.known)
-        counts = list(map(values.counted, tallies, read, (cut.is_jpeg for cut in files.values())))
-        rows = list(files)
-        if not (smeared := list(values.smeared(counts, [*told.known, *told.ignored_values]))):
-            break
+    skipped, is_training = [cut.fault[:2] for cut in cuts if cut.fault], samples.are_in("train")
+    sound = {row: _named(cut, told) for row, cut in enumerate(cuts) if not cut.fault}
+    read, counts = _values_in(sound, told)
+    while smeared := list(values.smeared(counts, [*told.known, *told.ignored_values])):
+        rows = list(read)
         for number, odd in smeared:
-            [file] = samples.targets.at(rows[number]).regions
-            assert isinstance(file, MaskFile)
-            some = ", ".join(map(values.named, odd[:: -(-len(odd) // 3)]))
-            cause = f"has stray values along its edges, such as {some}, {values.SMEARED[0]}"
+            some = ", ".join(map(values.named, odd[:: math.ceil(len(odd) / 3)]))
+            shown = samples.targets.at(rows[number]).regions[0].shown
+            skipped.append((shown, f"has stray values along its edges, such as {some}, {values.SMEARED[0]}"))
             if not skip_bad:
-                raise refusal(file.shown, cause, values.SMEARED[1])
-            skipped.append((file.shown, cause))
-            del whole[rows[number]]
-    if not any(samples.are_in("train")[list(whole)]):
+                raise refusal(*skipped[-1], values.SMEARED[1])
+            del sound[rows[number]]
+        read, counts = _values_in(sound, told)
+    if not is_training[list(sound)].any():
         raise Error("every training pair is broken, starting with {}, which {}.".format(*skipped[0]))
-    settled = classes.settled(counts, {name for cut in whole.values() for name in cut.names} - {""}, told)
-    numbers = {name: number for number, name in enumerate(settled.names) if name not in settled.ignored_names}
-    by_value = {value: numbers[name] for value, name in settled.meanings.items()}
-    read_by_row, found = dict(zip(files, read, strict=True)), list[tuple[int, int, CutTile, list[int]]]()
-    for row, cut in whole.items():
-        for number, tile in enumerate(cut.tiles):
-            if cut.names:
-                own = [numbers.get(cut.names[value], NO_LABEL) for value in tile.tally[:, values.VALUE].tolist()]
-            else:
-                own = [by_value.get(value, NO_LABEL) for value in read_by_row[row][number].tolist()]
-            found += [(row, number, tile, own)] * (max(own) != NO_LABEL)
-    if not any(samples.are_in("train")[[row for row, *_ in found]]):
+    settled = classes.settled(counts, {name for cut in sound.values() for name in cut.names} - {""}, told)
+    found = list(_labelled(sound, read, settled))
+    if not is_training[[row for row, *_ in found]].any():
         raise Error(f"every pixel of the masks of {told.origin} is ignored.\nCheck --ignore-label and the classes.")
     pictures, places, tiles, labels = zip(*found, strict=True)
     wholes = {row: _whole(samples, row, cuts[row]) for row in dict.fromkeys(pictures)}
@@ -94,6 +82,36 @@ def tiling_of(samples: Samples, cuts: Sequence[Cut], told: Told, skip_bad: bool)
         np.concatenate([wholes[row][1] for row in pictures]),
         skipped,
     )
+
+
+def _named(cut: Cut, told: Told) -> Cut:
+    """A model's predictions have its classes' numbers, whatever values it learnt them from."""
+    if not (cut.is_predicted and told.model and told.legend.names in ((), told.model.classes)):
+        return cut
+    return cut._replace(names=[*told.model.classes, *[""] * (values.MOST_VALUES - len(told.model.classes))])
+
+
+def _values_in(cuts: Mapping[int, Cut], told: Told) -> tuple[_Read, list[values.Counted]]:
+    """Of the masks that are files of values."""
+    files = {row: cut for row, cut in cuts.items() if not cut.names}
+    tallies = [[tile.tally for tile in cut.tiles] for cut in files.values()]
+    read = values.in_one_encoding(tallies, told.known)
+    counts = map(values.counted, tallies, read, (cut.is_jpeg for cut in files.values()))
+    return dict(zip(files, read, strict=True)), list(counts)
+
+
+def _labelled(cuts: Mapping[int, Cut], read: _Read, settled: Classes) -> Iterator[tuple[int, int, CutTile, list[int]]]:
+    """Each tile that has a class: its picture's row, its place in that, itself, and its values' classes."""
+    numbers = {name: number for number, name in enumerate(settled.names) if name not in settled.ignored_names}
+    by_value = {value: numbers[name] for value, name in settled.meanings.items()}
+    for row, cut in cuts.items():
+        for place, tile in enumerate(cut.tiles):
+            if cut.names:
+                label = [numbers.get(cut.names[value], NO_LABEL) for value in tile.tally[:, values.VALUE].tolist()]
+            else:
+                label = [by_value.get(value, NO_LABEL) for value in read[row][place].tolist()]
+            if max(label) != NO_LABEL:
+                yield row, place, tile, label
 
 
 def _whole(samples: Samples, row: int, cut: Cut) -> tuple[int, Thumbnails]:

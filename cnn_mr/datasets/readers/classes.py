@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cnn_mr.datasets.labels import TAGS, Label, Tags, Targets
-from cnn_mr.datasets.masks.regions import Mask, StoredMask
+from cnn_mr.datasets.masks.regions import Mask
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import DEFAULT_KIND, natural_order
@@ -61,7 +61,8 @@ def with_one_spelling(samples: Samples, known: Iterable[str] = ()) -> Samples:
         if isinstance(label, Tags):
             return Tags(respelt(label), respelt(label.unknown))
         if isinstance(label, Mask):
-            return label._replace(regions=tuple(_respelt(region, changed) for region in label.regions))
+            stored = label.stored and label.stored._replace(names=tuple(changed.get(n, n) for n in label.stored.names))
+            return label._replace(regions=tuple(_respelt(region, changed) for region in label.regions), stored=stored)
         return changed.get(label, label) if isinstance(label, str) else label
 
     old = samples.targets
@@ -75,8 +76,6 @@ def with_one_spelling(samples: Samples, known: Iterable[str] = ()) -> Samples:
 
 
 def _respelt(region: Any, changed: dict[str, str]) -> Any:
-    if isinstance(region, StoredMask):
-        return region._replace(names=tuple(changed.get(name, name) for name in region.names))
     return region._replace(name=changed.get(region.name, region.name))
 
 

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from cnn_mr.datasets.addresses import Address
 from cnn_mr.datasets.masks.classes import Told
 from cnn_mr.datasets.masks.cutting import Cut, Pair, cut_pairs
@@ -18,6 +20,7 @@ from cnn_mr.mapreduce.pictures import TILES_A_TASK, are_reached, files_a_task, l
 from cnn_mr.mapreduce.reports import in_order, run_reporting
 from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
+from cnn_mr.progress import Meter, Progress
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, ExtentFile, ExtentWriter
 
@@ -37,13 +40,14 @@ def tiled(runner: Runner, samples: Samples, target: Target, told: Told, skip_bad
         raise Error(f"{told.origin} has masks for pictures in an array.\nSave the pictures as files.")
     folder, libraries = runner.depot.lasting_folder("tiles"), libraries_for(runner, [samples.pictures])
 
-    def run(tasks: Sequence[list[Pair]]) -> list[Cut]:
-        cuts = list[Cut]()
+    def run(tasks: Sequence[list[Pair]], progress: Progress) -> list[Cut]:
+        cuts, done = list[Cut](), np.cumsum([sum(pair.size for pair in task) for task in tasks]).tolist()
 
-        def take(_: int, report: list[Cut]) -> None:
+        def take(number: int, report: list[Cut]) -> None:
             cuts.extend(report)
             if not skip_bad and (fault := report[-1].fault):
                 raise refusal(*fault)
+            progress(done[number], done[-1])
 
         needs = Needs(mapper_mb=INTERPRETER_MB + 2 * DECODER_MB, record_mb=8)
         work = Work(CuttingJob, (target, skip_bad), tasks, len(tasks), needs, folder=folder, libraries=libraries)
@@ -53,9 +57,10 @@ def tiled(runner: Runner, samples: Samples, target: Target, told: Told, skip_bad
     shown, each = map(samples.pictures.shown, range(len(samples))), files_a_task(len(samples))
     pairs = list(map(Pair, samples.pictures.addresses(), shown, samples.targets))
     tasks = [_delivered(runner, pairs[start : start + each], folder) for start in range(0, len(pairs), each)]
-    pairs, cuts = [pair for task in tasks for pair in task], run(tasks)
+    pairs, cuts = [pair for task in tasks for pair in task], run(tasks, Meter("Checked", "masks"))
     if parts := list(_parts(pairs, cuts)):
-        for (row, _), part in zip(parts, run(_shared_out([pair for _, pair in parts])), strict=True):
+        tasks = _shared_out([pair for _, pair in parts])
+        for (row, _), part in zip(parts, run(tasks, Meter("Cut", "tiles")), strict=True):
             if not cuts[row].fault:
                 cuts[row] = part._replace(tiles=[*cuts[row].tiles, *part.tiles])
     return tiling_of(samples, cuts, told, skip_bad)
@@ -74,11 +79,11 @@ def _parts(pairs: Sequence[Pair], cuts: Sequence[Cut]) -> Iterator[tuple[int, Pa
 def _shared_out(parts: Sequence[Pair]) -> list[list[Pair]]:
     tasks, room = list[list[Pair]](), 0
     for part in parts:
-        if (size := len(range(*part.tiles or (0, 1)))) > room:
+        if part.size > room:
             tasks.append([])
             room = max(TILES_A_TASK, len(parts) // 32)
         tasks[-1].append(part)
-        room -= size
+        room -= part.size
     return tasks
 
 

@@ -24,9 +24,12 @@ from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.shuffle import Key
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.progress import Progress
+from cnn_mr.storage.extents import Extent
 from cnn_mr.tasks import task_class
 
 HASHES_A_REDUCER = 2**20
+# A window of many deep bands takes hundreds of megabytes to decode.
+WINDOW_THREADS, LARGE_BYTES = 2, 2**21
 # The slices of the shuffle's keys.
 DIGESTS, THUMBNAILS = range(2)
 
@@ -61,7 +64,10 @@ class DecodingJob(MapReduceJob[tuple[Decoding, int], Stretch, Hashes, Output]):
     def map(self, stretch: Stretch) -> Iterator[tuple[Key, Hashes]]:
         how, total = self.given
         if isinstance(stretch.samples, list):
-            decoded, digests = spool_pictures(contents_at(stretch.samples), how, self.threads, self.folder)
+            sizes = (address.size for address in stretch.samples if isinstance(address, Extent))
+            most = WINDOW_THREADS if how.holds == "tiles" and max(sizes, default=0) > LARGE_BYTES else MAX_THREADS
+            files = contents_at(stretch.samples, most)
+            decoded, digests = spool_pictures(files, how, min(most, self.threads), self.folder)
             ready = Ready(digests, decoded.thumbnails)
         else:
             decoded, ready = None, stretch.samples

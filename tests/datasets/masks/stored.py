@@ -2,7 +2,7 @@
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFile
 
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.levels import BY_FORMAT
@@ -23,17 +23,21 @@ def stripes(*values, height=12, each=4):
 
 def save(path, picture):
     path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(picture, Image.Image) or picture.dtype == np.uint8:
-        (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(path)
+    if isinstance(picture, ImageFile.ImageFile):
+        path.write_bytes(picture.fp.getvalue())
+    elif isinstance(picture, Image.Image):
+        picture.save(path)
+    elif picture.dtype == np.uint8:
+        Image.fromarray(picture).save(path)
     else:
         tifffile.imwrite(path.with_suffix(".tif"), picture, photometric="minisblack")
 
 
-def write_masks(folder, masks, legend=None, suffix="png"):
+def write_masks(folder, masks, legend=None):
     for number, mask in enumerate(masks):
         sides = mask.size[::-1] if isinstance(mask, Image.Image) else mask.shape[:2]
         save(folder / f"images/{number}.png", noise(number, *sides))
-        save(folder / f"masks/{number}.{suffix}", mask)
+        save(folder / f"masks/{number}.png", mask)
     if legend:
         (folder / "classes.txt").write_text("\n".join(legend))
     return folder

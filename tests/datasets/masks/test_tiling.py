@@ -1,4 +1,4 @@
-"""Pictures with masks as data sets of tiles: what they hold, how they are split, and that every route gives the same."""
+"""Pictures with masks as data sets of tiles: what they hold, and how they are split."""
 
 import shutil
 
@@ -178,7 +178,7 @@ def test_near_copies_of_training_pictures_are_not_scored(tmp_path):
         write_pair(tmp_path / "new", f"{number}-flipped.png", picture[:, ::-1], mask[:, ::-1] * (number < 2))
     cnn_mr.train(tmp_path / "in", tmp_path / "run", recipe=recipe_with(tmp_path, **TINY), iterations=1, validation=0)
     result = cnn_mr.evaluate(tmp_path / "run", tmp_path / "new")
-    assert (result["samples"], result["per_class"]["foreground"]["pixels"]) == (2, 0)
+    assert (result["samples"], result["seen"], result["per_class"]["foreground"]["pixels"]) == (2, 2, 0)
 
 
 def test_inspect_gives_pictures_tiles_and_shares(tmp_path):

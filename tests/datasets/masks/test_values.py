@@ -1,5 +1,7 @@
 """Which class each value of a mask becomes."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +10,7 @@ import cnn_mr
 from cnn_mr.commands.labelling import labelling_of
 from cnn_mr.commands.scored import ScoringOptions
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.mask_files import as_png
 from cnn_mr.datasets.masks.stored import StoredTile
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.storage import Local
@@ -22,6 +25,10 @@ def indexed(colours, *indices):
     image = Image.fromarray(stripes(*indices))
     image.putpalette(np.ravel(colours).tolist())
     return image
+
+
+def predicted(*classes):
+    return Image.open(io.BytesIO(as_png(stripes(*classes), [BLACK, RED, BLUE])))
 
 
 def bits(*values):
@@ -146,6 +153,7 @@ OTHERS = {
     "has white for 1": ([stripes(0, 1)], None, stripes(255, 0), None, [1, 0]),
     "has the same legend": ([stripes(0, 100, 200)], "abc", stripes(200, 100), "abc", [2, 1]),
     "has another order": ([stripes(0, 1, 2)], "abc", stripes(0, 1, 2), "cab", [2, 0, 1]),
+    "was predicted": ([stripes(1, 2, 3)], None, predicted(2, 1), None, [2, 1]),
     "has class numbers": ([stripes(0, 100, 200)], None, stripes(2, 1), None, [2, 1]),
 }
 
