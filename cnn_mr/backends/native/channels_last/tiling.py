@@ -53,7 +53,7 @@ class Job(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return self.batch * (self.far if self.backward else self.near).area // self.pixels_a_term
+        return max(1, self.batch * (self.far if self.backward else self.near).area // self.pixels_a_term)
 
     @property
     def band_strips(self) -> int:
