@@ -18,7 +18,7 @@ from cnn_mr.backends.cuda import device
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.library import usable_instruction_sets
 from cnn_mr.mapreduce.runners.inline import InlineRunner
-from tests import spark_jvm
+from tests import masks, spark_jvm
 from tests.backends import cuda_shim
 from tests.oracle.timm_models import write_model
 from tests.samples import (
@@ -272,4 +272,13 @@ def tagged_run(bars, tmp_path_factory):
 def measured_run(bars, tmp_path_factory):
     out = tmp_path_factory.mktemp("measured")
     cnn_mr.train(bars, out, task="regression", label_column=["<b>", "offset"], recipe=FOR_BARS, shards=2)
+    return out
+
+
+@pytest.fixture(scope="session")
+def masked_run(tmp_path_factory):
+    """A run for masks, on two shards. The name of its first class would do something in a page."""
+    source, out = masks.write_source(tmp_path_factory.mktemp("scenes")), tmp_path_factory.mktemp("masked")
+    (source / "classes.txt").write_text("\n".join(["<script>alert(1)</script>", *masks.CLASSES[1:]]))
+    cnn_mr.train(source, out, recipe=masks.TINY, shards=2)
     return out

@@ -7,6 +7,7 @@ from cnn_mr.checkpoints.run import files_read
 from cnn_mr.commands import command
 from cnn_mr.commands.opening import open_to_use
 from cnn_mr.commands.options import Model, Overwrite, Preprocessing, StorageOptions
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.errors import Error
 from cnn_mr.interrupts import uninterrupted
 from cnn_mr.options import (
@@ -32,7 +33,8 @@ def export(options: ExportOptions) -> dict[str, Any]:
     """Write a checkpoint as an ONNX model.
 
     It takes float32 N×C×H×W pixel values from 0 to 255, and gives each class's probability. For texts and language the
-    result is N×classes×steps, and for regression it has the quantities themselves.
+    result is N×classes×steps, and for regression it has the quantities themselves. For masks it takes any height and
+    width, and the result is N×classes×H×W.
     """
     if not find_spec("onnx"):
         raise Error("export needs the onnx package.\nInstall cnn-mr with its `onnx` extra, or run: pip install onnx")
@@ -52,6 +54,6 @@ def export(options: ExportOptions) -> dict[str, Any]:
     return {
         "out": options.out,
         "iteration": model.metadata.iteration,
-        "shape": list(inputs.shape),
+        "shape": [inputs.shape.channels, None, None] if inputs.kind == MASKS else list(inputs.shape),
         "classes": list(inputs.classes),
     }

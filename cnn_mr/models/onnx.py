@@ -3,18 +3,20 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from cnn_mr.datasets.labels import TAGS
+from cnn_mr.datasets.labels import MASKS, TAGS
 from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.resizing import Resizing
 from cnn_mr.graph.ops.layer import INPUT
 from cnn_mr.graph.ops.op import Array
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.models import any_size
 from cnn_mr.models.importing.imported import FIRST_NODE, LAST_NODE, PROBABILITIES, QUANTITIES, READOUT
+from cnn_mr.models.masks import palette
 from cnn_mr.models.model import AnyModel
 from cnn_mr.tasks.task import Readout
 from cnn_mr.tasks.thresholds import USUAL
@@ -45,25 +47,24 @@ class _Exporter:
         return name
 
 
-def as_onnx(model: AnyModel) -> bytes:
-    inputs, checkpoint, (classes, _, steps) = model.metadata.inputs, model.checkpoint, model.graph.output
-    each = [classes, steps] if steps > 1 else [classes]
-    given = helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["N", *inputs.shape])
-    output = QUANTITIES if inputs.units else PROBABILITIES
-    result = helper.make_tensor_value_info(output, TensorProto.FLOAT, ["N", *each])
-    graph = helper.make_graph([], "cnn-mr", [given], [result])
+class _Scores(NamedTuple):
+    """Their name in the graph. The sides of one sample's input and output are numbers, or names if they are open."""
 
+    name: str
+    given: Sequence[int | str]
+    each: Sequence[int | str]
+
+
+def as_onnx(model: AnyModel) -> bytes:
+    inputs, checkpoint, graph = model.metadata.inputs, model.checkpoint, helper.make_graph([], "cnn-mr", [], [])
     first = _Exporter(graph, INPUT, [], inputs.shape)
     mean, deviation = np.array([inputs.mean, inputs.deviation], np.float32).reshape(2, -1, 1, 1)
-    outputs = {INPUT: first.add("Div", first.add("Sub", INPUT, mean), deviation)}
-    for node in model.graph.nodes:
-        sources = [outputs[name] for name in node.sources]
-        arrays, source_arrays = checkpoint.arrays_of(node.name), checkpoint.arrays_of(node.sources[0])
-        exporter = _Exporter(graph, node.name, sources, node.input, arrays, source_arrays)
-        outputs[node.name] = node.op.export(exporter)
-    last = _Exporter(graph, PROBABILITIES, [], model.graph.output)
-    last.inputs = [last.add("Reshape", outputs[model.graph.nodes[-1].name], np.array([0, *each], np.int64))]
-    [scores], readout = last.inputs, model.readout()
+    first.inputs = [first.add("Div", first.add("Sub", INPUT, mean), deviation)]
+    last, readout = _Exporter(graph, PROBABILITIES, [], model.graph.output), model.readout()
+    scores, given, each = (_of_pixels if inputs.kind == MASKS else _of_samples)(model, first, last)
+    output = QUANTITIES if inputs.units else PROBABILITIES
+    graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["N", *given]))
+    graph.output.append(helper.make_tensor_value_info(output, TensorProto.FLOAT, ["N", *each]))
     temperature = readout.temperature
     if inputs.units:
         mean, deviation = np.array(inputs.units, np.float32).T
@@ -88,8 +89,34 @@ def as_onnx(model: AnyModel) -> bytes:
     properties |= {key: json.dumps(value) for key, value in reading.items()}
     if model.task.takes_images:
         properties["preprocessing"] = json.dumps(_preprocessing(inputs))
+    if inputs.kind == MASKS:
+        properties["colours"] = json.dumps(palette(inputs))
     helper.set_model_props(exported, properties)
     return bytes(exported.SerializeToString())
+
+
+def _of_samples(model: AnyModel, first: _Exporter, last: _Exporter) -> _Scores:
+    classes, _, steps = model.graph.output
+    each = [classes, steps] if steps > 1 else [classes]
+    scores = _layers(model, first.graph, *first.inputs)
+    return _Scores(last.add("Reshape", scores, np.array([0, *each], np.int64)), model.metadata.inputs.shape, each)
+
+
+def _of_pixels(model: AnyModel, first: _Exporter, last: _Exporter) -> _Scores:
+    """Padded sides are multiples of the stride, as the crop's are, so a pool's `ceil_mode` acts alike on all."""
+    last.inputs = [_layers(model, first.graph, any_size.padded(first, model))]
+    given, each = ((shape.channels, "H", "W") for shape in (model.graph.input, model.graph.output))
+    return _Scores(any_size.at_input_size(last, model.graph), given, each)
+
+
+def _layers(model: AnyModel, graph: Any, given: str) -> str:
+    """Adds them to the ONNX `graph`, and returns the name of the last one's output."""
+    checkpoint, outputs = model.checkpoint, {INPUT: given}
+    for node in model.graph.nodes:
+        sources = [outputs[name] for name in node.sources]
+        arrays, source_arrays = checkpoint.arrays_of(node.name), checkpoint.arrays_of(node.sources[0])
+        outputs[node.name] = node.op.export(_Exporter(graph, node.name, sources, node.input, arrays, source_arrays))
+    return outputs[model.graph.nodes[-1].name]
 
 
 def _reading(readout: Readout, inputs: Inputs) -> dict[str, Any]:
@@ -102,4 +129,6 @@ def _preprocessing(inputs: Inputs) -> dict[str, Any]:
     """What the caller must do to a picture. The normalisation is in the graph."""
     channels, height, width = inputs.shape
     levels = {name: value for name, value in inputs.levels.described().items() if value}
+    if inputs.kind == MASKS:
+        return {"channels": channels} | levels
     return {"channels": channels, "height": height, "width": width} | (inputs.resizing or Resizing()).fields() | levels

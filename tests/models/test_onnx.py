@@ -37,7 +37,7 @@ OWN = {
 }
 
 
-@pytest.mark.parametrize("name", [*sorted(BUILT_IN.keys() - {"crnn", "language"}), *OWN])
+@pytest.mark.parametrize("name", [*sorted(BUILT_IN.keys() - {"crnn", "language", "unet"}), *OWN])
 def test_onnxruntime_gives_our_probabilities(tmp_path, name):
     images, labels = fashion("train", 600)
     images, labels = images.reshape(-1, 3, 14, 14)[..., 1:] // np.uint8([1, 2, 3]).reshape(3, 1, 1), labels[::3]

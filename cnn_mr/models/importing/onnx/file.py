@@ -19,7 +19,7 @@ from cnn_mr.graph.tensors import Shape
 from cnn_mr.models.importing.imported import READOUT
 from cnn_mr.models.importing.onnx.budget import Budget
 from cnn_mr.models.importing.onnx.nodes import STANDARD_DOMAINS, flat_graph
-from cnn_mr.models.importing.onnx.ours import implied_metadata, is_our_export
+from cnn_mr.models.importing.onnx.ours import gives_masks, implied_metadata, is_our_export
 
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 OLDEST_OPSET = 7
@@ -119,6 +119,8 @@ def _parsed(model: onnx.ModelProto, size: int, folder: Path, shown: object) -> F
         raise Error(f"{shown} uses ONNX's opset {opset}, which is too old.\nExport it with opset 11 or later.")
     graph = flat_graph(model, size, shown)
     is_ours, metadata = is_our_export(model), {entry.key: entry.value for entry in model.metadata_props}
+    if is_ours and gives_masks(model):
+        raise Error(f"{shown} is an export for masks, which only an ONNX runtime can use.\nGive its run instead.")
     if is_ours:
         metadata = implied_metadata(graph) | metadata
     ending = Ending.model_validate_json(metadata[READOUT]) if is_ours and READOUT in metadata else None

@@ -26,6 +26,11 @@ def is_our_export(model: onnx.ModelProto) -> bool:
     return model.producer_name == "cnn-mr" or has_our_names
 
 
+def gives_masks(model: onnx.ModelProto) -> bool:
+    """Of one of our exports."""
+    return len(model.graph.output[0].type.tensor_type.shape.dim) == 4
+
+
 def implied_metadata(graph: onnx.GraphProto) -> dict[str, str]:
     """All that an export's nodes still show of it, which is all but the classes' names."""
     first = graph.node[0].name if graph.node else ""
