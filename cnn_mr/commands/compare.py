@@ -15,7 +15,7 @@ from cnn_mr.commands.options import ComputingOptions, Source
 from cnn_mr.commands.scored import ScoringOptions
 from cnn_mr.commands.sources import Given, called
 from cnn_mr.datasets.dataset import DataSet
-from cnn_mr.datasets.labels import TAGS, VALUES
+from cnn_mr.datasets.labels import MASKS, TAGS, VALUES
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.workspace import Workspace
 from cnn_mr.datasets.source import choose_split
@@ -119,8 +119,8 @@ def _compared(
         "kind": task.inputs.kind,
         "dataset": str(common.data.folder) if options.dataset is None else called(options.dataset),
         "split": common.split,
-        "samples": common.samples,
-        "groups": int(common.groups.max()) + 1,
+        "samples": found[0].samples,
+        "groups": min(found[0].samples, int(common.groups.max()) + 1),
         "seen": int(common.seen.sum()),
         "lacking": int((~common.seen & ~common.wanted).sum()),
         "compared_by": metric.key,
@@ -138,7 +138,7 @@ def _require_one_task(entrants: Sequence[Entrant], has_labels: bool) -> None:
             raise Error(f"{first} is for {ours.subject}, but {name} for {theirs.subject}.\nCompare runs of one task.")
         is_single = ours.inputs.kind == VALUES and ours.outputs == theirs.outputs == 1
         odd = sorted({*ours.inputs.classes} ^ {*theirs.inputs.classes})
-        if odd and ours.inputs.kind in (TAGS, VALUES) and not (is_single and has_labels):
+        if odd and ours.inputs.kind in (TAGS, VALUES, MASKS) and not (is_single and has_labels):
             raise Error(
                 f"only one of {first} and {name} has the {ours.label_noun} `{odd[0]}`, so their figures mean "
                 "different things.\nUse `evaluate` on each."

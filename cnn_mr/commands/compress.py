@@ -21,6 +21,7 @@ from cnn_mr.commands.sources import Given, called
 from cnn_mr.commands.train import train
 from cnn_mr.commands.train_data import data_for, nothing_left_waiting, started_over
 from cnn_mr.datasets.dataset import DataSet
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.errors import Error
@@ -75,6 +76,11 @@ def compress(options: CompressOptions) -> dict[str, Any]:
     checkpoint, run = options.checkpoint, _run_for(options)
     original = open_to_use(checkpoint, options.storage, options.code, options.preprocessing)
     original = original.with_code(read_modules(options.code), checkpoint).for_inference()
+    if original.metadata.inputs.kind == MASKS:
+        raise Error(
+            f"{checkpoint} is for masks, and only dense and recurrent layers can be compressed.\n"
+            "For a faster network, train from a smaller --init."
+        )
     if not low_rank.ranks(original, options.share):
         raise Error(
             f"{checkpoint} has no whole dense or recurrent matrix that is large enough for --share {options.share:g}."

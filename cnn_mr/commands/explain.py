@@ -15,6 +15,7 @@ from cnn_mr.commands.opening import model_here, open_for_answers
 from cnn_mr.commands.options import ComputingOptions, Model, Overwrite, Preprocessing, StorageOptions
 from cnn_mr.datasets.addresses import contents_at
 from cnn_mr.datasets.dataset import dataset_at
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.listing import HEAT_ENDING, HEAT_MAP
 from cnn_mr.datasets.pixels import Target, decode_all
 from cnn_mr.datasets.readers.options import Reading
@@ -51,6 +52,10 @@ def explain(options: ExplainOptions) -> list[dict[str, Any]]:
     checkpoint, label, storage = options.checkpoint, options.label, options.storage
     model = open_for_answers(checkpoint, storage, options.code, preprocessing=options.preprocessing)
     model = model.with_levels(options.levels(model.metadata.inputs.levels))
+    if model.metadata.inputs.kind == MASKS:
+        raise Error(
+            f"{checkpoint} is for masks, which already show where each class was found.\nUse `predict` or `report`."
+        )
     if not (cut := explained_cut(model.graph)) or not model.task.takes_images:
         raise Error(f"{checkpoint} makes no feature maps of pictures that could be explained.")
     model = model if label is None else model.for_labels([class_name(label)])

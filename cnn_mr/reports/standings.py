@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.copy_sets import connected
 from cnn_mr.datasets.source import Rows
 from cnn_mr.tasks.intervals import interval
 from cnn_mr.tasks.significance import LEVEL, Jackknife, holm, sign_test
@@ -18,8 +19,12 @@ ACCURACY = Metric("accuracy", "accuracy", ".2%", "", is_error=False)
 
 
 class Standing(NamedTuple):
-    """It has the `jackknife` of the figure that its task is compared by, or else each group's `right` answers."""
+    """It has the `jackknife` of the figure that its task is compared by, or else each group's `right` answers.
 
+    `samples` counts whole pictures, where tiles were scored.
+    """
+
+    samples: int
     figures: dict[str, Any]
     jackknife: Jackknife | None
     right: NDArray[np.int64]
@@ -48,7 +53,8 @@ def standing(task: Task, counts: Sequence[tuple[int, Counts]], right: NDArray[np
         accuracy = sum(own["correct"] for _, own in counts) / scored
         figures = {"accuracy": accuracy, "accuracy_interval": interval(accuracy, task.trials(scored))}
     if task.compared_by == ACCURACY.key:
-        return Standing(figures | {"macro_recall": whole["macro"]["recall"]}, None, right)
+        return Standing(samples, figures | {"macro_recall": whole["macro"]["recall"]}, None, right)
+    counts = _with_whole_pictures(counts)
     parts = sorted({part for part, _ in counts})
     rests = [task.figures([own for part, own in counts if part != left]) for left in parts if len(parts) > 1]
     each = {
@@ -58,7 +64,15 @@ def standing(task: Task, counts: Sequence[tuple[int, Counts]], right: NDArray[np
     for metric, figure in each.items():
         figures |= {metric.key: figure.value, f"{metric.key}_interval": _bounds(metric, figure) if rests else None}
     # One group alone is no evidence, and neither are no right answers.
-    return Standing(figures, next(iter(each.values())) if rests else None, right)
+    return Standing(whole.get("samples", samples), figures, next(iter(each.values())) if rests else None, right)
+
+
+def _with_whole_pictures(counts: Sequence[tuple[int, Counts]]) -> list[tuple[int, Counts]]:
+    """Parts that share a picture become one. A data set of very few pictures makes each tile a group of its own."""
+    firsts = dict[int, int]()
+    links = {(part, firsts.setdefault(int(whole), part)) for part, own in counts for whole in own.get("pictures", ())}
+    joined = connected(PARTS + 1, np.array(sorted(links), np.intp).reshape(-1, 2))
+    return [(int(joined[part]), own) for part, own in counts]
 
 
 def _bounds(metric: Metric, figure: Jackknife) -> list[float]:

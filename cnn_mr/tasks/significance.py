@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -47,17 +48,23 @@ class Jackknife(NamedTuple):
         return math.sqrt(self.freedom * self.without.var())
 
     def interval(self) -> tuple[float, float]:
-        low, high = 0.0, 100.0
-        while high - low > 1e-9:
-            middle = (low + high) / 2
-            low, high = (middle, high) if t_tails(middle, self.freedom) > LEVEL else (low, middle)
-        return self.value - high * self.error, self.value + high * self.error
+        margin = _critical_t(self.freedom) * self.error
+        return self.value - margin, self.value + margin
 
     def p_value(self) -> float:
         """Of its being zero. If all parts agree exactly, only their signs are evidence."""
         if not self.value:
             return 1.0
         return t_tails(self.value / self.error, self.freedom) if self.error else 0.5**self.freedom
+
+
+@cache
+def _critical_t(freedom: int) -> float:
+    low, high = 0.0, 100.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        low, high = (middle, high) if t_tails(middle, freedom) > LEVEL else (low, middle)
+    return high
 
 
 def t_tails(t: float, freedom: int) -> float:

@@ -4,6 +4,7 @@ import json
 
 from cnn_mr.checkpoints.checkpoint import Choice
 from cnn_mr.cli.tables import Parts, Result, figure, inputs, levels, metrics_in, shape, table
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.tasks.intervals import in_words
 from cnn_mr.tasks.thresholds import USUAL
 from cnn_mr.text import first_few
@@ -38,9 +39,10 @@ def inspection(result: Result) -> Parts:
     )
     history = result["history"]
     step = -(-len(history) // HISTORY_ROWS) or 1
+    titles, cells = _MEAN_IOU if result["kind"] == MASKS else _ACCURACY
     yield table(
-        ["iteration", "loss", "validation loss", "validation accuracy", "95% interval", "of", "seconds"],
-        map(_history_row, history[(len(history) - 1) % step :: step]),
+        ["iteration", "loss", "validation loss", *titles, "seconds"],
+        (_history_row(record, cells(record)) for record in history[(len(history) - 1) % step :: step]),
     )
     if result["best_iteration"] is not None:
         yield f"best by validation: iteration {result['best_iteration']}"
@@ -55,14 +57,25 @@ def _layer_row(layer: Result) -> list[str]:
     return row
 
 
-def _history_row(record: Result) -> list[str]:
+def _accuracy_cells(record: Result) -> list[str]:
+    accuracy, samples = record["validation_accuracy"], record["validation_samples"]
+    return [figure(accuracy, ".2%"), in_words(accuracy, samples) or "-", figure(samples, ",")]
+
+
+def _mean_iou_cells(record: Result) -> list[str]:
+    return [figure(record["validation_mean_iou"], ".4f")]
+
+
+_ACCURACY = ["validation accuracy", "95% interval", "of"], _accuracy_cells
+_MEAN_IOU = ["validation mean IoU"], _mean_iou_cells
+
+
+def _history_row(record: Result, score: list[str]) -> list[str]:
     return [
         str(record["iteration"] or "warm start"),
         f"{record['loss']:.4f}",
         figure(record["validation_loss"], ".4f"),
-        figure(record["validation_accuracy"], ".2%"),
-        in_words(record["validation_accuracy"], record["validation_samples"]) or "-",
-        figure(record["validation_samples"], ","),
+        *score,
         f"{record['seconds']:.2f}",
     ]
 

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from cnn_mr.checkpoints.study import Study
 from cnn_mr.cli.tables import Parts, Result, counted, figure, table
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.reports.settings import in_words
 from cnn_mr.reports.standings import ACCURACY, metrics_of
 from cnn_mr.reports.trials import measure_of, score_of, state_of
@@ -55,7 +56,8 @@ def comparison(result: Result) -> Parts:
     yield _samples(result, noun)
     names = [run["run"] + " (unfinished)" * (not run["finished"]) for run in runs]
     settings = [{key: in_words(value) for key, value in run["settings"].items()} for run in runs]
-    yield _Fitted(names, [settings, [_figures(run, result, metrics) for run in runs], _costs(runs, noun)])
+    costs = _costs(runs, "crop" if result["kind"] == MASKS else noun)
+    yield _Fitted(names, [settings, [_figures(run, result, metrics) for run in runs], costs])
     for run in runs:
         if run["chosen_on_these"]:
             yield f"* {run['run']} was chosen on validation data that are among these {noun}s, which flatters it."

@@ -85,6 +85,8 @@ class Labels(NamedTuple):
     def of(cls, y: Any, task: str | None) -> Self:
         if task == "regression":
             raise BadInput("a Classifier learns classes or tags.\nFor quantities, use cnn_mr.train.")
+        if task == "segmentation" or getattr(y, "ndim", 0) > 2:
+            raise BadInput("a Classifier learns classes or tags.\nFor masks, give cnn_mr.train their folder.")
         if task != "classification" and is_multilabel(y):
             ticks = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
             if not np.isin(ticks, (0, 1)).all():

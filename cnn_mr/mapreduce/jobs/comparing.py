@@ -1,12 +1,14 @@
 """Scores several models on chosen samples, in enough detail for paired tests, and times their networks."""
 
+import math
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnn_mr.datasets.shard import Shard
 from cnn_mr.datasets.source import Labels
 from cnn_mr.mapreduce.jobs.base import MapJob
 from cnn_mr.mapreduce.reports import run_metered
@@ -49,20 +51,37 @@ class Marks(NamedTuple):
 class ComparingJob(MapJob[list[Questions], ShardAddress, Marks]):
     def map(self, address: ShardAddress) -> Marks:
         model, asked = self.model(address.model), self.given[address.model]
-        blocks = list[tuple[HeldOut, Parts]]()
         with address.opened() as shard, self.progress() as advance:
-            for split, by_shard in asked.parts:
-                if not (parts := by_shard[shard.number]).any():
-                    continue
-                left = parts[parts > 0]
-                for block in inference.scored_where(model, shard, split, parts > 0, asked.classes):
-                    own, left = np.split(left, [len(block.targets)])
-                    blocks.append((block, own))
-                    advance(len(own))
-        if not all(np.isfinite(block.scores).all() for block, _ in blocks):
-            return Marks([], np.zeros(0, bool), False, 0)
-        seconds = _seconds_a_sample(model) if asked.is_timed and address.number == 0 else 0
-        return Marks(_counts(model, blocks), _right(model, [block for block, _ in blocks]), True, seconds)
+            marks = (_of_tiles if shard.entry.holds == "tiles" else _of_samples)(model, shard, asked, advance)
+        is_timed = marks.is_finite and asked.is_timed and address.number == 0
+        return marks._replace(seconds=_seconds_a_sample(model)) if is_timed else marks
+
+
+def _of_samples(model: AnyModel, shard: Shard, asked: Questions, advance: Callable[[int], None]) -> Marks:
+    blocks = list[tuple[HeldOut, Parts]]()
+    for split, by_shard in asked.parts:
+        if not (parts := by_shard[shard.number]).any():
+            continue
+        left = parts[parts > 0]
+        for block in inference.scored_where(model, shard, split, parts > 0, asked.classes):
+            own, left = np.split(left, [len(block.targets)])
+            blocks.append((block, own))
+            advance(len(own))
+    if not all(np.isfinite(block.scores).all() for block, _ in blocks):
+        return Marks([], np.zeros(0, bool), False, 0)
+    return Marks(_counts(model, blocks), _right(model, [block for block, _ in blocks]), True, 0)
+
+
+def _of_tiles(model: AnyModel, shard: Shard, asked: Questions, advance: Callable[[int], None]) -> Marks:
+    """Part by part, since a shard's masks are too large to hold. Only the loss shows whether the scores are finite."""
+    scores = [
+        (part, inference.score(model, shard, split, asked.classes, advance=advance, wanted=parts == part))
+        for split, by_shard in asked.parts
+        for parts in [by_shard[shard.number]]
+        for part in np.unique(parts[parts > 0]).tolist()
+    ]
+    is_finite = all(math.isfinite(score.loss) for _, score in scores)
+    return Marks([(part, score.counts) for part, score in scores], np.zeros(0, bool), is_finite, 0)
 
 
 def _counts(model: AnyModel, blocks: Sequence[tuple[HeldOut, Parts]]) -> list[tuple[int, Counts]]:
@@ -94,6 +113,7 @@ def marked(runner: Runner, trials: Sequence[Trial], questions: list[Questions]) 
     total = sum(
         int(np.count_nonzero(parts)) for asked in questions for _, by_shard in asked.parts for parts in by_shard
     )
-    meter = Meter("Scored", "pictures" if trials[0].model.task.takes_images else "samples")
+    noun = "pictures" if trials[0].model.task.takes_images else "samples"
+    meter = Meter("Scored", "tiles" if trials[0].dataset.manifest.holds == "tiles" else noun)
     marks = run_metered(runner, on_shards(runner, ComparingJob, questions, trials), total, meter)
     return by_model(marks, [trial.shards for trial in trials])
