@@ -22,6 +22,7 @@ from cnn_mr.mapreduce.features import stored_features
 from cnn_mr.models.model import AnyModel
 from cnn_mr.options import Address, Argument, Flag, Whole
 from cnn_mr.reports.copies import Copies, copies_in
+from cnn_mr.reports.masks import MaskOutcomes, mask_outcomes_on
 from cnn_mr.reports.outcomes import Outcomes, outcomes_on
 from cnn_mr.reports.suspects import Suspects, out_of_fold_in, suspects_in, usual_check
 from cnn_mr.runtime.user_code import read_modules
@@ -56,7 +57,7 @@ def report(options: ReportOptions) -> dict[str, Any]:
 
     If the run's data set is gone, the page does without samples. The labels of the split, and of `check` of a
     data set's training and validation samples, are checked. The result has the tenth that are most likely wrong,
-    as `suspects`.
+    as `suspects`. For masks, the page has each class's IoU and overlays of the worst pictures instead.
     """
     with uninterrupted():  # matplotlib takes longer to import than most commands to run.
         from cnn_mr.reports.page import page
@@ -107,10 +108,13 @@ def _own_dataset(model: AnyModel, options: ReportOptions) -> str | None:
 
 def _looked_at(
     samples: Scored, numbers: Labels, options: ReportOptions
-) -> tuple[Outcomes, Suspects | None, Copies | None]:
+) -> tuple[Outcomes | MaskOutcomes, Suspects | None, Copies | None]:
     model, data, split, suspects = samples.model, samples.data, samples.split, None
     here = model_here(model.for_inference(), options.backend, options.threads)
     names = {name: data.inputs_of(name) for name in data.manifest.class_counts}
+    if data.manifest.holds == "tiles":
+        with data.on_this_machine() as local:
+            return mask_outcomes_on(here, local, names[split], split, numbers, samples.seen), None, None
     with data.on_this_machine() as local, _features(options.locate(options.run), model, data) as features:
         outcomes = outcomes_on(here, local, names[split], split, numbers, samples.seen)
         copies = copies_in(local, names, model.task.inputs)

@@ -9,9 +9,11 @@ import yaml
 
 from cnn_mr.checkpoints.study import Study
 from cnn_mr.models.inference import node_outputs
+from cnn_mr.models.masks import palette
 from cnn_mr.reports import pictures, plots, trials
 from cnn_mr.reports.copies import Copies
 from cnn_mr.reports.layers import describe_layers
+from cnn_mr.reports.masks import MaskOutcomes
 from cnn_mr.reports.outcomes import Outcomes
 from cnn_mr.reports.suspects import Suspects
 from cnn_mr.tasks.confusion import Confusion
@@ -28,7 +30,7 @@ MAX_TARGETS_SHOWN = 8
 def page(
     title: str,
     model: TrainingModel,
-    outcomes: Outcomes | None,
+    found: Outcomes | MaskOutcomes | None,
     suspects: Suspects | None,
     copies: Copies | None,
     warning: str | None,
@@ -36,16 +38,18 @@ def page(
 ) -> str:
     """The model may be the winner of a `study`."""
     checkpoint, history = model.checkpoint, model.metadata.history
+    outcomes, masks = (None, found) if isinstance(found, MaskOutcomes) else (found, None)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.filters["style"] = lambda value, style: "-" if value is None else format(value, style)
+    templates.filters["bounds"] = lambda ends, style: " to ".join(format(end, style) for end in ends) if ends else "-"
     templates.filters["picture"] = pictures.picture
     templates.filters["interval"] = in_words
     weights = {name.partition("/")[0]: array for name, array in checkpoint.weights.items() if name.endswith("/weight")}
     slowest = Counter(int(np.argmax(record.mapper_seconds)) for record in history if len(record.mapper_seconds) > 1)
     so_far = [record for record in history if record.iteration <= model.metadata.iteration]
-    matrix = outcomes.figures.get("confusion") if outcomes else None
+    matrix = found.figures.get("confusion") if found else None
     return templates.get_template("report.html").render(
         title=title,
         metadata=checkpoint.metadata,
@@ -62,6 +66,8 @@ def page(
         histograms=plots.histograms(weights),
         recipe=yaml.safe_dump(checkpoint.metadata.recipe, sort_keys=False, default_flow_style=None),
         outcomes=outcomes,
+        masks=masks,
+        colours=masks and palette(checkpoint.metadata.inputs),
         suspects=suspects,
         copies=copies,
         seen_warning=warning,

@@ -22,9 +22,13 @@ def data_address(kind: str, content: bytes) -> str:
 
 def picture(image: Images, heat: NDArray[Any] | None = None) -> str:
     """Of [channel][row][column] bytes. Of two channels it shows the first, and of more, the first three."""
-    shown, buffer = _as_picture(image) if heat is None else with_heat(image, heat), io.BytesIO()
-    kind = "jpeg" if min(shown.size) >= LEAST_SIDE else "png"
-    shown.thumbnail((MAX_WIDTH, MAX_HEIGHT))
+    return inline(as_picture(image) if heat is None else with_heat(image, heat), (MAX_WIDTH, MAX_HEIGHT))
+
+
+def inline(shown: Image.Image, most: tuple[int, int]) -> str:
+    """It is shrunk in place to `most` width and height."""
+    kind, buffer = "jpeg" if min(shown.size) >= LEAST_SIDE else "png", io.BytesIO()
+    shown.thumbnail(most)
     shown.save(buffer, kind, quality=85)
     return data_address(kind, buffer.getvalue())
 
@@ -33,12 +37,12 @@ def with_heat(image: Images, heat: NDArray[Any]) -> Image.Image:
     """The picture in grey, tinted from blue to red. A small one is enlarged by a whole factor."""
     factor = -(-HEAT_SIDE // max(image.shape[1:]))
     size = image.shape[2] * factor, image.shape[1] * factor
-    grey = _as_picture(image).convert("L").resize(size, Image.Resampling.NEAREST).convert("RGB")
+    grey = as_picture(image).convert("L").resize(size, Image.Resampling.NEAREST).convert("RGB")
     levels = Image.fromarray(_bytes(heat)).resize(size, Image.Resampling.BILINEAR)
     return Image.blend(grey, ImageOps.colorize(levels, "#1030a0", "#ff1000", "#ffe000", midpoint=150), 0.5)
 
 
-def _as_picture(image: Images) -> Image.Image:
+def as_picture(image: Images) -> Image.Image:
     return Image.fromarray(image[0] if len(image) < 3 else image[:3].transpose(1, 2, 0))
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cnn_mr.checkpoints.checkpoint import Record, Span
 from cnn_mr.checkpoints.study import Study, TrialRecord
 from cnn_mr.reports.pictures import data_address
-from cnn_mr.reports.trials import Setting, is_share, measure_of, state_of, title_of
+from cnn_mr.reports.trials import SHARES, Setting, curve_of, is_share, measure_of, state_of, title_of
 from cnn_mr.tasks.intervals import interval
 
 WIDTH = 11
@@ -47,7 +47,7 @@ def _svg(figure: Figure) -> str:
 
 def learning_curves(history: Sequence[Record]) -> str:
     validated = [record for record in history if record.validation_loss is not None]
-    figure, axes = _figure(3.1, 1, 2 if validated and validated[0].validation_accuracy is not None else 1)
+    figure, axes = _figure(3.1, 1, 2 if validated and validated[0].score is not None else 1)
     style = ".-" if len(history) < 60 else "-"
     losses = [record.loss for record in history]
     axes[0].plot([record.iteration for record in history], losses, style, label="training")
@@ -55,7 +55,9 @@ def learning_curves(history: Sequence[Record]) -> str:
         iterations = [record.iteration for record in validated]
         axes[0].plot(iterations, [record.validation_loss for record in validated], style, label="validation")
     if len(axes) > 1:
-        axes[1].plot(iterations, [record.validation_accuracy for record in validated], style, color="C1")
+        axes[1].plot(iterations, [record.score for record in validated], style, color="C1")
+        axes[1].set_title("Validation mean IoU")
+    if len(axes) > 1 and validated[0].validation_mean_iou is None:
         if all(bounds := [interval(record.validation_accuracy, record.validation_samples) for record in validated]):
             axes[1].fill_between(iterations, *np.array(bounds).T, color="C1", alpha=0.15, linewidth=0)
         axes[1].set_title("Validation accuracy, and its 95% interval")
@@ -76,13 +78,13 @@ def trial_curves(study: Study) -> str:
             values = [getattr(point, key) for point in curve]
             panel.plot(epochs, values, ".-", color=colour, linewidth=2 if trial.number == study.best else 1)
             _number(panel, trial, (epochs[-1], values[-1]), colour)
-    for panel, title in zip(axes, ("loss", study.measure if is_share(study) else "accuracy"), strict=False):
+    for panel, title in zip(axes, ("loss", curve_of(study)), strict=False):
         panel.set(title=f"Validation {title_of(title)}", xlabel="epochs")
     # A trial on its way to diverging would flatten all others.
     if max(losses := [point.loss for trial in trials for point in trial.curve]) > 20 * min(losses) > 0:
         axes[0].set_yscale("log")
-    for panel in axes[1:]:
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    if len(axes) > 1 and curve_of(study) in SHARES:
+        axes[1].yaxis.set_major_formatter(PercentFormatter(1))
     states = {state_of(trial, study) for trial in trials}
     patches = [Patch(color=colour, label=state) for state, colour in STATE_COLOURS.items() if state in states]
     figure.legend(handles=patches, frameon=False, loc="outside lower center", ncols=len(patches))

@@ -12,6 +12,7 @@ _TAGS = {
     "loss": "loss/train",
     "validation_loss": "loss/validation",
     "validation_accuracy": "accuracy/validation",
+    "validation_mean_iou": "mean_iou/validation",
     "seconds": "seconds",
 }
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from cnn_mr.checkpoints.study import Study, TrialRecord
 from cnn_mr.reports.settings import differing, in_words
 
-_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE", "macro_f1": "macro F1"}
+_TITLES = {"r2": "R²", "mae": "MAE", "rmse": "RMSE", "macro_f1": "macro F1", "mean_iou": "mean IoU"}
 SHARES = "accuracy", "macro_recall"
 
 
@@ -19,6 +19,11 @@ class Setting(NamedTuple):
 
 def is_share(study: Study) -> bool:
     return study.measure in SHARES
+
+
+def curve_of(study: Study) -> str:
+    """The key of the figure that its trials' curves have beside the loss."""
+    return study.measure if study.measure in (*SHARES, "mean_iou") else "accuracy"
 
 
 def title_of(key: str) -> str:

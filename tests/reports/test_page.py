@@ -2,10 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import cnn_mr
+from tests.masks import scene, write_scenes
 from tests.samples import HOSTILE, need
 from tests.studies import write_study
 
@@ -55,6 +58,23 @@ def test_tags_and_quantities_have_their_own_figures(opened, request, run, table,
     page = opened(request.getfixturevalue(run))
     assert (page.locator(f"{table} tbody tr").count(), page.locator("#confusion, script").count()) == (rows, 0)
     assert "<b>" in page.inner_text(table)
+
+
+def test_masks_have_the_figures_of_evaluate_and_a_wrong_mask_comes_first(opened, masked_run, tmp_path):
+    source = write_scenes(tmp_path / "new", [0, *range(300, 320)])  # It was trained on the first.
+    write_scenes(source, [400], height=40, width=2100)
+    Image.fromarray(scene(301)[1]).save(source / "masks/307.png")
+    page, evaluated = opened(masked_run, dataset=source), cnn_mr.evaluate(masked_run, source)
+    assert (page.inner_text("#mean_iou"), page.inner_text("#pictures")) == (f"{evaluated['mean_iou']:.4f}", "21")
+    assert "Leaving out 1 " in page.inner_text("#seen")
+    assert page.locator("#classes td:first-child").all_inner_texts() == evaluated["classes"]
+    intervals = ["{:.3f} to {:.3f}".format(*row["iou_interval"]) for row in evaluated["per_class"].values()]
+    assert page.locator("#classes td:nth-child(4)").all_inner_texts() == intervals
+    shares = [float(cell.strip() or 0) for cell in page.locator("#confusion tbody td").all_text_contents()]
+    pixels = np.array(evaluated["confusion"])
+    assert shares == pytest.approx((100 * pixels / pixels.sum(axis=1, keepdims=True)).ravel(), abs=0.051)
+    assert page.locator("#worst b").first.inner_text().endswith("307.png")
+    assert [page.locator(part).count() for part in ("#worst img", "#typical img", "script")] == [4 * 8, 4 * 4, 0]
 
 
 def test_class_names_stay_text(opened, hostile_run):
