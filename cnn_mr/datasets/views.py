@@ -1,8 +1,9 @@
 """The ways in which a few pictures are shown to a network, to measure whether they keep their labels."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from cnn_mr.datasets.manifest import Inputs
@@ -22,7 +23,7 @@ class View(NamedTuple):
             return inputs
         return inputs.changed(resizing=(inputs.resizing or Resizing()).changed(crop=self.amount))
 
-    def of(self, image: Images, number: int, inputs: Inputs) -> Images:
+    def of(self, image: NDArray[Any], number: int, inputs: Inputs) -> NDArray[Any]:
         """The picture's `number` decides which corner a crop keeps."""
         down, right = divmod(number % 4, 2)
         match self.kind:

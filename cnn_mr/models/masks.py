@@ -52,7 +52,7 @@ class Segmenter:
     def whole(self, planes: Images) -> Images:
         """Likewise, but tile by tile."""
         classes = np.empty(planes.shape[1:], np.uint8)
-        for window, core in sorted(tiles_of(*classes.shape), key=lambda tile: tile.window[2:]):
+        for window, core in sorted(tiles_of(*planes.shape[1:]), key=lambda tile: tile.window[2:]):
             classes[core.slices] = self.classes(planes[:, *window.slices])[core.within(window).slices]
         return classes
 
@@ -117,5 +117,5 @@ def scored_tiles(
         mask = np.full(tile.planes.shape[1:], IGNORED, np.uint8)
         mask[tile.core.slices] = tile.classes
         classes, loss = segmenter.scored(tile.planes, mask)
-        tally = Tally(1, loss / max(1, np.count_nonzero(tile.classes != IGNORED)))
+        tally = Tally(1, loss / max(1, int(np.count_nonzero(tile.classes != IGNORED))))
         yield ScoredTile(row, tile, truth_of(whole, tile.classes), classes[None, *tile.core.slices], tally)

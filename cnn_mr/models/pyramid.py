@@ -46,7 +46,7 @@ def with_pyramid(model: AnyModel, origin: str) -> Pyramid:
         pooled = next(node for node in gate if node.input.area > node.output.area)
         layers[product.entry] = {"type": "scale", "id": product.name, "from": list(pooled.sources)}
         layers = {entry: layer for entry, layer in layers.items() if entry not in _entries(gate[gate.index(pooled) :])}
-    head = [
+    head: list[dict[str, Any]] = [
         {"type": "pyramid", "id": PYRAMID, "from": [stage.name for stage in stages]},
         {"type": "conv", "id": SCORES, "size": 1, "channels": "classes"},
     ]

@@ -99,6 +99,7 @@ class Segmentation(Task):
         sums = np.concatenate([[total], total - each])  # All, and then all but each part.
         ious, dices = _ious(sums), _shares(2 * sums[:, FOUND], sums[:, TRUE] + sums[:, GIVEN])
         accuracy = _shares(sums[:, FOUND].sum(axis=1), sums[:, TRUE].sum(axis=1))
+        true, given = np.nonzero(cells)
         per_class = {
             name: {"pixels": int(total[TRUE, number])}
             | _estimate("iou", ious[:, number])
@@ -111,7 +112,7 @@ class Segmentation(Task):
             **_estimate("mean_dice", _means(dices)),
             **_estimate("pixel_accuracy", accuracy),
             "per_class": per_class,
-            "confusion": Confusion(self.outputs, *np.nonzero(cells), cells[cells > 0]),
+            "confusion": Confusion(self.outputs, true, given, cells[true, given]),
         }
 
     def mean_iou(self, counts: Sequence[Counts]) -> float | None:
@@ -138,7 +139,7 @@ def overlaps_of(cells: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _shares(parts: NDArray[np.int64], wholes: NDArray[np.int64]) -> NDArray[np.float64]:
-    return np.divide(parts, wholes, out=np.full(parts.shape, np.nan), where=wholes > 0)
+    return np.asarray(parts / np.where(wholes > 0, wholes, np.nan))
 
 
 def _ious(sums: NDArray[np.int64]) -> NDArray[np.float64]:
