@@ -4,7 +4,7 @@ import io
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -71,6 +71,9 @@ class LargePicture:
         for values in self._values(boxes):
             yield self._raster(values)._replace(overview=self._overview)
 
+    def close(self) -> None:
+        self._overview.cache_clear()
+
     def _raster(self, values: Values) -> Raster:
         return tiffs.as_raster(values, self._first)._replace(palette=self._colours)
 
@@ -127,17 +130,20 @@ class LargePicture:
 @contextmanager
 def open_large(address: Address | Path | bytes, levels: Levels) -> Iterator[LargePicture | None]:
     """None unless it is a TIFF that can be read by windows. One that is also too large to read whole is `Unfit`."""
-    if not (file := _extent(address)):
-        yield None
-        return
-    # The stream has no name, so that OME's metadata leads to no other file.
-    with io.BufferedReader(ExtentFile(file), HEADER_BYTES) as stream:
-        yield _opened(file, stream, levels) if is_tiff(stream.peek(4)) else None
+    # tifffile's objects and the picture are in cycles, so what is large is let go of here.
+    with ExitStack() as held:
+        picture = None
+        if file := _extent(address, held):
+            # The stream has no name, so that OME's metadata leads to no other file.
+            stream = held.enter_context(io.BufferedReader(ExtentFile(file), HEADER_BYTES))
+            if is_tiff(stream.peek(4)) and (picture := _opened(file, stream, levels)):
+                held.callback(picture.close)
+        yield picture
 
 
-def _extent(address: Address | Path | bytes) -> Extent | None:
+def _extent(address: Address | Path | bytes, held: ExitStack) -> Extent | None:
     if isinstance(address, bytes):
-        return Extent(InMemory(address), 0, len(address))
+        return Extent(held.enter_context(closing(InMemory(address))), 0, len(address))
     if isinstance(address, Local | Path):
         place = address if isinstance(address, Local) else Local(address)
         with suppress(OSError, ValueError):  # Reading it whole will say what is wrong.

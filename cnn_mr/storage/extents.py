@@ -30,6 +30,9 @@ class InMemory:
     def read_spans(self, spans: Iterable[Span]) -> Iterable[bytes]:
         return (self._content[start : start + size] for start, size in spans)
 
+    def close(self) -> None:
+        self._content = b""
+
 
 class Extent(NamedTuple):
     file: Readable

@@ -1,12 +1,14 @@
 """`predict` and `load` with a model of masks."""
 
 import csv
+import gc
 import json
 import logging
 import os
 import pickle
 import shutil
 import stat
+import weakref
 
 import numpy as np
 import pyarrow.parquet
@@ -118,7 +120,7 @@ def test_a_geotiffs_mask_keeps_its_place_and_its_lack_of_data(masked_run, tmp_pa
 
 
 def test_a_mask_is_the_same_however_its_tiles_are_shared_out(masked_run, tmp_path, monkeypatch):
-    tifffile.imwrite(path := tmp_path / "a.tif", scene(4, 1300, 1300)[0], tile=(256, 256), compression="zlib")
+    tifffile.imwrite(path := tmp_path / "a.tif", np.tile(scene(4, 130, 130)[0], (10, 10, 1)), tile=(256, 256))
     cnn_mr.predict(masked_run, path, out=tmp_path / "rows", runner="local", workers=2)
     monkeypatch.setattr(job, "RUN_TILES", 1)
     monkeypatch.setattr(InlineRunner, "reaches", lambda *_, **__: False)
@@ -157,6 +159,17 @@ def test_a_stopped_command_redoes_no_picture_and_no_run_of_tiles(masked_run, fol
     assert seen == [(3, 5), (4, 5), (5, 5), (3, 3)]
     cnn_mr.predict(masked_run, folder, out=tmp_path / "whole")
     assert contents(out) == contents(tmp_path / "whole")
+
+
+def test_a_finished_task_keeps_no_buffers(masked_run, folder, monkeypatch):
+    alive, classes, most = weakref.WeakSet(), Segmenter.classes, []
+    monkeypatch.setattr(Segmenter, "classes", lambda own, planes: alive.add(own) or classes(own, planes))
+    gc.disable()
+    try:
+        cnn_mr.predict(masked_run, folder, progress=lambda *_: most.append(len(alive)))
+    finally:
+        gc.enable()
+    assert most == [0] * 6
 
 
 def test_a_damaged_piece_is_done_again(masked_run, folder, tmp_path):
@@ -282,14 +295,15 @@ def test_the_masks_of_private_pictures_are_private(masked_run, folder, tmp_path)
     assert {stat.S_IMODE((out / name).stat().st_mode) for name in contents(out)} == {0o600}
 
 
-def test_without_a_folder_the_results_are_areas(masked_run, model, folder, tmp_path):
+def test_without_a_folder_the_results_are_areas(masked_run, model, folder, tmp_path, monkeypatch):
     shutil.move(folder / "a.png", folder / "=a.png")
     results = cnn_mr.predict(masked_run, folder, out=tmp_path / "areas.parquet")
     areas = dict(zip(model.classes, np.bincount(model.predict([TALL])[0].ravel()).tolist(), strict=True))
     assert results[1] == {"input": str(folder / "b.tif"), "height": 2500, "width": 40, "areas": areas}
     assert pyarrow.parquet.read_table(tmp_path / "areas.parquet")["area_red"][1].as_py() == areas["red"]
+    monkeypatch.chdir(folder)
     for _ in range(2):
-        assert cli("predict", masked_run, "=a.png", "--out", tmp_path / "areas.csv", cwd=folder).returncode == 0
+        cnn_mr.predict(masked_run, "=a.png", out=tmp_path / "areas.csv")
     assert rows_of(tmp_path / "areas.csv")[1][:3] == ["'=a.png", "48", "64"]
     printed = cli("predict", masked_run, folder / "b.tif")
     assert f"red {areas['red'] / TRUTH.size:.1%}" in printed.stdout

@@ -91,16 +91,17 @@ class MaskingJob(MapJob[bool, list[Portion], Masked]):
     """All tasks are given whether to skip broken files."""
 
     def map(self, portions: list[Portion]) -> Masked:
-        self._segmenter, self._inputs = Segmenter(model := self.model()), model.metadata.inputs
-        target = at_own_scale(self._inputs)
+        # A task is in a cycle, so as an attribute the segmenter would keep its buffers while later tasks run.
+        segmenter, inputs = Segmenter(model := self.model()), model.metadata.inputs
+        target, colours = at_own_scale(inputs), palette(inputs)
         files = contents_at(portion.address for portion in portions if not portion.run)
         outcomes, sizes = list[Outcome](), list[int]()
         with ExtentWriter(self.folder, "masks") as output:
             for portion in portions:
                 try:
                     with in_full_size(portion.address if portion.run else next(files), target) as picture:
-                        histogram, content = self._masked(picture, portion)
-                    outcome = Outcome(picture.height, picture.width, histogram[: len(self._inputs.classes)].tolist())
+                        histogram, content = _masked(segmenter, colours, picture, portion)
+                    outcome = Outcome(picture.height, picture.width, histogram[: len(inputs.classes)].tolist())
                 except Unfit as error:
                     outcome, content = Outcome(fault=str(error)), b""
                 outcomes.append(outcome)
@@ -110,29 +111,30 @@ class MaskingJob(MapJob[bool, list[Portion], Masked]):
         self.report(masked := Masked(output.place, outcomes, sizes))
         return masked
 
-    def _masked(self, picture: FullSize, portion: Portion) -> tuple[mask_files.Histogram, bytes]:
-        sides, colours = (picture.height, picture.width), palette(self._inputs)
-        if portion.form == "png":
-            if math.prod(sides) > MAX_PIXELS:
-                raise Unfit(f"{TOO_MANY_PIXELS} for a mask in PNG: give it a name that ends in .tif")
-            mask = mask_of(self._segmenter, picture)
-            return mask_files.histogram_of(mask), mask_files.as_png(mask, colours)
-        tiles = tiles_of(*sides)
 
-        def piece(run: Sequence[Tile]) -> bytes:
-            return mask_files.as_piece(cores_of(self._segmenter, picture, run))
+def _masked(
+    segmenter: Segmenter, colours: mask_files.Colours, picture: FullSize, portion: Portion
+) -> tuple[mask_files.Histogram, bytes]:
+    sides = picture.height, picture.width
+    if portion.form == "png":
+        if math.prod(sides) > MAX_PIXELS:
+            raise Unfit(f"{TOO_MANY_PIXELS} for a mask in PNG: give it a name that ends in .tif")
+        mask = mask_of(segmenter, picture)
+        return mask_files.histogram_of(mask), mask_files.as_png(mask, colours)
+    tiles = tiles_of(*sides)
 
-        if portion.run:
-            content = piece(tiles[slice(*portion.run)])
-            return mask_files.histogram_in(content), content if portion.form else b""
-        pieces = (piece(tiles[slice(*run)]) for run in runs_of(*sides))
-        if not portion.form:
-            return reduce(add, map(mask_files.histogram_in, pieces)), b""
-        with temporary_folder() as folder:
-            histogram = mask_files.write_tiff(
-                path := Path(folder, "mask"), *sides, pieces, colours, picture.georeference
-            )
-            return histogram, path.read_bytes()
+    def piece(run: Sequence[Tile]) -> bytes:
+        return mask_files.as_piece(cores_of(segmenter, picture, run))
+
+    if portion.run:
+        content = piece(tiles[slice(*portion.run)])
+        return mask_files.histogram_in(content), content if portion.form else b""
+    pieces = (piece(tiles[slice(*run)]) for run in runs_of(*sides))
+    if not portion.form:
+        return reduce(add, map(mask_files.histogram_in, pieces)), b""
+    with temporary_folder() as folder:
+        histogram = mask_files.write_tiff(path := Path(folder, "mask"), *sides, pieces, colours, picture.georeference)
+        return histogram, path.read_bytes()
 
 
 def shared_out(portions: Sequence[Portion]) -> list[list[Portion]]:
