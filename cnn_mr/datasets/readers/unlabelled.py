@@ -54,6 +54,8 @@ def to_predict(source: Source, split: str | None) -> Samples:
 def _without_masks(listing: Listing, paths: list[str]) -> list[str]:
     """Neither the true ones, nor those in a folder that `predict` has written within the source."""
     written = tuple(path.removesuffix(PLAN) for path in listing.walk() if path.endswith(f"/{PLAN}"))
+    for folder in written:
+        log.info("Leaving out %s, which `predict` wrote.", listing.shown(folder))
     if not (paths := [path for path in paths if not path.startswith(written)]):
         raise Error(f"{listing} holds no pictures but masks that were predicted.")
     if not (pairing := pairing_of(paths)):
