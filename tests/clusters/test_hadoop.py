@@ -19,6 +19,7 @@ from cnn_mr.storage import Local
 from cnn_mr.training.request import GivenRecipe, Request
 from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
+from tests.clusters.large_picture import assert_masks_are_as_inline, write_large_and_small
 from tests.datasets.readers.test_webdataset import shard, usual
 from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs, iterated, runner_called
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
@@ -117,6 +118,14 @@ def test_pictures_in_hdfs_are_decoded_by_a_job(pictures, hdfs, hadoop_conf, tmp_
     assert skipped["input"] == f"{hdfs}/pictures/2/bad.png"
     images, labels = fashion("t10k", 200)
     assert everything(tmp_path / "data") == [pair for pair in pairs(images, labels) if pair[1] in "12"]
+
+
+def test_a_large_picture_in_hdfs_gets_the_same_mask(masked_run, hdfs, hadoop_conf, tmp_path):
+    folder = write_large_and_small(tmp_path / "in")
+    (hdfs / "slides").put({"large.tif": folder / "large.tif"})
+    inputs, out = [f"{hdfs}/slides/large.tif", folder / "small.png"], hdfs / "masks"
+    cnn_mr.predict(masked_run, inputs, out=str(out), runner="hadoop", conf_path=hadoop_conf)
+    assert_masks_are_as_inline(out, masked_run, folder)
 
 
 def iterate(runner, data, recipe, conf=None, *mrjob_args):

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 import cnn_mr
+from cnn_mr.storage import Local
 from tests.backends.cuda_shim.crowding import environment_with_a_small_gpu
+from tests.clusters.large_picture import assert_masks_are_as_inline, write_large_and_small
 from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs
 from tests.samples import DEEP, ROOT, cli, everything, recipe_with
 
@@ -159,6 +161,15 @@ def test_a_tasks_error_reaches_the_user(dataset, recipe, tmp_path):
 def test_prediction_is_a_job_on_pictures_and_data_sets(finished_run, pictures, dataset):
     done = cli("predict", finished_run, pictures, dataset, "-r", "spark", "--json")
     assert json.loads(done.stdout or "null") == cnn_mr.predict(finished_run, [pictures, dataset]), done.stderr
+
+
+def test_a_large_local_picture_reaches_the_workers(master, masked_run, bare_python, tmp_path):
+    folder = write_large_and_small(tmp_path / "in")
+    cluster = ["-r", "spark", "--spark-master", master[0], "--python-bin", bare_python]
+    cluster += [f"--cmdenv=CNN_MR_NODE_DIR={tmp_path}/node"]
+    done = cli("predict", masked_run, folder, "--out", tmp_path / "out", *cluster)
+    assert done.returncode == 0, done.stderr
+    assert_masks_are_as_inline(Local(tmp_path / "out"), masked_run, folder)
 
 
 def test_a_study_of_photographs_has_the_same_weights_and_folds(master, photographs, pretrained, bare_python, tmp_path):

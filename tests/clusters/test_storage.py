@@ -21,6 +21,7 @@ from cnn_mr.mapreduce.runners.inline import InlineRunner
 from cnn_mr.storage import S3, hdfs_listing, locks
 from cnn_mr.storage.audience import OWNER
 from tests.clusters.conftest import HADOOP
+from tests.clusters.large_picture import assert_masks_are_as_inline, write_large_and_small
 from tests.datasets.readers.test_webdataset import png, shard, usual
 from tests.samples import cli
 
@@ -191,6 +192,24 @@ def test_nodes_read_a_source_where_it_lies_if_they_can(
         1 + may_read,
         not may_read,
     )
+
+
+@pytest.mark.parametrize("may_read", [True, False])
+def test_a_large_pictures_mask_goes_on_in_s3(s3, masked_run, tmp_path, monkeypatch, may_read):
+    def stop(done, _):
+        if done:
+            raise KeyboardInterrupt
+
+    folder, out = write_large_and_small(tmp_path / "in"), s3 / "masks"
+    (s3 / "in").put({path.name: path for path in folder.iterdir()})
+    monkeypatch.setattr(inline, "InlineRunner", OnNodes)
+    monkeypatch.setattr(OnNodes, "may_read", may_read)
+    with pytest.raises(KeyboardInterrupt):
+        cnn_mr.predict(masked_run, f"{s3}/in", out=str(out), progress=stop)
+    seen = []
+    cnn_mr.predict(masked_run, f"{s3}/in", out=str(out), progress=lambda *at: seen.append(at))
+    assert seen == [(4, 6), (6, 6)]
+    assert_masks_are_as_inline(out, masked_run, folder)
 
 
 def test_the_driver_reads_only_the_labels_of_parquet_files(s3, pictures, tmp_path, monkeypatch):
