@@ -29,6 +29,7 @@ nav:
       - export.md
       - python.md
       - networks.md
+      - masks.md
       - sequences.md
       - hardware.md
   - Clusters:

@@ -78,7 +78,7 @@ def explain(options: ExplainOptions) -> list[dict[str, Any]]:
 
     with Workspace() as workspace:
         samples = _pictures(places, model, workspace)
-        audience = workspace.readers([samples.pictures], folder.place)
+        audience = workspace.readers([samples], folder.place)
         shown, given = tee(_decoded(samples.pictures, model))
         found = heat_maps(model, given, len(samples), lambda scores: chosen or task.foci(scores, readout))
         taken = {PurePath(path).name.lower() for path in samples.names}

@@ -71,7 +71,7 @@ class Masking:
         return AreaColumns(self.model.metadata.inputs.classes)
 
     def readers(self, out: Location) -> Audience:
-        return self.workspace.readers([self.samples.pictures], out)
+        return self.workspace.readers([self.samples], out)
 
     def result(self, picture: int, outcome: Outcome) -> Prediction:
         areas = dict(zip(self.model.metadata.inputs.classes, outcome.areas, strict=True))

@@ -59,7 +59,7 @@ class Predicting:
         return Columns(self.model, self.wanted)
 
     def readers(self, out: Location) -> Audience:
-        return self.workspace.readers((part.samples.pictures for part in self.parts if part.samples), out)
+        return self.workspace.readers((part.samples for part in self.parts if part.samples), out)
 
     def plan(self, inputs: Sequence[Location], split: str | None) -> Plan:
         return Plan.of(self.model, inputs, self.wanted, split, list(map(self._hash_of, self.parts)))

@@ -152,7 +152,7 @@ class Preparation:
     def _writing(
         self, samples: Samples | None, runner: Runner, destination: Destination, workspace: Workspace
     ) -> Iterator[Runner]:
-        destination.restrict_to(workspace.readers([samples.pictures] if samples else [], destination.folder))
+        destination.restrict_to(workspace.readers([samples] if samples else [], destination.folder))
         with destination.claimed() as staging:
             assert runner.settings.claim
             runner.settings.claim.set_result(staging)

@@ -23,7 +23,7 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.datasets.readers.options import ReadingOptions
 from cnn_mr.datasets.readers.workspace import Workspace
-from cnn_mr.datasets.samples import Pictures, Samples
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.datasets.source import choose_split
 from cnn_mr.datasets.spooling import Decoding
 from cnn_mr.datasets.writer import Contents, encoded_names
@@ -141,7 +141,7 @@ def read(
         return Read(data, split, called(given), conventions.Sample(data, other) if other else None, data.folder.readers)
     decoder = _Decoder(model.metadata.inputs, options, runner, workspace, named, [])
     data, split, sample = decoder.read(given, None if split == "test" else split, conventions.is_open(model))
-    return Read(data, split, called(given), sample, partial(workspace.readers, decoder.pictures))
+    return Read(data, split, called(given), sample, partial(workspace.readers, decoder.tables))
 
 
 def seen_in(model: TrainingModel, data: DataSet, split: str, options: ScoringOptions) -> Mask | None:
@@ -152,14 +152,14 @@ def seen_in(model: TrainingModel, data: DataSet, split: str, options: ScoringOpt
 
 
 class _Decoder(NamedTuple):
-    """Makes temporary data sets, with the very pixels that `predict` would take. It notes the `pictures` in them."""
+    """Makes temporary data sets, with the very pixels that `predict` would take. It notes the `tables` of them."""
 
     inputs: Inputs
     options: ScoringOptions
     runner: Runner
     workspace: Workspace
     named: bool
-    pictures: list[Pictures]
+    tables: list[Samples]
 
     def read(self, given: Given, wanted: str | None, to_try: bool) -> tuple[DataSet, str, conventions.Sample | None]:
         """One split, its name, and perhaps a few pictures of another `to_try` conventions on."""
@@ -187,7 +187,7 @@ class _Decoder(NamedTuple):
 
     def _decoded(self, samples: Samples, origin: str, split: str, skip_bad: bool) -> DataSet:
         samples, kind, writer = samples.as_split("train"), samples.targets.kind, self._writer(samples)
-        self.pictures.append(samples.pictures)
+        self.tables.append(samples)
         how = Decoding(Target.of(self.inputs), "pixels", skip_bad, finds_near_copies=self.named)
         labelling = labelling_of(samples, origin, writer, how.target, self.options, self.inputs)
         spool = labelling.spooled(writer, how, Meter("Read"))

@@ -15,8 +15,10 @@ from cnn_mr.datasets.identities import Identities
 from cnn_mr.datasets.labels import Targets
 from cnn_mr.datasets.listing import Listing
 from cnn_mr.datasets.manifest import SPLITS, Manifest
+from cnn_mr.datasets.masks.regions import Mask, MaskFile
 from cnn_mr.datasets.source import Images, Selection
 from cnn_mr.graph.tensors import Shape
+from cnn_mr.storage import Local
 from cnn_mr.storage.extents import Extent
 
 
@@ -198,6 +200,13 @@ class Samples:
     def __getitem__(self, rows: Selection) -> "Samples":
         columns = "names", "pictures", "targets", "groups", "splits", "identities"
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def local_files(self) -> Iterator[str]:
+        """The paths of its pictures and masks, if they are on this machine."""
+        yield from filter(None, (store.listing.local_path(store.file(row)) for store, row in self.pictures.encoded()))
+        regions = (region for label in self.targets.distinct if isinstance(label, Mask) for region in label.regions)
+        addresses = (region.address for region in regions if isinstance(region, MaskFile))
+        yield from (str(address.path) for address in addresses if isinstance(address, Local))
 
     def name(self, row: int) -> str:
         return self.names[row] or self.pictures.shown(row).rpartition("/")[2]

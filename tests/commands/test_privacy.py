@@ -14,6 +14,7 @@ from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.metadata import without_metadata
 from cnn_mr.datasets.pixels import Target, decode
 from cnn_mr.storage import Local
+from tests.masks import write_scenes
 from tests.samples import write_photographs
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
@@ -92,6 +93,17 @@ def test_a_list_may_name_pictures_in_a_hidden_folder(here):
     hidden.chmod(0o700)
     cnn_mr.prepare("home", "data")
     assert modes(here / "data") == {"0o600"}
+
+
+def test_a_list_may_name_private_masks_of_public_pictures(here):
+    write_scenes(here / "home", range(6))
+    (here / "home/masks").rename(hidden := here / "home/.masks")
+    rows = (f"images/{number}.png,.masks/{number}.png" for number in range(6))
+    (here / "home/list.csv").write_text("\n".join(["image,mask", *rows]))
+    for name, mode, expected in ("open", 0o755, "0o644"), ("closed", 0o700, "0o600"):
+        hidden.chmod(mode)
+        cnn_mr.prepare("home/list.csv", name)
+        assert modes(here / name) == {expected}
 
 
 def test_repeating_a_command_closes_what_it_finds_open(here, finished_run):

@@ -20,7 +20,6 @@ from cnn_mr.datasets.masks.files import (
     OpenMask,
     Window,
     by_windows,
-    may_be_large,
     open_mask,
     orientation_of,
     whole_file,
@@ -30,7 +29,7 @@ from cnn_mr.datasets.masks.stored import StoredTile
 from cnn_mr.datasets.masks.tiles import Box, Tile, tiles_of
 from cnn_mr.datasets.masks.values import MOST_VALUES, SMEARED, Tally, tallied
 from cnn_mr.datasets.photographs import upright_sides
-from cnn_mr.datasets.pixels import Opened, Target, content_of, damage, opened, without_pillows_warnings
+from cnn_mr.datasets.pixels import Opened, Target, content_of, damage, is_named_tiff, opened, without_pillows_warnings
 from cnn_mr.datasets.rasters import Raster, turned
 from cnn_mr.datasets.scaling import Unfit
 from cnn_mr.datasets.thumbnails import Floats, part_of_thumbnail
@@ -123,8 +122,8 @@ def _files_of(mask: Mask) -> list[tuple[Address, str]]:
 
 def _read_ahead(files: Sequence[tuple[Address, str]]) -> Iterator[File | None]:
     """None for those that may be too large to read whole."""
-    contents = contents_at([address for address, shown in files if not may_be_large(shown)])
-    return (None if may_be_large(shown) else next(contents) for _, shown in files)
+    contents = contents_at([address for address, shown in files if not is_named_tiff(shown)])
+    return (None if is_named_tiff(shown) else next(contents) for _, shown in files)
 
 
 def _cut(

@@ -65,11 +65,6 @@ class OpenMask(NamedTuple):
         return cls((whole.values.shape[1], whole.values.shape[2]), read)
 
 
-def may_be_large(name: str) -> bool:
-    """Whether it is worth trying to read the file by windows."""
-    return name.lower().endswith((".tif", ".tiff", ".btf", ".svs"))
-
-
 def by_windows(address: Address, levels: Levels, held: ExitStack) -> "LargePicture | None":
     """The TIFF there, if it is larger than a window and can be read by windows."""
     from cnn_mr.datasets.windows import open_large

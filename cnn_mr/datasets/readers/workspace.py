@@ -10,7 +10,7 @@ from cnn_mr.datasets.listing import Listing, LocalListing, RemoteListing
 from cnn_mr.datasets.pixels import MAX_THREADS, in_threads
 from cnn_mr.datasets.readers.options import Reading
 from cnn_mr.datasets.readers.tar_index import SKIPPING_BYTES, Index, Request, indexed
-from cnn_mr.datasets.samples import Pictures
+from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error, os_errors
 from cnn_mr.storage import Local, Location, UserStorage
 from cnn_mr.storage.audience import Audience, narrowest
@@ -113,11 +113,11 @@ class Workspace(ExitStack):
                     copy.write(Extent(file, start + done, min(_PIECE_BYTES, size - done)).read())
         return path
 
-    def readers(self, columns: Iterable[Pictures], beside: Location) -> Audience:
-        """Who may read all the sources, and these pictures too, which a list may have named anywhere."""
+    def readers(self, tables: Iterable[Samples], beside: Location) -> Audience:
+        """Who may read all the sources, and these samples' files too, which a list may have named anywhere."""
         temporary, sources = tuple(self._originals), tuple(f"{place}/" for place in self.sources)
-        files = (store.listing.local_path(store.file(row)) for column in columns for store, row in column.encoded())
-        users = (file for file in files if file and not file.startswith(temporary))
+        files = (file for table in tables for file in table.local_files())
+        users = (file for file in files if not file.startswith(temporary))
         elsewhere = (file for file in users if "/." in file or not f"{file}/".startswith(sources))
         return narrowest([*(place.readers(beside) for place in self.sources), readers_of(elsewhere, beside)])
 

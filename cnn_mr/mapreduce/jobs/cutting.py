@@ -1,6 +1,5 @@
 """Cuts pictures and their masks into tiles. Those of several tiles are measured first, and then shared out."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,10 +8,10 @@ import numpy as np
 from cnn_mr.datasets.addresses import Address
 from cnn_mr.datasets.masks.classes import Told
 from cnn_mr.datasets.masks.cutting import Cut, Pair, cut_pairs
-from cnn_mr.datasets.masks.files import may_be_large, whole_file
+from cnn_mr.datasets.masks.files import whole_file
 from cnn_mr.datasets.masks.tiles import tiles_of
 from cnn_mr.datasets.masks.tiling import Tiling, refusal, tiling_of
-from cnn_mr.datasets.pixels import Target, content_of
+from cnn_mr.datasets.pixels import Target, content_of, is_named_tiff
 from cnn_mr.datasets.samples import Samples
 from cnn_mr.errors import Error
 from cnn_mr.mapreduce.jobs.base import MapJob
@@ -22,9 +21,7 @@ from cnn_mr.mapreduce.runners import Runner
 from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.progress import Meter, Progress
 from cnn_mr.storage import Local, Location
-from cnn_mr.storage.extents import Extent, ExtentFile, ExtentWriter
-
-PIECE_BYTES = 2**24
+from cnn_mr.storage.extents import Extent, ExtentWriter
 
 
 class CuttingJob(MapJob[tuple[Target, bool], list[Pair], list[Cut]]):
@@ -97,11 +94,9 @@ def _delivered(runner: Runner, pairs: list[Pair], folder: Location) -> list[Pair
 
 def _uploaded(address: Address, shown: str, upload: ExtentWriter) -> Extent | str:
     """A file that may be large is never held whole."""
-    if may_be_large(shown) and isinstance(address, Local) and address.path.is_file():
+    if is_named_tiff(shown) and isinstance(address, Local) and address.path.is_file():
         return upload.add_file(address.path)
-    if may_be_large(shown) and isinstance(address, Extent):
-        start = upload.file.tell()
-        shutil.copyfileobj(ExtentFile(address), upload.file, PIECE_BYTES)
-        return Extent(upload.place, start, address.size)
+    if is_named_tiff(shown) and isinstance(address, Extent):
+        return upload.add_extent(address)
     content = content_of(file) if isinstance(file := whole_file(address), Path) else file
     return content if isinstance(content, str) else upload.add(content)
