@@ -10,7 +10,7 @@ from cnn_mr.datasets.manifest import Inputs
 from cnn_mr.datasets.masks.files import NO_VALUE, value_of
 from cnn_mr.datasets.masks.regions import BACKGROUND, COLOUR, Legend, Value
 from cnn_mr.datasets.masks.tiles import IGNORED
-from cnn_mr.datasets.masks.values import Counted, count_objects, named, total
+from cnn_mr.datasets.masks.values import LEAST_SOLID, Counted, count_objects, named, total
 from cnn_mr.datasets.readers.labels.sheet import listed
 from cnn_mr.datasets.source import natural_order
 from cnn_mr.errors import Error
@@ -21,6 +21,8 @@ FOREGROUND = "foreground"
 WHITES, VOC_VOID = (255, 65535), COLOUR + 0xE0E0C0
 # Values up to this are classes' numbers, however few of them occur. No one would choose such grey levels.
 SMALL_NUMBER = 20
+# Thin values are specks if they have a smaller share of the pixels that white has.
+SPECKS = 0.05
 
 # The class that each value stands for.
 Meanings = dict[Value, str]
@@ -133,8 +135,10 @@ def _of_values(files: Sequence[Counted], told: Told) -> Meanings:
     pixels, ignored = total(file.pixels for file in files), told.ignored_values
     meanings = told.by_model or told.by_legend
     present = pixels.keys() - ignored
+    _require_more_than_void(pixels.keys(), told)
     if void := _void(files, present) - meanings.keys():
         _require_no_name_for(void, pixels, present, told)
+        _require_more_than_specks(void, files, present, told)
         log.info("Ignoring the pixels with the value %s, which is plainly no class.", _some(void))
     present -= void
     if not meanings:
@@ -189,6 +193,28 @@ def _require_no_name_for(void: set[Value], pixels: Counter[Value], present: set[
         raise Error(
             f"the value {_some(void)} in the masks of {told.origin} may be `{told.legend.names[-1]}`, or no class.\n"
             f"For the first, change it to {unused.pop()}. For the second, pass --ignore-label {_some(void)}."
+        )
+
+
+def _require_more_than_specks(void: set[Value], files: Sequence[Counted], present: set[Value], told: Told) -> None:
+    """A few stray pixels in binary masks would else be learnt in place of the white foreground."""
+    pixels, solid = total(file.pixels for file in files), total(file.solid for file in files)
+    numbers = present - void - {0}
+    marked, marked_solid = (sum(counts[value] for value in numbers) for counts in (pixels, solid))
+    if marked < SPECKS * solid[max(void)] and marked_solid < LEAST_SOLID * marked:
+        raise Error(
+            f"the masks of {told.origin} have areas of {_some(void)}, and only specks of {_some(numbers)}.\n"
+            "Pass --ignore-label for the values that are no class."
+        )
+
+
+def _require_more_than_void(values: Collection[Value], told: Told) -> None:
+    """Binary masks would lose their whole foreground to a model that ignored white, and the rest would score well."""
+    marked = set(values) - told._replace(model=None).ignored_values - {0}
+    if marked and marked <= told.ignored_values.intersection(WHITES):
+        raise Error(
+            f"the masks of {told.origin} mark only {_some(marked)}, which the model's own masks had for no class.\n"
+            f"If it is a class here, give it that class's value. If not, pass --ignore-label {max(marked)}."
         )
 
 

@@ -1,6 +1,7 @@
 """Which class each value of a mask becomes."""
 
 import io
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from cnn_mr.commands.labelling import labelling_of
 from cnn_mr.commands.scored import ScoringOptions
 from cnn_mr.datasets.dataset import DataSet
 from cnn_mr.datasets.mask_files import as_png
+from cnn_mr.datasets.masks.classes import Told, settled
 from cnn_mr.datasets.masks.stored import StoredTile
+from cnn_mr.datasets.masks.values import Counted
 from cnn_mr.datasets.pixels import Target
 from cnn_mr.storage import Local
 from tests.datasets.masks.stored import save, stripes, tiles_in, write_masks
@@ -106,6 +109,7 @@ REFUSALS = {
     "a name too few": ([stripes(0, 100, 200, 255)], "abc", "most of what the masks"),
     "255 or the last name": ([stripes(0, 1, 255, 255)], "abc", "may be `c`, or no class"),
     "255 apart from the numbers": ([stripes(0, 1, 2), stripes(0, 255)], None, "others only 0 and 255"),
+    "specks beside white": ([np.pad(np.uint8([[1]]), (0, 47)) + disc(0, 255)], None, "only specks of 1"),
     "objects": ([stripes(*range(count)) for count in (2, 3, 5, 8, 4)], None, "each object"),
     "too many": ([stripes(*range(start, start + 150)).astype(np.uint16) for start in (0, 300)], None, "limit of 255"),
     "resized greys": ([smoothed(disc(0, 255))], None, r"0\.png has stray values .*\nSave masks as PNG"),
@@ -149,7 +153,7 @@ OTHERS = {
     "lacks a value": ([stripes(0, 100, 200)], None, stripes(200, 0), None, [2, 0]),
     "lacks a colour": ([stripes(BLACK, RED, BLUE)], None, indexed([RED, BLACK], 0, 1), None, [2, 0]),
     "lacks the legend": ([stripes(0, 1, 1, 2)], "ab", stripes(2, 2, 1), None, [X, X, 1]),
-    "has only void": ([stripes(0, 1, 255)], None, stripes(0, 255), None, [0, X]),
+    "has void": ([stripes(0, 1, 255)], None, stripes(1, 255), None, [1, X]),
     "has white for 1": ([stripes(0, 1)], None, stripes(255, 0), None, [1, 0]),
     "has the same legend": ([stripes(0, 100, 200)], "abc", stripes(200, 100), "abc", [2, 1]),
     "has another order": ([stripes(0, 1, 2)], "abc", stripes(0, 1, 2), "cab", [2, 0, 1]),
@@ -167,3 +171,12 @@ def test_another_source_is_read_as_the_model_s_was(tmp_path, masks, legend, othe
         tiling = labelling_of(samples, "other", runner, Target(), options, inputs).tiling
         _, classes = StoredTile.unpacked(tiling.masks[0].read()).classes(tiling.labels[0])
     assert (tiling.classes.names, classes[0, ::4].tolist()) == (inputs.classes, expected)
+
+
+def test_a_model_that_ignored_255_does_not_drop_the_foreground_of_binary_masks(tmp_path):
+    cnn_mr.prepare(write_masks(tmp_path / "in", [stripes(0, 1, 255)]), tmp_path / "data")
+    told = Told("other", model=DataSet.open(Local(tmp_path / "data")).manifest.inputs)
+    masks = [Counted(pixels := Counter({0: 90, 255: 10}), pixels)]
+    with pytest.raises(cnn_mr.Error, match=r"mark only 255.*\n.*--ignore-label 255"):
+        settled(masks, (), told)
+    assert 255 not in settled(masks, (), told._replace(ignore=[255])).meanings
