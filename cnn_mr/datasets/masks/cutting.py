@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +37,21 @@ from cnn_mr.errors import Error
 from cnn_mr.storage import Location
 from cnn_mr.storage.extents import Extent, ExtentWriter
 
+# How a mask lies on a picture that EXIF turns, as far as its size tells.
+Alignment = Literal["upright", "stored", "either"]
+
 
 class Pair(NamedTuple):
-    """A picture of several tiles is only measured, unless the numbers of some `tiles` are given as a range."""
+    """A picture of several tiles is only measured, unless the numbers of some `tiles` are given as a range.
+
+    A mask whose size fits either way lies on the upright picture, unless it is known to be `as_stored`.
+    """
 
     picture: Address
     shown: str
     mask: Mask
     tiles: tuple[int, int] | None = None
+    as_stored: bool = False
 
     @property
     def size(self) -> int:
@@ -90,6 +97,7 @@ class Cut(NamedTuple):
     is_predicted: bool = False
     is_read_by_windows: bool = False
     fault: tuple[str, str, str] | None = None
+    alignment: Alignment | None = None
 
 
 class _Picture(NamedTuple):
@@ -138,14 +146,14 @@ def _cut(
         return Cut(picture.sides, is_read_by_windows=not picture.content)
     tiles = tiles[slice(*pair.tiles or (0, 1))]
     with _blaming(shown := _name_of(pair.mask)):
-        mask, names = _fitted(pair, picture, masks, held)
+        mask, names, alignment = _fitted(pair, picture, masks, held)
         windows = mask.read([tile.core for tile in tiles])
         cut = [_of_mask(tile, window, shown, writer) for tile, window in zip(tiles, windows, strict=True)]
     if picture.read and pair.tiles:
         with _blaming(pair.shown):
             rasters = zip(cut, tiles, picture.read([tile.window for tile in tiles]), strict=True)
             cut = [own._replace(cut_out=_cut_out(tile, raster, picture.sides, writer)) for own, tile, raster in rasters]
-    return Cut(picture.sides, cut, names, mask.is_jpeg, mask.is_predicted)
+    return Cut(picture.sides, cut, names, mask.is_jpeg, mask.is_predicted, alignment=alignment)
 
 
 def _of_mask(tile: Tile, window: Window, shown: str, writer: ExtentWriter) -> CutTile:
@@ -221,16 +229,28 @@ def _shrunk(values: NDArray[Any], raster: Raster, core: Box, sides: Sides) -> Fl
     return part_of_thumbnail(values, core.top, core.left, *sides)
 
 
-def _fitted(pair: Pair, picture: _Picture, files: Sequence[File | None], held: ExitStack) -> tuple[OpenMask, list[str]]:
-    """The mask, as it lies on the upright picture, and the names of its regions."""
+def _alignment(orientation: int, sides: Sides, sizes: Sequence[Sides]) -> Alignment | None:
+    """By the `sizes` that a mask gives for a picture that has those `sides` when it is upright."""
+    if not (sizes and 2 <= orientation <= 8):
+        return None
+    if orientation < 5 or sides[0] == sides[1]:
+        return "either"
+    return "stored" if all(size == sides[::-1] for size in sizes) else "upright"
+
+
+def _fitted(
+    pair: Pair, picture: _Picture, files: Sequence[File | None], held: ExitStack
+) -> tuple[OpenMask, list[str], Alignment | None]:
+    """The mask, as it lies on the upright picture, the names of its regions, and how it lay."""
     mask, sides = pair.mask, picture.sides
     regions = [region for region in mask.regions if isinstance(region, MaskFile)]
     masks = [open_mask(region.address, region.shown, file, held) for region, file in zip(regions, files, strict=True)]
     stated = [(region.shown, "is", own.sides) for region, own in zip(regions, masks, strict=True)]
     stated += [(mask.origin, "is for a picture of", mask.size)] if mask.size else []
-    is_sideways = bool(stated) and sides[0] != sides[1] and all(size == sides[::-1] for *_, size in stated)
-    orientation = orientation_of(picture.content) if is_sideways else 1
-    own_sides = sides[::-1] if orientation in (5, 6, 7, 8) else sides
+    orientation = 1 if any(own.is_turned or own.is_predicted for own in masks) else orientation_of(picture.content)
+    alignment = _alignment(orientation, sides, [size for *_, size in stated])
+    as_stored = alignment == "stored" or (alignment == "either" and pair.as_stored)
+    own_sides = sides[::-1] if alignment == "stored" else sides
     for shown, verb, (height, width) in stated:
         if (height, width) != own_sides:
             cause = f"{verb} {height}×{width}, but {pair.shown} is {sides[0]}×{sides[1]}"
@@ -245,11 +265,12 @@ def _fitted(pair: Pair, picture: _Picture, files: Sequence[File | None], held: E
     else:
         names = list(dict.fromkeys([BACKGROUND, *(region.name or "" for region in mask.regions)]))
         fitted = OpenMask(own_sides, lambda boxes: _drawn(mask, names, masks, boxes, own_sides))
-    if own_sides == sides:
-        return fitted, names
+    if not as_stored:
+        return fitted, names, alignment
     [whole] = fitted.read([Box(0, 0, *own_sides)])
     values = turned(whole.values[None], orientation)[0]
-    return fitted._replace(read=lambda boxes: (whole._replace(values=values[box.slices]) for box in boxes)), names
+    fitted = fitted._replace(read=lambda boxes: (whole._replace(values=values[box.slices]) for box in boxes))
+    return fitted, names, alignment
 
 
 def _drawn(

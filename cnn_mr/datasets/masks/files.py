@@ -48,12 +48,13 @@ class Window(NamedTuple):
 
 
 class OpenMask(NamedTuple):
-    """`read` gives the windows of some boxes in turn."""
+    """`read` gives the windows of some boxes in turn. One that `is_turned` was set upright by its own EXIF tag."""
 
     sides: tuple[int, int]
     read: Callable[[Sequence[Box]], Iterable[Window]]
     is_jpeg: bool = False
     is_predicted: bool = False
+    is_turned: bool = False
 
     @classmethod
     def of(cls, whole: Window) -> "OpenMask":
@@ -109,7 +110,7 @@ def _window_of(raster: Raster) -> Window:
 
 def _decoded(picture: Opened, content: bytes) -> OpenMask:
     if isinstance(picture, Raster):
-        return OpenMask.of(Window(picture.values))
+        return OpenMask.of(Window(picture.values))._replace(is_turned=orientation_of(content) != 1)
     palette, values = None, np.atleast_3d(np.asarray(picture))
     if picture.mode in ("P", "PA"):
         shown = picture.copy().crop((0, 0, 256, 1))
@@ -122,10 +123,11 @@ def _decoded(picture: Opened, content: bytes) -> OpenMask:
         values = values // step
     elif picture.mode not in ("L", "LA", "RGB", "RGBA"):
         values = np.asarray(picture.convert("RGB"))
-    upright = turned(values.transpose(2, 0, 1), picture.getexif().get(ExifTags.Base.Orientation))
+    orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+    mask = OpenMask.of(Window(turned(values.transpose(2, 0, 1), orientation), palette))
     is_predicted = SOFTWARE in (picture.info.get("Software"), picture.getexif().get(ExifTags.Base.Software))
     is_jpeg = picture.format in ("JPEG", "MPO")
-    return OpenMask.of(Window(upright, palette))._replace(is_jpeg=is_jpeg, is_predicted=is_predicted)
+    return mask._replace(is_jpeg=is_jpeg, is_predicted=is_predicted, is_turned=orientation != 1)
 
 
 def _values_of(bands: Values) -> Values:

@@ -1,5 +1,6 @@
 """Cuts pictures and their masks into tiles. Those of several tiles are measured first, and then shared out."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from cnn_mr.mapreduce.work import DECODER_MB, INTERPRETER_MB, Needs, Work
 from cnn_mr.progress import Meter, Progress
 from cnn_mr.storage import Local, Location
 from cnn_mr.storage.extents import Extent, ExtentWriter
+
+log = logging.getLogger(__name__)
 
 
 class CuttingJob(MapJob[tuple[Target, bool], list[Pair], list[Cut]]):
@@ -51,16 +54,38 @@ def tiled(runner: Runner, samples: Samples, target: Target, told: Told, skip_bad
         run_reporting(runner, work, in_order(take))
         return cuts
 
-    shown, each = map(samples.pictures.shown, range(len(samples))), files_a_task(len(samples))
+    def cuts_of(pairs: list[Pair]) -> list[Cut]:
+        each = files_a_task(len(pairs))
+        tasks = [_delivered(runner, pairs[start : start + each], folder) for start in range(0, len(pairs), each)]
+        pairs, cuts = [pair for task in tasks for pair in task], run(tasks, Meter("Checked", "masks"))
+        if parts := list(_parts(pairs, cuts)):
+            tasks = _shared_out([pair for _, pair in parts])
+            for (row, _), part in zip(parts, run(tasks, Meter("Cut", "tiles")), strict=True):
+                if not cuts[row].fault:
+                    cuts[row] = part._replace(tiles=[*cuts[row].tiles, *part.tiles])
+        return cuts
+
+    shown = map(samples.pictures.shown, range(len(samples)))
     pairs = list(map(Pair, samples.pictures.addresses(), shown, samples.targets))
-    tasks = [_delivered(runner, pairs[start : start + each], folder) for start in range(0, len(pairs), each)]
-    pairs, cuts = [pair for task in tasks for pair in task], run(tasks, Meter("Checked", "masks"))
-    if parts := list(_parts(pairs, cuts)):
-        tasks = _shared_out([pair for _, pair in parts])
-        for (row, _), part in zip(parts, run(tasks, Meter("Cut", "tiles")), strict=True):
-            if not cuts[row].fault:
-                cuts[row] = part._replace(tiles=[*cuts[row].tiles, *part.tiles])
+    cuts = cuts_of(pairs)
+    if rows := _as_stored(pairs, cuts):
+        for row, cut in zip(rows, cuts_of([pairs[row]._replace(as_stored=True) for row in rows]), strict=True):
+            cuts[row] = cut
     return tiling_of(samples, cuts, told, skip_bad)
+
+
+def _as_stored(pairs: Sequence[Pair], cuts: Sequence[Cut]) -> list[int]:
+    """The pairs to cut again: their masks fit either way, and the others show that masks ignore EXIF's turns."""
+    rows = [row for row, cut in enumerate(cuts) if cut.alignment == "either"]
+    known = {cut.alignment for cut in cuts} - {None, "either"}
+    if rows and len(known) != 1:
+        log.warning(
+            "EXIF turns or mirrors %s of the pictures, such as %s, whose masks fit either way. Taking those to be "
+            "drawn on the upright pictures. If they fit the stored pixels, remove the pictures' Orientation tags.",
+            f"{len(rows):,}",
+            pairs[rows[0]].shown,
+        )
+    return rows if known == {"stored"} else []
 
 
 def _parts(pairs: Sequence[Pair], cuts: Sequence[Cut]) -> Iterator[tuple[int, Pair]]:

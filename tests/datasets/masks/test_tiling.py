@@ -115,6 +115,19 @@ def test_a_mask_is_turned_with_its_picture_unless_it_is_upright(tmp_path, is_upr
     assert np.array_equal(100 * classes, window[..., 0])
 
 
+@pytest.mark.parametrize("sideways", ["stored", "upright", None])
+def test_the_mask_of_a_picture_that_is_stored_upside_down_lies_as_the_others_do(tmp_path, caplog, sideways):
+    mask = (np.indices((12, 16)).sum(axis=0) // 10).astype(np.uint8)
+    for orientation, turns in [(3, 2), (6, 1)][: 2 if sideways else 1]:
+        save(tmp_path / f"in/masks/{orientation}.png", np.rot90(mask, turns * (sideways == "stored")))
+        (exif := Image.Exif())[274] = orientation
+        (tmp_path / "in/images").mkdir(exist_ok=True)
+        Image.fromarray(np.rot90(100 * mask + turns, turns)).save(tmp_path / f"in/images/{orientation}.png", exif=exif)
+    cnn_mr.prepare(tmp_path / "in", tmp_path / "out")
+    assert all(np.array_equal(classes, mask) for _, _, classes, _ in tiles_in(tmp_path / "out").values())
+    assert ("fit either way" in caplog.text) == (not sideways)
+
+
 def test_a_jpeg_is_kept_as_it_is(tmp_path):
     picture, mask = landscape(0, 600, 700)
     save(tmp_path / "in/images/a.jpg", picture)
