@@ -73,10 +73,12 @@ class Scored(NamedTuple):
     def note(self) -> str | None:
         if not self.left_out:
             return None
-        total = self._counted(np.ones(self.data.manifest.samples(self.split), bool))
-        return (
-            f"Leaving out {self.left_out:,} of the {total:,} samples: the model was trained on them or on near copies."
-        )
+        rows = self.data.manifest.samples(self.split)
+        total = self._counted(np.ones(rows, bool))
+        some = f"{self.left_out:,} of the {total:,} samples"
+        if self.seen is not None and self.left_out + self._counted(~self.seen) > total:  # Some are scored in part.
+            some = f"{np.count_nonzero(self.seen):,} of the pictures' {rows:,} tiles"
+        return f"Leaving out {some}: the model was trained on them or on near copies."
 
     def wanted_by_shard(self) -> list[NDArray[np.uint8]]:
         """As `Scoring` takes them."""

@@ -132,3 +132,10 @@ def test_a_recipe_that_cannot_learn_masks_is_refused(scenes, tmp_path, changed, 
     with pytest.raises(Error, match=message):
         cnn_mr.train(scenes, tmp_path / "run", recipe=TINY | changed)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_picture_that_is_scored_in_part_is_left_out_by_its_tiles(tmp_path, caplog):
+    source = write_scenes(tmp_path / "strip", [0], height=32, width=2300)
+    cnn_mr.train(source, tmp_path / "run", recipe=TINY, iterations=1)
+    assert cnn_mr.evaluate(tmp_path / "run", source)["samples"] == 1
+    assert "Leaving out 2 of the pictures' 3 tiles" in caplog.text

@@ -62,7 +62,7 @@ def _without_masks(listing: Listing, paths: list[str]) -> list[str]:
         return paths
     pictures = {file.path for file in pairing.pictures}
     masks = [path for path in paths if path not in pictures]
-    log.info("Leaving out the %s masks of %s, such as %s.", f"{len(masks):,}", listing, masks[0])
+    log.info("Leaving out the masks of %s, such as %s (%s in all).", listing, masks[0], f"{len(masks):,}")
     return [path for path in paths if path in pictures]
 
 
