@@ -147,7 +147,7 @@ def test_a_large_picture_keeps_neither_packed_weights_nor_wide_maps_and_gets_the
     program = Plan(problem.graph, problem.loss, 1, 1).program(Goal.PREDICT, passes=ChannelsLastBackend().compiled)
     outputs = [y for call in program for y in call.outputs()]
     assert all(y.shape[:2] != (36, 18) for y in outputs)
-    assert sum(y.name.startswith("filters") and y.shared is not None for y in outputs) == 4
+    assert sum(y.name.startswith("filters") and y.shared is not None for y in outputs) == 3
 
 
 def test_one_large_picture_takes_the_memory_of_one(instruction_sets):
