@@ -13,7 +13,7 @@ WHEELS ?= $(KIT)/wheels
 gpu-check: CNN_MR_DATA := $(KIT)/data
 endif
 
-.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-pipeline bench-recurrent bench-memory bench-large bench-busy experiments bench-accuracy bench-clusters bench-driver bench-tuning bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
+.PHONY: help demo test test-slow test-clusters lint format docs bench bench-normalised bench-pretrained bench-masks bench-pipeline bench-recurrent bench-memory bench-large bench-busy experiments bench-accuracy bench-clusters bench-driver bench-tuning bench-hosts gpu-check gpu-compile gpu-kit wheels hadoop hadoop-stop clean
 
 help: ## List these tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-16s %s\n", $$1, $$2}' Makefile
@@ -58,6 +58,9 @@ bench-recurrent: $(VENV)/installed ## Measure decoupled BPTT against the step-by
 
 bench-pretrained: $(VENV)/installed ## Measure five networks at 224 pixels against their peers (or ONLY="training:resnet18 …")
 	$(BIN)/python -m benchmarks.pretrained --photographs "$(CNN_MR_DATA)/flowers/flowers.tar" --torch-python "$(TORCH_PYTHON)" $(ONLY)
+
+bench-masks: $(VENV)/installed ## Measure the steps of a network for masks against PyTorch, and compare the gradients
+	$(BIN)/python -m benchmarks.masks_speed --torch-python "$(TORCH_PYTHON)"
 
 bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 224 pixels
 	$(BIN)/python -m benchmarks.memory --photographs "$(CNN_MR_DATA)/flowers/flowers.tar"

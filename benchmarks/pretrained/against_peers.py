@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,16 @@ print(time.monotonic(), accuracy)
 """
 
 
+def fastest(network: str, variants: Sequence[str], pytorch: Callable[[str], Contender]) -> str:
+    """Two at a time, since each takes gigabytes. The faster goes on to the next race."""
+    best, *others = variants
+    for variant in others:
+        rates = race({side: pytorch(side) for side in (best, variant)}, RACE_SECONDS)
+        print(f"{network}, PyTorch:", ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items()), flush=True)
+        best = max(rates, key=rates.__getitem__)
+    return best
+
+
 @dataclass(frozen=True)
 class Bench:
     """`photographs` has the folders `train` and `test`, and `python` has the peers."""
@@ -46,13 +56,7 @@ class Bench:
     variants: Sequence[str] = VARIANTS
 
     def fastest_variant(self, network: str, precision: str = "float32") -> str:
-        """Two at a time, since each takes gigabytes. The faster goes on to the next race."""
-        best, *others = self.variants
-        for variant in others:
-            rates = race({side: self._pytorch(network, side, precision) for side in (best, variant)}, RACE_SECONDS)
-            print(f"{network}, PyTorch:", ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items()), flush=True)
-            best = max(rates, key=rates.__getitem__)
-        return best
+        return fastest(network, self.variants, lambda variant: self._pytorch(network, variant, precision))
 
     def training(self, network: str, precision: str = "float32") -> None:
         best = self.fastest_variant(network, precision)
