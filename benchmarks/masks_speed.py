@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -65,7 +66,8 @@ class Steps:
     def save(self, path: Path) -> None:
         """All that the peer needs."""
         images = self._block.images() * self._inputs.scale[:, None, None] + self._inputs.offset[:, None, None]
-        given = {"images": images.astype(np.float32), "masks": self._block.labels, "alpha": self._loss.alpha}
+        given: dict[str, Any] = {"images": images.astype(np.float32), "masks": self._block.labels}
+        given |= {"alpha": self._loss.alpha}
         given |= {"trunk": TRUNK, "dice": self._loss.dice, "statistics": self._statistics, "rate": LEARNING_RATE}
         np.savez(path, allow_pickle=False, **given, **self._named(self._values))
 
@@ -86,12 +88,12 @@ class Steps:
 
     def _named(self, values: Values) -> dict[str, Floats]:
         """With the pyramid's layers numbered from 1, as the peer has them."""
-        nodes, names = self._graph.nodes, {}
+        nodes, names = self._graph.nodes, dict[str, str]()
         for kind in ("conv", "layer_norm"):
             alike = (node for node in nodes if (node.entry, node.kind) == (nodes[-2].entry, kind))
             names |= {node.name: f"{kind}{number}" for number, node in enumerate(alike, 1)}
-        named = ((*name.split("/"), array) for name, array in self._graph.named(values).items())
-        return {f"{names.get(layer, layer)}/{own}": array for layer, own, array in named}
+        named = ((name.split("/"), array) for name, array in self._graph.named(values).items())
+        return {f"{names.get(layer, layer)}/{own}": array for (layer, own), array in named}
 
     def _executor(self) -> Executor:
         backend = BACKENDS["native"]().suited_to("float32", self._graph)

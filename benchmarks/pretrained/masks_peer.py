@@ -20,7 +20,7 @@ STAGES = {1: 24, 2: 40, 4: 112, 5: 160}
 CHANNELS, IGNORED = 64, 255
 
 
-class Scale(nn.Module):  # type: ignore[misc]
+class Scale(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(channels))
@@ -29,7 +29,7 @@ class Scale(nn.Module):  # type: ignore[misc]
         return x * self.weight[:, None, None]
 
 
-class Network(nn.Module):  # type: ignore[misc]
+class Network(nn.Module):
     """Its modules have the names of our layers. It returns the loss, so that all of that is compiled too."""
 
     def __init__(self, given: dict[str, Any]) -> None:

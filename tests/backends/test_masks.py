@@ -66,6 +66,13 @@ def test_whole_networks_agree_with_the_reference_and_are_never_transposed(instru
         assert not any(isinstance(call, ToLanes | FromLanes) for call in program)
 
 
+@pytest.mark.parametrize("sides", [(2, 2), (2, 8), (6, 6)])
+def test_one_tiny_window_agrees_with_the_reference(instruction_sets, sides):
+    """Its smallest map is one pixel, one row, or less than one of Winograd's tiles."""
+    layers = [conv(16, 2, stride=2), conv(16, 3, padding=1), "upsample"]
+    network(layers, shape=(3, *sides), batch=1, samples=1).assert_agrees_with_the_reference(ChannelsLastBackend)
+
+
 def test_an_enlarged_map_is_added_in_its_neighbours_sweep_and_never_stored(instruction_sets):
     problem = network(PYRAMID)
     program = Plan(problem.graph, problem.loss, 1, 1).program(Goal.TRAIN, passes=ChannelsLastBackend().compiled)

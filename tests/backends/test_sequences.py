@@ -97,8 +97,9 @@ def test_ctc_equals_the_enumeration_of_all_paths(backend, scale):
     on.write(cursor, np.array([0, len(texts)]))
     on.write(labels, np.array([text + [-1] * (5 - len(text)) for text in texts]))
     on.write_tensor(x, scores[:, :, None])
-    loss = Ctc().lower(LossCall(cursor, labels, x, dx, losses, mean=False))
-    loss_alone, [read] = on.compiled(SimpleNamespace(cursor=cursor, gradient=None), [loss], [_Send(dx)])
+    plan = SimpleNamespace(cursor=cursor, gradient=None, graph=SimpleNamespace(input=x.shape))
+    loss = Ctc().lower(LossCall(cursor, labels, x, dx, losses, mean=False), plan.graph)
+    loss_alone, [read] = on.compiled(plan, [loss], [_Send(dx)])
     on.bind(loss_alone)(1)
 
     expected, gradients = zip(*map(by_enumeration, scores, texts), strict=True)

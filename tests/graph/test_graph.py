@@ -34,7 +34,11 @@ def test_lenet5_has_the_published_size():
     assert Graph(read_recipe("lenet5").layers, MNIST, 10).size == 61_706
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_u_net_scores_a_picture_at_half_its_size():
+    assert Graph(read_recipe("unet").layers, Shape(3, 32, 48), 65).output == (65, 16, 24)
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "unet"])
 @pytest.mark.parametrize("shape", [(1, 8, 8), (1, 10, 12), (1, 20, 20), (3, 32, 32), (3, 24, 94)])
 def test_built_in_recipes_adapt_to_the_data(name, shape):
     steps = {"crnn": shape[2] // 4, "language": shape[2]}
