@@ -49,10 +49,10 @@ def test_the_loss_gradient_matches_numeric_differences(backend, loss, factor, si
 
 
 @pytest.mark.parametrize("layout", [NativeBackend, ChannelsLastBackend])
-@pytest.mark.parametrize(("factor", "sides"), [(3, (3, 16)), (2, (1, 1)), (8, (1, 2)), (5, (6, 1))])
+@pytest.mark.parametrize(("factor", "sides"), [(3, (2, 16)), (2, (1, 1)), (8, (1, 2)), (5, (6, 1))])
 def test_native_kernels_agree_with_the_reference_at_any_factor(instruction_sets, layout, factor, sides):
-    layers = [conv(18, factor**2, stride=factor**2), {"type": "upsample", "factor": factor}]
-    problem = network(layers, shape=(1, *(factor**2 * side for side in sides)), classes=19, batch=17, samples=18)
+    layers = [conv(18, 1, stride=factor), {"type": "upsample", "factor": factor}, pool("average", factor)]
+    problem = network(layers, shape=(1, *(factor * side for side in sides)), classes=19, batch=17, samples=18)
     problem.assert_agrees_with_the_reference(partial(layout, 3))
 
 
@@ -110,6 +110,7 @@ def test_the_loss_is_right_for_huge_scores_and_shows_nan(backend):
     assert np.isnan(problem.score(backend)[1])
 
 
+@pytest.mark.unsanitized("its layers take long to compile, and the other tests have the same kernels for masks")
 def test_a_gpu_takes_the_same_steps_with_a_batch_in_parts(cuda):
     """Its masks have more than one strip."""
     problem = Problem([conv(2, 4, stride=4)], (2, 64, 68), loss=WITH_DICE, batch=3, samples=4)
