@@ -12,7 +12,7 @@ from cnn_mr.datasets.masks.regions import BACKGROUND, COLOUR, Legend, Value
 from cnn_mr.datasets.masks.tiles import IGNORED
 from cnn_mr.datasets.masks.values import LEAST_SOLID, Counted, count_objects, named, total
 from cnn_mr.datasets.readers.labels.sheet import listed
-from cnn_mr.datasets.source import natural_order
+from cnn_mr.datasets.source import natural_order, words
 from cnn_mr.errors import Error
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,8 @@ WHITES, VOC_VOID = (255, 65535), COLOUR + 0xE0E0C0
 SMALL_NUMBER = 20
 # Thin values are specks if they have a smaller share of the pixels that white has.
 SPECKS = 0.05
+_FOR_BACKGROUND = {BACKGROUND, "bg", "ground", "other", "rest", "none", "no", "non", "not", "empty", "normal"}
+_FOR_BACKGROUND |= {"negative", "nothing", "void", "unlabeled", "unlabelled", "unknown"}
 
 # The class that each value stands for.
 Meanings = dict[Value, str]
@@ -155,6 +157,7 @@ def _of_values(files: Sequence[Counted], told: Told) -> Meanings:
             f"{whose} has classes for {_some(meanings)}, but most of what the masks of {told.origin} mark has "
             f"{_some(unknown)}.\nGive the masks those values, or pass --ignore-label for any that is no class."
         )
+    _require_named_background(unknown, pixels, told)
     share = sum(pixels[value] for value in unknown) / pixels.total()
     log.info(
         "Ignoring the value %s (%.1f%% of the pixels), for which %s has no class.", _some(unknown), 100 * share, whose
@@ -193,6 +196,19 @@ def _require_no_name_for(void: set[Value], pixels: Counter[Value], present: set[
         raise Error(
             f"the value {_some(void)} in the masks of {told.origin} may be `{told.legend.names[-1]}`, or no class.\n"
             f"For the first, change it to {unused.pop()}. For the second, pass --ignore-label {_some(void)}."
+        )
+
+
+def _require_named_background(unknown: set[Value], pixels: Counter[Value], told: Told) -> None:
+    """A list of only the objects' names would give each name to the value before its own."""
+    names, is_numbered = told.legend.names, list(told.by_legend) == list(range(len(told.legend.names)))
+    if not names or told.by_model or not is_numbered or unknown != {len(names)}:
+        return
+    if 3 * pixels[0] > 2 * pixels.total() and _FOR_BACKGROUND.isdisjoint(words(names[0])):
+        raise Error(
+            f"{_whose(told)} has {len(names)} names for the values 0 to {len(names)}, and 0, which it calls "
+            f"`{names[0]}`, covers {pixels[0] / pixels.total():.0%} of the masks.\n"
+            f"If 0 is the background, begin the names with `{BACKGROUND}`. If not, pass --ignore-label {len(names)}."
         )
 
 

@@ -107,6 +107,7 @@ REFUSALS = {
     "one class": ([stripes(3, 3)], None, "only one class, `3`"),
     "names for colours": ([stripes(BLACK, RED, BLUE)], "abc", "most of what the masks .* mark has #0000ff"),
     "a name too few": ([stripes(0, 100, 200, 255)], "abc", "most of what the masks"),
+    "no name for the background": ([stripes(*[0] * 9, 1, 1, 2)], "ab", "begin the names with `background`"),
     "255 or the last name": ([stripes(0, 1, 255, 255)], "abc", "may be `c`, or no class"),
     "255 apart from the numbers": ([stripes(0, 1, 2), stripes(0, 255)], None, "others only 0 and 255"),
     "specks beside white": ([np.pad(np.uint8([[1]]), (0, 47)) + disc(0, 255)], None, "only specks of 1"),
