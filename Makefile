@@ -67,6 +67,7 @@ bench-memory: $(VENV)/installed ## Measure the memory that ResNet-18 takes at 22
 
 bench-large: $(VENV)/installed-clusters ## Measure predict on GeoTIFFs of up to 20,000 × 20,000 (set MODEL to a run for masks)
 	$(BIN)/python -m benchmarks.large_pictures --data "$(CNN_MR_DATA)" --model "$(MODEL)" $(ONLY)
+	$(BIN)/python -m benchmarks.seams --data "$(CNN_MR_DATA)" --model "$(MODEL)"
 
 bench-busy: $(VENV)/installed ## Measure the default threads against one, beside busy processes
 	$(BIN)/python -m benchmarks.busy --data "$(CNN_MR_DATA)"

@@ -22,14 +22,15 @@ options = parser.parse_args()
 
 with tarfile.open(options.data / "camvid/camvid.tar") as members:
     files = (members.extractfile(member) for member in members if "/val/images/" in member.name)
-    scenes = [Image.open(file).convert("RGB") for file in files if file][::3]
+    scenes = [np.asarray(Image.open(file).convert("RGB")) for file in files if file][::3]
 rows = [np.hstack(scenes[start : start + 5]) for start in range(0, 30, 5)]
-pictures = {"A mosaic of scenes": np.vstack(rows)[:SIDE, :SIDE], "One scene, enlarged": scenes[0].resize((SIDE, SIDE))}
+enlarged = np.asarray(Image.fromarray(scenes[0]).resize((SIDE, SIDE)))
+pictures = {"A mosaic of scenes": np.vstack(rows)[:SIDE, :SIDE], "One scene, enlarged": enlarged}
 
 segmenter = Segmenter(model_here(open_model(Local(options.model)).for_inference(), "auto"))
 print("| Picture | Pixels that agree | Near a seam | Edges across a seam, tiled | In one pass |\n" + "|---" * 5 + "|")
 for name, picture in pictures.items():
-    planes = np.asarray(picture).transpose(2, 0, 1)
+    planes = picture.transpose(2, 0, 1)
     masks = tiled, whole = segmenter.whole(planes), segmenter.classes(planes)
     agree, near = tiled == whole, slice(CORE - NEAR, CORE + NEAR)
     edges = [np.mean([side[CORE - 1] != side[CORE] for side in (mask, mask.T)]) for mask in masks]

@@ -143,10 +143,11 @@ def stands_alone(request: Request, manifest: Manifest) -> bool:
 def _network_keys(request: Request, manifest: Manifest, task: Task) -> Fields:
     if stands_alone(request, manifest):
         return {}
+    init = request.init
     if manifest.inputs.kind == MASKS:
-        network = request.init.network_for(manifest.inputs.classes) if request.init and not request.has_layers else {}
-        return mask_defaults.for_masks(manifest) | network
-    if not (init := request.init):
+        network = init.network_for(manifest.inputs.classes) if init and not request.has_layers else {}
+        return mask_defaults.for_masks(manifest, init.model.graph if init else None) | network
+    if not init:
         return read_fields(request.chosen) | ({} if task.augments_by_default else {"augmentation": {}})
     freeze = request.stated.get("freeze", request.chosen_keys.get("freeze"))
     fields = init.network_for(manifest.inputs.classes) | {"freeze": freeze}

@@ -4,44 +4,49 @@ import math
 from typing import Any, NamedTuple
 
 from cnn_mr.datasets.manifest import Manifest
+from cnn_mr.graph.graph import Graph
 
 TRUNK = "timm/mobilenetv3_large_100.ra_in1k"
-BATCH = 8
-# A run takes this many crops times the root of the number that would cover the labelled pixels, or these many covers.
-CROPS_BY_ROOT, LEAST_COVERS = 700, 3
+# From this many weights on, a pretrained network is large. It knows more, and each of its steps costs more.
+LARGE_WEIGHTS = 10_000_000
+# However many tiles there are, the crops cover their labelled pixels this often.
+LEAST_COVERS = 3
 
 
 class _Schedule(NamedTuple):
-    """For up to this many `shards`."""
+    """A run takes `crops` times the root of the number of crops that would cover the labelled pixels once."""
 
-    shards: float
-    learning_rate: float
-    outer_momentum: float
+    crops: int
     iterations: int
+    batch: int
+    learning_rate: float
+    first_layer: float
+    warm_up: int
 
 
-_SCHEDULES = [_Schedule(1, 2e-3, 0.0, 10), _Schedule(math.inf, 2e-3, 0.6, 20)]
+_FOR_SMALL = _Schedule(crops=480, iterations=10, batch=8, learning_rate=3e-3, first_layer=0.5, warm_up=50)
+_FOR_LARGE = _Schedule(crops=144, iterations=4, batch=4, learning_rate=1e-3, first_layer=0.05, warm_up=20)
 
 
-def for_masks(manifest: Manifest) -> dict[str, Any]:
+def for_masks(manifest: Manifest, start: Graph | None) -> dict[str, Any]:
     """All but the layers. An iteration is an epoch, and the crops that an epoch takes of each tile set the length."""
-    shards, tiles = len(manifest.shards), manifest.samples("train")
-    row = next(row for row in _SCHEDULES if shards <= row.shards)
+    row, outer_momentum = _FOR_LARGE if start and start.size >= LARGE_WEIGHTS else _FOR_SMALL, 0.0
+    if len(manifest.shards) > 1:  # Each replica has fewer crops, and needs about as many steps.
+        row, outer_momentum = row._replace(iterations=2 * row.iterations, batch=4), 0.6
+    tiles = manifest.samples("train")
     covering = max(tiles, sum(manifest.class_counts["train"]) / manifest.inputs.shape.area)
-    crops = max(CROPS_BY_ROOT * math.sqrt(covering), LEAST_COVERS * covering)
-    per_tile = max(1, round(crops / row.iterations / tiles))
+    per_tile = max(1, round(max(row.crops * math.sqrt(covering), LEAST_COVERS * covering) / row.iterations / tiles))
     return {
-        "statistics": "frozen",
-        "batch": BATCH,
+        "batch": row.batch,
         "augmentation": {"per_tile": per_tile, "rescale": 1.4, "by_class": 0.3, "jitter": 0.2, "flip": True},
         "local_sgd": {
             "inner": {"type": "adamw", "learning_rate": row.learning_rate, "weight_decay": 0.05},
-            "outer": {"momentum": row.outer_momentum},
+            "outer": {"momentum": outer_momentum},
             "epochs": 1,
             "warm_start": 0,
-            "warm_up": 50,
+            "warm_up": row.warm_up,
             "decay": 0.8,
-            "first_layer": 0.1,
+            "first_layer": row.first_layer if start else 1.0,
             "carry_squares": True,
             "scale_short_batches": True,
         },

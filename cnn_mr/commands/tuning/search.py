@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from cnn_mr.checkpoints.study import TrialRecord
 from cnn_mr.commands.tuning.options import MAX_RUNS, USUAL_BUDGET, Settings, TuneOptions
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.manifest import Manifest
 from cnn_mr.errors import Error
 from cnn_mr.graph.ops.layer import ALL
 from cnn_mr.mapreduce.footprint import DiskUse
-from cnn_mr.training import defaults
+from cnn_mr.training import defaults, mask_defaults
 from cnn_mr.training.cost import Bill, cost_of
 from cnn_mr.training.recipe import TrainingModel
 from cnn_mr.training.recipe_file import BUILT_IN
@@ -45,6 +46,7 @@ def searched(
     budget = (options.budget or USUAL_BUDGET) * bill.add(cost_of(default, manifest, folds))
     use = DiskUse().with_runs(default, 1 + folds)
     ideas = _around_training(default) if _trains_on_pictures(default) else _beyond_a_head(default)
+    ideas = _for_masks(default) if manifest.inputs.kind == MASKS else ideas
     for idea in ideas if budget > bill.total else ():
         try:
             lengths = list(_spelt_out(idea, default, options, first_model))
@@ -74,7 +76,8 @@ def _spelt_out(
     model = first_model(settings)
     if _trains_on_pictures(model) and request.leaves_open("augmentation"):
         known = default if _trains_on_pictures(default) else model
-        settings["augmentation"] = known.recipe.augmentation.model_dump(mode="json", exclude_defaults=True)
+        augmentation = known.recipe.augmentation.changed(per_tile=model.recipe.augmentation.per_tile)
+        settings["augmentation"] = augmentation.model_dump(mode="json", exclude_defaults=True)
     if idea.rate != 1:
         rate: Any = model.recipe.fields()
         for key in model.recipe.chosen_method.learning_rate_key.split("."):
@@ -160,6 +163,15 @@ def _around_training(default: TrainingModel) -> Iterator[_Idea]:
         others = [name for name in _FOR_PICTURES if name != default.metadata.network]
         yield from (_Idea(f"the recipe {name}", {"recipe": name}, may_shorten=True) for name in others)
     yield from rates[2:]
+
+
+def _for_masks(default: TrainingModel) -> Iterator[_Idea]:
+    if default.metadata.network == mask_defaults.TRUNK:
+        yield _Idea(defaults.PRETRAINED, {"init": defaults.PRETRAINED}, may_shorten=True)
+    yield _Idea("twice as long", {"iterations": 2 * default.recipe.stop.limit})
+    yield _Idea("0.3 times the learning rate", {}, 0.3)
+    yield _larger(default)
+    yield _Idea("classes unweighted", {"loss.alpha": 1, "loss.dice": 1})
 
 
 def _other_than(model: TrainingModel) -> str:

@@ -19,6 +19,3 @@ layers:
   - batch_norm
   - relu
   - {type: conv, size: 1, channels: classes}
-statistics: live
-local_sgd:
-  first_layer: 1
