@@ -12,6 +12,7 @@ from benchmarks.experiments import (
     defaults,
     fine_tuning,
     losses,
+    masks,
     methods,
     novelty,
     recipes,
@@ -25,6 +26,7 @@ from benchmarks.experiments import (
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
 EXPERIMENTS |= {"novelty": novelty, "defaults": defaults, "copies": copies, "small-shards": small_shards}
+EXPERIMENTS |= {"masks": masks}
 RESULTS = Path("build/experiments")
 
 

@@ -17,6 +17,7 @@ from cnn_mr.checkpoints.study import FOLDS, OUT_OF_FOLD, STUDY, TRIALS, VERDICTS
 from cnn_mr.checkpoints.thumbnail_file import SEEN
 from cnn_mr.datasets import destination
 from cnn_mr.datasets.dataset import MANIFEST, DataSet
+from cnn_mr.datasets.labels import MASKS
 from cnn_mr.datasets.shard import is_shard
 from cnn_mr.errors import Error
 from cnn_mr.storage import Location
@@ -188,7 +189,8 @@ class Run:
 
     def _copies_for_people(self, checkpoint: Checkpoint) -> dict[str, bytes]:
         table = io.StringIO()
-        left_out = "mapper_seconds", "stages_busy", "validation_macro_recall", "validation_figures"
+        left_out = ["mapper_seconds", "stages_busy", "validation_macro_recall", "validation_figures"]
+        left_out += ["validation_mean_iou"] * (checkpoint.metadata.inputs.kind != MASKS)
         columns = [name for name in Record.model_fields if name not in left_out]
         writer = csv.DictWriter(table, columns, extrasaction="ignore")
         writer.writeheader()

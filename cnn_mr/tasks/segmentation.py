@@ -29,7 +29,7 @@ class Segmentation(Task):
     """Its targets are whole tiles' `masks.stored.Truth`, or in training the masks of crops."""
 
     subject = "masks of images"
-    default_loss = PixelCrossEntropy(alpha="root", dice=0.5)
+    default_loss = PixelCrossEntropy(dice=1.0)
     takes_photographs = embeds = False
     augmentations = ("flip", "flip_vertical", "quarter_turns", "rotate", "jitter", "cutout", *Augmentation.OF_TILES)
     window = WINDOW

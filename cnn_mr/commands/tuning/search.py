@@ -171,7 +171,7 @@ def _for_masks(default: TrainingModel) -> Iterator[_Idea]:
     yield _Idea("twice as long", {"iterations": 2 * default.recipe.stop.limit})
     yield _Idea("0.3 times the learning rate", {}, 0.3)
     yield _larger(default)
-    yield _Idea("classes unweighted", {"loss.alpha": 1, "loss.dice": 1})
+    yield _Idea("rare classes weighted", {"loss.alpha": "root"})
 
 
 def _other_than(model: TrainingModel) -> str:
