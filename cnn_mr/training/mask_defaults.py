@@ -11,6 +11,8 @@ TRUNK = "timm/mobilenetv3_large_100.ra_in1k"
 LARGE_WEIGHTS = 10_000_000
 # However many tiles there are, the crops cover their labelled pixels this often.
 LEAST_COVERS = 3
+# For one shard, as a multiple of a schedule's `crops`.
+PLENTY = 15
 
 
 class _Schedule(NamedTuple):
@@ -31,11 +33,13 @@ _FOR_LARGE = _Schedule(crops=144, iterations=4, batch=4, learning_rate=1e-3, fir
 def for_masks(manifest: Manifest, start: Graph | None) -> dict[str, Any]:
     """All but the layers. An iteration is an epoch, and the crops that an epoch takes of each tile set the length."""
     row, outer_momentum = _FOR_LARGE if start and start.size >= LARGE_WEIGHTS else _FOR_SMALL, 0.0
-    if len(manifest.shards) > 1:  # Each replica has fewer crops, and needs about as many steps.
-        row, outer_momentum = row._replace(iterations=2 * row.iterations, batch=4), 0.6
-    tiles = manifest.samples("train")
+    tiles, shards = manifest.samples("train"), len(manifest.shards)
     covering = max(tiles, sum(manifest.class_counts["train"]) / manifest.inputs.shape.area)
-    per_tile = max(1, round(max(row.crops * math.sqrt(covering), LEAST_COVERS * covering) / row.iterations / tiles))
+    crops = max(row.crops * math.sqrt(covering), LEAST_COVERS * covering)
+    if shards > 1:  # Replicas lack steps, so they get smaller batches, and more crops unless they have plenty.
+        crops = max(crops, min(crops * math.sqrt(shards), PLENTY * row.crops * shards))
+        row, outer_momentum = row._replace(iterations=2 * row.iterations, batch=4), 0.7 if shards > 2 else 0.5
+    per_tile = max(1, round(crops / row.iterations / tiles))
     return {
         "batch": row.batch,
         "augmentation": {"per_tile": per_tile, "rescale": 1.4, "by_class": 0.3, "jitter": 0.2, "flip": True},
