@@ -22,7 +22,11 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
         minutes, tested = (time.monotonic() - started) / 60, cnn_mr.evaluate(out, camvid)
         crops, curve = sum(each["samples"] for each in history), [each["validation_mean_iou"] for each in history]
         axes.plot([crops * each["iteration"] / len(history) for each in history], curve, label=name)
-        figures = f"{curve[-1]:.3f}", f"{tested['mean_iou']:.3f}", "{:.3f}–{:.3f}".format(*tested["mean_iou_interval"])
+        figures = (
+            f"{curve[-1]:.3f}",
+            f"{tested['mean_iou']:.3f}",
+            "{:.3f} to {:.3f}".format(*tested["mean_iou_interval"]),
+        )
         table.append([name, f"{crops:,}", f"{minutes:.1f}", *figures])
     axes.set(xlabel="crops", ylabel="validation mean IoU")
     figure.legend(fontsize=8, loc="outside right center")
