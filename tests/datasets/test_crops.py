@@ -29,13 +29,13 @@ def painted(mask, core, channels=3):
     return Decoded(np.repeat(100 * mask[None], channels, axis=0), core, mask[core.slices])
 
 
-@pytest.mark.parametrize("sides", [(1, 1), (1280, 1281), (1152, 2176), (2177, 5000)])
+@pytest.mark.parametrize("sides", [(1, 1), (1408, 1409), (1216, 2240), (2241, 3000)])
 def test_the_cores_cover_each_pixel_once_and_have_margins(sides):
     covered = np.zeros(sides, int)
     for window, core in tiles_of(*sides):
         covered[core.slices] += 1
-        assert max(window[2:]) <= 1280
-        assert (window.top, window.left) == (max(0, core.top - 128), max(0, core.left - 128))
+        assert max(window[2:]) <= 1408
+        assert (window.top, window.left) == (max(0, core.top - 192), max(0, core.left - 192))
     assert (covered == 1).all()
 
 

@@ -3,8 +3,8 @@
 from itertools import pairwise, product
 from typing import NamedTuple
 
-# A network sees a tile's margin, but answers only for its core.
-CORE, MARGIN = 1024, 128
+# A network sees a tile's margin, but answers only for its core. With a margin of 128, seams show.
+CORE, MARGIN = 1024, 192
 WINDOW = CORE + 2 * MARGIN
 # The class of a pixel that is neither learnt nor scored. All others are below it.
 IGNORED = 255

@@ -54,7 +54,7 @@ def test_one_large_picture_is_cut_without_loss_and_split_by_tiles(tmp_path, name
     for tile, (_, core, classes, window) in tiles.items():
         left = int(tile.rpartition(",")[2])
         assert np.array_equal(classes, mask[:, left : left + 1024])
-        assert np.array_equal(window, picture[:, left - core.left : left + 1152])
+        assert np.array_equal(window, picture[:, left - core.left : left + 1216])
     assert result["shape"] == [3, 64, 256]
     assert [split["pictures"] for split in result["splits"].values()] == [1, 1]
     assert sum(split["class_counts"]["foreground"] for split in result["splits"].values()) == (mask == 1).sum()
