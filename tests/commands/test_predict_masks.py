@@ -120,7 +120,7 @@ def test_a_geotiffs_mask_keeps_its_place_and_its_lack_of_data(masked_run, tmp_pa
 
 
 def test_a_mask_is_the_same_however_its_tiles_are_shared_out(masked_run, tmp_path, monkeypatch):
-    tifffile.imwrite(path := tmp_path / "a.tif", np.tile(scene(4, 130, 130)[0], (10, 10, 1)), tile=(256, 256))
+    tifffile.imwrite(path := tmp_path / "a.tif", np.tile(scene(4, 130, 130)[0], (11, 11, 1)), tile=(256, 256))
     cnn_mr.predict(masked_run, path, out=tmp_path / "rows", runner="local", workers=2)
     monkeypatch.setattr(job, "RUN_TILES", 1)
     monkeypatch.setattr(InlineRunner, "reaches", lambda *_, **__: False)

@@ -150,7 +150,7 @@ def test_runs_must_fit_their_picture(tmp_path, size, message):
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
-    return write_pair(write_scenes(tmp_path_factory.mktemp("scenes"), range(12)), "wide.tif", *landscape(0, width=1400))
+    return write_pair(write_scenes(tmp_path_factory.mktemp("scenes"), range(12)), "wide.tif", *landscape(0, width=1500))
 
 
 def test_every_route_gives_one_data_set(scenes, tmp_path):
@@ -195,7 +195,7 @@ def test_near_copies_of_training_pictures_are_not_scored(tmp_path):
 
 
 def test_inspect_gives_pictures_tiles_and_shares(tmp_path):
-    mask = stripes(0, 1, 1, 1, each=350)
+    mask = stripes(0, 1, 1, 1, each=375)
     cnn_mr.prepare(write_masks(tmp_path / "in", [mask]), tmp_path / "out", validation=0)
     words = " ".join(cli("inspect", tmp_path / "out").stdout.split())
     assert "background 25.00% foreground 75.00% (pictures) 1 (tiles) 2" in words
