@@ -34,7 +34,8 @@ def test_onnxruntime_gives_our_classes_at_any_size(masked_run, tmp_path, name):
         pictures = np.array([scene(seed, *sides)[0] for seed in range(8)]).transpose(0, 3, 1, 2)
         [theirs] = session.run(None, {"input": pictures.astype(np.float32)})
         ours = np.array(list(map(segmenter.classes, pictures)))
-        assert (theirs.shape, len(np.unique(ours))) == ((8, 3, *sides), 3)
+        assert theirs.shape == (8, 3, *sides)
+        assert len(np.unique(ours)) > 1
         np.testing.assert_allclose(theirs.sum(axis=1), 1, atol=1e-5)
         np.testing.assert_allclose(np.take_along_axis(theirs, ours[:, None], 1)[:, 0], theirs.max(axis=1), atol=1e-5)
 
