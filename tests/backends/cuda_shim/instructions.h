@@ -97,7 +97,8 @@ void load_matrices(unsigned (&pairs)[4], const unsigned short* row) {
     pairs[m] = Transposed ? rows[j][i] | unsigned(rows[j + 1][i]) << 16 : rows[i][j] | unsigned(rows[i][j + 1]) << 16;
 }
 
-inline void multiply_matrices(float (&sums)[4], const unsigned (&left)[4], unsigned right_first, unsigned right_second) {
+// It touches only registers.
+UNCHECKED inline void multiply_matrices(float (&sums)[4], const unsigned (&left)[4], unsigned right_first, unsigned right_second) {
   struct Operands {
     float left[4][2], right[2][2];
   } operands;

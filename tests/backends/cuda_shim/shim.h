@@ -58,9 +58,12 @@ static void** arguments;
 static bool reverse;
 static void* dynamic_shared;
 
-__attribute__((noinline)) static void jump(Jump to) { __builtin_longjmp(to, 1); }
+// Taking turns is most of the work, and AddressSanitizer would make a system call for each jump.
+#define UNCHECKED __attribute__((noinline, no_sanitize_address))
 
-__attribute__((noinline)) static void wait_at(int line) {
+UNCHECKED static void jump(Jump to) { __builtin_longjmp(to, 1); }
+
+UNCHECKED static void wait_at(int line) {
   threads[threadIdx.x].barrier = line;
   if (!__builtin_setjmp(threads[threadIdx.x].resume)) jump(scheduler);
 }
@@ -70,7 +73,7 @@ static void run_thread() {
   for (;; wait_at(0)) entry(arguments);
 }
 
-__attribute__((noinline)) static void give_turn() {
+UNCHECKED static void give_turn() {
   if (__builtin_setjmp(scheduler)) return;
   Thread& thread = threads[threadIdx.x];
   if (thread.started) jump(thread.resume);
@@ -83,13 +86,13 @@ __attribute__((noinline)) static void give_turn() {
 }
 
 // Whether the threads from `first` up to `last` all wait at one place.
-static bool are_together(unsigned first, unsigned last) {
+UNCHECKED static bool are_together(unsigned first, unsigned last) {
   for (unsigned t = first; t < last; t++)
     if (threads[t].barrier != threads[first].barrier) return false;
   return true;
 }
 
-static bool run_warp(unsigned warp) {
+UNCHECKED static bool run_warp(unsigned warp) {
   const unsigned first = 32 * warp, last = min(first + 32, blockDim.x);
   do {
     for (unsigned turn = 0; turn < last - first; turn++) {
