@@ -27,7 +27,7 @@ from cnn_mr.datasets.masks.files import (
 from cnn_mr.datasets.masks.regions import BACKGROUND, Mask, MaskFile, RunLengths, StoredMask
 from cnn_mr.datasets.masks.stored import StoredTile
 from cnn_mr.datasets.masks.tiles import Box, Tile, tiles_of
-from cnn_mr.datasets.masks.values import MOST_VALUES, SMEARED, Tally, tallied
+from cnn_mr.datasets.masks.values import MOST_VALUES, SMEARED, Tally, blend_in, tallied
 from cnn_mr.datasets.photographs import upright_sides
 from cnn_mr.datasets.pixels import Opened, Target, content_of, damage, is_named_tiff, opened, without_pillows_warnings
 from cnn_mr.datasets.rasters import Raster, turned
@@ -161,6 +161,9 @@ def _of_mask(tile: Tile, window: Window, shown: str, writer: ExtentWriter) -> Cu
     if len(tally) > MOST_VALUES:
         cause = f"has {len(tally):,} different values or more, as a photograph, a JPEG or a smoothly resized mask does"
         raise Fault(shown, cause, "Give each class one value, and save masks as PNG")
+    if blend := blend_in(window):
+        cause = "has stray values along its edges, such as {1} between {0} and {2}".format(*blend)
+        raise Fault(shown, f"{cause}, {SMEARED[0]}", SMEARED[1])
     return CutTile(writer.add(StoredTile.of(0, tile.core.within(tile.window), numbers).packed()), tally)
 
 

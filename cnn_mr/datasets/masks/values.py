@@ -21,6 +21,8 @@ SMEARED = (
 LEAST_SOLID = 0.25
 # So many thin values are a smear, if they lie between solid ones that are so far apart.
 LEAST_SMEARED, LEAST_GAP = 3, 8
+# So many blended pixels in a tile are a smear too, if they are such a share of the changes from pixel to pixel.
+LEAST_BLENDED, LEAST_BLENDED_SHARE = 100, 0.01
 # A value for each object is suspected if so many masks count from 1 up, one of them at least to the second.
 LEAST_COUNTING, LEAST_OBJECTS = 5, 6
 
@@ -52,6 +54,32 @@ def tallied(window: Window) -> tuple[Images, Tally]:
     counts = (np.bincount(part, minlength=len(present)) for part in (numbers.ravel(), first[is_solid]))
     colours = np.full(len(present), NO_VALUE) if palette is None else palette[present]
     return numbers, np.column_stack([present, colours, *counts]).astype(np.int64)
+
+
+def blend_in(window: Window) -> tuple[Value, Value, Value] | None:
+    """Three neighbours that show how smooth resizing has put other classes' numbers along the edges, if it has.
+
+    A thin class may lie between two others too. But it is always the same, and its number need not lie between theirs.
+    """
+    values, palette = window
+    if palette is not None or values.max() >= COLOUR:
+        return None
+    changes, found = 0, []
+    for lines in (values, values.T):
+        changes += int(np.count_nonzero(differs := lines[:, 1:] != lines[:, :-1]))
+        rows, columns = np.nonzero(differs[:, 1:] & differs[:, :-1])
+        found.append([lines[rows, columns + step] for step in range(3)])
+    before, middle, after = np.concatenate(found, axis=1, dtype=np.int64)
+    low, high = np.minimum(before, after), np.maximum(before, after)
+    is_blend = (high - low > 2) & (low < middle) & (middle < high)
+    # Sharpening filters overshoot a little.
+    stands_out = (middle < low - 1) | (middle > high + 1)
+    least = max(LEAST_BLENDED, LEAST_BLENDED_SHARE * changes, int(stands_out.sum()))
+    if np.count_nonzero(is_blend) < least:
+        return None
+    blends = Counter(zip(*(part[is_blend].tolist() for part in (low, middle, high)), strict=True))
+    commonest = {(first, last): count for (first, _, last), count in reversed(blends.most_common())}
+    return blends.most_common(1)[0][0] if blends.total() - sum(commonest.values()) >= least else None
 
 
 def named(value: Value, as_colour: bool = False) -> str:

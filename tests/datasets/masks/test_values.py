@@ -125,6 +125,37 @@ def test_values_with_no_plain_meaning_are_refused(tmp_path, masks, legend, messa
         cnn_mr.prepare(write_masks(tmp_path / "in", masks, legend), tmp_path / "out")
 
 
+def patches():
+    return Image.fromarray(np.random.default_rng(0).integers(0, 6, (9, 9), np.uint8).repeat(15, 0).repeat(15, 1))
+
+
+@pytest.mark.parametrize("side", [100, 300])
+@pytest.mark.parametrize("smoothly", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_class_numbers_that_were_resized_smoothly_are_refused(tmp_path, smoothly, side):
+    mask = patches().rotate(20).resize((side, side), Image.Resampling[smoothly])
+    with pytest.raises(cnn_mr.Error, match=r"0\.png has stray values .* \d between \d and \d.*\n.*nearest neighbour"):
+        cnn_mr.prepare(write_masks(tmp_path / "in", [mask], "abcdef"), tmp_path / "out")
+
+
+def with_palette(mask):
+    mask.putpalette(list(range(24)))
+    return mask
+
+
+SHARP = {
+    "resized by the nearest": np.asarray(patches().rotate(20).resize((100, 100), Image.Resampling.NEAREST)),
+    "a thin class at every border": np.tile(np.uint8([0, 0, 0, 2, 5, 5, 5, 2]), (99, 12)),
+    "noise": np.random.default_rng(0).integers(0, 6, (99, 99), np.uint8),
+    "blends with a palette": with_palette(patches().rotate(20).resize((100, 100), Image.Resampling.BILINEAR)),
+}
+
+
+@pytest.mark.parametrize("mask", SHARP.values(), ids=SHARP)
+def test_true_edges_are_not_taken_for_blends(tmp_path, mask):
+    cnn_mr.prepare(write_masks(tmp_path / "in", [mask], "abcdef"), tmp_path / "out")
+    assert np.array_equal(tiles_in(tmp_path / "out")["0.png"][2], mask)
+
+
 def test_an_unknown_class_cannot_be_ignored(tmp_path):
     with pytest.raises(cnn_mr.Error, match="`c` is no class"):
         cnn_mr.prepare(write_masks(tmp_path / "in", [stripes(0, 1)], "ab"), tmp_path / "out", ignore_label="c")
