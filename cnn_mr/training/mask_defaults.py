@@ -27,7 +27,7 @@ class _Schedule(NamedTuple):
 
 
 _FOR_SMALL = _Schedule(crops=480, iterations=10, batch=8, learning_rate=3e-3, first_layer=0.5, warm_up=50)
-_FOR_LARGE = _Schedule(crops=144, iterations=4, batch=4, learning_rate=1e-3, first_layer=0.05, warm_up=20)
+_FOR_LARGE = _Schedule(crops=288, iterations=4, batch=4, learning_rate=1e-3, first_layer=0.15, warm_up=20)
 
 
 def for_masks(manifest: Manifest, start: Graph | None) -> dict[str, Any]:
