@@ -66,8 +66,13 @@ def test_a_team_settles_on_the_free_cores_and_takes_the_others_back(crowding, th
     assert sizes_over(crowding, 10, threads, threads)[threads] > 9
 
 
+def test_a_team_stays_whole_while_its_own_process_keeps_every_core_busy(crowding):
+    assert sizes_over(crowding, 1, threads=2, free_cores=1, own_work=1)[1] == 0
+
+
 def test_a_team_is_whole_again_as_soon_as_its_own_process_has_decoded_a_block(crowding):
-    assert sizes_over(crowding, 1, threads=2, free_cores=1, own_work=1)[2] == 0.004
+    crowding.note(2, Stretch(threads=2, crowded_out=1), 0.004, computed=0.004)
+    assert sizes_over(crowding, 1, threads=2, free_cores=1, own_work=1)[2] == 0
     assert sizes_over(crowding, 1, threads=2, free_cores=2)[1] <= team.SHORTEST_PAUSE
 
 

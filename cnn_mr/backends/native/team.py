@@ -23,6 +23,8 @@ _LIBC = ctypes.CDLL(None)
 STRETCH_SECONDS = 0.1
 # Before one more thread is tried. A try that fails costs a few turns of the scheduler, each of a few milliseconds.
 SHORTEST_PAUSE, LONGEST_PAUSE, HALF_LIFE = 0.008, 0.5, 0.025
+# Of a core that still counts as busy. Another process on it would take half.
+IDLE_SHARE = 0.25
 
 
 class Stretch(ctypes.Structure):
@@ -58,11 +60,13 @@ class Crowding:
         """The pause doubles with each try that fails, and halves for every while that the try has lasted.
 
         It stands still while the process has `computed` on the other cores too, as it does to decode the next block.
+        And none begins if the process kept every core busy, since a thread that stays away misses a whole kernel.
         """
+        was_busy = computed > (threads - IDLE_SHARE * stretch.crowded_out) * seconds
         if absent := threads - stretch.threads:
             seconds -= max(0, computed - stretch.threads * seconds) / absent
         self._since = max(0, self._since + seconds)
-        if stretch.crowded_out:
+        if stretch.crowded_out and not was_busy:
             pause = 2 * self._pause * 0.5 ** (max(0, self._since - self._pause) / HALF_LIFE)
             self._absent = threads - max(1, stretch.threads - stretch.crowded_out)
             self._pause, self._since = min(max(pause, SHORTEST_PAUSE), LONGEST_PAUSE), 0
