@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.experiments import (
     batch_sizes,
+    bfloat16,
     copies,
     defaults,
     fine_tuning,
@@ -27,7 +28,7 @@ from benchmarks.experiments import (
 EXPERIMENTS = {"losses": losses, "methods": methods, "batch-sizes": batch_sizes, "recipes": recipes}
 EXPERIMENTS |= {"sequences": sequences, "traffic": traffic, "fine-tuning": fine_tuning, "tasks": tasks, "trust": trust}
 EXPERIMENTS |= {"novelty": novelty, "defaults": defaults, "copies": copies, "small-shards": small_shards}
-EXPERIMENTS |= {"masks": masks, "int8": int8}
+EXPERIMENTS |= {"masks": masks, "int8": int8, "bfloat16": bfloat16}
 RESULTS = Path("build/experiments")
 
 

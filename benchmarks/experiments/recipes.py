@@ -1,4 +1,4 @@
-"""What the built-in recipes reach on real data, in 4 shards unless a row says otherwise."""
+"""What the built-in recipes reach on real data, in 4 shards."""
 
 import os
 from pathlib import Path
@@ -13,11 +13,10 @@ FASHION = Path(os.environ.get("CNN_MR_FASHION", "/usr/share/datasets/fashion-mni
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
     cifar, mnist = prepared(data / "cifar10", folder / "cifar"), prepared(data / "mnist", folder / "mnist")
-    whole, staged = prepared(data / "cifar10", folder / "cifar whole", shards=1), {"stages": 2}
+    staged = {"stages": 2}
     outcomes = run_all(
         {
             ("CIFAR-10", "resnet"): Trial(cifar, built_in("resnet")),
-            ("CIFAR-10, 1 shard", "resnet"): Trial(whole, built_in("resnet")),
             ("CIFAR-10, 2 stages", "resnet"): Trial(cifar, built_in("resnet", pipeline=staged)),
             ("MNIST", "vgg-small"): Trial(mnist, built_in("vgg-small")),
             ("MNIST, 2 stages", "vgg-small"): Trial(mnist, built_in("vgg-small", pipeline=staged)),

@@ -1,4 +1,4 @@
-"""What each way of sending updates costs in accuracy, on MNIST and on flowers. It downloads MobileNetV3."""
+"""What each way of sending updates costs in accuracy on MNIST."""
 
 from pathlib import Path
 from statistics import mean
@@ -6,9 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-import cnn_mr
-from benchmarks.experiments.fine_tuning import MOBILE
-from benchmarks.experiments.trials import Outcome, Table, Trial, built_in, prepared, run_all
+from benchmarks.experiments.trials import Table, Trial, built_in, prepared, run_all
 
 SHARDS, SEEDS = 8, range(3)
 CODECS: dict[str, dict[str, Any]] = {f"`--codec {name}`": {"codec": name} for name in ("float32", "bfloat16", "int8")}
@@ -19,22 +17,16 @@ WAYS: dict[str, dict[str, Any]] = CODECS | {
 
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
-    digits, flowers = prepared(data / "mnist", folder / "mnist", SHARDS), data / "flowers/flowers.tar"
+    digits = prepared(data / "mnist", folder / "mnist", SHARDS)
     outcomes = run_all(
         {(way, seed): Trial(digits, built_in("lenet5", seed=seed, **WAYS[way])) for way in WAYS for seed in SEEDS}
     )
-    table, axes = [["Way", "Update bytes", "MNIST", "Flowers"]], figure.subplots()
-    for way, options in WAYS.items():
-        accuracies, on_flowers = [outcomes[way, seed].accuracy for seed in SEEDS], "-"
-        if options.get("codec") in ("float32", "int8"):
-            out = folder / options["codec"]
-            history = cnn_mr.train(flowers, out, init=MOBILE, size=160, shards=SHARDS, runner="local", **options)[
-                "history"
-            ]
-            on_flowers = f"{Outcome(cnn_mr.evaluate(out, flowers), history).accuracy:.2%}"
+    table, axes = [["Way", "Update bytes", "Test accuracy"]], figure.subplots()
+    for way in WAYS:
+        accuracies = [outcomes[way, seed].accuracy for seed in SEEDS]
         sent = [outcomes[key, 0].history[-1]["shuffle_bytes"] for key in (way, next(iter(WAYS)))]
         spread = f"{mean(accuracies):.2%} ({100 * min(accuracies):.2f} to {100 * max(accuracies):.2f})"
-        table.append([way, f"{sent[0] / sent[1]:.3f}", spread, on_flowers])
+        table.append([way, f"{sent[0] / sent[1]:.3f}", spread])
         axes.plot(*outcomes[way, 0].curve(), label=way.replace("`", ""))
     axes.set(xlabel="iteration", ylabel="validation accuracy on MNIST, %")
     figure.legend(fontsize=8, loc="outside right center")
