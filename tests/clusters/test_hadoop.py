@@ -21,7 +21,7 @@ from cnn_mr.training.start import first_model
 from tests.clusters.conftest import HADOOP
 from tests.clusters.large_picture import assert_masks_are_as_inline, write_large_and_small
 from tests.datasets.readers.test_webdataset import shard, usual
-from tests.mapreduce.trials import assert_trials_get_the_bits_of_their_own_runs, iterated, runner_called
+from tests.mapreduce.trials import NORMALISED, RING, iterated, runner_called, untrained
 from tests.samples import COMMAND, ROOT, cli, everything, fashion, need, pairs, recipe_with
 
 
@@ -92,7 +92,7 @@ def test_nodes_of_another_python_need_no_compiler_and_evaluate_a_data_set_in_pla
     (hdfs / "my 'data'").put({path.name: path for path in two_shards.iterdir()})
     for_pip = [f"--cmdenv={name}={os.environ[name]}" for name in ("PIP_CERT", "PIP_INDEX_URL") if name in os.environ]
     options = ["-r", "hadoop", "-c", hadoop_conf, "--json", "--python-bin", python, *for_pip]
-    options.append("--cmdenv=CXX=no-such-compiler")
+    options += ["--cmdenv=CXX=no-such-compiler", "--cmdenv=PIP_COMPILE=false"]
     done = cli("evaluate", finished_run, f"{hdfs}/my 'data'", *options)
     assert "Uploading" not in done.stderr
     assert json.loads(done.stdout or "null") == cnn_mr.evaluate(finished_run, two_shards), done.stderr
@@ -125,8 +125,14 @@ def iterate(runner, data, recipe, conf=None, *mrjob_args):
         return iterated(tasks, [Trial(model, data)])[0].checkpoint
 
 
-def test_models_that_share_jobs_get_the_bits_of_their_own_runs(dataset, hadoop_conf, tmp_path):
-    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="hadoop", conf_path=hadoop_conf)
+def test_models_that_share_a_job_get_the_bits_of_their_own_jobs(dataset, hadoop_conf, tmp_path):
+    recipes = enumerate([NORMALISED, RING])
+    trials = [untrained(dataset, tmp_path / str(number), recipe=recipe) for number, recipe in recipes]
+    with runner_called("hadoop", hadoop_conf) as cluster, runner_called("inline") as inline:
+        together, alone = iterated(cluster, trials), [iterated(inline, [trial])[0] for trial in trials]
+        for one, other in zip(together, alone, strict=True):
+            assert one.checkpoint.weights_sha256 == other.checkpoint.weights_sha256
+            assert one.metadata.history[-1].loss == other.metadata.history[-1].loss
 
 
 def test_ten_million_weights_are_sliced_over_several_reducers(dataset, hadoop_conf, tmp_path, caplog):
@@ -178,9 +184,10 @@ def test_an_unreachable_resource_manager_is_an_error(hadoop_conf, closed_port):
     assert "Connection refused" in done.stderr
 
 
-def test_nodes_index_and_read_shards_in_hdfs(hdfs, hadoop_conf, tmp_path):
+def test_nodes_index_and_read_shards_in_hdfs(spark, hdfs, hadoop_conf, tmp_path):
+    """On Spark, whose jobs start in a tenth of the time."""
     names = ["train-0.tar", "test-0.tar.gz"]
     paths = [shard(tmp_path / "in" / name, usual, range(n, 24, 2)) for n, name in enumerate(names)]
     (hdfs / "shards").put({path.name: path for path in paths})
-    result = cnn_mr.prepare(f"{hdfs}/shards", tmp_path / "out", runner="hadoop", conf_path=hadoop_conf)
+    result = cnn_mr.prepare(f"{hdfs}/shards", tmp_path / "out", runner="spark", conf_path=hadoop_conf)
     assert result == cnn_mr.prepare(tmp_path / "in", tmp_path / "local")

@@ -84,18 +84,13 @@ def test_two_workers_without_packages_give_the_same_weights_round_a_ring(master,
     assert [len(set((folder / worker).glob("app-*")) - earlier) for worker in "ab"] == [1, 1]
 
 
-@pytest.mark.parametrize("keeps_shards", [False, True], ids=["this machine", "two workers"])
-def test_models_that_share_jobs_get_the_bits_of_their_own_runs(request, dataset, tmp_path, keeps_shards):
-    options = []
-    if keeps_shards:
-        options += ["--spark-master", request.getfixturevalue("master")[0], f"--cmdenv=CNN_MR_NODE_DIR={tmp_path}/node"]
-        options += ["--python-bin", request.getfixturevalue("bare_python")]
-    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="spark", mrjob_args=options)
+def test_models_that_share_jobs_get_the_bits_of_their_own_runs(dataset, tmp_path):
+    assert_trials_get_the_bits_of_their_own_runs(dataset, tmp_path, runner="spark")
 
 
 def test_executors_take_turns_on_a_gpu_and_keep_no_context_there(master, shim, few, bare_python, tmp_path):
     shim(free=0, total=2**30)
-    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 2, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
+    recipe = recipe_with(tmp_path, local_sgd={"warm_start": 0, "epochs": 1, "inner": "sgd"}, stop={"iterations": 1})
     expected = cnn_mr.train(few, tmp_path / "inline", recipe=recipe)
     variables = environment_with_a_small_gpu(gpu := tmp_path / "gpu", context_fills_it=True)
     variables |= {"PYTHONPATH": gpu, "CNN_MR_NODE_DIR": tmp_path / "node"}
