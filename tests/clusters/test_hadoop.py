@@ -185,7 +185,7 @@ def test_an_unreachable_resource_manager_is_an_error(hadoop_conf, closed_port):
 
 
 def test_nodes_index_and_read_shards_in_hdfs(spark, hdfs, hadoop_conf, tmp_path):
-    """On Spark, whose jobs start in a tenth of the time."""
+    """On Spark, whose jobs start far sooner."""
     names = ["train-0.tar", "test-0.tar.gz"]
     paths = [shard(tmp_path / "in" / name, usual, range(n, 24, 2)) for n, name in enumerate(names)]
     (hdfs / "shards").put({path.name: path for path in paths})
