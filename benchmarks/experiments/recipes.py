@@ -13,13 +13,11 @@ FASHION = Path(os.environ.get("CNN_MR_FASHION", "/usr/share/datasets/fashion-mni
 
 def run(data: Path, folder: Path, figure: Figure) -> Table:
     cifar, mnist = prepared(data / "cifar10", folder / "cifar"), prepared(data / "mnist", folder / "mnist")
-    staged = {"stages": 2}
     outcomes = run_all(
         {
             ("CIFAR-10", "resnet"): Trial(cifar, built_in("resnet")),
-            ("CIFAR-10, 2 stages", "resnet"): Trial(cifar, built_in("resnet", pipeline=staged)),
+            ("CIFAR-10, 2 stages", "resnet"): Trial(cifar, built_in("resnet", pipeline={"stages": 2})),
             ("MNIST", "vgg-small"): Trial(mnist, built_in("vgg-small")),
-            ("MNIST, 2 stages", "vgg-small"): Trial(mnist, built_in("vgg-small", pipeline=staged)),
             ("Fashion-MNIST", "vgg-small"): Trial(prepared(FASHION, folder / "fashion"), built_in("vgg-small")),
             ("Plates", "plates"): Trial(plates(data, folder), built_in("plates")),
         }

@@ -1,4 +1,4 @@
-"""Recurrent networks on strips of characters, the adding problem, MNIST's rows and Shakespeare, and then compressed."""
+"""Recurrent networks on strips of digits, the adding problem, MNIST's rows and Shakespeare, and then compressed."""
 
 from pathlib import Path
 from typing import Any
@@ -36,9 +36,7 @@ def recurrent(cell: str, units: int, along: str, learning_rate: float, **changes
 
 def trials(data: Path, folder: Path) -> dict[tuple[str, str], Trial]:
     """The longest come first, so that the cores end together."""
-    plates, digits = (
-        prepared(strips.compose(kind, data, folder / f"{kind} strips"), folder / kind) for kind in ("plates", "digits")
-    )
+    digits = prepared(strips.compose("digits", data, folder / "strips"), folder / "digits")
     text = prepared(data / "text/tinyshakespeare.txt", folder / "text", shards=2, holdout=0.1)
     mnist, sums = prepared(data / "mnist", folder / "mnist"), folder / "adding"
     prepared(adding_samples(20_000, 0), sums, test=adding_samples(5_000, 1))
@@ -46,7 +44,6 @@ def trials(data: Path, folder: Path) -> dict[tuple[str, str], Trial]:
     miss = {"type": "custom", "name": "adding.SquaredMiss", "options": options}
     return {
         ("Shakespeare", "language"): Trial(text, built_in("language"), folder / "language run"),
-        ("Plate strips", "crnn"): Trial(plates, built_in("crnn"), folder / "crnn run"),
         ("Digit strips", "crnn"): Trial(digits, built_in("crnn")),
         **{
             ("MNIST by rows", cell): Trial(
@@ -84,10 +81,6 @@ def run(data: Path, folder: Path, figure: Figure) -> Table:
         *([*key, figure_of(key[0], outcome.scores)] for key, outcome in outcomes.items()),
     ]
     for (task, name), trial in planned.items():
-        if trial.out and "strips" in task:
-            table.append(
-                [task, f"{name}, beam of 8", figure_of(task, cnn_mr.evaluate(trial.out, trial.dataset, beam=8))]
-            )
         if trial.out:
             options = COMPRESSION.get(name, {"iterations": 3})
             result = cnn_mr.compress(trial.out, trial.dataset, folder / f"{name} compressed", **options)
