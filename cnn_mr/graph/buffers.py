@@ -9,14 +9,19 @@ from cnn_mr.graph.calls import Call, unfused
 from cnn_mr.graph.tensors import Buffer, Tensor
 
 
+def as_declared(call: Call, group: Call) -> list[Tensor]:
+    return [getattr(call, field) for field in call.may_overwrite]
+
+
 def assign_buffers(
     stretches: Sequence[Sequence[Call]],
     room: Callable[[Tensor], int] = lambda tensor: tensor.shape.size,
-    in_place: bool = True,
+    reusable: Callable[[Call, Call], Iterable[Tensor]] = as_declared,
 ) -> list[list[Call]]:
     """Stretches of calls that run one after another, with their tensors in shared buffers.
 
     A tensor that is read before it is written keeps its own. `room` gives the values that one sample of a tensor takes.
+    `reusable` gives the inputs whose buffer a call's output may take, within the group that the call is part of.
     """
     calls = [call for stretch in stretches for call in stretch]
     plain = unfused(calls)
@@ -26,7 +31,7 @@ def assign_buffers(
     places: dict[str, int] = {}
     for group in calls:
         for call in group.parts():
-            inputs = (getattr(call, field).name for field in call.may_overwrite if in_place)
+            inputs = (tensor.name for tensor in reusable(call, group))
             dying = next((name for name in inputs if name in held and last_use[name] == number), None)
             for output in call.outputs():
                 if output.name not in places and output.name not in private:

@@ -174,6 +174,16 @@ def test_an_expansion_that_is_also_added_to_its_depthwise_layer_is_right_in_ever
     assert_close(problem.score(ChannelsLastBackend)[0], problem.score(reference)[0])
 
 
+@pytest.mark.parametrize(("between", "overwrites"), [([], False), ([conv(32, 3, padding=1), "tanh"], True)])
+def test_a_sum_overwrites_its_shortcut_unless_a_window_still_reads_that(instruction_sets, between, overwrites):
+    layers = [conv(32, 3, padding=1), {"type": "tanh", "id": "a"}, *between, conv(32, 3, padding=1, id="b")]
+    problem = Problem([*layers, {"type": "add", "from": ["b", "a"]}, conv(8, 3)], (3, 64, 64), batch=2, samples=2)
+    program = Plan(problem.graph, problem.loss, 2, 1).program(Goal.PREDICT, passes=ChannelsLastBackend().compiled)
+    [added] = (step for step in unfused(program) if vars(step).get("addend"))
+    assert (added.y.buffer == added.addend.buffer) == overwrites
+    assert_close(problem.score(ChannelsLastBackend)[0], problem.score(reference)[0])
+
+
 def test_weights_that_change_are_packed_again(instruction_sets):
     problem = network("resnet")
     executor, other = problem.executor(ChannelsLastBackend), problem.at(problem.weights * 0.5)

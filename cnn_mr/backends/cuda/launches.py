@@ -24,7 +24,7 @@ PROGRAMS_KEPT = 8
 @lru_cache(PROGRAMS_KEPT)
 def compiled(stretches: tuple[tuple[Call, ...], ...], precision: Precision) -> list[list[Call]]:
     groups = [grouped(stretch) for stretch in fused(translated(stretches, precision))]
-    return assign_buffers(groups, room, in_place=False)
+    return assign_buffers(groups, room, lambda call, group: ())
 
 
 def memory_for(plan: Plan, precision: Precision) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from cnn_mr.backends.native.channels_last.arithmetic import Arithmetic, usable
 from cnn_mr.backends.native.channels_last.layout import Type, is_channels_last, pitch, pitch_of, room
 from cnn_mr.backends.native.channels_last.narrowing import in_bfloat16
 from cnn_mr.backends.native.channels_last.scheduling import scheduled
-from cnn_mr.backends.native.channels_last.sweep import Band, Sweep, band_places
+from cnn_mr.backends.native.channels_last.sweep import Band, Sweep, band_places, reusable
 from cnn_mr.backends.native.channels_last.translation import Translation
 from cnn_mr.backends.native.lanes import read_lanes, whole_lanes, write_lanes
 from cnn_mr.graph.buffers import assign_buffers
@@ -73,7 +73,7 @@ class ChannelsLastBackend(LibraryBackend):
         trains = any(plan.gradient in _vectors(call) for stretch in stretches for call in stretch)
         if not trains and plan.graph.input.area < PIXELS_TO_PACK_AGAIN:
             found = [_with_preparations_apart(stretch) for stretch in found]
-        return assign_buffers(found, room, in_place=False)
+        return assign_buffers(found, room, reusable)
 
     def bind(self, calls: Sequence[Call], parts: int = 1) -> Replay:
         if not calls or not isinstance(first := calls[0], _Preparations):

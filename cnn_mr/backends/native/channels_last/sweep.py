@@ -7,8 +7,8 @@ from typing import Any, Self
 from cnn_mr.backends.native.channels_last.calls import Step
 from cnn_mr.backends.native.channels_last.layout import Type
 from cnn_mr.backends.native.channels_last.tiling import Tiling
-from cnn_mr.graph.calls import Fused
-from cnn_mr.graph.tensors import Shape, Vector
+from cnn_mr.graph.calls import Call, Fused
+from cnn_mr.graph.tensors import Shape, Tensor, Vector
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class Sweep(Fused):
             assert isinstance(step, Step)
             sided = (field for field in vars(step).items() if field[0] not in step.whole)
             yield from ((value, (name in step.far) != swapped) for name, value in sided)
+
+
+def reusable(step: Call, group: Call) -> list[Tensor]:
+    """The stored inputs that no other item reads. Writing over one saves fetching the output's memory."""
+    if not isinstance(group, Sweep) or not step.may_overwrite:
+        return []
+    shared = {value for value, is_far in group.operands() if is_far}
+    shared |= {getattr(other, name) for other in group.calls if isinstance(other, Step) for name in other.whole}
+    inputs = (getattr(step, name) for name in step.may_overwrite)
+    return [x for x in inputs if isinstance(x, Tensor) and x not in shared]
 
 
 def band_places(sweep: Sweep, floats: Callable[[Band], int]) -> tuple[dict[Band, int], int]:
