@@ -50,7 +50,10 @@ class RoundingMaps(NumpyBackend):
         return rounding
 
 
-@pytest.mark.parametrize("layer", [conv(70, 1), conv(18, 5, padding=2), conv(33, 3, stride=2)], ids=str)
+LAYERS = [conv(70, 1), conv(18, 5, padding=2), conv(33, 3, stride=2), conv(21, 3, padding=1)]
+
+
+@pytest.mark.parametrize("layer", LAYERS, ids=str)
 def test_bfloat16_rounds_the_maps_and_the_filters(ways, layer):
     problem = Problem([conv(37, 2), layer], (3, 21, 19), batch=3, samples=4)
 

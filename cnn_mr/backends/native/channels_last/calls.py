@@ -42,7 +42,8 @@ class Filters(NamedTuple):
     @property
     def floats(self) -> int:
         columns, depth = (self.inputs, self.outputs) if self.flipped else (self.outputs, self.inputs)
-        terms = words(depth, self.type) * (self.taps if self.form is Form.PATCHES else 1)
+        stored = Type.FLOAT32 if (self.form, self.type) == (Form.WINOGRAD, Type.BFLOAT16) else self.type
+        terms = words(depth, stored) * (self.taps if self.form is Form.PATCHES else 1)
         copies = {Form.PATCHES: 1, Form.WINOGRAD: WINOGRAD_POINTS, Form.SCATTER: self.taps}[self.form]
         return 16 * copies * (blocks(columns) * (terms | 1) | 1)
 

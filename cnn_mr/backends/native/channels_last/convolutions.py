@@ -87,8 +87,9 @@ class Convolution:
         suits = window[:4] == (3, 3, 1, 1) and window.reach == (3, 3) and min(x.channels, y.channels) >= LANES
         # With more padding, a tile would take in rows that its item does not otherwise reach.
         suits &= max(window.top, y.height + 2 - window.top - x.height) <= 2 and min(y[1:]) >= 3
-        # The transforms would magnify bfloat16's errors, and do not fit bytes. Pairs must fill whole registers.
-        suits &= self.arithmetic is Arithmetic.FLOAT32 or (self.arithmetic is Arithmetic.PAIRS and x.channels % 32 == 0)
+        # On bfloat16 maps it runs in float32, so not with AMX. It does not fit bytes. Pairs must fill whole registers.
+        in_pairs = self.arithmetic is Arithmetic.PAIRS and x.channels % 32 == 0
+        suits &= in_pairs or self.arithmetic in (Arithmetic.FLOAT32, Arithmetic.EMULATED, Arithmetic.DOT)
         return Filters(y.channels, x.channels, window.height * window.width, Form.WINOGRAD if suits else Form.PATCHES)
 
     def _convolve(

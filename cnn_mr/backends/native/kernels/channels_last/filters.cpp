@@ -13,7 +13,7 @@ struct PackFilters {
   Filters filters;
 
   void run(Team& team) const {
-    const int64_t taps = filters.taps, stride = filters.block_stride(), each = values_a_word(filters.type);
+    const int64_t taps = filters.taps, stride = filters.block_stride(), each = filters.channels_a_word();
     Lanes* tile = team.local.take<Lanes>(kLanes * each * taps);  // [channel][tap]
     if (team.measuring()) return;
     filters.share(team, [&](int64_t block, Range channels) {
@@ -21,6 +21,8 @@ struct PackFilters {
       gather(block * kLanes, gathered, tile);
       if (coefficients.size) scale(block * kLanes, gathered, tile);
       if (each > 1) make_words(gathered.count(), tile);
+      else if (filters.type == Type::kBfloat16)
+        for (Part *value = tile->part, *end = tile[gathered.count() * taps].part; value < end; value++) *value = Part(Bfloat16::rounded(*value) & 0xffff0000u);
       for (int64_t c = channels.first; c < channels.last; c++) {
         const Lanes* filter = tile + (c - channels.first) * taps;
         auto tap = [&](int64_t i) -> const Lanes& { return filter[filters.flipped ? taps - 1 - i : i]; };

@@ -13,6 +13,7 @@ enum class Form : int64_t { kPatches, kWinograd, kScatter };
 // in the order [block of 16 channels][tap][channel]. If it is `flipped` the two sides swap, and the taps are reversed.
 // In Winograd's form the taps become points, and to scatter they become blocks: [block of 16 channels][tap].
 // If the `type` is narrow, a word of several channels takes the place of each channel in those terms.
+// Winograd's transforms would magnify bfloat16's errors, so there the weights are rounded and then stay float32.
 struct Filters {
   int64_t outputs, inputs, taps;
   Form form;
@@ -21,7 +22,8 @@ struct Filters {
 
   int64_t columns() const { return flipped ? inputs : outputs; }
   int64_t depth() const { return flipped ? outputs : inputs; }
-  int64_t words() const { return divide_up(depth(), values_a_word(type)); }
+  int64_t channels_a_word() const { return form == Form::kWinograd && type == Type::kBfloat16 ? 1 : values_a_word(type); }
+  int64_t words() const { return divide_up(depth(), channels_a_word()); }
   int64_t blocks() const { return divide_up(columns(), kLanes); }
   int64_t block_stride() const { return (form == Form::kPatches ? words() * taps : words()) | 1; }
   int64_t point_stride() const { return blocks() * block_stride() | 1; }

@@ -18,13 +18,13 @@ INLINE void each_tile(const View& y, Body body) {
 // A square of a view's pixels. Those that the view lacks are all the one `outside` it.
 template <int kSide>
 struct Pixels {
-  Part* at[kSide][kSide];
+  float* at[kSide][kSide];
 
   INLINE Pixels(const View& view, int64_t image, int64_t top, int64_t left, Lanes* outside) {
     for (int r = 0; r < kSide; r++) {
       float* row = view.row(image, top + r);
       for (int s = 0; s < kSide; s++)
-        at[r][s] = row && uint64_t(left + s) < uint64_t(view.width) ? reinterpret_cast<Part*>(row + (left + s) * view.pitch) : outside->part;
+        at[r][s] = row && uint64_t(left + s) < uint64_t(view.width) ? row + (left + s) * view.pitch : reinterpret_cast<float*>(outside);
     }
   }
 };
@@ -44,22 +44,22 @@ struct Points {
   Blocks blocks(int point) const { return {data + point * stride, pitch, 1}; }
 
   // From the tiles of `from` that lie under those of y, with every word outside it `padding`.
-  template <class Matrix>
-  __attribute__((noinline)) void fill(const View& from, const View& y, int64_t top, int64_t left, uint32_t padding = 0) const {
+  template <class Matrix, class T>
+  __attribute__((noinline)) void fill(const Typed<T>& from, const View& y, int64_t top, int64_t left, uint32_t padding = 0) const {
     const int64_t parts = from.region.parts(), point = stride * kParts;
     for (int64_t i = 0; i < parts; i++) reinterpret_cast<Words*>(outside)[i] = padding + Words{};
     each_tile(y, [&](int64_t tile, int64_t image, int64_t row, int64_t column) {
       const Pixels<Matrix::kIn> in(from, image, row - top, column - left, outside);
       for (int64_t i = 0; i < parts; i++) {
         Part* out = data[tile * pitch].part + i;  // The results come column by column.
-        winograd::transform<Matrix>([&](int r, int s) { return in.at[r][s][i]; },
+        winograd::transform<Matrix>([&](int r, int s) { return T::get(in.at[r][s], i); },
                                     [&](int r, int, Part value) { store_streaming(out, value), advance(out, r < 5 ? 6 * point : -29 * point); });
       }
     });
   }
 
-  template <class Matrix, class Finish>
-  __attribute__((noinline)) void empty(const View& y, Finish finished) const {
+  template <class Matrix, class T, class Finish>
+  __attribute__((noinline)) void empty(const Typed<T>& y, Finish finished) const {
     const int64_t parts = y.region.parts(), point = stride * kParts;
     each_tile(y, [&](int64_t tile, int64_t image, int64_t row, int64_t column) {
       const Pixels<4> out(y, image, row, column, outside);
@@ -70,7 +70,7 @@ struct Points {
           fetch_after(in), advance(in, point);
           return value;
         };
-        winograd::transform<Matrix>(next, [&](int r, int s, Part value) { out.at[r][s][i] = finished(value); });
+        winograd::transform<Matrix>(next, [&](int r, int s, Part value) { T::set(out.at[r][s], i, finished(value)); });
       }
     });
   }
@@ -88,9 +88,11 @@ struct Winograd {
     const Points inputs(out, work.far, work.scratch), outputs(out, work.near, work.scratch);
     const Blocks bias = biases(b, work);
     if (work.measuring()) return;
-    inputs.fill<winograd::Bt>(work.of_far(x), out, window.top, window.left);
-    multiply_points<Fused>(inputs, bias, outputs, work);
-    outputs.empty<winograd::At>(out, [](Part value) { return value; });
+    with_type(x.type, [&](auto type) {
+      inputs.fill<winograd::Bt>(work.of_far(x, type), out, window.top, window.left);
+      multiply_points<Fused>(inputs, bias, outputs, work);
+      outputs.empty<winograd::At>(work.of_near(y, type), [](Part value) { return value; });
+    });
   }
 
   // Point (1, 1) is added to every pixel of its tile, so that is where the bias goes.
@@ -108,7 +110,7 @@ struct WholeWinograd : Winograd {
   Vector<float> zero;
 
   void run(Work& work) const {
-    const View out = work.of_near(y), in = work.in_words(x);
+    const Typed<Float32> out = {work.of_near(y)}, in = {work.in_words(x)};  // Their words are only copied.
     const Points inputs(out, in.region, work.scratch), outputs(out, work.near, work.scratch);
     const Blocks start = multiplied_totals(b, -int32_t(zero[0]) * whole_winograd::kBiasFactor, work);
     if (work.measuring()) return;
@@ -128,8 +130,10 @@ struct WinogradGradient {
     const View given = work.of_near(dy);
     const Points inputs(given, work.far, work.scratch), gradients(given, work.near, work.scratch);
     if (work.measuring()) return;
-    inputs.fill<winograd::Bt>(work.of_far(x), given, window.top, window.left);
-    gradients.fill<winograd::A>(given, given, 0, 0);
+    with_type(x.type, [&](auto type) {
+      inputs.fill<winograd::Bt>(work.of_far(x, type), given, window.top, window.left);
+      gradients.fill<winograd::A>(work.of_near(dy, type), given, 0, 0);
+    });
     for (int point = 0; point < kPoints; point++) {
       const Blocks out = filters.of(sums, work.slot).from(point * filters.point_stride() + work.far.channels.first, work.near.first_block());
       multiply(Columns{inputs.scalars(point), inputs.pitch * kLanes}, gradients.blocks(point), work.far.channels.count(), inputs.tiles,
