@@ -104,10 +104,14 @@ def sizes(data: Path, folder: Path) -> dict[str, Any]:
 
 
 _ONE_ITERATION = """
-import resource, sys, cnn_mr
-options = dict(iterations=2, runner="local", workers=2, threads=1, backend="native")
+import os, sys, psutil, cnn_mr
+from benchmarks.timing import peak_bytes
+peaks = []
+def watch(status):
+    peaks.extend(peak_bytes(child.pid) for child in psutil.Process().children(recursive=True))
+options = dict(iterations=2, runner="local", workers=2, threads=1, backend="native", progress=watch)
 run = cnn_mr.train(sys.argv[1], sys.argv[2], recipe=sys.argv[3], **options)
-print(run["history"][-1]["seconds"], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+print(run["history"][-1]["seconds"], max(peaks) / 1e6, peak_bytes(os.getpid()) / 1e6)
 """
 
 
@@ -118,5 +122,6 @@ def ten_times_the_data(data: Path, folder: Path) -> dict[str, float]:
         dataset = prepared((np.tile(images, (times, 1, 1)), np.tile(labels, times)), folder / str(times), SHARDS)
         said = subprocess.check_output([sys.executable, "-c", _ONE_ITERATION, dataset, folder / f"run{times}", recipe])
         figures.append([float(word) for word in said.split()])
-        print(f"{len(labels) * times:,} samples: {figures[-1][0]:.2f} s, {figures[-1][1]:.0f} MB", flush=True)
+        summary = "{:,} samples: {:.2f} s, {:.0f} MB in a worker, {:.0f} MB in the driver"
+        print(summary.format(len(labels) * times, *figures[-1]), flush=True)
     return {"time": figures[1][0] / figures[0][0], "memory": figures[1][1] / figures[0][1], "MB": figures[1][1]}
