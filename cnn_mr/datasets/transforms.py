@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageEnhance
+from PIL import Image
 
 from cnn_mr.datasets.augmentation import Augmentation
 from cnn_mr.datasets.manifest import Inputs
@@ -18,7 +18,6 @@ from cnn_mr.datasets.source import Images
 from cnn_mr.randomness import Draws
 
 WIDEST_CROP = 4 / 3
-_JITTERED = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
 _BETA_TRIES = 32
 
 
@@ -71,10 +70,26 @@ def _box(
 
 
 def jittered(picture: Image.Image, jitter: float, draws: Sequence[float]) -> Image.Image:
-    for enhancer, amount in zip(_JITTERED, draws, strict=True) if jitter else ():
-        # With so short a factor the blend is exact. Otherwise Arm's fused multiply-add would round it differently.
-        picture = enhancer(picture).enhance(round((1 + jitter * amount) * 2**12) / 2**12)
-    return picture
+    """In whole numbers, because Pillow's own blend rounds differently from version to version, and on Arm."""
+    if not jitter:
+        return picture
+    brightness, contrast, saturation = (round((1 + jitter * amount) * 2**12) for amount in draws)
+    levels, bands = np.arange(256), len(picture.getbands())
+    picture = picture.point(_blended(0, levels, brightness).tolist() * bands)
+    mean = int(np.mean(picture.convert("L")) + 0.5)
+    picture = picture.point(_blended(mean, levels, contrast).tolist() * bands)
+    grey = np.asarray(picture.convert("L").convert(picture.mode))
+    return Image.fromarray(_blended(grey, np.asarray(picture), saturation))
+
+
+def _blended(start: int | NDArray[np.uint8], end: NDArray[np.integer], share: int) -> NDArray[np.uint8]:
+    """That many 4,096ths of the way, which may be more than all of it."""
+    total = np.subtract(end, start, dtype=np.int32)
+    total *= share
+    total += 2**11
+    total >>= 12
+    total += start
+    return np.asarray(total.clip(0, 255, out=total), np.uint8)
 
 
 def turn_by(degrees: float) -> tuple[float, float]:

@@ -12,13 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import cnn_mr
 from cnn_mr.backends import NativeBackend
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.channels_last.arithmetic import Arithmetic
-from cnn_mr.datasets.transforms import jittered
 from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends import test_masks, test_sequences
@@ -98,13 +96,7 @@ def fine_tuning(folder: Path) -> dict[str, str]:
     }
 
 
-def jitter(folder: Path) -> dict[str, str]:
-    """With a contrast of exactly 1.1, a fused multiply-add changes some pixels."""
-    picture = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
-    return {"pixels": digest(np.asarray(jittered(picture, 0.1, [0, 1, 0])))}
-
-
-RUNS = [operations, networks, denormals, jitter, training, fine_tuning]
+RUNS = [operations, networks, denormals, training, fine_tuning]
 
 
 def hashes_in(folder: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import cache
 
 import imagecodecs
 import numpy as np
+import PIL
 import pytest
 import tifffile
 
@@ -83,6 +84,14 @@ def test_a_mac_and_a_node_without_pip_get_one_message(launch, bare_python, monke
         key, message = reported(launch(bare_python))
     assert key == "error"
     assert all(part in message for part in ("on darwin", "No module named pip", "--environment"))
+
+
+def test_a_node_that_installs_its_own_libraries_asks_for_the_drivers_pillow(launch, bare_python, monkeypatch, tmp_path):
+    (tmp_path / "pip.py").write_text("import sys; sys.exit(' '.join(sys.argv))")
+    with monkeypatch.context() as on_a_mac:
+        on_a_mac.setattr(sys, "platform", "darwin")
+        _, message = reported(launch(bare_python))
+    assert f"pillow=={PIL.__version__}" in message
 
 
 @pytest.mark.parametrize("has_cnn_mr", [True, False])

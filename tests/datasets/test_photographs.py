@@ -123,6 +123,21 @@ def test_each_transform_changes_the_images_but_not_their_class(photographs, tmp_
     assert (after.mean(axis=(2, 3)).argmax(axis=1) == 2 - labels).mean() > 0.7
 
 
+@pytest.mark.parametrize(
+    ("draws", "expected"),
+    [
+        ([1, 0, 0], [[2, 5, 255], [152, 75, 0]]),
+        ([0, -1, 0], [[22, 23, 122], [72, 47, 22]]),
+        ([0, 0, 1], [[0, 0, 255], [122, 45, 0]]),
+    ],
+    ids=["brightness", "contrast", "saturation"],
+)
+def test_jitter_rounds_to_the_nearest_level_whatever_pillows_version(draws, expected):
+    """The two pixels' greys are 25 and 60, so the mean rounds to 43."""
+    picture = Image.fromarray(np.array([[[1, 3, 201], [101, 50, 0]]], np.uint8))
+    assert np.asarray(transforms.jittered(picture, 0.5, draws))[0].tolist() == expected
+
+
 @pytest.mark.parametrize("alpha", [0.001, 0.2, 1])
 def test_an_images_own_share_in_mixup_has_the_stated_distribution(alpha):
     shares = transforms.mixup_shares(alpha, Draws(0, Purpose.AUGMENTATION), 8000) / 256

@@ -12,6 +12,7 @@ from importlib import metadata
 from importlib.util import cache_from_source
 from pathlib import Path
 
+import PIL
 from packaging.requirements import Requirement
 
 from cnn_mr.mapreduce import failure
@@ -114,10 +115,12 @@ def pack(
         list(_distributions(with_s3, extras).values()) if sys.platform == "linux" and not packed_environment else []
     )
     kernels = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(PACKAGE.rglob("*.so")))).hexdigest()
+    # The pixels, and so the weights, depend on how Pillow decodes and resamples.
+    same_pillow = f"pillow=={PIL.__version__}"
     metadata = {
         "python": launch.kind_of_python(),
         "source": launch.source_digest(PACKAGE),
-        "requirements": list(map(str, task_requirements(with_s3, extras))),
+        "requirements": [*map(str, task_requirements(with_s3, extras)), same_pillow],
         "libraries": [*sorted(f"{library.name} {library.version}" for library in libraries), kernels],
         "packed_environment": packed_environment,
     }
