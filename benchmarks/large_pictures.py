@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import io
 import re
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def photographs(archive: Path) -> Pixels:
     with tarfile.open(archive) as members:
         files = (members.extractfile(member) for member in members if "/test/images/" in member.name)
         chosen = [file for file in files if file][:PICTURES]
-        return np.stack([np.asarray(Image.open(file).convert("RGB")) for file in chosen])
+        return np.stack([np.asarray(Image.open(io.BytesIO(file.read())).convert("RGB")) for file in chosen])
 
 
 def write_mosaic(path: Path, pictures: Pixels, side: int, is_tiled: bool) -> None:

@@ -1,6 +1,7 @@
 """Whether a mask that is made of tiles is the one that a single pass gives, and whether its seams show."""
 
 import argparse
+import io
 import tarfile
 from pathlib import Path
 
@@ -22,7 +23,7 @@ options = parser.parse_args()
 
 with tarfile.open(options.data / "camvid/camvid.tar") as members:
     files = (members.extractfile(member) for member in members if "/val/images/" in member.name)
-    scenes = [np.asarray(Image.open(file).convert("RGB")) for file in files if file][::3]
+    scenes = [np.asarray(Image.open(io.BytesIO(file.read())).convert("RGB")) for file in files if file][::3]
 rows = [np.hstack(scenes[start : start + 5]) for start in range(0, 30, 5)]
 enlarged = np.asarray(Image.fromarray(scenes[0]).resize((SIDE, SIDE)))
 pictures = {"A mosaic of scenes": np.vstack(rows)[:SIDE, :SIDE], "One scene, enlarged": enlarged}

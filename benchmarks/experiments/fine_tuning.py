@@ -1,5 +1,6 @@
 """What pretrained networks reach on photographs of flowers, with `train`'s defaults. It downloads the two models."""
 
+import io
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def as_deep_tiffs(flowers: Path, folder: Path) -> Path:
         for member in (member for member in archive if member.name.endswith(".jpg")):
             file = archive.extractfile(member)
             assert file
-            colours = np.asarray(Image.open(file).convert("RGB"), np.uint16)
+            colours = np.asarray(Image.open(io.BytesIO(file.read())).convert("RGB"), np.uint16)
             noise = random.integers(0, 766, colours.shape[:2], np.uint16)
             path = folder.joinpath(*Path(member.name).parts[-3:]).with_suffix(".tif")
             path.parent.mkdir(parents=True, exist_ok=True)
