@@ -95,7 +95,7 @@ def _encoded(layers: list[Image.Image], planes: Images, is_shrunk: bool) -> byte
         from cnn_mr.datasets import tiffs
 
         return tiffs.encoded(planes)
-    [image], file = layers, io.BytesIO()
+    image, file = layers[0].copy(), io.BytesIO()  # A decoder needs its own `info`.
     image.info.clear()
     if is_shrunk:
         image.save(file, "JPEG", quality=QUALITY, subsampling=0)

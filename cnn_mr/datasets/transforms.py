@@ -76,7 +76,7 @@ def jittered(picture: Image.Image, jitter: float, draws: Sequence[float]) -> Ima
     brightness, contrast, saturation = (round((1 + jitter * amount) * 2**12) for amount in draws)
     levels, bands = np.arange(256), len(picture.getbands())
     picture = picture.point(_blended(0, levels, brightness).tolist() * bands)
-    mean = int(np.mean(picture.convert("L")) + 0.5)
+    mean = int(np.asarray(picture.convert("L")).mean() + 0.5)
     picture = picture.point(_blended(mean, levels, contrast).tolist() * bands)
     grey = np.asarray(picture.convert("L").convert(picture.mode))
     return Image.fromarray(_blended(grey, np.asarray(picture), saturation))
