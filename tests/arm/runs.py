@@ -12,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import cnn_mr
 from cnn_mr.backends import NativeBackend
 from cnn_mr.backends.native.channels_last import ChannelsLastBackend
 from cnn_mr.backends.native.channels_last.arithmetic import Arithmetic
+from cnn_mr.datasets.transforms import jittered
 from cnn_mr.runtime.update import Update
 from cnn_mr.training.optimizers import AdamW, Sgd
 from tests.backends import test_masks, test_sequences
@@ -96,7 +98,13 @@ def fine_tuning(folder: Path) -> dict[str, str]:
     }
 
 
-RUNS = [operations, networks, denormals, training, fine_tuning]
+def jitter(folder: Path) -> dict[str, str]:
+    """With a contrast of exactly 1.1, a blend in floating point would differ between the processors."""
+    picture = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
+    return {"pixels": digest(np.asarray(jittered(picture, 0.1, [0, 1, 0])))}
+
+
+RUNS = [operations, networks, denormals, jitter, training, fine_tuning]
 
 
 def hashes_in(folder: Path) -> dict[str, str]:
