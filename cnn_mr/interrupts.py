@@ -18,16 +18,27 @@ def uninterrupted() -> Iterator[Callable[[], None]]:
         yield lambda: None
         return
     arrived: list[int] = []
-    handlers = {number: signal.signal(number, lambda number, _: arrived.append(number)) for number in STOP_SIGNALS}
+    handlers = {number: signal.getsignal(number) or signal.SIG_DFL for number in STOP_SIGNALS}
+
+    def hold() -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda number, _: arrived.append(number))
+
+    def release() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        while arrived:  # One may be ignored, as SIGHUP is under nohup, and must not hide the next.
+            signal.raise_signal(arrived.pop(0))
 
     def let_through() -> None:
-        if arrived and callable(handler := handlers[signal.Signals(arrived[0])]):
-            handler(arrived.pop(0), None)
+        if arrived:
+            try:
+                release()
+            finally:
+                hold()
 
+    hold()
     try:
         yield let_through
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-        if arrived:
-            signal.raise_signal(arrived[0])
+        release()
